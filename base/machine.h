@@ -1,0 +1,27 @@
+// What this process may use of the machine.
+
+#ifndef SAMESUM_BASE_MACHINE_H_
+#define SAMESUM_BASE_MACHINE_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/status.h"
+
+namespace samesum {
+
+// The smaller of the affinity mask and the cgroup's CPU quota; at least 1.
+int UsableCpus();
+
+// The smaller of the physical memory and the cgroup's limit, in bytes.
+int64_t UsableMemory();
+
+// Refuses `bytes` that could never be held, before the kernel would kill the process for trying.
+absl::Status CheckFitsInMemory(double bytes, std::string_view what);
+
+std::string HostName();
+
+}  // namespace samesum
+
+#endif  // SAMESUM_BASE_MACHINE_H_

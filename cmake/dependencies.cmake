@@ -1,0 +1,19 @@
+# Every library comes from the system. The file `dev` lists the Debian packages.
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(absl CONFIG REQUIRED)
+pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8.0) # XXH3 is stable from 0.8.0.
+
+if(NOT SAMESUM_KERNELS_ONLY)
+  find_package(Protobuf REQUIRED)
+  find_package(OpenSSL REQUIRED)
+  find_package(ZLIB REQUIRED)
+  find_package(CLI11 CONFIG REQUIRED)
+  find_package(nlohmann_json CONFIG REQUIRED)
+  pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
+  pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull prometheus-cpp-core)
+  find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
+  find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+endif()

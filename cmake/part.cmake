@@ -1,0 +1,15 @@
+# samesum_part(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...])
+#
+# Makes the current folder the library samesum_NAME. Its include path holds that folder alone, so
+# "other/header.h" compiles only where the link line names the other part.
+function(samesum_part name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  set(include_dir ${PROJECT_BINARY_DIR}/include/${folder})
+  file(MAKE_DIRECTORY ${include_dir})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_dir}/${folder} SYMBOLIC)
+
+  add_library(samesum_${name} STATIC ${arg_SOURCES})
+  target_include_directories(samesum_${name} PUBLIC ${include_dir})
+  target_link_libraries(samesum_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()

@@ -1,0 +1,130 @@
+// The one interface between models and hardware.
+//
+// Every implementation gives the bits that docs/numerics.md defines; only a NaN's sign and payload
+// are free, until Check replaces them. Pointers are to the device's memory unless they are called
+// `host`. Arrays hold whole rows, one after the other. Any number of threads may call one device,
+// each holding a FloatMode.
+
+#ifndef SAMESUM_KERNELS_DEVICE_H_
+#define SAMESUM_KERNELS_DEVICE_H_
+
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/range.h"
+#include "base/status.h"
+#include "kernels/digest.h"
+#include "kernels/optimizer.h"
+#include "kernels/philox.h"
+#include "kernels/tree.h"
+#include "kernels/window.h"
+
+namespace samesum {
+
+enum class Function : uint8_t { kExp, kLog, kLog1p, kRelu, kSigmoid, kSoftplus };
+
+enum class LossKind : uint8_t {
+  kSoftmaxCrossEntropy,
+  kSigmoidCrossEntropy,
+  kSumSquaredError,
+  kMeanSquaredError,
+};
+
+// Whether ApplyGradient wants the function's output, and not its input.
+constexpr bool GradientReadsOutput(Function function) { return function != Function::kSoftplus; }
+
+// Owns floats on a device.
+using DeviceArray = std::shared_ptr<float[]>;
+
+// A convolution or a dense layer, prepared for one shape. Weights are [kh, kw, in, out].
+class Linear {
+ public:
+  virtual ~Linear() = default;
+
+  // Lays the weights out for the two calls that follow. It is complete once every share has been
+  // called, and no other call may run meanwhile. `weights` must stay unchanged while in use.
+  virtual void SetWeights(const float* weights, Share share) = 0;
+
+  // `bias` may be null.
+  virtual void Forward(int64_t rows, const float* x, const float* bias, float* y) const = 0;
+
+  virtual void InputGradient(int64_t rows, const float* dy, float* dx) const = 0;
+
+  // The tree over the gradients of the grains, which have `grain` rows each, but for the last. Each
+  // share writes its own elements of `dw` and `db`. `db` may be null.
+  virtual void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy,
+                                  Share share, float* dw, float* db) const = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // Such as "avx2".
+  virtual std::string name() const = 0;
+
+  // How much data a worker should take through several kernels in a row. It changes no bit.
+  virtual int64_t working_set_bytes() const = 0;
+
+  // `n` zeros, aligned to 64 bytes.
+  virtual absl::StatusOr<DeviceArray> Allocate(int64_t n) const = 0;
+
+  // Has `fill` write `n` values to host memory, and brings them to `x`.
+  virtual void Upload(int64_t n, float* x, absl::FunctionRef<void(float* host)> fill) const = 0;
+  virtual void Download(int64_t n, const float* x, float* host) const = 0;
+  virtual void Copy(int64_t n, const float* x, float* y) const = 0;
+
+  // *sum = tree(x[0..n)), for n > 0.
+  virtual void Tree(int64_t n, const float* x, float* sum) const = 0;
+
+  // Runs the stack program `addends`, which must leave one sum, on each of `elements`, and writes
+  // sum[element]. `sum` may be one of the addends.
+  virtual void Fold(std::span<const Addend> addends, Range elements, float* sum) const = 0;
+
+  // Without `input_gradient`, Linear::InputGradient must not be called.
+  virtual absl::StatusOr<std::unique_ptr<Linear>> PrepareLinear(const Window& window,
+                                                                bool input_gradient) const = 0;
+
+  // The window has no padding.
+  virtual void AvgPool(const Window& window, int64_t rows, const float* x, float* y) const = 0;
+  virtual void AvgPoolGradient(const Window& window, int64_t rows, const float* dy,
+                               float* dx) const = 0;
+
+  // y[i] = function(x[i]). `y` may be `x`.
+  virtual void Apply(Function function, int64_t n, const float* x, float* y) const = 0;
+
+  // For kRelu, kSigmoid and kSoftplus. See GradientReadsOutput for `saved`. `dx` may be `dy`.
+  virtual void ApplyGradient(Function function, int64_t n, const float* saved, const float* dy,
+                             float* dx) const = 0;
+
+  // Each row's loss and its derivative, for rows of `n` outputs. A row has `n` targets, or for
+  // kSoftmaxCrossEntropy one: its class, a whole number below `n`.
+  virtual void Loss(LossKind kind, int64_t rows, int64_t n, const float* x, const float* targets,
+                    float* losses, float* dx) const = 0;
+
+  // x[i] /= divisor.
+  virtual void Divide(int64_t n, float divisor, float* x) const = 0;
+
+  virtual void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
+                   BeforeAfter v) const = 0;
+  virtual void Adam(const AdamRule& rule, int64_t n, const float* gradient, BeforeAfter w,
+                    BeforeAfter m, BeforeAfter v) const = 0;
+
+  // Counts the values that are not finite, and makes each NaN the canonical one.
+  virtual NonFinite Check(int64_t n, float* x) const = 0;
+
+  // Writes the digest of each kDigestBlock values of `x`, which has passed through Check.
+  virtual void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const = 0;
+
+  // blocks[i] = address.At(first + i).
+  virtual void RandomBlocks(const RandomAddress& address, uint64_t first, int64_t n,
+                            PhiloxBlock* blocks) const = 0;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_KERNELS_DEVICE_H_

@@ -1,0 +1,49 @@
+// Numbers of about 104 bits, as the unevaluated sum of two binary64 values.
+
+#ifndef SAMESUM_KERNELS_DOUBLE_DOUBLE_H_
+#define SAMESUM_KERNELS_DOUBLE_DOUBLE_H_
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+namespace samesum {
+
+struct DoubleDouble {
+  double high = 0;
+  double low = 0;
+};
+
+// a + b without error (Knuth).
+inline DoubleDouble ExactSum(double a, double b) {
+  const double sum = a + b;
+  const double from_b = sum - a;
+  return {sum, (a - (sum - from_b)) + (b - from_b)};
+}
+
+inline DoubleDouble operator+(DoubleDouble a, DoubleDouble b) {
+  const DoubleDouble sum = ExactSum(a.high, b.high);
+  return ExactSum(sum.high, sum.low + (a.low + b.low));
+}
+
+inline DoubleDouble operator*(DoubleDouble a, DoubleDouble b) {
+  const double product = a.high * b.high;
+  return ExactSum(product, std::fma(a.high, b.high, -product) + (a.high * b.low + a.low * b.high));
+}
+
+inline DoubleDouble operator/(DoubleDouble a, DoubleDouble b) {
+  const double quotient = a.high / b.high;
+  const DoubleDouble remainder = a + b * DoubleDouble{-quotient};
+  return ExactSum(quotient, remainder.high / b.high);
+}
+
+// Rounds once. An inexact `high` first moves to its odd neighbour, which is never a tie.
+inline float RoundToFloat(DoubleDouble x) {
+  auto bits = std::bit_cast<uint64_t>(x.high);
+  if (x.low != 0 && bits % 2 == 0) bits = (x.low > 0) == (x.high > 0) ? bits + 1 : bits - 1;
+  return static_cast<float>(std::bit_cast<double>(bits));
+}
+
+}  // namespace samesum
+
+#endif  // SAMESUM_KERNELS_DOUBLE_DOUBLE_H_

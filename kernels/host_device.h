@@ -1,0 +1,24 @@
+#ifndef SAMESUM_KERNELS_HOST_DEVICE_H_
+#define SAMESUM_KERNELS_HOST_DEVICE_H_
+
+#include "kernels/device.h"
+
+namespace samesum {
+
+// `n` zeros in host memory, aligned to 64 bytes. Pages cost nothing until they are touched.
+absl::StatusOr<DeviceArray> AllocateOnHost(int64_t n);
+
+// What all CPU devices have in common: their memory is the host's.
+class HostDevice : public Device {
+ public:
+  int64_t working_set_bytes() const final;
+  absl::StatusOr<DeviceArray> Allocate(int64_t n) const final { return AllocateOnHost(n); }
+  void Upload(int64_t n, float* x, absl::FunctionRef<void(float*)> fill) const final;
+  void Download(int64_t n, const float* x, float* host) const final { Copy(n, x, host); }
+  void Copy(int64_t n, const float* x, float* y) const final;
+  void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const final;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_KERNELS_HOST_DEVICE_H_

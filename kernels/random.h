@@ -1,0 +1,26 @@
+// Distributions on top of Philox. They call no libm function but sqrt, which IEEE 754 fixes.
+
+#ifndef SAMESUM_KERNELS_RANDOM_H_
+#define SAMESUM_KERNELS_RANDOM_H_
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/philox.h"
+
+namespace samesum {
+
+// A multiple of 2^-24 in [0, 1).
+constexpr float Uniform(uint32_t bits) { return static_cast<float>(bits >> 8) * 0x1p-24F; }
+
+// Fills `values` with standard normal numbers no further than `limit` from zero. Element i depends
+// on `address` and i alone. The address's round counts the attempts.
+void FillNormal(RandomAddress address, float limit, std::span<float> values);
+
+// The order in which an epoch, counted from 0, visits `rows` rows.
+std::vector<int64_t> ShuffledRows(uint64_t seed, uint32_t epoch, int64_t rows);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_KERNELS_RANDOM_H_

@@ -1,0 +1,144 @@
+// Highway compiles this file once for each instruction set, with HWY_NAMESPACE naming it.
+
+#include "kernels/simd/device.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "kernels/elementary.h"
+#include "kernels/host_device.h"
+#include "kernels/reference/device.h"
+#include "kernels/simd/linear.h"
+#include "kernels/simd/tile.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/device.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+// The other targets have no fused multiply-add, and so cannot give the defined bits.
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
+HWY_BEFORE_NAMESPACE();
+namespace samesum::simd::HWY_NAMESPACE {
+namespace {
+
+static_assert(HWY_NATIVE_FMA);
+namespace hn = hwy::HWY_NAMESPACE;
+
+#include "kernels/simd/vector-inl.h"
+
+#include "kernels/simd/functions-inl.h"
+#include "kernels/simd/sums-inl.h"
+
+#include "kernels/simd/loss-inl.h"
+#include "kernels/simd/optimizer-inl.h"
+#include "kernels/simd/philox-inl.h"
+#include "kernels/simd/pool-inl.h"
+#include "kernels/simd/tile-inl.h"
+
+class VectorDevice final : public HostDevice {
+ public:
+  std::string name() const override {
+    return HWY_TARGET == HWY_NEON ? "neon" : (HWY_TARGET == HWY_AVX2 ? "avx2" : "avx512");
+  }
+
+  void Tree(int64_t n, const float* x, float* sum) const override { *sum = TreeOf(n, x); }
+
+  void Fold(std::span<const Addend> addends, Range elements, float* sum) const override {
+    FoldArrays(addends, elements, sum);
+  }
+
+  absl::StatusOr<std::unique_ptr<Linear>> PrepareLinear(const Window& window,
+                                                        bool input_gradient) const override {
+    static const TileKernels kernels = MakeTileKernels();
+    return PrepareTiledLinear(kernels, window, input_gradient);
+  }
+
+  void AvgPool(const Window& window, int64_t rows, const float* x, float* y) const override {
+    if (window.taps() > kChainLength) return reference::TheDevice().AvgPool(window, rows, x, y);
+    PoolForward(window, rows, x, y);
+  }
+
+  void AvgPoolGradient(const Window& window, int64_t rows, const float* dy,
+                       float* dx) const override {
+    // Without overlap each input has one term, and it does not matter which chain holds it.
+    const auto overlaps = [](const Axis& axis) { return axis.out > 1 && axis.stride < axis.size; };
+    if (window.taps() > kChainLength && (overlaps(window.h) || overlaps(window.w))) {
+      return reference::TheDevice().AvgPoolGradient(window, rows, dy, dx);
+    }
+    PoolGradient(window, rows, dy, dx);
+  }
+
+  void Apply(Function function, int64_t n, const float* x, float* y) const override {
+    ApplyFunction(function, n, x, y);
+  }
+
+  void ApplyGradient(Function function, int64_t n, const float* saved, const float* dy,
+                     float* dx) const override {
+    ApplyFunctionGradient(function, n, saved, dy, dx);
+  }
+
+  void Loss(LossKind kind, int64_t rows, int64_t n, const float* x, const float* targets,
+            float* losses, float* dx) const override {
+    switch (kind) {
+      case LossKind::kSoftmaxCrossEntropy:
+        return SoftmaxLoss(rows, n, x, targets, losses, dx);
+      case LossKind::kSigmoidCrossEntropy:
+        return SigmoidLoss(rows, n, x, targets, losses, dx);
+      case LossKind::kSumSquaredError:
+        return SquaredLoss(rows, n, x, targets, 1, losses, dx);
+      case LossKind::kMeanSquaredError:
+        return SquaredLoss(rows, n, x, targets, static_cast<float>(n), losses, dx);
+    }
+  }
+
+  void Divide(int64_t n, float divisor, float* x) const override { DivideArray(n, divisor, x); }
+
+  void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
+           BeforeAfter v) const override {
+    UpdateSgd(rule, n, gradient, w, v);
+  }
+
+  void Adam(const AdamRule& rule, int64_t n, const float* gradient, BeforeAfter w, BeforeAfter m,
+            BeforeAfter v) const override {
+    UpdateAdam(rule, n, gradient, w, m, v);
+  }
+
+  NonFinite Check(int64_t n, float* x) const override {
+    return AllFinite(n, x) ? NonFinite{} : reference::TheDevice().Check(n, x);
+  }
+
+  void RandomBlocks(const RandomAddress& address, uint64_t first, int64_t n,
+                    PhiloxBlock* blocks) const override {
+    MakeRandomBlocks(address, first, n, blocks);
+  }
+};
+
+const Device* TheDevice() {
+  static const VectorDevice device;
+  return &device;
+}
+
+}  // namespace
+}  // namespace samesum::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace samesum::simd {
+
+std::vector<const Device*> SupportedDevices() {
+  const std::pair<int64_t, const Device* (*)()> targets[] = {
+      {HWY_AVX3, HWY_CHOOSE_AVX3(TheDevice)},
+      {HWY_AVX2, HWY_CHOOSE_AVX2(TheDevice)},
+      {HWY_NEON, HWY_CHOOSE_NEON(TheDevice)}};
+  std::vector<const Device*> devices;
+  for (const auto& [target, device] : targets) {
+    if (device != nullptr && (hwy::SupportedTargets() & target) != 0) devices.push_back(device());
+  }
+  return devices;
+}
+
+}  // namespace samesum::simd
+#endif

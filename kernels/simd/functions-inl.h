@@ -1,0 +1,143 @@
+// The element-wise functions. kernels/elementary.h explains exp, log and log1p.
+
+using Doubles = hn::ScalableTag<double>;
+using Words = hn::RebindToUnsigned<Doubles>;
+using Widened = hn::Vec<WidenedFloats>;
+
+template <size_t kSize>
+HWY_INLINE hn::Vec<Doubles> Polynomial(const std::array<double, kSize>& series,
+                                       hn::Vec<Doubles> x) {
+  auto sum = hn::Set(Doubles(), series[0]);
+#pragma GCC unroll 16
+  for (size_t i = 1; i < kSize; ++i) sum = hn::MulAdd(sum, x, hn::Set(Doubles(), series[i]));
+  return sum;
+}
+
+HWY_NOINLINE inline Widened EachLane(float (*scalar)(float), Widened x) {
+  float lanes[hn::MaxLanes(WidenedFloats())];
+  hn::StoreU(x, WidenedFloats(), lanes);
+  for (float& lane : lanes) lane = scalar(lane);
+  return hn::LoadU(WidenedFloats(), lanes);
+}
+
+// Rounds `estimate`. If any lane is in doubt, or NaN, the scalar function of `x` decides them all.
+HWY_INLINE Widened RoundEstimate(hn::Vec<Doubles> estimate, float (*scalar)(float), Widened x) {
+  const WidenedFloats d;
+  const auto error = hn::Set(Doubles(), elementary::kEstimateError);
+  const Widened low = hn::DemoteTo(d, hn::NegMulAdd(estimate, error, estimate));
+  const Widened high = hn::DemoteTo(d, hn::MulAdd(estimate, error, estimate));
+  return HWY_LIKELY(hn::AllTrue(d, hn::Eq(low, high))) ? low : EachLane(scalar, x);
+}
+
+inline Widened VectorExp(Widened x) {
+  const Doubles d;
+  const Widened lowest = hn::Set(WidenedFloats(), elementary::kExpLowest);
+  const Widened highest = hn::Set(WidenedFloats(), elementary::kExpHighest);
+  const auto clamped = hn::PromoteTo(
+      d, hn::IfThenElse(hn::Lt(x, lowest), lowest, hn::IfThenElse(hn::Gt(x, highest), highest, x)));
+  const auto shift = hn::Set(d, elementary::kRoundingShift);
+  const auto shifted = hn::MulAdd(clamped, hn::Set(d, elementary::kLog2E), shift);
+  const auto r = hn::NegMulAdd(hn::Sub(shifted, shift), hn::Set(d, elementary::kLn2), clamped);
+  const auto scale =
+      hn::ShiftLeft<52>(hn::Add(hn::BitCast(Words(), shifted), hn::Set(Words(), 1023)));
+  return RoundEstimate(hn::Mul(hn::BitCast(d, scale), Polynomial(elementary::kExpSeries, r)), &Exp,
+                       x);
+}
+
+// An estimate of log(u), or NaN unless u is positive and finite.
+HWY_INLINE hn::Vec<Doubles> EstimateLog(hn::Vec<Doubles> u) {
+  const Doubles d;
+  const auto word = [](double value)
+                        HWY_ATTR { return hn::Set(Words(), std::bit_cast<uint64_t>(value)); };
+  const auto one = hn::Set(d, 1.0);
+  // This carries into the exponent exactly where the mantissa reaches sqrt(2).
+  const auto moved =
+      hn::Add(hn::BitCast(Words(), u), hn::Sub(word(1), word(elementary::kSqrtHalf)));
+  const auto e = hn::Sub(hn::BitCast(d, hn::Or(hn::ShiftRight<52>(moved), word(0x1p52))),
+                         hn::Set(d, 0x1p52 + 1023));
+  const auto mantissa = hn::And(moved, hn::Set(Words(), (uint64_t{1} << 52) - 1));
+  const auto m = hn::BitCast(d, hn::Add(mantissa, word(elementary::kSqrtHalf)));
+  const auto s = hn::Div(hn::Sub(m, one), hn::Add(m, one));
+  const auto estimate = hn::MulAdd(e, hn::Set(d, elementary::kLn2),
+                                   hn::Mul(s, Polynomial(elementary::kLogSeries, hn::Mul(s, s))));
+  const auto usable = hn::And(hn::Gt(u, hn::Zero(d)), hn::Lt(u, hn::Set(d, 0x1p129)));
+  return hn::IfThenElse(usable, estimate, hn::Set(d, double{kCanonicalNan}));
+}
+
+inline Widened VectorLog(Widened x) {
+  return RoundEstimate(EstimateLog(hn::PromoteTo(Doubles(), x)), &Log, x);
+}
+
+inline Widened VectorLog1p(Widened x) {
+  const Doubles d;
+  const auto tiny = hn::Lt(hn::Abs(x), hn::Set(WidenedFloats(), elementary::kLog1pIdentity));
+  const auto u = hn::Add(hn::PromoteTo(d, hn::IfThenZeroElse(tiny, x)), hn::Set(d, 1.0));
+  return hn::IfThenElse(tiny, x, RoundEstimate(EstimateLog(u), &Log1p, x));
+}
+
+// `value`, but +0 where x <= 0. Max would not do: processors differ on NaN.
+template <class V>
+HWY_INLINE V UnlessAtMostZero(V x, V value) {
+  return hn::IfThenZeroElse(hn::Le(x, hn::Zero(hn::DFromV<V>())), value);
+}
+
+inline Widened VectorSigmoid(Widened x) {
+  const Widened one = hn::Set(WidenedFloats(), 1.0F);
+  const Widened e = VectorExp(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Ge(x, hn::Zero(WidenedFloats())), one, e), hn::Add(one, e));
+}
+
+// What softplus(x) and softplus(-x) add to their ReLU.
+inline Widened SoftplusTail(Widened x) { return VectorLog1p(VectorExp(hn::Neg(hn::Abs(x)))); }
+
+inline void ApplyFunction(Function function, int64_t n, const float* x, float* y) {
+  switch (function) {
+    case Function::kExp:
+      return MapWidened(
+          n, y, [](Widened v) HWY_ATTR { return VectorExp(v); }, x);
+    case Function::kLog:
+      return MapWidened(
+          n, y, [](Widened v) HWY_ATTR { return VectorLog(v); }, x);
+    case Function::kLog1p:
+      return MapWidened(
+          n, y, [](Widened v) HWY_ATTR { return VectorLog1p(v); }, x);
+    case Function::kSigmoid:
+      return MapWidened(
+          n, y, [](Widened v) HWY_ATTR { return VectorSigmoid(v); }, x);
+    case Function::kSoftplus:
+      return MapWidened(
+          n, y, [](Widened v) HWY_ATTR { return hn::Add(UnlessAtMostZero(v, v), SoftplusTail(v)); },
+          x);
+    case Function::kRelu:
+      return ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
+        const auto v = hn::LoadU(d, x + i);
+        hn::StoreU(UnlessAtMostZero(v, v), d, y + i);
+      });
+  }
+}
+
+inline void ApplyFunctionGradient(Function function, int64_t n, const float* saved, const float* dy,
+                                  float* dx) {
+  if (function == Function::kRelu) {
+    ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
+      hn::StoreU(UnlessAtMostZero(hn::LoadU(d, saved + i), hn::LoadU(d, dy + i)), d, dx + i);
+    });
+  } else if (function == Function::kSigmoid) {
+    ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
+      const auto y = hn::LoadU(d, saved + i);
+      const auto slope = hn::Mul(y, hn::Sub(hn::Set(d, 1.0F), y));
+      hn::StoreU(hn::Mul(hn::LoadU(d, dy + i), slope), d, dx + i);
+    });
+  } else {
+    SAMESUM_CHECK(function == Function::kSoftplus);
+    MapWidened(
+        n, dx, [](Widened x, Widened g) HWY_ATTR { return hn::Mul(g, VectorSigmoid(x)); }, saved,
+        dy);
+  }
+}
+
+inline void DivideArray(int64_t n, float divisor, float* x) {
+  ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
+    hn::StoreU(hn::Div(hn::LoadU(d, x + i), hn::Set(d, divisor)), d, x + i);
+  });
+}

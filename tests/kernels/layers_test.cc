@@ -1,0 +1,128 @@
+// Holds the fast pools, activations, losses and optimizers to the reference.
+
+#include <functional>
+
+#include "tests/support/devices.h"
+#include "tests/support/values.h"
+
+namespace samesum {
+namespace {
+
+class LayersTest : public DeviceTest {
+ protected:
+  // Runs `kernel` on both devices, with `size` outputs.
+  static ::testing::AssertionResult Agree(
+      int64_t size, const std::function<void(const Device&, float*)>& kernel) {
+    std::vector<float> actual(size, kUnwritten);
+    std::vector<float> expected(size, kUnwritten);
+    kernel(device(), actual.data());
+    kernel(plain(), expected.data());
+    return SameBits(actual, expected);
+  }
+
+  static std::vector<float> WithSpecials(Dice& dice, int64_t n) {
+    std::vector<float> values = dice.Mixed(n, 7);
+    dice.Sprinkle(values, 40, {0.0F, -0.0F, 0x1p-149F, -0x1p-130F, kInf, -kInf, kNan});
+    return values;
+  }
+};
+
+TEST_P(LayersTest, AvgPool) {
+  for (int seed = 0; seed < 100; ++seed) {
+    Dice dice(seed);
+    const auto random_axis = [&] {
+      Axis axis{.out = dice.Between(1, 3), .size = seed < 6 ? 17 : dice.Between(1, 4)};
+      axis.stride = seed % 2 == 0 ? axis.size : dice.Between(1, 4);
+      axis.in = (axis.out - 1) * axis.stride + axis.size + (seed % 4 < 2 ? 0 : axis.stride - 1);
+      return axis;
+    };
+    const int64_t channels = seed < 6 ? 2 : dice.OneOf({1, 3, 16, 37});
+    const Window window{random_axis(), random_axis(), channels, channels};
+    const std::vector<float> x =
+        seed < 50 ? dice.Mixed(2 * window.in_size()) : WithSpecials(dice, 2 * window.in_size());
+    const std::vector<float> dy = WithSpecials(dice, 2 * window.out_size());
+    EXPECT_TRUE(Agree(std::ssize(dy),
+                      [&](const Device& on, float* y) { on.AvgPool(window, 2, x.data(), y); }))
+        << "seed " << seed;
+    EXPECT_TRUE(
+        Agree(std::ssize(x),
+              [&](const Device& on, float* dx) { on.AvgPoolGradient(window, 2, dy.data(), dx); }))
+        << "seed " << seed;
+  }
+}
+
+TEST_P(LayersTest, Activations) {
+  for (const Function function : {Function::kRelu, Function::kSigmoid, Function::kSoftplus}) {
+    for (const int n : {1, 3, 8, 15, 16, 17, 5003}) {
+      Dice dice(n);
+      const std::vector<float> x = WithSpecials(dice, n);
+      const std::vector<float> dy = WithSpecials(dice, n);
+      EXPECT_TRUE(
+          Agree(n, [&](const Device& on, float* y) { on.Apply(function, n, x.data(), y); }));
+      EXPECT_TRUE(Agree(n, [&](const Device& on, float* dx) {
+        on.ApplyGradient(function, n, x.data(), dy.data(), dx);
+      }));
+    }
+  }
+}
+
+TEST_P(LayersTest, Losses) {
+  constexpr int64_t kRows = 9;
+  for (const LossKind kind : {LossKind::kSoftmaxCrossEntropy, LossKind::kSigmoidCrossEntropy,
+                              LossKind::kSumSquaredError, LossKind::kMeanSquaredError}) {
+    for (const int n : {1, 2, 10, 17, 33, 1031}) {
+      Dice dice(n);
+      const std::vector<float> x =
+          n < 30 ? WithSpecials(dice, kRows * n) : dice.Mixed(kRows * n, 4);
+      std::vector<float> targets = dice.Mixed(kRows * n, 2);
+      dice.Sprinkle(targets, 2, {0.0F, 1.0F});
+      for (int row = 0; kind == LossKind::kSoftmaxCrossEntropy && row < kRows; ++row) {
+        targets[row] = static_cast<float>(dice.Between(0, n - 1));
+      }
+      EXPECT_TRUE(Agree(kRows + kRows * n,
+                        [&](const Device& on, float* out) {
+                          on.Loss(kind, kRows, n, x.data(), targets.data(), out, out + kRows);
+                        }))
+          << "loss " << static_cast<int>(kind) << ", " << n << " outputs";
+    }
+  }
+}
+
+TEST_P(LayersTest, Optimizers) {
+  for (const int64_t n : {1, 15, 16, 1003}) {
+    Dice dice(n);
+    std::vector<float> g = WithSpecials(dice, n);
+    std::vector<float> m = WithSpecials(dice, n);
+    std::vector<float> v = dice.Mixed(n);
+    const std::vector<float> w = dice.Mixed(n);
+    for (float& square : v) square = std::abs(square);
+    g[0] = 0;
+    m[0] = v[0] = 0x1p-126F;  // Decays to a subnormal.
+    EXPECT_TRUE(Agree(2 * n, [&](const Device& on, float* out) {
+      on.Sgd(MakeSgdRule(0.1, 0.9), n, g.data(), {w.data(), out}, {m.data(), out + n});
+      EXPECT_EQ(out[n], 0);
+    }));
+    EXPECT_TRUE(Agree(3 * n, [&](const Device& on, float* out) {
+      on.Adam(MakeAdamRule(0.003, 0.9, 0.999, 1e-8, 0.81, 0.998001), n, g.data(), {w.data(), out},
+              {m.data(), out + n}, {v.data(), out + 2 * n});
+      EXPECT_EQ(out[2 * n], 0);
+    }));
+  }
+}
+
+TEST_P(LayersTest, CheckFindsOneValueAnywhereAndMakesNanCanonical) {
+  for (int at = 0; at < 37; ++at) {
+    std::vector<float> x = Dice(at).Mixed(37, 126);
+    EXPECT_EQ(device().Check(37, x.data()), NonFinite{});
+    x[at] = -kInf;
+    EXPECT_EQ(device().Check(37, x.data()), NonFinite{.inf = 1});
+    x[at] = std::bit_cast<float>(0xFFC12345U);
+    EXPECT_EQ(device().Check(37, x.data()), NonFinite{.nan = 1});
+    EXPECT_EQ(std::bit_cast<uint32_t>(x[at]), 0x7FC00000U);
+  }
+}
+
+SAMESUM_ON_EVERY_DEVICE(LayersTest);
+
+}  // namespace
+}  // namespace samesum

@@ -1,0 +1,136 @@
+#include "tests/support/devices.h"
+#include "tests/support/values.h"
+
+namespace samesum {
+namespace {
+
+struct LinearCase {
+  LinearCase(const Window& shape, int64_t row_count, Dice& dice)
+      : window(shape),
+        rows(row_count),
+        grain(dice.OneOf({1, 2, 4, 16, 512})),
+        x(dice.Mixed(rows * window.in_size())),
+        weights(dice.Mixed(window.weight_size())),
+        bias(dice.Mixed(window.out_channels)),
+        dy(dice.Mixed(rows * window.out_size())) {}
+
+  // y, dx, dw and db.
+  std::array<std::vector<float>, 4> Run(const Device& device, int shares) const {
+    std::vector<float> y(dy.size(), kUnwritten);
+    std::vector<float> dx(x.size(), kUnwritten);
+    std::vector<float> dw(weights.size(), kUnwritten);
+    std::vector<float> db(bias.size(), kUnwritten);
+    const std::unique_ptr<Linear> linear = *device.PrepareLinear(window, true);
+    for (int i = 0; i < shares; ++i) linear->SetWeights(weights.data(), {i, shares});
+    linear->Forward(rows, x.data(), bias.data(), y.data());
+    linear->InputGradient(rows, dy.data(), dx.data());
+    for (int i = 0; i < shares; ++i) {
+      linear->ParameterGradients(rows, grain, x.data(), dy.data(), {i, shares}, dw.data(),
+                                 db.data());
+    }
+    return {y, dx, dw, db};
+  }
+
+  Window window;
+  int64_t rows;
+  int64_t grain;
+  std::vector<float> x, weights, bias, dy;
+};
+
+Axis RandomAxis(Dice& dice) {
+  Axis axis{
+      .in = dice.Between(1, 9), .size = dice.Between(1, 4), .stride = dice.OneOf({1, 1, 2, 3})};
+  axis.pad = dice.Between(0, axis.size);
+  const int64_t padded = std::max(axis.in + axis.pad + dice.Between(0, axis.size), axis.size);
+  axis.out = (padded - axis.size) / axis.stride + 1;
+  return axis;
+}
+
+class LinearTest : public DeviceTest {
+ protected:
+  static void ExpectPlainBits(const LinearCase& test, int shares) {
+    const auto actual = test.Run(device(), shares);
+    const auto expected = test.Run(plain(), 1);
+    const char* const names[] = {"y", "dx", "dw", "db"};
+    for (int i = 0; i < 4; ++i) EXPECT_TRUE(SameBits(actual[i], expected[i])) << names[i];
+  }
+};
+
+TEST_P(LinearTest, DenseMatchesTheReferenceAtEveryTileShape) {
+  Dice dice(1);
+  for (int64_t rows = 1; rows <= 17; ++rows) {
+    for (const int64_t outs : {1, 8, 15, 17, 32, 47, 64, 81}) {
+      SCOPED_TRACE(testing::Message() << rows << " rows, " << outs << " outputs");
+      ExpectPlainBits({{.in_channels = rows + 2, .out_channels = outs}, rows, dice}, 1);
+    }
+  }
+}
+
+TEST_P(LinearTest, DenseMatchesTheReferenceOverManyChainsAndBlocks) {
+  Dice dice(2);
+  for (const auto& [rows, ins, outs] : std::vector<std::array<int64_t, 3>>{
+           {3, 1793, 70}, {5, 67, 1300}, {1301, 9, 18}, {290, 321, 3}, {2, 256, 257}}) {
+    SCOPED_TRACE(testing::Message() << rows << " x " << ins << " x " << outs);
+    ExpectPlainBits({{.in_channels = ins, .out_channels = outs}, rows, dice}, 3);
+  }
+}
+
+TEST_P(LinearTest, ConvolutionMatchesTheReferenceOverOddShapes) {
+  for (int seed = 0; seed < 80; ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    Window window{RandomAxis(dice), RandomAxis(dice), dice.Between(1, 5), dice.Between(1, 5)};
+    (seed % 2 == 0 ? window.in_channels : window.out_channels) = dice.OneOf({1, 3, 17, 40, 70});
+    ExpectPlainBits({window, dice.Between(1, 5), dice}, static_cast<int>(dice.Between(1, 3)));
+  }
+}
+
+TEST_P(LinearTest, ConvolutionMatchesTheReferenceWhenImagesAreStagedInGroups) {
+  Dice dice(3);
+  const Axis axis{.in = 70, .out = 70, .size = 2, .pad = 1};
+  ExpectPlainBits({{axis, axis, 2, 2}, 6, dice}, 1);
+}
+
+TEST_P(LinearTest, PaddingAddsNothingEvenAgainstInfinity) {
+  for (int seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    LinearCase test({RandomAxis(dice), RandomAxis(dice), 2, 3}, 2, dice);
+    dice.Sprinkle(*dice.OneOf({&test.x, &test.weights, &test.dy}), 25, {kInf, -kInf, kNan});
+    ExpectPlainBits(test, 2);
+  }
+}
+
+TEST_P(LinearTest, KeepsSubnormalsAndTheSignsOfZeros) {
+  for (int seed = 0; seed < 20; ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    LinearCase test({RandomAxis(dice), RandomAxis(dice), 2, 3}, 3, dice);
+    for (std::vector<float>* values : {&test.x, &test.weights, &test.dy}) {
+      for (float& value : *values) value *= 0x1p-80F;
+    }
+    dice.Sprinkle(test.bias, 1, {0.0F, -0.0F});
+    ExpectPlainBits(test, 1);
+  }
+}
+
+TEST_P(LinearTest, IsCloseToBinary64) {
+  Dice dice(4);
+  const LinearCase test({.in_channels = 5000, .out_channels = 3}, 1, dice);
+  const std::vector<float> y = test.Run(device(), 1)[0];
+  for (int out = 0; out < 3; ++out) {
+    double sum = test.bias[out];
+    double magnitude = 0;
+    for (int in = 0; in < 5000; ++in) {
+      const double term = double{test.x[in]} * test.weights[in * 3 + out];
+      sum += term;
+      magnitude += std::abs(term);
+    }
+    EXPECT_NEAR(y[out], sum, magnitude * 0x1p-22);
+  }
+}
+
+SAMESUM_ON_EVERY_DEVICE(LinearTest);
+
+}  // namespace
+}  // namespace samesum
