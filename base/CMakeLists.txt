@@ -1,3 +1,4 @@
 samesum_part(base
-  SOURCES futex.cc machine.cc status.cc team.cc
+  SOURCES address.cc futex.cc machine.cc status.cc team.cc text.cc
   PUBLIC absl::status absl::statusor absl::str_format absl::strings Threads::Threads)
+target_compile_definitions(samesum_base PUBLIC SAMESUM_VERSION="${PROJECT_VERSION}")

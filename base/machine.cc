@@ -1,6 +1,7 @@
 #include "base/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,6 +49,13 @@ absl::Status CheckFitsInMemory(double bytes, std::string_view what) {
   if (bytes <= usable) return absl::OkStatus();
   return Invalid("%s would need %.1f GiB of memory, but host %s has %.1f GiB", std::string(what),
                  bytes / kGiB, HostName(), usable / kGiB);
+}
+
+void AllowAllOpenFiles() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 std::string HostName() {

@@ -11,6 +11,9 @@
 
 namespace samesum {
 
+// In one process.
+inline constexpr int kMaxThreads = 1024;
+
 // The smaller of the affinity mask and the cgroup's CPU quota; at least 1.
 int UsableCpus();
 
@@ -21,6 +24,9 @@ int64_t UsableMemory();
 absl::Status CheckFitsInMemory(double bytes, std::string_view what);
 
 std::string HostName();
+
+// Raises the limit on open files as far as it goes. Each job keeps a few open.
+void AllowAllOpenFiles();
 
 }  // namespace samesum
 

@@ -1,0 +1,76 @@
+// The commands, and the flags that each takes. A finding is returned as Aborted or DataLoss.
+
+#ifndef SAMESUM_CLI_COMMANDS_H_
+#define SAMESUM_CLI_COMMANDS_H_
+
+#include <cstdint>
+#include <string>
+
+#include "base/status.h"
+
+namespace samesum {
+
+inline constexpr const char* kDefaultAddress = "127.0.0.1:7600";
+
+// Where a command's work is done: at a coordinator, or without one, on this machine.
+struct ClusterFlags {
+  std::string coordinator;
+  int workers = 0;  // Zero: one for each processor, or whatever the coordinator has.
+  std::string device = "cpu";
+  std::string isa;
+  int wait_seconds = 600;
+};
+
+struct TrainFlags {
+  std::string job;
+  ClusterFlags cluster;
+  int64_t steps = 0;
+  std::string out;
+  bool overwrite = false;
+  bool json = false;
+};
+absl::Status Train(const TrainFlags& flags);
+
+struct PredictFlags {
+  std::string job;
+  ClusterFlags cluster;
+  std::string weights;
+  std::string input;
+  std::string output;
+  int batch_size = 0;
+  bool json = false;
+};
+absl::Status Predict(const PredictFlags& flags);
+
+struct ServeFlags {
+  std::string listen = kDefaultAddress;
+  std::string http = "127.0.0.1:7601";
+  std::string state = "runs";
+  std::string data_root = ".";
+  bool insecure = false;
+  bool json = false;
+};
+absl::Status Serve(const ServeFlags& flags);
+
+struct WorkerFlags {
+  std::string coordinator = kDefaultAddress;
+  int threads = 0;
+  std::string isa;
+  std::string cache;
+  int wait_seconds = 600;
+};
+absl::Status Work(const WorkerFlags& flags);
+
+struct InspectFlags {
+  std::string coordinator = kDefaultAddress;
+  std::string job_id;
+  int wait_seconds = 10;
+  bool json = false;
+};
+absl::Status ShowStatus(const InspectFlags& flags);
+absl::Status ShowJobs(const InspectFlags& flags);
+absl::Status Cancel(const InspectFlags& flags);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_CLI_COMMANDS_H_

@@ -1,0 +1,189 @@
+// Flags in, exit status out. The only file that includes CLI11.
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdlib>
+#include <functional>
+#include <map>
+
+#include "base/machine.h"
+#include "base/version.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/signals.h"
+
+namespace samesum {
+namespace {
+
+constexpr int kFinding = 1;
+constexpr int kBadInput = 2;
+constexpr int kClusterFailed = 3;
+
+int ExitStatus(const absl::Status& status) {
+  switch (status.code()) {
+    case absl::StatusCode::kOk:
+      return 0;
+    case absl::StatusCode::kAborted:
+    case absl::StatusCode::kDataLoss:
+      return kFinding;
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kNotFound:
+    case absl::StatusCode::kAlreadyExists:
+    case absl::StatusCode::kPermissionDenied:
+    case absl::StatusCode::kFailedPrecondition:
+    case absl::StatusCode::kOutOfRange:
+      return kBadInput;
+    default:
+      return StopRequested() ? 128 + StopSignal() : kClusterFailed;
+  }
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", std::string("samesum ") + kVersion);
+    app_.require_subcommand(0, 1);
+    app_.footer(
+        "Exit status: 0 fine, 1 a finding such as a non-finite step, 2 bad usage or input, 3 the\n"
+        "cluster failed.");
+    AddTrain();
+    AddPredict();
+    AddServe();
+    AddWorker();
+    AddInspection("status", "Show a coordinator's workers and how many jobs it has", ShowStatus);
+    AddInspection("jobs", "List a coordinator's jobs", ShowJobs);
+    AddInspection("cancel", "Stop a job, and save it", Cancel)
+        .add_option("job", inspect_.job_id, "Its id, as `samesum jobs` shows it")
+        ->required();
+  }
+
+  int Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kBadInput;
+    }
+    if (!chosen_) {
+      std::cerr << app_.help();
+      return kBadInput;
+    }
+    absl::Status status = chosen_();
+    status.Update(FlushResults());
+    if (!status.ok()) Say(MessageOf(status));
+    return ExitStatus(status);
+  }
+
+ private:
+  template <typename Flags>
+  CLI::App& Add(CLI::App& parent, const char* name, const char* summary,
+                absl::Status (*run)(const Flags&), const Flags& flags) {
+    return *parent.add_subcommand(name, summary)->callback([this, run, &flags] {
+      chosen_ = [run, &flags] { return run(flags); };
+    });
+  }
+
+  static void AddWait(CLI::App& command, int& seconds, const std::string& what) {
+    command.add_option("--wait", seconds, "Seconds to wait for " + what)
+        ->check(CLI::Range(0, 1'000'000))
+        ->capture_default_str();
+  }
+
+  static CLI::Option* AddIsa(CLI::App& command, std::string& isa) {
+    return command.add_option("--isa", isa, "reference, avx2, avx512 or neon; default: the best");
+  }
+
+  static void AddJson(CLI::App& command, bool& json) {
+    command.add_flag("--json", json, "Print the result as JSON");
+  }
+
+  static void AddCluster(CLI::App& command, ClusterFlags& flags, bool remote) {
+    command
+        .add_option("--workers", flags.workers,
+                    std::string("How many; default: one for each processor") +
+                        (remote ? ". With --coordinator, wait for this many" : ""))
+        ->check(CLI::Range(1, kMaxThreads));
+    command.add_option("--device", flags.device, "cpu")->capture_default_str();
+    CLI::Option* const isa = AddIsa(command, flags.isa);
+    if (!remote) return;
+    command.add_option("--coordinator", flags.coordinator, "Run there, at HOST:PORT")
+        ->excludes(isa);
+    AddWait(command, flags.wait_seconds, "the coordinator, and for workers");
+  }
+
+  void AddTrain() {
+    CLI::App& command =
+        Add(app_, "train", "Train a job over the data that it names", Train, train_);
+    command.add_option("job", train_.job, "The job file")->required();
+    command.add_option("--steps", train_.steps, "The step to stop after, in place of the epochs")
+        ->check(CLI::Range(int64_t{1}, int64_t{1} << 50));
+    command.add_option("--out", train_.out, "The run folder; default: a new one under runs/");
+    command.add_flag("--overwrite", train_.overwrite, "Replace a run that is in --out");
+    AddCluster(command, train_.cluster, true);
+    AddJson(command, train_.json);
+  }
+
+  void AddPredict() {
+    CLI::App& command =
+        Add(app_, "predict", "Write the last layer's outputs for some inputs", Predict, predict_);
+    command.add_option("job", predict_.job, "The job file")->required();
+    command.add_option("--weights", predict_.weights, "A safetensors file")->required();
+    command.add_option("--input", predict_.input, "The rows")->required();
+    command.add_option("--output", predict_.output, "The .npy file to write or replace")
+        ->required();
+    command.add_option("--batch-size", predict_.batch_size, "Rows at a time. It changes no bit")
+        ->check(CLI::Range(1, 1 << 24));
+    AddCluster(command, predict_.cluster, false);
+    AddJson(command, predict_.json);
+  }
+
+  void AddServe() {
+    CLI::App& command = Add(app_, "serve", "Run a coordinator", Serve, serve_);
+    command.option_defaults()->always_capture_default();
+    command.add_option("--listen", serve_.listen, "HOST:PORT for clients and workers");
+    command.add_option("--http", serve_.http, "HOST:PORT for /metrics");
+    command.add_option("--state", serve_.state, "The folder that gets a run folder for each job");
+    command.add_option("--data-root", serve_.data_root, "Jobs read only files under this folder");
+    command.add_flag("--insecure", serve_.insecure, "Allow addresses that other hosts can reach");
+    AddJson(command, serve_.json);
+  }
+
+  void AddWorker() {
+    CLI::App& command = Add(app_, "worker", "Join a coordinator, and run its steps", Work, worker_);
+    command.add_option("--coordinator", worker_.coordinator, "HOST:PORT")->capture_default_str();
+    command.add_option("--threads", worker_.threads, "Workers; default: one for each processor")
+        ->check(CLI::Range(1, kMaxThreads));
+    AddIsa(command, worker_.isa);
+    command.add_option("--cache", worker_.cache, "For fetched data; default: ~/.cache/samesum");
+    AddWait(command, worker_.wait_seconds, "a coordinator that is not up, or has gone");
+  }
+
+  CLI::App& AddInspection(const char* name, const char* summary,
+                          absl::Status (*run)(const InspectFlags&)) {
+    CLI::App& command = Add(app_, name, summary, run, inspect_);
+    command.add_option("--coordinator", inspect_.coordinator, "HOST:PORT")->capture_default_str();
+    AddWait(command, inspect_.wait_seconds, "the coordinator");
+    AddJson(command, inspect_.json);
+    return command;
+  }
+
+  CLI::App app_{"Sharded training and reductions, with the same bits every time.", "samesum"};
+  std::function<absl::Status()> chosen_;
+  TrainFlags train_;
+  PredictFlags predict_;
+  ServeFlags serve_;
+  WorkerFlags worker_;
+  InspectFlags inspect_;
+};
+
+}  // namespace
+}  // namespace samesum
+
+int main(int argc, char** argv) try {
+  setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);  // We report gRPC's errors in our own words.
+  samesum::AllowAllOpenFiles();
+  samesum::CatchStopSignals();
+  return samesum::CommandLine().Run(argc, argv);
+} catch (const std::exception& error) {
+  samesum::Say(error.what());
+  return samesum::kClusterFailed;
+}

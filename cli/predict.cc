@@ -1,0 +1,60 @@
+#include <algorithm>
+
+#include "base/machine.h"
+#include "cli/commands.h"
+#include "cli/json_line.h"
+#include "cli/session.h"
+#include "cli/signals.h"
+#include "formats/array_file.h"
+#include "formats/job_file.h"
+#include "formats/npy.h"
+#include "model/examples.h"
+
+namespace samesum {
+namespace {
+
+// The job's model on the given weights. It needs none of the job's files.
+absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
+  ASSIGN_OR_RETURN(v1::Job job, ReadJobFile(flags.job));
+  for (const JobPath& named : PathsIn(job)) named.path->clear();
+  job.clear_sha256();
+  job.set_initial_weights(std::filesystem::absolute(flags.weights));
+  if (flags.batch_size > 0) job.set_batch_size(flags.batch_size);
+  job.set_grain(1);  // It only orders the sums of gradients.
+  return Within(flags.job, Graph::Build(std::move(job)));
+}
+
+}  // namespace
+
+absl::Status Predict(const PredictFlags& flags) {
+  constexpr int64_t kValuesPerCall = 4 << 20;
+  ASSIGN_OR_RETURN(const Graph graph, ModelToRun(flags));
+  ASSIGN_OR_RETURN(const Tensor inputs, Within("--input", ReadArray(flags.input)));
+  RETURN_IF_ERROR(Within("--input: " + flags.input, CheckInputs(graph, inputs)));
+  ASSIGN_OR_RETURN(NewFile output, Within("--output", NewFile::Create(flags.output)));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(flags.cluster));
+  ASSIGN_OR_RETURN(const v1::JobStatus job, session.client.CreateJob(graph.job));
+
+  const int64_t rows = inputs.shape[0];
+  Shape shape = graph.output().shape;
+  shape.insert(shape.begin(), rows);
+  ASSIGN_OR_RETURN(const std::string header, NpyHeader(v1::F32, shape));
+  RETURN_IF_ERROR(output.Append(header));
+  const int64_t at_once = CeilDiv(kValuesPerCall, graph.input().size() + graph.output().size());
+  for (int64_t row = 0; row < rows; row += at_once) {
+    if (StopRequested()) return absl::CancelledError("stopped; nothing was written");
+    const Tensor some = inputs.Rows({row, std::min(row + at_once, rows)});
+    ASSIGN_OR_RETURN(const Tensor outputs, session.client.Predict(job.job_id(), some));
+    RETURN_IF_ERROR(output.Append(outputs.bytes.view()));
+  }
+  RETURN_IF_ERROR(output.Commit());
+
+  if (flags.json) {
+    PrintJson({{"output", flags.output}, {"shape", shape}});
+  } else {
+    Print(absl::StrFormat("wrote float32 %s to %s", ShapeText(shape), flags.output));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace samesum

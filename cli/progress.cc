@@ -1,0 +1,45 @@
+#include "cli/progress.h"
+
+#include <algorithm>
+
+#include "cli/console.h"
+
+namespace samesum {
+namespace {
+
+std::string DurationText(double seconds) {
+  const auto whole = static_cast<int64_t>(std::min(seconds + 0.5, 1e12));
+  if (whole < 3600) return absl::StrFormat("%d:%02d", whole / 60, whole % 60);
+  return absl::StrFormat("%d:%02d:%02d", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+}  // namespace
+
+Progress::~Progress() { ShowTransient(""); }
+
+void Progress::Show(const v1::JobStatus& status) {
+  if (status.step() == shown_step_) return;
+  const auto steps_left = static_cast<double>(status.last_step() - status.step());
+  std::string line = absl::StrFormat(
+      "step %d/%d  loss %.4f  %.0f rows/s  %s left", status.step(), status.last_step(),
+      status.loss(), status.rows_per_second(),
+      DurationText(steps_left * batch_size_ / std::max(status.rows_per_second(), 1e-9)));
+
+  const auto now = std::chrono::steady_clock::now();
+  if (const int columns = TerminalColumns(); columns > 0) {
+    const int64_t width = std::min<int64_t>(columns - std::ssize(line) - 4, 20);
+    if (width >= 5) {
+      const int64_t filled = width * status.step() / status.last_step();
+      line = "[" + std::string(filled, '#') + std::string(width - filled, '.') + "] " + line;
+    }
+    ShowTransient(line.substr(0, columns - 1));
+  } else if (now >= next_line_ || steps_left == 0) {
+    Say(line);
+    next_line_ = now + std::chrono::seconds(5);
+  } else {
+    return;
+  }
+  shown_step_ = status.step();
+}
+
+}  // namespace samesum

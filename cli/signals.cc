@@ -1,0 +1,25 @@
+#include "cli/signals.h"
+
+#include <atomic>
+#include <csignal>
+
+namespace samesum {
+namespace {
+
+std::atomic<int> stop_signal = 0;
+
+}  // namespace
+
+void CatchStopSignals() {
+  struct sigaction action {};
+  action.sa_handler = [](int number) { stop_signal = number; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+int StopSignal() { return stop_signal; }
+
+}  // namespace samesum

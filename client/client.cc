@@ -1,0 +1,169 @@
+#include "client/client.h"
+
+#include "base/machine.h"
+#include "base/text.h"
+#include "formats/chunks.h"
+#include "formats/job_file.h"
+#include "formats/run_folder.h"
+#include "proto/rpc.h"
+#include "samesum/v1/coordinator.grpc.pb.h"
+
+namespace samesum {
+
+using Stub = v1::Coordinator::Stub;
+
+struct Client::Connection {
+  std::unique_ptr<grpc::ClientContext> NewCall() const {
+    auto context = std::make_unique<grpc::ClientContext>();
+    context->set_deadline(std::chrono::system_clock::now() + call_timeout);
+    return context;
+  }
+
+  absl::Status Outcome(const grpc::Status& status) const {
+    const bool lost =
+        status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED;
+    return lost ? Within("lost the coordinator at " + address, FromGrpc(status)) : FromGrpc(status);
+  }
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                             Response*),
+                                const Request& request) const {
+    Response response;
+    RETURN_IF_ERROR(Outcome((*stub.*method)(NewCall().get(), request, &response)));
+    return response;
+  }
+
+  template <typename Stream>
+  absl::StatusOr<Weights> ReadTensors(grpc::ClientContext& context, Stream& stream) const {
+    v1::TensorsResponse response;
+    absl::StatusOr<Tensors> tensors = ReadWithTensors(stream, response, UsableMemory());
+    const bool refused = !tensors.ok() && tensors.status() != StreamEnded();
+    if (refused) context.TryCancel();
+    const absl::Status ended = Outcome(stream.Finish());
+    if (!refused) RETURN_IF_ERROR(ended);
+    RETURN_IF_ERROR(tensors.status());
+    return Weights{response.step(), *std::move(tensors)};
+  }
+
+  std::string address;
+  std::unique_ptr<Stub> stub;
+  std::chrono::milliseconds call_timeout;
+};
+
+namespace {
+
+template <typename Request = v1::JobRequest>
+Request For(const std::string& job_id) {
+  Request request;
+  request.set_job_id(ValidUtf8(job_id));
+  return request;
+}
+
+}  // namespace
+
+absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
+  ASSIGN_OR_RETURN(const auto channel, OpenChannel(address));
+  RETURN_IF_ERROR(AwaitChannel(*channel, address, options.wait, options.log, options.should_stop));
+  return Client(std::make_shared<const Connection>(
+      Connection{address, v1::Coordinator::NewStub(channel), options.call_timeout}));
+}
+
+absl::StatusOr<v1::JobStatus> Client::CreateJob(const v1::Job& job, const std::string& name) const {
+  v1::CreateJobRequest request;
+  *request.mutable_job() = job;
+  request.set_name(ValidUtf8(name));
+  for (const auto& [field, path] : PathsIn(*request.mutable_job())) {
+    if (ValidUtf8(*path) != *path) return Invalid("%s: %s is not UTF-8", field, Quoted(*path));
+  }
+  return connection_->Call(&Stub::CreateJob, request);
+}
+
+absl::StatusOr<v1::JobStatus> Client::RunJob(const std::string& job_id, int64_t last_step) const {
+  auto request = For<v1::RunJobRequest>(job_id);
+  request.set_last_step(last_step);
+  return connection_->Call(&Stub::RunJob, request);
+}
+
+absl::StatusOr<v1::StepResult> Client::SubmitStep(const std::string& job_id, int64_t step,
+                                                  const Tensor& inputs,
+                                                  const Tensor& targets) const {
+  auto request = For<v1::SubmitStepRequest>(job_id);
+  request.set_step(step);
+  v1::StepResult result;
+  const auto context = connection_->NewCall();
+  const auto stream = connection_->stub->SubmitStep(context.get(), &result);
+  WriteWithTensors(*stream, request, {{"inputs", inputs}, {"targets", targets}});
+  stream->WritesDone();
+  RETURN_IF_ERROR(connection_->Outcome(stream->Finish()));
+  return result;
+}
+
+absl::StatusOr<Tensor> Client::Predict(const std::string& job_id, const Tensor& inputs) const {
+  const auto context = connection_->NewCall();
+  const auto stream = connection_->stub->Predict(context.get());
+  WriteWithTensors(*stream, For<v1::PredictRequest>(job_id), {{"inputs", inputs}});
+  stream->WritesDone();
+  ASSIGN_OR_RETURN(const Weights results, connection_->ReadTensors(*context, *stream));
+  return FindTensor(results.tensors, "outputs");
+}
+
+absl::StatusOr<v1::Evaluation> Client::Evaluate(const std::string& job_id) const {
+  return connection_->Call(&Stub::Evaluate, For(job_id));
+}
+
+absl::StatusOr<Client::Weights> Client::GetWeights(const std::string& job_id) const {
+  const auto context = connection_->NewCall();
+  const auto stream = connection_->stub->GetWeights(context.get(), For(job_id));
+  return connection_->ReadTensors(*context, *stream);
+}
+
+absl::StatusOr<v1::JobStatus> Client::WatchJob(
+    const v1::WatchJobRequest& request,
+    const std::function<bool(const v1::JobUpdate&)>& on_update) const {
+  grpc::ClientContext context;
+  const auto stream = connection_->stub->WatchJob(&context, request);
+  v1::JobStatus last;
+  bool wanted = true;
+  for (v1::JobUpdate update; wanted && stream->Read(&update);) {
+    last = update.status();
+    wanted = on_update(update);
+  }
+  if (!wanted) context.TryCancel();
+  const absl::Status ended = connection_->Outcome(stream->Finish());
+  if (wanted) RETURN_IF_ERROR(ended);
+  return last;
+}
+
+absl::StatusOr<v1::JobStatus> Client::GetJob(const std::string& job_id) const {
+  return connection_->Call(&Stub::GetJob, For(job_id));
+}
+
+absl::StatusOr<v1::ListJobsResponse> Client::ListJobs() const {
+  return connection_->Call(&Stub::ListJobs, {});
+}
+
+absl::StatusOr<v1::JobStatus> Client::CancelJob(const std::string& job_id) const {
+  return connection_->Call(&Stub::CancelJob, For(job_id));
+}
+
+absl::StatusOr<v1::ListWorkersResponse> Client::ListWorkers() const {
+  return connection_->Call(&Stub::ListWorkers, {});
+}
+
+absl::Status Client::CopyRun(const std::string& job_id, const Path& folder, bool overwrite) const {
+  ASSIGN_OR_RETURN(RunCopy copy, RunCopy::Start(folder, overwrite));
+  const auto context = connection_->NewCall();
+  const auto stream = connection_->stub->GetRunFiles(context.get(), For(job_id));
+  absl::Status written;
+  for (v1::FileChunk chunk; written.ok() && stream->Read(&chunk);) {
+    if (!chunk.path().empty()) written = copy.StartFile(chunk.path());
+    if (written.ok()) written = copy.Append(chunk.data());
+  }
+  if (!written.ok()) context->TryCancel();
+  written.Update(connection_->Outcome(stream->Finish()));
+  RETURN_IF_ERROR(written);
+  return copy.Commit();
+}
+
+}  // namespace samesum

@@ -1,0 +1,40 @@
+#include "formats/checkpoint.h"
+
+#include <absl/strings/numbers.h>
+
+#include "formats/safetensors.h"
+#include "formats/sha256.h"
+
+namespace samesum {
+
+Tensors Checkpoint::Weights() const {
+  Tensors weights;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(kWeightsPrefix)) weights[name.substr(kWeightsPrefix.size())] = tensor;
+  }
+  return weights;
+}
+
+// The checksum is that of the file as it would be without one.
+absl::Status WriteCheckpoint(const Path& path, const Checkpoint& checkpoint) {
+  Safetensors content{checkpoint.tensors,
+                      {{"format_version", std::to_string(kFormatVersion)},
+                       {"step", std::to_string(checkpoint.step)}}};
+  const std::string checksum = Sha256(SerializeSafetensors(content));
+  content.metadata["sha256"] = checksum;
+  return WriteFile(path, SerializeSafetensors(content));
+}
+
+absl::StatusOr<Checkpoint> ReadCheckpoint(const Path& path) {
+  ASSIGN_OR_RETURN(Safetensors content, ReadSafetensors(path));
+  const std::string checksum = content.metadata["sha256"];
+  content.metadata.erase("sha256");
+  Checkpoint checkpoint{.tensors = content.tensors};
+  if (checksum != Sha256(SerializeSafetensors(content)) ||
+      !absl::SimpleAtoi(content.metadata["step"], &checkpoint.step)) {
+    return absl::DataLossError(path.string() + ": the checkpoint does not match its checksum");
+  }
+  return checkpoint;
+}
+
+}  // namespace samesum

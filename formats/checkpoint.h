@@ -1,0 +1,35 @@
+// All that a job needs to go on after some step.
+
+#ifndef SAMESUM_FORMATS_CHECKPOINT_H_
+#define SAMESUM_FORMATS_CHECKPOINT_H_
+
+#include <string>
+#include <vector>
+
+#include "formats/file.h"
+#include "formats/tensor.h"
+
+namespace samesum {
+
+// The layout of run folders.
+inline constexpr int kFormatVersion = 1;
+
+struct Checkpoint {
+  int64_t step = 0;
+
+  // The model's tensors under kWeightsPrefix, and the optimizer's under "optimizer/".
+  Tensors tensors;
+
+  // The model's tensors, under their own names.
+  Tensors Weights() const;
+};
+
+inline constexpr std::string_view kWeightsPrefix = "weights/";
+
+// A safetensors file, whose metadata holds the step and a checksum.
+absl::Status WriteCheckpoint(const Path& path, const Checkpoint& checkpoint);
+absl::StatusOr<Checkpoint> ReadCheckpoint(const Path& path);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_FORMATS_CHECKPOINT_H_

@@ -1,0 +1,85 @@
+#include "formats/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <random>
+
+namespace samesum {
+
+absl::StatusOr<Descriptor> OpenFile(const Path& path, int flags) {
+  Descriptor file(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666));
+  struct stat info {};
+  if (!file.valid() || fstat(file.get(), &info) != 0) return SystemError(errno, path.string());
+  if (!S_ISREG(info.st_mode)) {
+    return Invalid("%s: is %s, not a file", path.string(),
+                   S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
+  }
+  return file;
+}
+
+absl::StatusOr<Bytes> MapFile(const Path& path) {
+  ASSIGN_OR_RETURN(const Descriptor file, OpenFile(path, O_RDONLY));
+  return MapFile(file, path);
+}
+
+absl::StatusOr<Bytes> MapFile(const Descriptor& file, const Path& path) {
+  const off_t size = lseek(file.get(), 0, SEEK_END);
+  if (size == 0) return Bytes();
+  void* const start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (start == MAP_FAILED) return SystemError(errno, path.string());
+  return Bytes({static_cast<const char*>(start), static_cast<size_t>(size)},
+               std::shared_ptr<void>(start, [size](void* address) { munmap(address, size); }));
+}
+
+absl::Status WriteAll(const Descriptor& file, std::string_view bytes, const Path& path) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file.get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return SystemError(errno, path.string());
+    bytes.remove_prefix(std::max<ssize_t>(written, 0));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MakeFolders(const Path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  return error ? SystemError(error.value(), path.string()) : absl::OkStatus();
+}
+
+absl::StatusOr<NewFile> NewFile::Create(const Path& path) {
+  std::error_code ignored;
+  if (exists(path, ignored) && !is_regular_file(path, ignored)) {
+    return Invalid("%s: exists, and is not a file", path.string());
+  }
+  std::random_device random;
+  Path draft = path.parent_path() / absl::StrFormat(".draft-%08x%08x", random(), random());
+  Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file.valid()) return SystemError(errno, path.string());
+  return NewFile(path, std::move(draft), std::move(file));
+}
+
+NewFile::~NewFile() {
+  if (file_.valid()) unlink(draft_.c_str());
+}
+
+absl::Status NewFile::Commit() {
+  if (fsync(file_.get()) != 0 || rename(draft_.c_str(), path_.c_str()) != 0) {
+    return SystemError(errno, path_.string());
+  }
+  file_ = Descriptor();
+  const Path parent = path_.has_parent_path() ? path_.parent_path() : ".";
+  const Descriptor folder(open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!folder.valid() || fsync(folder.get()) != 0) return SystemError(errno, parent.string());
+  return absl::OkStatus();
+}
+
+absl::Status WriteFile(const Path& path, std::span<const Bytes> pieces) {
+  ASSIGN_OR_RETURN(NewFile file, NewFile::Create(path));
+  for (const Bytes& piece : pieces) RETURN_IF_ERROR(file.Append(piece.view()));
+  return file.Commit();
+}
+
+}  // namespace samesum

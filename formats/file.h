@@ -1,0 +1,55 @@
+// Reading and writing whole files. Errors name the path.
+
+#ifndef SAMESUM_FORMATS_FILE_H_
+#define SAMESUM_FORMATS_FILE_H_
+
+#include <filesystem>
+#include <span>
+#include <string_view>
+
+#include "base/descriptor.h"
+#include "base/status.h"
+#include "formats/bytes.h"
+
+namespace samesum {
+
+using Path = std::filesystem::path;
+
+// Opens a regular file with open(2)'s flags. A pipe or a device is refused without waiting on it.
+absl::StatusOr<Descriptor> OpenFile(const Path& path, int flags);
+
+// Maps a regular file, which must not shrink while the bytes are in use.
+absl::StatusOr<Bytes> MapFile(const Path& path);
+absl::StatusOr<Bytes> MapFile(const Descriptor& file, const Path& path);
+
+absl::Status WriteAll(const Descriptor& file, std::string_view bytes, const Path& path);
+
+absl::Status MakeFolders(const Path& path);
+
+// A file that appears whole, and synced, or not at all.
+class NewFile {
+ public:
+  static absl::StatusOr<NewFile> Create(const Path& path);
+  NewFile(NewFile&&) = default;
+  ~NewFile();
+
+  absl::Status Append(std::string_view bytes) { return WriteAll(file_, bytes, path_); }
+
+  // Replaces whatever was at the path.
+  absl::Status Commit();
+
+ private:
+  NewFile(Path path, Path draft, Descriptor file)
+      : path_(std::move(path)), draft_(std::move(draft)), file_(std::move(file)) {}
+
+  Path path_;
+  Path draft_;
+  Descriptor file_;  // Open until committed.
+};
+
+// A NewFile of `pieces`.
+absl::Status WriteFile(const Path& path, std::span<const Bytes> pieces);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_FORMATS_FILE_H_

@@ -1,0 +1,21 @@
+#ifndef SAMESUM_FORMATS_GZIP_H_
+#define SAMESUM_FORMATS_GZIP_H_
+
+#include <string>
+#include <string_view>
+
+#include "base/status.h"
+
+namespace samesum {
+
+// Deflate never shrinks data by more than this factor.
+inline constexpr int64_t kBestCompression = 1032;
+
+inline bool IsGzip(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
+
+// The content of a gzip file, up to `limit` bytes. A shorter result has passed its checksum.
+absl::StatusOr<std::string> Gunzip(std::string_view compressed, int64_t limit);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_FORMATS_GZIP_H_

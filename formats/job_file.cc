@@ -1,0 +1,82 @@
+#include "formats/job_file.h"
+
+#include <algorithm>
+
+#include "formats/proto_json.h"
+
+namespace samesum {
+namespace {
+
+// Turns comments and trailing commas into spaces, so that errors keep their lines and columns.
+absl::StatusOr<std::string> ToStrictJson(std::string text) {
+  size_t comma = std::string::npos;  // If the last token was one.
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    const bool block = text.compare(at, 2, "/*") == 0;
+    if (block || letter == '#' || text.compare(at, 2, "//") == 0) {
+      size_t end = block ? text.find("*/", at + 2) : text.find('\n', at);
+      if (block && end == std::string::npos) {
+        return Invalid("the comment that starts at line %d is never closed",
+                       1 + std::count(text.data(), text.data() + at, '\n'));
+      }
+      end = block ? end + 2 : std::min(end, text.size());
+      std::replace_if(
+          &text[at], &text[end], [](char c) { return c != '\n'; }, ' ');
+      at = end - 1;
+    } else if (std::string_view(" \t\r\n").find(letter) == std::string_view::npos) {
+      if ((letter == '}' || letter == ']') && comma != std::string::npos) text[comma] = ' ';
+      comma = letter == ',' ? at : std::string::npos;
+      while (letter == '"' && ++at < text.size() && text[at] != '"') {
+        if (text[at] == '\\') ++at;
+      }
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Job> ParseJob(std::string_view text) {
+  constexpr size_t kLargest = 1 << 20;
+  if (text.empty()) return Invalid("the file is empty");
+  if (text.size() > kLargest) {
+    return Invalid("the file has %d bytes; a job file may have %d", text.size(), kLargest);
+  }
+  if (text.substr(0, 4).find('\0') != std::string_view::npos) {
+    return Invalid("the file is not UTF-8 text; if it is UTF-16, save it as UTF-8");
+  }
+  ASSIGN_OR_RETURN(const std::string json, ToStrictJson(std::string(text)));
+  v1::Job job;
+  RETURN_IF_ERROR(ParseMessage(json, job));
+  return job;
+}
+
+absl::StatusOr<v1::Job> ReadJobFile(const Path& path) {
+  ASSIGN_OR_RETURN(const Bytes text, MapFile(path));
+  ASSIGN_OR_RETURN(v1::Job job, Within(path.string(), ParseJob(text.view())));
+  const Path folder = absolute(path).parent_path();
+  for (const auto& [field, path] : PathsIn(job)) {
+    const Path named = folder / *path;
+    const Path beside = folder / named.filename();
+    std::error_code ignored;
+    const bool moved =
+        job.sha256().contains(field) && !exists(named, ignored) && exists(beside, ignored);
+    *path = moved ? beside : named;
+  }
+  return job;
+}
+
+std::vector<JobPath> PathsIn(v1::Job& job) {
+  std::vector<JobPath> paths = {{"initial_weights", job.mutable_initial_weights()}};
+  if (job.has_data()) {
+    v1::Data& data = *job.mutable_data();
+    paths.insert(paths.end(), {{"data.inputs", data.mutable_inputs()},
+                               {"data.targets", data.mutable_targets()},
+                               {"data.test_inputs", data.mutable_test_inputs()},
+                               {"data.test_targets", data.mutable_test_targets()}});
+  }
+  std::erase_if(paths, [](const JobPath& named) { return named.path->empty(); });
+  return paths;
+}
+
+}  // namespace samesum

@@ -1,0 +1,79 @@
+// The only thing that samesum stores. docs/files.md describes it.
+
+#ifndef SAMESUM_FORMATS_RUN_FOLDER_H_
+#define SAMESUM_FORMATS_RUN_FOLDER_H_
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <variant>
+
+#include "formats/checkpoint.h"
+#include "formats/ledger.h"
+#include "samesum/v1/job.pb.h"
+
+namespace samesum {
+
+// Whether `folder` may take a new run: it is missing or empty, or `overwrite` is set and it holds a
+// run that no process is writing. Changes nothing.
+absl::Status CheckRunFolderIsFree(const Path& folder, bool overwrite);
+
+// Receives a run from elsewhere. A run that it replaces stays whole until Commit.
+class RunCopy {
+ public:
+  static absl::StatusOr<RunCopy> Start(const Path& folder, bool overwrite);
+
+  // Refuses a name that no run has, so the sender cannot choose where we write.
+  absl::Status StartFile(const std::string& name);
+  absl::Status Append(std::string_view bytes);
+  absl::Status Commit();
+
+ private:
+  explicit RunCopy(Path folder) : folder_(std::move(folder)) {}
+
+  Path folder_;
+  std::vector<NewFile> files_;
+};
+
+// Writes one run. Thread-safe, but see Ledger.
+class RunFolder {
+ public:
+  using EventDetails = std::map<std::string, std::variant<int64_t, double, std::string>>;
+
+  static absl::StatusOr<std::unique_ptr<RunFolder>> Create(const Path& folder, bool overwrite,
+                                                           const v1::Job& job);
+
+  const Path& path() const { return path_; }
+  Ledger& ledger() { return ledger_; }
+
+  // Syncs the ledger, writes the checkpoint and weights.safetensors, and removes what is older than
+  // the checkpoint before it. Returns the SHA-256 of the weights.
+  absl::StatusOr<std::string> Save(const Checkpoint& checkpoint);
+  absl::StatusOr<Checkpoint> LatestCheckpoint();
+
+  // Returns once the batch is synced.
+  absl::Status SaveBatch(int64_t step, const Tensors& batch) const;
+  absl::StatusOr<Tensors> LoadBatch(int64_t step) const;
+
+  // Adds to events.jsonl. No run depends on that file, so a failure is ignored.
+  void Log(const std::string& event, const EventDetails& details = {}) const;
+
+  // Each file by its path in the folder, as they stand between two saves.
+  absl::StatusOr<std::map<std::string, Bytes>> Snapshot();
+
+ private:
+  RunFolder(const Path& folder, Descriptor ledger);
+
+  const Path path_;
+  Ledger ledger_;
+
+  std::mutex save_mutex_;
+  std::set<int64_t> checkpoints_;  // Guarded by save_mutex_.
+  int64_t oldest_batch_ = 1;       // Guarded by save_mutex_.
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_FORMATS_RUN_FOLDER_H_

@@ -1,0 +1,34 @@
+#ifndef SAMESUM_FORMATS_SAFETENSORS_H_
+#define SAMESUM_FORMATS_SAFETENSORS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "formats/file.h"
+#include "formats/tensor.h"
+
+namespace samesum {
+
+struct Safetensors {
+  Tensors tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+// The header's length has 8 bytes, of which the upper half is zero. Then comes a JSON object.
+inline bool IsSafetensors(std::string_view bytes) {
+  return bytes.size() > 8 && bytes.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
+}
+
+// The tensors share `file`'s bytes.
+absl::StatusOr<Safetensors> ParseSafetensors(const Bytes& file);
+
+// The same, and errors name the path.
+absl::StatusOr<Safetensors> ReadSafetensors(const Path& path);
+
+// The file, in pieces that share the tensors' bytes. Equal content gives equal bytes.
+std::vector<Bytes> SerializeSafetensors(const Safetensors& content);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_FORMATS_SAFETENSORS_H_

@@ -1,0 +1,73 @@
+// Rows of data, checked against a model, and the batches that steps take from them.
+
+#ifndef SAMESUM_MODEL_EXAMPLES_H_
+#define SAMESUM_MODEL_EXAMPLES_H_
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "model/graph.h"
+
+namespace samesum {
+
+// `inputs` must hold at least one row of the model's input. Axes of size 1 may be missing or extra,
+// and either side may be flat.
+absl::Status CheckInputs(const Graph& graph, const Tensor& inputs);
+
+// Returns the targets as the loss reads them. Classes may come as whole numbers of any type, as a
+// column, or one-hot.
+absl::StatusOr<Tensor> CheckTargets(const Graph& graph, const Tensor& targets, int64_t rows);
+
+struct Examples {
+  // Both checks, with an error that starts with the name of the side at fault.
+  static absl::StatusOr<Examples> Check(const Graph& graph, const Tensor& inputs,
+                                        const std::string& inputs_name, const Tensor& targets,
+                                        const std::string& targets_name);
+
+  // The same for the tensors "inputs" and "targets" of a submitted step.
+  static absl::StatusOr<Examples> CheckSubmitted(const Graph& graph, const Tensors& batch);
+
+  int64_t rows() const { return inputs.shape[0]; }
+
+  // The ledger's digest of a submitted batch.
+  uint64_t Digest() const;
+
+  Tensor inputs;
+  std::optional<Tensor> targets;
+};
+
+// Some rows of `examples`: those at the `positions` of `order`, or without one, of the file.
+struct Batch {
+  static Batch All(const Examples& examples) { return {&examples, {0, examples.rows()}}; }
+
+  int64_t rows() const { return positions.size(); }
+
+  // Writes `rows` of this batch, taken from `tensor`, which is the examples' inputs or targets.
+  void Gather(const Tensor& tensor, Range rows, float* out) const;
+
+  const Examples* examples = nullptr;
+  Range positions;
+  std::span<const int64_t> order;
+};
+
+// Says which rows each step takes. It keeps one epoch's order.
+class Sampler {
+ public:
+  Sampler(const v1::Job& job, Examples examples);
+
+  // Valid until the next call. Steps count from 1.
+  Batch BatchOf(int64_t step);
+
+ private:
+  const Examples examples_;
+  const uint64_t seed_;
+  const int64_t batch_size_;
+  const bool shuffle_;
+  int64_t epoch_ = -1;
+  std::vector<int64_t> order_;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_EXAMPLES_H_

@@ -1,0 +1,49 @@
+#ifndef SAMESUM_MODEL_OPTIMIZER_H_
+#define SAMESUM_MODEL_OPTIMIZER_H_
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/device.h"
+#include "samesum/v1/job.pb.h"
+
+namespace samesum {
+
+// Fills in the defaults too. An error names the field and the rule.
+absl::Status CheckOptimizer(v1::Optimizer& optimizer);
+
+// The running products of Adam's two betas, with one factor for each update applied.
+using BetaPowers = std::array<double, 2>;
+inline constexpr BetaPowers kInitialPowers = {1, 1};
+inline constexpr const char* kPowersTensor = "optimizer/beta_powers";
+
+// Each parameter has up to this many arrays: its weights, and the optimizer's state for them.
+inline constexpr int kMaxSlots = 3;
+
+// What a checkpoint puts before a parameter's name, for each of those arrays. Weights come first.
+std::vector<std::string> SlotPrefixes(const v1::Optimizer& optimizer);
+
+// One step's update.
+class Update {
+ public:
+  Update(const v1::Optimizer& optimizer, BetaPowers before);
+
+  // As they stand once this update is applied.
+  BetaPowers powers() const { return powers_; }
+
+  // `slots` follows the order of SlotPrefixes.
+  void Apply(const Device& device, int64_t n, const float* gradient,
+             std::span<const BeforeAfter> slots) const;
+
+ private:
+  BetaPowers powers_;
+  bool is_adam_;
+  SgdRule sgd_{};
+  AdamRule adam_{};
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_OPTIMIZER_H_

@@ -1,0 +1,169 @@
+#include "model/parameters.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "formats/ledger.h"
+#include "kernels/float_mode.h"
+
+namespace samesum {
+
+Layout::Layout(const Graph& graph) : offsets(graph.parameters.size()) {
+  constexpr int64_t kCacheLine = 16;
+  const int64_t rows = graph.job.batch_size();
+  const auto levels =
+      static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(CeilDiv(rows, graph.job.grain()))));
+  for (const Node& node : graph.nodes) {
+    deferred.push_back(!node.parameters.empty() &&
+                       rows * (node.window.in_size() + node.window.out_size()) <=
+                           levels * node.window.weight_size());
+  }
+  size = kLoss + kCacheLine;
+  for (const bool late : {false, true}) {
+    folded_size = size;
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      if (deferred[graph.parameters[i].node] != late) continue;
+      offsets[i] = size;
+      size += RoundUp(graph.parameters[i].size(), kCacheLine);
+    }
+  }
+}
+
+Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& device)
+    : graph_(&graph),
+      layout_(&layout),
+      device_(&device),
+      slots_(SlotPrefixes(graph.job.optimizer())),
+      first_blocks_{0} {
+  // An update touches up to seven arrays, and should leave most of the cache to what follows.
+  const int64_t piece_size = RoundUp(device.working_set_bytes() / 256, kDigestBlock);
+  for (size_t i = 0; i < graph.parameters.size(); ++i) {
+    const int64_t size = graph.parameters[i].size();
+    for (int64_t at = 0; at < size; at += piece_size) {
+      pieces_.push_back({layout.offsets[i] + at, std::min(piece_size, size - at),
+                         first_blocks_.back() + at / kDigestBlock});
+    }
+    first_blocks_.push_back(first_blocks_.back() + CeilDiv(size, kDigestBlock));
+  }
+  gradient_digests_.resize(first_blocks_.back());
+}
+
+absl::StatusOr<Parameters> Parameters::Create(const Graph& graph, const Layout& layout,
+                                              const Device& device) {
+  Parameters parameters(graph, layout, device);
+  for (State* state : {&parameters.current_, &parameters.next_}) {
+    for (size_t slot = 0; slot < parameters.slots_.size(); ++slot) {
+      ASSIGN_OR_RETURN(state->arrays[slot], device.Allocate(layout.size));
+      state->block_digests[slot].resize(parameters.first_blocks_.back());
+    }
+  }
+  return parameters;
+}
+
+absl::Status Parameters::Load(const Tensors& tensors) {
+  const auto find = [&](const std::string& name, v1::DType dtype,
+                        const Shape& shape) -> absl::StatusOr<Tensor> {
+    ASSIGN_OR_RETURN(Tensor tensor, FindTensor(tensors, name));
+    if (tensor.dtype == dtype && tensor.shape == shape) return tensor;
+    return Invalid("tensor %s must be %s %s", Quoted(name), v1::DType_Name(dtype),
+                   ShapeText(shape));
+  };
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    for (size_t i = 0; i < graph_->parameters.size(); ++i) {
+      const Parameter& parameter = graph_->parameters[i];
+      ASSIGN_OR_RETURN(const Tensor tensor,
+                       find(slots_[slot] + parameter.name, v1::F32, parameter.shape));
+      const int64_t n = parameter.size();
+      float* const array = &current_.arrays[slot][layout_->offsets[i]];
+      device_->Upload(n, array, [&](float* host) { tensor.ReadFloats(0, {host, host + n}); });
+      device_->DigestBlocks(n, array, &current_.block_digests[slot][first_blocks_[i]]);
+    }
+  }
+  ASSIGN_OR_RETURN(const Tensor powers, find(kPowersTensor, v1::F64, {2}));
+  std::memcpy(current_.powers.data(), powers.bytes.data(), sizeof(BetaPowers));
+  return absl::OkStatus();
+}
+
+Tensors Parameters::Save() const {
+  Tensors tensors = {{kPowersTensor, {v1::F64, {2}, Bytes::Own(current_.powers)}}};
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    for (size_t i = 0; i < graph_->parameters.size(); ++i) {
+      const Parameter& parameter = graph_->parameters[i];
+      std::vector<float> values(parameter.size());
+      device_->Download(parameter.size(), &current_.arrays[slot][layout_->offsets[i]],
+                        values.data());
+      tensors[slots_[slot] + parameter.name] =
+          Tensor::FromFloats(parameter.shape, std::move(values));
+    }
+  }
+  return tensors;
+}
+
+NonFinite Parameters::UpdatePiece(const Piece& piece, const Update& update, float* sums,
+                                  float rows) {
+  float* const gradient = sums + piece.offset;
+  device_->Divide(piece.size, rows, gradient);
+  NonFinite found = device_->Check(piece.size, gradient);
+  device_->DigestBlocks(piece.size, gradient, &gradient_digests_[piece.first_block]);
+
+  std::array<BeforeAfter, kMaxSlots> slots{};
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    slots[slot] = {&current_.arrays[slot][piece.offset], &next_.arrays[slot][piece.offset]};
+  }
+  update.Apply(*device_, piece.size, gradient, slots);
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    found += device_->Check(piece.size, slots[slot].after);
+    device_->DigestBlocks(piece.size, slots[slot].after,
+                          &next_.block_digests[slot][piece.first_block]);
+  }
+  return found;
+}
+
+NonFinite Parameters::Prepare(Team& team, float* sums, int64_t rows) {
+  const Update update(graph_->job.optimizer(), current_.powers);
+  next_.powers = update.powers();
+  std::atomic<int64_t> nans = 0;
+  std::atomic<int64_t> infinities = 0;
+  team.Run([&](Share share) {
+    const FloatMode mode;
+    NonFinite found;
+    const Range mine = share.Of(std::ssize(pieces_));
+    for (int64_t i = mine.begin; i < mine.end; ++i) {
+      found += UpdatePiece(pieces_[i], update, sums, static_cast<float>(rows));
+    }
+    nans += found.nan;
+    infinities += found.inf;
+  });
+  return {nans, infinities};
+}
+
+uint64_t Parameters::DigestOf(size_t parameter, std::span<const uint64_t> block_digests) const {
+  const int64_t first = first_blocks_[parameter];
+  return CombineDigests(block_digests.subspan(first, first_blocks_[parameter + 1] - first));
+}
+
+uint64_t Parameters::PreparedDigest() const {
+  std::array<uint64_t, kMaxSlots + 2> digests = {std::bit_cast<uint64_t>(next_.powers[0]),
+                                                 std::bit_cast<uint64_t>(next_.powers[1])};
+  std::ranges::transform(next_.block_digests, digests.begin() + 2, &CombineDigests);
+  return CombineDigests(digests);
+}
+
+void Parameters::Describe(v1::StepResult& result) const {
+  const State& state = current_;
+  std::vector<uint64_t> state_digests;
+  for (size_t i = 0; i < graph_->parameters.size(); ++i) {
+    v1::TensorDigests& tensor = *result.add_tensors();
+    tensor.set_name(graph_->parameters[i].name);
+    tensor.set_gradient(DigestText(DigestOf(i, gradient_digests_)));
+    tensor.set_weights(DigestText(DigestOf(i, state.block_digests[0])));
+    for (size_t slot = 1; slot < slots_.size(); ++slot) {
+      state_digests.push_back(DigestOf(i, state.block_digests[slot]));
+    }
+  }
+  for (const double power : state.powers) state_digests.push_back(std::bit_cast<uint64_t>(power));
+  result.set_state_digest(DigestText(CombineDigests(state_digests)));
+}
+
+}  // namespace samesum

@@ -1,0 +1,91 @@
+#ifndef SAMESUM_MODEL_PARAMETERS_H_
+#define SAMESUM_MODEL_PARAMETERS_H_
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "base/team.h"
+#include "formats/tensor.h"
+#include "model/graph.h"
+#include "model/optimizer.h"
+#include "samesum/v1/step.pb.h"
+
+namespace samesum {
+
+// Where each parameter lies in a flat array. Gradients, weights and optimizer state share it.
+//
+// A worker folds a layer's gradient into its partial sums as soon as it has it. But a layer whose
+// weights outweigh its activations is deferred: those are kept instead, and once all grains are
+// through, the workers compute a share of its gradient each.
+struct Layout {
+  explicit Layout(const Graph& graph);
+
+  // The sum of the losses travels with the gradients, as their first element.
+  static constexpr int64_t kLoss = 0;
+
+  std::vector<bool> deferred;    // By node.
+  std::vector<int64_t> offsets;  // By parameter. Those of deferred layers come last.
+  int64_t folded_size = 0;       // Up to there.
+  int64_t size = 0;
+};
+
+// A replica's weights and optimizer state. An update writes to a second copy, which counts only
+// once it is committed.
+class Parameters {
+ public:
+  // All arguments must outlive the result.
+  static absl::StatusOr<Parameters> Create(const Graph& graph, const Layout& layout,
+                                           const Device& device);
+
+  // From and to the tensors of a checkpoint.
+  absl::Status Load(const Tensors& tensors);
+  Tensors Save() const;
+
+  // Flat, and committed.
+  float* weights() const { return current_.arrays[0].get(); }
+
+  // Divides the flat `sums` by `rows`, and prepares the update. Returns what is not finite among
+  // the gradients, the new weights and the new state.
+  NonFinite Prepare(Team& team, float* sums, int64_t rows);
+  void Commit() { std::swap(current_, next_); }
+
+  // One digest of all that Commit would make current.
+  uint64_t PreparedDigest() const;
+
+  // The digests of the latest gradients, and of the committed weights and state.
+  void Describe(v1::StepResult& result) const;
+
+ private:
+  // Whole digest blocks of one parameter, few enough to stay in the cache through an update.
+  struct Piece {
+    int64_t offset;
+    int64_t size;
+    int64_t first_block;
+  };
+
+  struct State {
+    std::array<DeviceArray, kMaxSlots> arrays;
+    std::array<std::vector<uint64_t>, kMaxSlots> block_digests;
+    BetaPowers powers = kInitialPowers;
+  };
+
+  Parameters(const Graph& graph, const Layout& layout, const Device& device);
+
+  NonFinite UpdatePiece(const Piece& piece, const Update& update, float* sums, float rows);
+  uint64_t DigestOf(size_t parameter, std::span<const uint64_t> block_digests) const;
+
+  const Graph* graph_;
+  const Layout* layout_;
+  const Device* device_;
+  std::vector<std::string> slots_;
+  std::vector<int64_t> first_blocks_;  // By parameter, and one past the last.
+  std::vector<Piece> pieces_;
+  std::vector<uint64_t> gradient_digests_;  // By block.
+  State current_;
+  State next_;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_PARAMETERS_H_

@@ -1,0 +1,42 @@
+#ifndef SAMESUM_MODEL_PARTIAL_SUMS_H_
+#define SAMESUM_MODEL_PARTIAL_SUMS_H_
+
+#include <vector>
+
+#include "kernels/device.h"
+
+namespace samesum {
+
+// One worker's gradients for its run of grains. They are added as soon as the tree allows, so at
+// most 2 log n arrays ever wait.
+class PartialSums {
+ public:
+  // The most that can wait in a run of up to `run` grains, wherever it starts.
+  static int64_t MaxWaiting(int64_t run);
+
+  static absl::StatusOr<PartialSums> Create(const Device& device, int64_t arrays, int64_t floats);
+
+  // Starts a step of `grains` grains in all.
+  void Reset(int64_t grains) { stack_ = SubtreeStack(grains); }
+
+  // Where to write the next sum, before Push says whose it is.
+  float* next() const { return arrays_[stack_.size()].get(); }
+  void Push(Range subtree);
+
+  // The sums that wait, from left to right.
+  int size() const { return stack_.size(); }
+  Range subtree(int index) const { return stack_[index]; }
+  const float* sum(int index) const { return arrays_[index].get(); }
+
+ private:
+  PartialSums(const Device& device, int64_t floats) : device_(&device), floats_(floats) {}
+
+  const Device* device_;
+  int64_t floats_;
+  std::vector<DeviceArray> arrays_;
+  SubtreeStack stack_{0};
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_PARTIAL_SUMS_H_

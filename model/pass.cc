@@ -1,0 +1,126 @@
+#include "model/pass.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace samesum {
+
+PassPlan::PassPlan(const Graph& graph, const Layers& layers) : nodes(graph.nodes.size()) {
+  std::vector<int> free_buffers;
+  const auto take = [&](int64_t size) {
+    if (free_buffers.empty()) {
+      free_buffers.push_back(static_cast<int>(buffer_sizes.size()));
+      buffer_sizes.push_back(0);
+    }
+    // The closest in size, so that small buffers do not grow while large ones lie idle.
+    const auto best = std::ranges::min_element(
+        free_buffers, {}, [&](int buffer) { return std::abs(buffer_sizes[buffer] - size); });
+    const int buffer = *best;
+    free_buffers.erase(best);
+    buffer_sizes[buffer] = std::max(buffer_sizes[buffer], size);
+    return buffer;
+  };
+  const int last = static_cast<int>(nodes.size()) - 1;
+  targets = take(graph.target_size());
+  losses = take(1);
+
+  // Forward. `holders` counts the nodes whose value is, or was, in each buffer.
+  std::vector<int> holders(buffer_sizes.size() + nodes.size());
+  for (int index = 0; index <= last; ++index) {
+    const Node& node = graph.nodes[index];
+    const int input = index == 0 ? 0 : node.inputs[0];
+    const bool in_place = index > 0 && layers[index]->needs().elementwise &&
+                          !layers[index]->needs().input && graph.nodes[input].readers == 1 &&
+                          (input == 0 || !layers[input]->needs().output);
+    nodes[index].value = in_place ? nodes[input].value : take(node.size());
+    ++holders[nodes[index].value];
+  }
+
+  // Backward. A value is dead once its own layer has been passed, since all its readers come later.
+  nodes[last].from_readers = {take(graph.output().size())};
+  for (int index = last; index > 0; --index) {
+    const Node& node = graph.nodes[index];
+    Buffers& mine = nodes[index];
+    if (!node.trained) continue;
+    const auto release_value = [&] {
+      if (--holders[mine.value] == 0) free_buffers.push_back(mine.value);
+    };
+    const Layer::Needs needs = layers[index]->needs();
+    if (!needs.output) release_value();
+    const bool in_place = needs.elementwise && node.inputs.size() == 1;
+    mine.input_gradients.assign(node.inputs.size(), -1);
+    for (int k = static_cast<int>(node.inputs.size()) - 1; k >= 0; --k) {
+      const Node& input = graph.nodes[node.inputs[k]];
+      if (!input.trained) continue;
+      mine.input_gradients[k] = in_place ? mine.from_readers[0] : take(input.size());
+      std::vector<int>& received = nodes[node.inputs[k]].from_readers;
+      received.insert(received.begin(), mine.input_gradients[k]);
+    }
+    if (needs.output) release_value();
+    free_buffers.insert(free_buffers.end(), mine.from_readers.begin() + (in_place ? 1 : 0),
+                        mine.from_readers.end());
+  }
+}
+
+int64_t PassPlan::floats_per_row() const {
+  return std::accumulate(buffer_sizes.begin(), buffer_sizes.end(), int64_t{0});
+}
+
+absl::StatusOr<Pass> Pass::Create(const Graph& graph, const Layers& layers, const PassPlan& plan,
+                                  const Device& device, int64_t max_rows) {
+  Pass pass(graph, layers, plan, device);
+  for (const int64_t size : plan.buffer_sizes) {
+    ASSIGN_OR_RETURN(pass.buffers_.emplace_back(), device.Allocate(size * max_rows));
+  }
+  return pass;
+}
+
+NonFinite Pass::Forward(const Batch& batch, Range rows) {
+  rows_ = rows.size();
+  const int64_t inputs = rows_ * graph_->input().size();
+  device_->Upload(inputs, value(0),
+                  [&](float* host) { batch.Gather(batch.examples->inputs, rows, host); });
+  if (const auto divisor = static_cast<float>(graph_->job.data().divide_by()); divisor != 1) {
+    device_->Divide(inputs, divisor, value(0));
+  }
+  NonFinite found = device_->Check(inputs, value(0));
+
+  for (int index = 1; index < std::ssize(graph_->nodes); ++index) {
+    arguments_.clear();
+    for (const int input : graph_->nodes[index].inputs) arguments_.push_back(value(input));
+    (*layers_)[index]->Forward(rows_, arguments_, value(index));
+  }
+
+  if (batch.examples->targets) {
+    const int64_t count = rows_ * graph_->target_size();
+    float* const targets = buffer(plan_->targets);
+    device_->Upload(count, targets,
+                    [&](float* host) { batch.Gather(*batch.examples->targets, rows, host); });
+    found += device_->Check(count, targets);
+    device_->Loss(graph_->loss, rows_, graph_->output().size(), outputs(), targets, losses(),
+                  buffer(plan_->nodes.back().from_readers[0]));
+  }
+  return found;
+}
+
+void Pass::Backward(absl::FunctionRef<void(int, const float*, const float*)> use) {
+  for (int index = static_cast<int>(graph_->nodes.size()) - 1; index > 0; --index) {
+    const Node& node = graph_->nodes[index];
+    const PassPlan::Buffers& mine = plan_->nodes[index];
+    if (!node.trained) continue;
+
+    float* const dy = buffer(mine.from_readers[0]);
+    arguments_.clear();
+    for (const int gradient : mine.from_readers) arguments_.push_back(buffer(gradient));
+    SumArrays(*device_, arguments_, rows_ * node.size(), dy);
+
+    if (!node.parameters.empty()) use(index, value(node.inputs[0]), dy);
+    for (size_t k = 0; k < node.inputs.size(); ++k) {
+      if (mine.input_gradients[k] < 0) continue;
+      (*layers_)[index]->InputGradient(rows_, value(node.inputs[k]), value(index), dy,
+                                       buffer(mine.input_gradients[k]));
+    }
+  }
+}
+
+}  // namespace samesum

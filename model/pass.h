@@ -1,0 +1,68 @@
+#ifndef SAMESUM_MODEL_PASS_H_
+#define SAMESUM_MODEL_PASS_H_
+
+#include <absl/functional/function_ref.h>
+
+#include <vector>
+
+#include "model/examples.h"
+#include "model/layer.h"
+
+namespace samesum {
+
+// Where a pass keeps its arrays. They share a buffer wherever their lives do not overlap, because a
+// smaller pass stays in the cache.
+struct PassPlan {
+  PassPlan(const Graph& graph, const Layers& layers);
+
+  int64_t floats_per_row() const;
+
+  std::vector<int64_t> buffer_sizes;  // Per row.
+  int targets = 0;
+  int losses = 0;
+
+  // By node.
+  struct Buffers {
+    int value = 0;
+    std::vector<int> input_gradients;  // By input; -1 where none is needed.
+    std::vector<int> from_readers;     // In layer order. Their sum replaces the first.
+  };
+  std::vector<Buffers> nodes;
+};
+
+// One worker's way through the graph and back, for a few rows at a time. Not thread-safe.
+class Pass {
+ public:
+  // All arguments must outlive the pass.
+  static absl::StatusOr<Pass> Create(const Graph& graph, const Layers& layers, const PassPlan& plan,
+                                     const Device& device, int64_t max_rows);
+
+  // Computes the outputs of `rows` of the batch, and if it has targets, each row's loss. Returns
+  // what is not finite among the inputs and targets.
+  NonFinite Forward(const Batch& batch, Range rows);
+
+  float* outputs() const { return buffer(plan_->nodes.back().value); }
+  float* losses() const { return buffer(plan_->losses); }
+
+  // Follows a Forward with targets. Calls `use(node, x, dy)` for each layer that has parameters.
+  void Backward(absl::FunctionRef<void(int, const float*, const float*)> use);
+
+ private:
+  Pass(const Graph& graph, const Layers& layers, const PassPlan& plan, const Device& device)
+      : graph_(&graph), layers_(&layers), plan_(&plan), device_(&device) {}
+
+  float* buffer(int index) const { return buffers_[index].get(); }
+  float* value(int node) const { return buffer(plan_->nodes[node].value); }
+
+  const Graph* graph_;
+  const Layers* layers_;
+  const PassPlan* plan_;
+  const Device* device_;
+  std::vector<DeviceArray> buffers_;
+  std::vector<const float*> arguments_;
+  int64_t rows_ = 0;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_PASS_H_

@@ -1,0 +1,261 @@
+#include "model/replica.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+
+#include "base/machine.h"
+#include "kernels/float_mode.h"
+#include "kernels/isa.h"
+
+namespace samesum {
+
+Replica::Replica(Graph graph, const Device& device, Team& team)
+    : graph_(std::move(graph)), layout_(graph_), device_(device), team_(team) {}
+
+absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Device& device,
+                                                         Team& team, const Checkpoint& start) {
+  std::unique_ptr<Replica> replica(new Replica(std::move(graph), device, team));
+  RETURN_IF_ERROR(replica->Allocate());
+  RETURN_IF_ERROR(replica->parameters_->Load(start.tensors));
+  replica->step_ = start.step;
+  replica->ShowWeightsToLayers();
+  return replica;
+}
+
+absl::Status Replica::Allocate() {
+  for (const Node& node : graph_.nodes) {
+    ASSIGN_OR_RETURN(layers_.emplace_back(), Layer::Make(graph_, node, device_));
+  }
+  plan_.emplace(graph_, layers_);
+
+  // A pass takes as many grains as stay in the cache, but enough rows to fill the kernels' tiles if
+  // memory allows.
+  const int64_t batch_size = graph_.job.batch_size();
+  const int64_t grains = CeilDiv(batch_size, graph_.job.grain());
+  const int64_t run = CeilDiv(grains, team_.size());
+  const int64_t row_bytes = plan_->floats_per_row() * int64_t{sizeof(float)};
+  const int64_t wanted_rows =
+      std::max(device_.working_set_bytes() / row_bytes,
+               std::min<int64_t>(32 * device_.working_set_bytes() / row_bytes, 48));
+  pass_grains_ = static_cast<int64_t>(
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(wanted_rows / graph_.job.grain(), 1, run)));
+  const int64_t pass_rows = RowsOf({0, pass_grains_}, {.positions = {0, batch_size}}).size();
+  const int64_t waiting = PartialSums::MaxWaiting(run);
+
+  // Two states, the summed gradient, and two packed copies of the weights.
+  const auto slots = static_cast<double>(SlotPrefixes(graph_.job.optimizer()).size());
+  const double per_worker =
+      static_cast<double>(pass_rows) * static_cast<double>(row_bytes) +
+      static_cast<double>(waiting) * static_cast<double>(layout_.folded_size * sizeof(float));
+  RETURN_IF_ERROR(CheckFitsInMemory(
+      (2 * slots + 3) * static_cast<double>(layout_.size * sizeof(float)) +
+          static_cast<double>(std::min<int64_t>(team_.size(), grains)) * per_worker,
+      "grain: with this grain and these layers, a step"));
+
+  ASSIGN_OR_RETURN(Parameters parameters, Parameters::Create(graph_, layout_, device_));
+  parameters_.emplace(std::move(parameters));
+  for (int i = 0; i < team_.size(); ++i) {
+    ASSIGN_OR_RETURN(Pass pass, Pass::Create(graph_, layers_, *plan_, device_, pass_rows));
+    ASSIGN_OR_RETURN(PartialSums sums, PartialSums::Create(device_, waiting, layout_.folded_size));
+    workers_.push_back({std::move(pass), std::move(sums)});
+  }
+  kept_.resize(graph_.nodes.size());
+  for (size_t node = 0; node < kept_.size(); ++node) {
+    if (!layout_.deferred[node]) continue;
+    const Window& window = graph_.nodes[node].window;
+    ASSIGN_OR_RETURN(kept_[node].x, device_.Allocate(batch_size * window.in_size()));
+    ASSIGN_OR_RETURN(kept_[node].dy, device_.Allocate(batch_size * window.out_size()));
+  }
+  return absl::OkStatus();
+}
+
+void Replica::OnWorkers(absl::FunctionRef<void(Worker&, Share)> work) {
+  team_.Run([&](Share share) {
+    const FloatMode mode;
+    work(workers_[share.index], share);
+  });
+}
+
+std::span<float* const> Replica::ParametersIn(float* flat, int node) const {
+  thread_local std::vector<float*> places;
+  places.clear();
+  for (const int index : graph_.nodes[node].parameters) {
+    places.push_back(flat + layout_.offsets[index]);
+  }
+  return places;
+}
+
+Range Replica::RowsOf(Range grains, const Batch& batch) const {
+  const int64_t grain = graph_.job.grain();
+  return {grains.begin * grain, std::min(grains.end * grain, batch.rows())};
+}
+
+void Replica::ShowWeightsToLayers() {
+  OnWorkers([&](Worker&, Share share) {
+    for (int node = 1; node < std::ssize(layers_); ++node) {
+      layers_[node]->SetParameters(ParametersIn(parameters_->weights(), node), share);
+    }
+  });
+}
+
+void Replica::RunGrains(const Batch& batch, Range run, Worker& worker, Share share) {
+  const int64_t grains = CeilDiv(batch.rows(), graph_.job.grain());
+  const Range mine = share.Of(run.size());
+  const int64_t end = run.begin + mine.end;
+  worker.sums.Reset(grains);
+  worker.in_data = {};
+  for (int64_t first = run.begin + mine.begin; first < end;) {
+    // Each pass is a subtree, so the kernels can add up its grains by themselves.
+    const Range subtree = FirstSubtree({first, std::min(first + pass_grains_, end)}, grains);
+    const Range rows = RowsOf(subtree, batch);
+    float* const sum = worker.sums.next();
+    worker.in_data += worker.pass.Forward(batch, rows);
+    // A grain is a power of two, so these rows are also a subtree of the tree over rows.
+    device_.Tree(rows.size(), worker.pass.losses(), sum + Layout::kLoss);
+    worker.pass.Backward([&](int node, const float* x, const float* dy) {
+      if (!layout_.deferred[node]) {
+        layers_[node]->ParameterGradients(rows.size(), graph_.job.grain(), x, dy, {},
+                                          ParametersIn(sum, node));
+        return;
+      }
+      const Window& window = graph_.nodes[node].window;
+      const int64_t row = rows.begin - RowsOf(run, batch).begin;
+      device_.Copy(rows.size() * window.in_size(), x, &kept_[node].x[row * window.in_size()]);
+      device_.Copy(rows.size() * window.out_size(), dy, &kept_[node].dy[row * window.out_size()]);
+    });
+    worker.sums.Push(subtree);
+    first = subtree.end;
+  }
+}
+
+absl::Status Replica::SumSubtrees(const Batch& batch, Range run) {
+  // Together the workers' partial sums cover the run. `starts` says where each of the run's own
+  // subtrees begins among them.
+  SubtreeStack stack(CeilDiv(batch.rows(), graph_.job.grain()));
+  std::array<size_t, 2 * kMaxTreeDepth + 1> starts{};
+  addends_.clear();
+  for (const Worker& worker : workers_) {
+    for (int i = 0; i < worker.sums.size(); ++i) {
+      addends_.push_back({worker.sums.sum(i), stack.Push(worker.sums.subtree(i))});
+      starts[stack.size()] = addends_.size();
+    }
+  }
+  sums_.clear();
+  for (int i = 0; i < std::max(stack.size(), 1); ++i) {
+    if (i == std::ssize(sum_arrays_)) {
+      ASSIGN_OR_RETURN(DeviceArray array, device_.Allocate(layout_.size));
+      sum_arrays_.push_back(std::move(array));
+    }
+    sums_.push_back(sum_arrays_[i].get());
+  }
+
+  OnWorkers([&](Worker&, Share share) {
+    for (int i = 0; i < stack.size(); ++i) {
+      device_.Fold(std::span(addends_).subspan(starts[i], starts[i + 1] - starts[i]),
+                   share.Of(layout_.folded_size), sums_[i]);
+      const Range rows = RowsOf(stack[i], batch);
+      const int64_t row = rows.begin - RowsOf(run, batch).begin;
+      for (int node = 1; node < std::ssize(layers_); ++node) {
+        if (!layout_.deferred[node]) continue;
+        const Window& window = graph_.nodes[node].window;
+        layers_[node]->ParameterGradients(
+            rows.size(), graph_.job.grain(), &kept_[node].x[row * window.in_size()],
+            &kept_[node].dy[row * window.out_size()], share, ParametersIn(sums_[i], node));
+      }
+    }
+  });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers) {
+  SAMESUM_CHECK(batch.rows() >= 1 && batch.rows() <= graph_.job.batch_size());
+  const FloatMode mode;
+  const int64_t grains = CeilDiv(batch.rows(), graph_.job.grain());
+  const Range run = peers.RunOf(grains);
+  OnWorkers([&](Worker& worker, Share share) { RunGrains(batch, run, worker, share); });
+  RETURN_IF_ERROR(SumSubtrees(batch, run));
+  RETURN_IF_ERROR(peers.Sum(grains, sums_, layout_.size));
+
+  float loss = 0;
+  float* const loss_sum = sums_[0] + Layout::kLoss;
+  device_.Divide(1, static_cast<float>(batch.rows()), loss_sum);
+  NonFinite found = device_.Check(1, loss_sum);
+  device_.Download(1, loss_sum, &loss);
+  found += parameters_->Prepare(team_, sums_[0], batch.rows());
+
+  NonFinite in_data;
+  for (const Worker& worker : workers_) in_data += worker.in_data;
+  ASSIGN_OR_RETURN(in_data, peers.Agree(parameters_->PreparedDigest(), in_data));
+  found += in_data;
+
+  if (!found.any()) {
+    parameters_->Commit();
+    ShowWeightsToLayers();
+  }
+  v1::StepResult result;
+  result.set_step(++step_);
+  result.set_loss(loss);
+  result.set_nan_count(found.nan);
+  result.set_inf_count(found.inf);
+  parameters_->Describe(result);
+  return result;
+}
+
+void Replica::ForwardAll(const Batch& batch, absl::FunctionRef<void(Pass&, Range)> use) {
+  const int64_t at_once =
+      std::min<int64_t>(pass_grains_ * graph_.job.grain(), graph_.job.batch_size());
+  OnWorkers([&](Worker& worker, Share share) {
+    const Range mine = share.Of(batch.rows());
+    for (int64_t row = mine.begin; row < mine.end; row += at_once) {
+      const Range rows{row, std::min(row + at_once, mine.end)};
+      worker.pass.Forward(batch, rows);
+      use(worker.pass, rows);
+    }
+  });
+}
+
+Tensor Replica::Predict(const Tensor& inputs) {
+  const Examples examples{inputs};
+  const int64_t size = graph_.output().size();
+  std::vector<float> outputs(examples.rows() * size);
+  ForwardAll(Batch::All(examples), [&](Pass& pass, Range rows) {
+    device_.Check(rows.size() * size, pass.outputs());
+    device_.Download(rows.size() * size, pass.outputs(), &outputs[rows.begin * size]);
+  });
+  Shape shape = graph_.output().shape;
+  shape.insert(shape.begin(), examples.rows());
+  return Tensor::FromFloats(std::move(shape), std::move(outputs));
+}
+
+v1::Evaluation Replica::Evaluate(const Examples& examples) {
+  std::vector<float> losses(examples.rows());
+  std::atomic<int64_t> correct = 0;
+  ForwardAll(Batch::All(examples), [&](Pass& pass, Range rows) {
+    device_.Download(rows.size(), pass.losses(), &losses[rows.begin]);
+    if (!graph_.classifies()) return;
+    const int64_t classes = graph_.output().size();
+    std::vector<float> outputs(rows.size() * classes);
+    std::vector<float> labels(rows.size());
+    device_.Download(std::ssize(outputs), pass.outputs(), outputs.data());
+    examples.targets->ReadFloats(rows.begin, labels);
+    for (int64_t row = 0; row < rows.size(); ++row) {
+      const float* const first = &outputs[row * classes];
+      const auto chosen = static_cast<float>(std::max_element(first, first + classes) - first);
+      if (chosen == labels[row] && !std::isnan(losses[rows.begin + row])) ++correct;
+    }
+  });
+
+  const FloatMode mode;
+  float loss = 0;
+  FastestCpu().Tree(examples.rows(), losses.data(), &loss);
+  loss /= static_cast<float>(examples.rows());
+  v1::Evaluation evaluation;
+  evaluation.set_step(step_);
+  evaluation.set_rows(examples.rows());
+  evaluation.set_loss(std::isnan(loss) ? kCanonicalNan : loss);
+  if (graph_.classifies()) evaluation.set_correct_rows(correct);
+  return evaluation;
+}
+
+}  // namespace samesum

@@ -1,0 +1,27 @@
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+foreach(name job tensor step coordinator workers)
+  set(stem ${generated}/samesum/v1/${name})
+  set(outputs ${stem}.pb.cc ${stem}.pb.h)
+  set(plugin "")
+  list(APPEND message_sources ${stem}.pb.cc)
+  if(name MATCHES "coordinator|workers")
+    list(APPEND outputs ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
+    list(APPEND service_sources ${stem}.grpc.pb.cc)
+    set(plugin --grpc_out=${generated} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})
+  endif()
+  add_custom_command(OUTPUT ${outputs}
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated} ${plugin}
+            ${CMAKE_CURRENT_SOURCE_DIR}/samesum/v1/${name}.proto
+    DEPENDS samesum/v1/${name}.proto)
+  list(APPEND all_outputs ${outputs})
+endforeach()
+add_custom_target(samesum_generated DEPENDS ${all_outputs})
+
+# The messages alone, for the parts that make no calls.
+samesum_part(proto SOURCES ${message_sources} PUBLIC protobuf::libprotobuf samesum_base)
+target_include_directories(samesum_proto SYSTEM PUBLIC ${generated})
+add_dependencies(samesum_proto samesum_generated)
+
+samesum_part(rpc SOURCES ${service_sources} rpc.cc PUBLIC samesum_proto PkgConfig::grpc)

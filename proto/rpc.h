@@ -1,0 +1,36 @@
+// What every gRPC client and server of samesum has in common.
+
+#ifndef SAMESUM_PROTO_RPC_H_
+#define SAMESUM_PROTO_RPC_H_
+
+#include <grpcpp/channel.h>
+#include <grpcpp/support/status.h>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/log.h"
+#include "base/status.h"
+
+namespace samesum {
+
+// Both ends ping this often, and give up on a peer that is silent for this much longer.
+inline constexpr int kKeepaliveMs = 5'000;
+inline constexpr int kKeepaliveTimeoutMs = 20'000;
+
+// A connection of its own to `address`, which is HOST:PORT or unix:PATH. It uses no proxy.
+absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& address);
+
+// Waits until the channel is up, and says so in `log` if that takes a while.
+absl::Status AwaitChannel(grpc::Channel& channel, const std::string& address,
+                          std::chrono::seconds timeout, const Log& log,
+                          const std::function<bool()>& should_stop);
+
+grpc::Status ToGrpc(const absl::Status& status);
+absl::Status FromGrpc(const grpc::Status& status);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_PROTO_RPC_H_

@@ -1,0 +1,208 @@
+#include "server/board.h"
+
+#include <algorithm>
+
+namespace samesum {
+namespace {
+
+absl::Status CheckGoesOn(const Job& job) {
+  if (!job.ending) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrFormat("job %s has ended at step %d: %s", job.id, job.step, MessageOf(job.reason)));
+}
+
+bool HasFailed(const Job& job) { return job.ending == v1::JobStatus::FAILED; }
+
+}  // namespace
+
+absl::Status Board::Await(Lock& lock, const GaveUp& gave_up, const char* what,
+                          absl::FunctionRef<bool()> done, std::chrono::seconds timeout) {
+  const Clock::time_point deadline = Clock::now() + timeout;
+  changed_.notify_all();
+  while (!changed_.wait_for(lock, std::chrono::milliseconds(100), done)) {
+    if (gave_up()) return absl::CancelledError("the call was cancelled");
+    if (Clock::now() >= deadline) {
+      return absl::DeadlineExceededError(
+          absl::StrFormat("waited %d s for %s, with %d workers", timeout.count(), what, workers_));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Board::CheckRoomForJob() {
+  const Lock lock(mutex_);
+  while (jobs_.size() >= kMaxJobs) {
+    // Whoever else holds a job is still at work on it.
+    const auto oldest = std::ranges::find_if(jobs_, [&](const std::shared_ptr<Job>& job) {
+      return job.use_count() == 1 && !job->granted && IsOver(job->Describe(workers_).state());
+    });
+    if (oldest == jobs_.end()) {
+      return absl::ResourceExhaustedError(
+          absl::StrFormat("%d jobs are open, which is the limit; cancel some", kMaxJobs));
+    }
+    jobs_.erase(oldest);
+  }
+  return absl::OkStatus();
+}
+
+void Board::Add(std::shared_ptr<Job> job) {
+  const Lock lock(mutex_);
+  jobs_.push_back(std::move(job));
+}
+
+absl::StatusOr<std::shared_ptr<Job>> Board::Find(const std::string& id) {
+  const Lock lock(mutex_);
+  const auto found = std::ranges::find(jobs_, id, &Job::id);
+  if (found == jobs_.end()) return absl::NotFoundError("no job has the id " + Quoted(id));
+  return *found;
+}
+
+absl::StatusOr<UserFile> Board::FindFile(const std::string& sha256) {
+  const Lock lock(mutex_);
+  // The newest job's file is the least likely to have been rewritten.
+  for (auto job = jobs_.rbegin(); job != jobs_.rend(); ++job) {
+    if ((*job)->files.contains(sha256)) return (*job)->files.at(sha256);
+  }
+  return absl::NotFoundError("no job has a file with the SHA-256 " + Quoted(sha256));
+}
+
+v1::JobStatus Board::Describe(const Job& job) {
+  const Lock lock(mutex_);
+  return job.Describe(workers_);
+}
+
+std::vector<v1::JobStatus> Board::DescribeJobs() {
+  const Lock lock(mutex_);
+  std::vector<v1::JobStatus> jobs(jobs_.size());
+  std::ranges::transform(jobs_, jobs.begin(), [&](auto& job) { return job->Describe(workers_); });
+  return jobs;
+}
+
+std::vector<v1::WorkerProcess> Board::DescribeWorkers() {
+  const Lock lock(mutex_);
+  std::vector<v1::WorkerProcess> processes(members_.size());
+  std::ranges::transform(members_, processes.begin(), &Member::process);
+  return processes;
+}
+
+absl::Status Board::Run(Job& job, int64_t last_step) {
+  if (!job.graph.names_data()) {
+    return absl::FailedPreconditionError(
+        "data.inputs: is missing; name the data, or submit each step's batch");
+  }
+  // The shuffle numbers epochs in 32 bits.
+  const int64_t most = std::min<int64_t>(job.steps_per_epoch, INT32_MAX) * INT32_MAX;
+  if (last_step < 0 || last_step > most) {
+    return Invalid("last_step: must be from 0 to %d, not %d", most, last_step);
+  }
+  if (last_step == 0) last_step = job.steps_per_epoch * job.graph.job.epochs();
+  const Lock lock(mutex_);
+  RETURN_IF_ERROR(CheckGoesOn(job));
+  if (const int64_t reached = std::max(job.step, job.granted.value_or(0)); last_step < reached) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("last_step: is %d, but the job has reached step %d", last_step, reached));
+  }
+  job.last_step = last_step;
+  job.folder->Log("started", {{"step", job.step}, {"last_step", last_step}});
+  changed_.notify_all();
+  return absl::OkStatus();
+}
+
+absl::Status Board::Cancel(Job& job, const GaveUp& gave_up) {
+  Lock lock(mutex_);
+  const auto over = [&] { return IsOver(job.Describe(workers_).state()); };
+  if (!over()) job.End(v1::JobStatus::CANCELLED, absl::CancelledError("it was cancelled"));
+  return Await(lock, gave_up, "the steps under way", over);
+}
+
+absl::Status Board::Submit(Job& job, int64_t step, const Tensors& batch, const GaveUp& gave_up) {
+  // Pipelined calls may overtake each other, but not by long.
+  constexpr std::chrono::seconds kPatienceWithGaps(10);
+  constexpr int64_t kMaxQueuedSteps = 256;
+  if (step < 1) return Invalid("step: must be at least 1, not %d", step);
+  Lock lock(mutex_);
+  if (step - job.step > kMaxQueuedSteps) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("step: is %d, but the job is at step %d, and at most %d may be queued",
+                        step, job.step, kMaxQueuedSteps));
+  }
+  while (!job.ending && step > job.last_step && (job.accepting || step > job.last_step + 1)) {
+    const int64_t before = job.last_step;
+    const bool writing = job.accepting;
+    const absl::Status moved = Await(
+        lock, gave_up, "a batch",
+        [&] { return job.ending || job.last_step > before || job.accepting != writing; },
+        writing ? std::chrono::hours(1) : kPatienceWithGaps);
+    if (absl::IsDeadlineExceeded(moved) && !writing) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "step: is %d, but step %d has not been submitted", step, job.last_step + 1));
+    }
+    RETURN_IF_ERROR(moved);
+  }
+  if (step > job.last_step) {
+    RETURN_IF_ERROR(CheckGoesOn(job));
+    job.accepting = true;
+    lock.unlock();
+    const absl::Status saved = job.folder->SaveBatch(step, batch);
+    lock.lock();
+    job.accepting = false;
+    if (saved.ok()) job.last_step = step;
+    changed_.notify_all();
+    RETURN_IF_ERROR(saved);
+  }
+  RETURN_IF_ERROR(Await(lock, gave_up, "the step", [&] {
+    return job.step >= step || IsOver(job.Describe(workers_).state());
+  }));
+  return job.step >= step ? absl::OkStatus() : CheckGoesOn(job);
+}
+
+absl::StatusOr<Reply> Board::Ask(Job& job, v1::Task task, Tensors tensors, const GaveUp& gave_up) {
+  const auto query = std::make_shared<Query>(Query{std::move(task), std::move(tensors)});
+  Lock lock(mutex_);
+  job.queries.push_back(query);
+  const absl::Status waited =
+      Await(lock, gave_up, "the answer", [&] { return query->answer || HasFailed(job); });
+  std::erase(job.queries, query);
+  RETURN_IF_ERROR(waited);
+  if (!query->answer) return CheckGoesOn(job);
+  return *std::move(query->answer);
+}
+
+absl::Status Board::AwaitSave(Job& job, const GaveUp& gave_up) {
+  Lock lock(mutex_);
+  const int64_t step = job.step;
+  job.save_wanted = step;
+  RETURN_IF_ERROR(Await(lock, gave_up, "a checkpoint",
+                        [&] { return job.saved_step >= step || HasFailed(job); }));
+  return job.saved_step >= step ? absl::OkStatus() : CheckGoesOn(job);
+}
+
+v1::JobStatus Board::AwaitChange(const Job& job, const v1::JobStatus& seen,
+                                 std::chrono::milliseconds timeout) {
+  Lock lock(mutex_);
+  changed_.wait_for(lock, timeout, [&] {
+    return job.step != seen.step() || job.Describe(workers_).state() != seen.state();
+  });
+  return job.Describe(workers_);
+}
+
+void Board::Join(std::shared_ptr<Member> member) {
+  const Lock lock(mutex_);
+  members_.push_back(std::move(member));
+  changed_.notify_all();
+}
+
+void Board::Deliver(Member& member, Reply reply) {
+  const Lock lock(mutex_);
+  member.inbox.push_back(std::move(reply));
+  changed_.notify_all();
+}
+
+void Board::Leave(Member& member) {
+  const Lock lock(mutex_);
+  member.gone = true;
+  std::erase_if(members_, [](const auto& other) { return other->gone; });
+  changed_.notify_all();
+}
+
+}  // namespace samesum

@@ -1,0 +1,75 @@
+#ifndef SAMESUM_SERVER_BOARD_H_
+#define SAMESUM_SERVER_BOARD_H_
+
+#include <absl/functional/function_ref.h>
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "server/job.h"
+#include "server/member.h"
+
+namespace samesum {
+
+// The jobs and the worker processes, under one lock. Calls post here what they want and wait for it
+// to show; the Dispatcher makes it happen. Thread-safe.
+class Board {
+ public:
+  // Says whether the caller has stopped waiting.
+  using GaveUp = std::function<bool()>;
+
+  // Past this many, the oldest that are over are forgotten. Their run folders stay.
+  static constexpr size_t kMaxJobs = 1024;
+
+  absl::Status CheckRoomForJob();
+  void Add(std::shared_ptr<Job> job);
+  absl::StatusOr<std::shared_ptr<Job>> Find(const std::string& id);
+  absl::StatusOr<UserFile> FindFile(const std::string& sha256);
+
+  v1::JobStatus Describe(const Job& job);
+  std::vector<v1::JobStatus> DescribeJobs();
+  std::vector<v1::WorkerProcess> DescribeWorkers();
+
+  // Zero means the end of the job's epochs.
+  absl::Status Run(Job& job, int64_t last_step);
+  absl::Status Cancel(Job& job, const GaveUp& gave_up);
+
+  // Returns once `step` is in the ledger. If it was submitted before, `batch` is ignored.
+  absl::Status Submit(Job& job, int64_t step, const Tensors& batch, const GaveUp& gave_up);
+
+  absl::StatusOr<Reply> Ask(Job& job, v1::Task task, Tensors tensors, const GaveUp& gave_up);
+
+  // Returns once a checkpoint holds every step that the ledger has now.
+  absl::Status AwaitSave(Job& job, const GaveUp& gave_up);
+
+  // Returns the job's status once its step or state is not that of `seen`, or after `timeout`.
+  v1::JobStatus AwaitChange(const Job& job, const v1::JobStatus& seen,
+                            std::chrono::milliseconds timeout);
+
+  void Join(std::shared_ptr<Member> member);
+  void Deliver(Member& member, Reply reply);
+  void Leave(Member& member);
+
+ private:
+  friend class Dispatcher;
+  using Lock = std::unique_lock<std::mutex>;
+
+  absl::Status Await(Lock& lock, const GaveUp& gave_up, const char* what,
+                     absl::FunctionRef<bool()> done,
+                     std::chrono::seconds timeout = std::chrono::hours(1));
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+
+  // All guarded by mutex_.
+  std::vector<std::shared_ptr<Job>> jobs_;
+  std::vector<std::shared_ptr<Member>> members_;
+  int workers_ = 0;  // Those that take part in steps.
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_SERVER_BOARD_H_

@@ -1,0 +1,214 @@
+#include <thread>
+
+#include "formats/chunks.h"
+#include "model/examples.h"
+#include "proto/rpc.h"
+#include "samesum/v1/coordinator.grpc.pb.h"
+#include "server/job_setup.h"
+#include "server/services.h"
+
+namespace samesum {
+namespace {
+
+using Context = grpc::ServerContext;
+
+// For the tensors of one call, in each direction.
+constexpr int64_t kMaxCallBytes = int64_t{2} << 30;
+
+Board::GaveUp GaveUp(Context* context) {
+  return [context] { return context->IsCancelled(); };
+}
+
+absl::Status ClientIsGone() { return absl::CancelledError("the client is gone"); }
+
+template <typename Stream>
+absl::Status WriteTensors(Stream& stream, int64_t step, const Tensors& tensors) {
+  v1::TensorsResponse response;
+  response.set_step(step);
+  return WriteWithTensors(stream, response, tensors) ? absl::OkStatus() : ClientIsGone();
+}
+
+class ClientService final : public v1::Coordinator::Service {
+ public:
+  ClientService(Board& board, const ServerOptions& options) : board_(board), options_(options) {}
+
+  grpc::Status CreateJob(Context* /*context*/, const v1::CreateJobRequest* request,
+                         v1::JobStatus* response) override {
+    return Answer([&]() -> absl::Status {
+      RETURN_IF_ERROR(board_.CheckRoomForJob());
+      ASSIGN_OR_RETURN(const auto job, SetUpJob(*request, options_));
+      board_.Add(job);
+      options_.log(absl::StrFormat("created job %s, %s", job->id, Quoted(job->name)));
+      *response = board_.Describe(*job);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status RunJob(Context* /*context*/, const v1::RunJobRequest* request,
+                      v1::JobStatus* response) override {
+    return Change(request->job_id(), response,
+                  [&](Job& job) { return board_.Run(job, request->last_step()); });
+  }
+
+  grpc::Status GetJob(Context* /*context*/, const v1::JobRequest* request,
+                      v1::JobStatus* response) override {
+    return Change(request->job_id(), response, [](Job&) { return absl::OkStatus(); });
+  }
+
+  grpc::Status CancelJob(Context* context, const v1::JobRequest* request,
+                         v1::JobStatus* response) override {
+    return Change(request->job_id(), response,
+                  [&](Job& job) { return board_.Cancel(job, GaveUp(context)); });
+  }
+
+  grpc::Status SubmitStep(Context* context, grpc::ServerReader<v1::SubmitStepRequest>* stream,
+                          v1::StepResult* response) override {
+    return Answer([&]() -> absl::Status {
+      v1::SubmitStepRequest request;
+      ASSIGN_OR_RETURN(const Tensors batch, ReadWithTensors(*stream, request, kMaxCallBytes));
+      ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
+      if (job->graph.names_data()) {
+        return absl::FailedPreconditionError("the job names its data, so it takes no batches");
+      }
+      ASSIGN_OR_RETURN(const Examples examples, Examples::CheckSubmitted(job->graph, batch));
+      const int64_t step = request.step();
+      RETURN_IF_ERROR(board_.Submit(*job, step, batch, GaveUp(context)));
+      ASSIGN_OR_RETURN(auto lines, job->folder->ledger().Read({step, step + 1}));
+      if (lines[0].batch_digest() != DigestText(examples.Digest())) {
+        return absl::AlreadyExistsError(
+            absl::StrFormat("step %d has been taken with another batch", step));
+      }
+      *response = std::move(lines[0]);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Predict(
+      Context* context,
+      grpc::ServerReaderWriter<v1::TensorsResponse, v1::PredictRequest>* stream) override {
+    return Answer([&]() -> absl::Status {
+      v1::PredictRequest request;
+      ASSIGN_OR_RETURN(const Tensors tensors, ReadWithTensors(*stream, request, kMaxCallBytes));
+      ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
+      ASSIGN_OR_RETURN(const Tensor inputs, FindTensor(tensors, "inputs"));
+      RETURN_IF_ERROR(Within("inputs", CheckInputs(job->graph, inputs)));
+      const int64_t most = kMaxCallBytes / (job->graph.output().size() * int64_t{sizeof(float)});
+      if (inputs.shape[0] > most) {
+        return Invalid("inputs: %d rows give more than %d bytes of outputs; send at most %d a call",
+                       inputs.shape[0], kMaxCallBytes, most);
+      }
+      v1::Task task;
+      task.mutable_predict();
+      ASSIGN_OR_RETURN(const Reply reply, board_.Ask(*job, task, tensors, GaveUp(context)));
+      return WriteTensors(*stream, reply.report.step(), reply.tensors);
+    });
+  }
+
+  grpc::Status Evaluate(Context* context, const v1::JobRequest* request,
+                        v1::Evaluation* response) override {
+    return OnJob(request->job_id(), [&](Job& job) -> absl::Status {
+      if (job.graph.job.data().test_inputs().empty()) {
+        return absl::FailedPreconditionError("data.test_inputs: the job names no test data");
+      }
+      v1::Task task;
+      task.mutable_evaluate();
+      ASSIGN_OR_RETURN(const Reply reply, board_.Ask(job, task, {}, GaveUp(context)));
+      *response = reply.report.evaluation();
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetWeights(Context* context, const v1::JobRequest* request,
+                          grpc::ServerWriter<v1::TensorsResponse>* stream) override {
+    return OnJob(request->job_id(), [&](Job& job) -> absl::Status {
+      RETURN_IF_ERROR(board_.AwaitSave(job, GaveUp(context)));
+      ASSIGN_OR_RETURN(const Checkpoint checkpoint, job.folder->LatestCheckpoint());
+      return WriteTensors(*stream, checkpoint.step, checkpoint.Weights());
+    });
+  }
+
+  grpc::Status WatchJob(Context* /*context*/, const v1::WatchJobRequest* request,
+                        grpc::ServerWriter<v1::JobUpdate>* stream) override {
+    return OnJob(request->job_id(), [&](Job& job) { return Watch(job, *request, *stream); });
+  }
+
+  grpc::Status GetRunFiles(Context* /*context*/, const v1::JobRequest* request,
+                           grpc::ServerWriter<v1::FileChunk>* stream) override {
+    return OnJob(request->job_id(), [&](Job& job) -> absl::Status {
+      ASSIGN_OR_RETURN(const auto files, job.folder->Snapshot());
+      for (const auto& [path, bytes] : files) {
+        for (int64_t at = 0; at == 0 || at < bytes.size(); at += kChunkBytes) {
+          v1::FileChunk chunk;
+          if (at == 0) chunk.set_path(path);
+          chunk.set_data(std::string(bytes.view().substr(at, kChunkBytes)));
+          if (!stream->Write(chunk)) return ClientIsGone();
+        }
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListJobs(Context* /*context*/, const v1::ListJobsRequest* /*request*/,
+                        v1::ListJobsResponse* response) override {
+    for (v1::JobStatus& job : board_.DescribeJobs()) *response->add_jobs() = std::move(job);
+    return grpc::Status::OK;
+  }
+
+  grpc::Status ListWorkers(Context* /*context*/, const v1::ListWorkersRequest* /*request*/,
+                           v1::ListWorkersResponse* response) override {
+    for (auto& process : board_.DescribeWorkers()) *response->add_processes() = std::move(process);
+    return grpc::Status::OK;
+  }
+
+ private:
+  static grpc::Status Answer(absl::FunctionRef<absl::Status()> work) { return ToGrpc(work()); }
+
+  grpc::Status OnJob(const std::string& id, absl::FunctionRef<absl::Status(Job&)> work) {
+    const absl::StatusOr<std::shared_ptr<Job>> job = board_.Find(id);
+    return ToGrpc(job.ok() ? work(**job) : job.status());
+  }
+
+  grpc::Status Change(const std::string& id, v1::JobStatus* after,
+                      absl::FunctionRef<absl::Status(Job&)> work) {
+    return OnJob(id, [&](Job& job) {
+      absl::Status status = work(job);
+      *after = board_.Describe(job);
+      return status;
+    });
+  }
+
+  // Steps come from the ledger's file, so a slow client holds up nothing and costs no memory.
+  absl::Status Watch(Job& job, const v1::WatchJobRequest& request,
+                     grpc::ServerWriter<v1::JobUpdate>& stream) {
+    const int64_t step_bytes = 256 + 256 * std::ssize(job.graph.parameters);
+    const int64_t steps_at_once = std::max<int64_t>(kChunkBytes / step_bytes, 1);
+    int64_t sent = std::max<int64_t>(request.after_step(), 0);
+    v1::JobStatus status = board_.Describe(job);
+    while (true) {
+      v1::JobUpdate update;
+      *update.mutable_status() = status;
+      if (!request.status_only() && sent < status.step()) {
+        const int64_t last = std::min(status.step(), sent + steps_at_once);
+        ASSIGN_OR_RETURN(auto steps, job.folder->ledger().Read({sent + 1, last + 1}));
+        for (v1::StepResult& step : steps) *update.add_steps() = std::move(step);
+        sent = last;
+      }
+      if (!stream.Write(update)) return ClientIsGone();
+      if (!request.status_only() && sent < status.step()) continue;
+      if (IsOver(status.state())) return absl::OkStatus();
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      status = board_.AwaitChange(job, status, std::chrono::milliseconds(250));
+    }
+  }
+
+  Board& board_;
+  const ServerOptions& options_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeClientService(Board& board, const ServerOptions& options) {
+  return std::make_unique<ClientService>(board, options);
+}
+
+}  // namespace samesum

@@ -1,0 +1,68 @@
+#include "server/crew.h"
+
+#include <algorithm>
+
+namespace samesum {
+
+bool IsInterruption(absl::StatusCode code) {
+  return code == absl::StatusCode::kUnavailable || code == absl::StatusCode::kDeadlineExceeded ||
+         code == absl::StatusCode::kCancelled;
+}
+
+int Crew::workers() const {
+  int workers = 0;
+  for (const auto& member : members_) workers += member->process.workers();
+  return workers;
+}
+
+std::optional<std::string> Crew::Missing() const {
+  const auto gone = std::ranges::find_if(members_, &Member::gone);
+  return gone == members_.end() ? std::nullopt : std::optional((*gone)->process.name());
+}
+
+std::span<const std::shared_ptr<Member>> Crew::Recipients(const v1::Task& task) const {
+  const bool first_alone = task.has_save() || task.has_predict() || task.has_evaluate();
+  return {members_.data(), first_alone ? 1 : members_.size()};
+}
+
+void Crew::Send(const v1::Task& task, const Tensors& tensors) const {
+  for (const auto& member : Recipients(task)) member->Send(task, tensors);
+}
+
+std::optional<Reply> Crew::Receive(const v1::Task& task) {
+  const auto recipients = Recipients(task);
+  const auto pop = [](Member& member) {
+    Reply reply = std::move(member.inbox.front());
+    member.inbox.pop_front();
+    return reply;
+  };
+  bool all_done = true;
+  for (const auto& member : recipients) {
+    while (!member->inbox.empty()) {
+      const v1::Report& report = member->inbox.front().report;
+      if (report.task_id() == task.id() && report.done()) break;
+      if (report.task_id() == task.id() && member == recipients[0]) return pop(*member);
+      member->inbox.pop_front();
+    }
+    all_done = all_done && !member->inbox.empty();
+  }
+  if (!all_done) return std::nullopt;
+
+  std::optional<Reply> reply;
+  int worst = 0;
+  for (const auto& member : recipients) {
+    const v1::Report own = member->inbox.front().report;
+    Reply whole = pop(*member);
+    if (!reply) reply = std::move(whole);
+    const auto code = static_cast<absl::StatusCode>(own.error_code());
+    const int weight = IsInterruption(code) ? 1 : 2;
+    if (code == absl::StatusCode::kOk || weight <= worst) continue;
+    worst = weight;
+    reply->report.set_error_code(own.error_code());
+    reply->report.set_error_message(
+        absl::StrFormat("%s (on worker %s)", own.error_message(), member->process.name()));
+  }
+  return reply;
+}
+
+}  // namespace samesum

@@ -1,0 +1,45 @@
+#ifndef SAMESUM_SERVER_CREW_H_
+#define SAMESUM_SERVER_CREW_H_
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "server/member.h"
+
+namespace samesum {
+
+// The worker processes that take steps together. The first speaks for all of them, since they agree
+// on each step among themselves. Call all but Send with the board's mutex held.
+class Crew {
+ public:
+  using Members = std::vector<std::shared_ptr<Member>>;
+
+  Crew() = default;
+  explicit Crew(Members members) : members_(std::move(members)) {}
+
+  const Members& members() const { return members_; }
+  int workers() const;
+
+  // The name of a member that has left, if one has.
+  std::optional<std::string> Missing() const;
+
+  void Send(const v1::Task& task, const Tensors& tensors) const;
+
+  // The next report on `task`, the oldest that is not done. The last comes once all who got the
+  // task are through with it, and holds their most telling error. Reports on older tasks are
+  // dropped.
+  std::optional<Reply> Receive(const v1::Task& task);
+
+ private:
+  std::span<const std::shared_ptr<Member>> Recipients(const v1::Task& task) const;
+
+  Members members_;
+};
+
+// Whether an error only means that a connection broke, so that another crew may succeed.
+bool IsInterruption(absl::StatusCode code);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_SERVER_CREW_H_

@@ -1,0 +1,274 @@
+#include "server/dispatcher.h"
+
+#include <algorithm>
+
+namespace samesum {
+namespace {
+
+// With one task running and one waiting, workers never wait for a round trip.
+constexpr size_t kOrdersAtOnce = 2;
+
+// A turn's length, which bounds the wait of other jobs, of queries and of a cancellation.
+constexpr double kSecondsPerTurn = 0.25;
+
+// Replicas that are kept though nothing needs them now.
+constexpr size_t kSpareReplicas = 3;
+
+constexpr int kMaxInterruptions = 20;
+
+// Runs `work` without the lock.
+template <typename Work>
+auto Unlocked(std::unique_lock<std::mutex>& lock, Work work) {
+  lock.unlock();
+  auto result = work();
+  lock.lock();
+  return result;
+}
+
+// Appends the steps that follow `recorded`, and holds the others to their lines.
+absl::Status AppendOrCompare(Ledger& ledger, const v1::StepResult& step, int64_t recorded) {
+  if (step.step() == recorded + 1) return ledger.Append(step);
+  if (step.step() > recorded) {
+    return absl::InternalError(absl::StrFormat("step %d came after %d", step.step(), recorded));
+  }
+  ASSIGN_OR_RETURN(const auto lines, ledger.Read({step.step(), step.step() + 1}));
+  if (LedgerText(lines[0]) == LedgerText(step)) return absl::OkStatus();
+  return absl::DataLossError(
+      absl::StrFormat("step %d was run again, and differs from its ledger line", step.step()));
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(Board& board, Log log)
+    : board_(board), log_(std::move(log)), thread_(&Dispatcher::Run, this) {}
+
+Dispatcher::~Dispatcher() {
+  {
+    const Lock lock(board_.mutex_);
+    quit_ = true;
+    board_.changed_.notify_all();
+  }
+  thread_.join();
+}
+
+void Dispatcher::WindDown(std::chrono::seconds timeout) {
+  Lock lock(board_.mutex_);
+  winding_down_ = true;
+  board_.changed_.notify_all();
+  board_.changed_.wait_for(lock, timeout, [&] { return at_rest_; });
+}
+
+void Dispatcher::Run() {
+  Lock lock(board_.mutex_);
+  while (!quit_) {
+    if (Advance(lock)) {
+      board_.changed_.notify_all();
+      continue;
+    }
+    at_rest_ = winding_down_ && orders_.empty();
+    if (at_rest_) board_.changed_.notify_all();
+    board_.changed_.wait_for(lock, std::chrono::seconds(1));  // Checkpoints fall due unannounced.
+  }
+}
+
+bool Dispatcher::Advance(Lock& lock) {
+  // Nothing follows a load until it has succeeded everywhere.
+  const bool room =
+      orders_.size() < kOrdersAtOnce && (orders_.empty() || !orders_.back().task.has_load());
+  if (room && !crew_.members().empty() && !crew_.Missing()) {
+    std::shared_ptr<Job> next;
+    for (const auto& job : board_.jobs_) {
+      if (NeedsWorkers(*job) && (!next || job->last_turn < next->last_turn)) next = job;
+    }
+    if (next) {
+      Send(lock, Plan(next));
+      return true;
+    }
+  }
+  if (std::optional<Reply> reply =
+          orders_.empty() ? std::nullopt : crew_.Receive(orders_[0].task)) {
+    Receive(lock, *std::move(reply));
+  } else if (const std::optional<std::string> name = crew_.Missing()) {
+    Interrupt("worker " + *name + " is gone");
+  } else if (orders_.empty() && WantedMembers() != crew_.members()) {
+    ReplaceCrew(WantedMembers());
+  } else {
+    return false;
+  }
+  return true;
+}
+
+Crew::Members Dispatcher::WantedMembers() const {
+  if (board_.members_.empty()) return {};
+  return {std::ranges::max(board_.members_, {}, [](auto& m) { return m->process.workers(); })};
+}
+
+// Before the crew changes, its jobs are saved, so that the next one need not repeat their steps.
+bool Dispatcher::Pausing() const { return winding_down_ || WantedMembers() != crew_.members(); }
+
+bool Dispatcher::NeedsWorkers(const Job& job) const {
+  if (job.ending == v1::JobStatus::FAILED) return false;
+  const bool wanted = !job.queries.empty() || job.SaveIsDue() ||
+                      (!job.ending && job.granted.value_or(job.step) < job.last_step);
+  const bool unsaved = !job.saving && job.granted == job.step && job.saved_step < job.step;
+  return (wanted || unsaved) && (Pausing() ? unsaved : wanted);
+}
+
+void Dispatcher::PlanLoad(Job& job, v1::Task::Load& load) {
+  *load.mutable_job() = job.graph.job;
+  load.set_step(job.saved_step);
+  std::vector<Job*> spare;
+  for (const auto& other : board_.jobs_) {
+    const bool in_use = std::ranges::find(orders_, other, &Order::job) != orders_.end() ||
+                        NeedsWorkers(*other) ||
+                        (other->saved_step < other->step && other->ending != v1::JobStatus::FAILED);
+    if (other->granted && !in_use) spare.push_back(other.get());
+  }
+  std::ranges::sort(spare, std::greater(), &Job::last_turn);
+  for (size_t i = kSpareReplicas; i < spare.size(); ++i) {
+    load.add_drop_job_ids(spare[i]->id);
+    spare[i]->granted.reset();
+  }
+  job.granted = job.saved_step;
+  job.folder->Log("loading", {{"step", job.saved_step},
+                              {"workers", int64_t{crew_.workers()}},
+                              {"processes", std::ssize(crew_.members())},
+                              {"device", crew_.members()[0]->process.device()}});
+}
+
+Dispatcher::Order Dispatcher::Plan(const std::shared_ptr<Job>& job) {
+  Order order{.job = job};
+  const bool caught_up = job->granted >= job->step;
+  if (!job->granted) {
+    PlanLoad(*job, *order.task.mutable_load());
+  } else if (caught_up && (job->SaveIsDue() || Pausing())) {
+    order.task.mutable_save();
+    job->saving = true;
+  } else if (caught_up && !job->queries.empty() &&
+             (!job->just_answered || job->Stopped() || job->granted >= job->last_step)) {
+    order.query = job->queries.front();
+    job->queries.pop_front();
+    order.task = order.query->task;
+  } else {
+    const bool one_step = !job->graph.names_data() || job->seconds_per_step <= 0;
+    const auto steps = one_step ? 1 : static_cast<int64_t>(kSecondsPerTurn / job->seconds_per_step);
+    job->granted = std::min(*job->granted + std::max<int64_t>(steps, 1),
+                            job->ending ? job->step : job->last_step);
+    order.task.mutable_train()->set_last_step(*job->granted);
+  }
+  order.task.set_id(next_task_id_++);
+  order.task.set_job_id(job->id);
+  job->just_answered = order.query != nullptr;
+  job->last_turn = Clock::now();
+  return order;
+}
+
+void Dispatcher::Send(Lock& lock, Order order) {
+  const v1::Task& task = order.task;
+  Job& job = *order.job;
+  const absl::Status sent = Unlocked(lock, [&]() -> absl::Status {
+    Tensors tensors = order.query ? order.query->tensors : Tensors();
+    if (task.has_load()) {
+      ASSIGN_OR_RETURN(Checkpoint checkpoint, job.folder->LatestCheckpoint());
+      tensors = std::move(checkpoint.tensors);
+    } else if (task.has_train() && !job.graph.names_data()) {
+      ASSIGN_OR_RETURN(tensors, job.folder->LoadBatch(task.train().last_step()));
+    }
+    crew_.Send(task, tensors);
+    return absl::OkStatus();
+  });
+  if (sent.ok()) {
+    orders_.push_back(std::move(order));
+  } else {
+    Fail(job, sent);
+  }
+}
+
+absl::Status Dispatcher::RecordSteps(Lock& lock, Job& job, const v1::Report& report) {
+  if (report.steps().empty()) return absl::OkStatus();
+  int64_t recorded = job.step;
+  absl::Status written = Unlocked(lock, [&]() -> absl::Status {
+    for (const v1::StepResult& step : report.steps()) {
+      RETURN_IF_ERROR(AppendOrCompare(job.folder->ledger(), step, recorded));
+      recorded = std::max(recorded, step.step());
+    }
+    return absl::OkStatus();
+  });
+  job.step = recorded;
+  RETURN_IF_ERROR(written);
+
+  const v1::StepResult& last = *report.steps().rbegin();
+  job.interruptions = 0;
+  job.seconds_per_step = std::max(report.seconds() / report.steps_size(), 1e-6);
+  job.throughput.Add(report.rows(), report.seconds());
+  if (last.step() == job.step) job.loss = last.loss();
+  if (last.nan_count() + last.inf_count() > 0) {
+    job.granted = last.step();  // The workers ignore the rest.
+    job.End(v1::JobStatus::NON_FINITE,
+            absl::AbortedError(absl::StrFormat(
+                "step %d is not finite (%d NaN, %d Inf), and its update was not applied",
+                last.step(), last.nan_count(), last.inf_count())));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Dispatcher::RecordCheckpoint(Lock& lock, Job& job, const Reply& reply) {
+  const Checkpoint checkpoint{reply.report.step(), reply.tensors};
+  if (checkpoint.step != job.step) return absl::InternalError("a checkpoint is of the wrong step");
+  ASSIGN_OR_RETURN(job.weights_sha256,
+                   Unlocked(lock, [&] { return job.folder->Save(checkpoint); }));
+  job.saving = false;
+  job.saved_step = checkpoint.step;
+  job.saved_at = Clock::now();
+  job.folder->Log("saved", {{"step", checkpoint.step}});
+  return absl::OkStatus();
+}
+
+void Dispatcher::Receive(Lock& lock, Reply reply) {
+  const v1::Report& report = reply.report;
+  absl::Status status(static_cast<absl::StatusCode>(report.error_code()), report.error_message());
+  if (IsInterruption(status.code())) return Interrupt(MessageOf(status));
+
+  const Order order = orders_.front();
+  Job& job = *order.job;
+  if (report.done()) orders_.pop_front();
+  if (order.query) {
+    order.query->answer = status.ok() ? absl::StatusOr<Reply>(std::move(reply)) : status;
+  } else if (job.ending != v1::JobStatus::FAILED) {
+    status.Update(RecordSteps(lock, job, report));
+    if (status.ok() && order.task.has_save()) status = RecordCheckpoint(lock, job, reply);
+    if (!status.ok()) Fail(job, status);
+  }
+}
+
+void Dispatcher::Fail(Job& job, const absl::Status& why) {
+  log_(absl::StrFormat("job %s failed: %s", job.id, MessageOf(why)));
+  job.End(v1::JobStatus::FAILED, why);
+}
+
+void Dispatcher::Interrupt(const std::string& why) {
+  log_(why);
+  for (const auto& job : board_.jobs_) {
+    if (std::ranges::find(orders_, job, &Order::job) == orders_.end()) continue;
+    job->folder->Log("interrupted", {{"step", job->step}, {"message", why}});
+    if (++job->interruptions < kMaxInterruptions) continue;
+    Fail(*job,
+         absl::UnavailableError(absl::StrFormat(
+             "it was interrupted %d times in a row; the last time, %s", kMaxInterruptions, why)));
+  }
+  for (const Order& order : std::exchange(orders_, {})) {
+    if (order.query) order.job->queries.push_front(order.query);
+  }
+  ReplaceCrew(WantedMembers());
+}
+
+void Dispatcher::ReplaceCrew(Crew::Members members) {
+  crew_ = Crew(std::move(members));
+  board_.workers_ = crew_.workers();
+  for (const auto& job : board_.jobs_) {
+    job->granted.reset();
+    job->saving = false;
+  }
+}
+
+}  // namespace samesum

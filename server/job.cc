@@ -1,0 +1,76 @@
+#include "server/job.h"
+
+#include "base/text.h"
+
+namespace samesum {
+
+void Throughput::Add(int64_t rows, double seconds) {
+  constexpr std::chrono::seconds kWindow(5);
+  const Clock::time_point now = Clock::now();
+  const auto began =
+      now - std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+  if (marks_.empty() || began - marks_.back().first > kWindow) marks_ = {{began, 0}};
+  marks_.emplace_back(now, marks_.back().second + rows);
+  while (now - marks_[1].first > kWindow) marks_.pop_front();
+}
+
+double Throughput::rows_per_second() const {
+  if (marks_.empty()) return 0;
+  const std::chrono::duration<double> time = marks_.back().first - marks_.front().first;
+  return static_cast<double>(marks_.back().second - marks_.front().second) /
+         std::max(time.count(), 1e-9);
+}
+
+bool Job::Stopped() const { return ending || (graph.names_data() && step >= last_step); }
+
+bool Job::SaveIsDue() const {
+  // These bound the work that a lost worker costs, and the batches that lie on disk.
+  constexpr std::chrono::seconds kSaveInterval(30);
+  constexpr int64_t kSubmittedStepsPerSave = 256;
+  return !saving && saved_step < step &&
+         (Stopped() || save_wanted > saved_step || Clock::now() - saved_at >= kSaveInterval ||
+          (!graph.names_data() && step - saved_step >= kSubmittedStepsPerSave));
+}
+
+v1::JobStatus Job::Describe(int workers) const {
+  using Status = v1::JobStatus;
+  const bool under_way = ending != Status::NON_FINITE && granted > step;
+  const bool busy = under_way || (Stopped() ? saved_step < step : step < last_step);
+
+  Status status;
+  if (ending && (!busy || workers == 0 || ending == Status::FAILED)) {
+    status.set_state(*ending);
+    status.set_message(ValidUtf8(MessageOf(reason)));
+    if (ending == Status::FAILED) status.set_error_code(static_cast<int>(reason.code()));
+  } else if (busy) {
+    status.set_state(workers > 0 ? Status::RUNNING : Status::WAITING);
+  } else {
+    status.set_state(graph.names_data() && last_step > 0 ? Status::FINISHED : Status::IDLE);
+  }
+  status.set_job_id(id);
+  status.set_name(name);
+  status.set_step(step);
+  status.set_last_step(last_step);
+  status.set_loss(loss);
+  status.set_rows_per_second(throughput.rows_per_second());
+  status.set_workers(granted ? workers : 0);
+  status.set_saved_step(saved_step);
+  status.set_weights_sha256(weights_sha256);
+  return status;
+}
+
+void Job::End(v1::JobStatus::State state, absl::Status why) {
+  if (ending == v1::JobStatus::FAILED || (ending && state != v1::JobStatus::FAILED)) return;
+  ending = state;
+  reason = std::move(why);
+  folder->Log("ended", {{"state", v1::JobStatus::State_Name(state)},
+                        {"step", step},
+                        {"message", MessageOf(reason)}});
+}
+
+bool IsOver(v1::JobStatus::State state) {
+  return state != v1::JobStatus::IDLE && state != v1::JobStatus::WAITING &&
+         state != v1::JobStatus::RUNNING;
+}
+
+}  // namespace samesum

@@ -1,0 +1,89 @@
+#ifndef SAMESUM_SERVER_JOB_H_
+#define SAMESUM_SERVER_JOB_H_
+
+#include <chrono>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "formats/run_folder.h"
+#include "formats/user_file.h"
+#include "model/graph.h"
+#include "server/member.h"
+
+namespace samesum {
+
+using Clock = std::chrono::steady_clock;
+
+// A task that a client wants done on a job's latest weights.
+struct Query {
+  v1::Task task;
+  Tensors tensors;
+  std::optional<absl::StatusOr<Reply>> answer;  // Guarded by the board's mutex.
+};
+
+// Rows a second, by the clock on the wall, over the last few seconds of work.
+class Throughput {
+ public:
+  // `rows` were finished just now, and took `seconds`.
+  void Add(int64_t rows, double seconds);
+  double rows_per_second() const;
+
+ private:
+  std::deque<std::pair<Clock::time_point, int64_t>> marks_;  // Rows done by then.
+};
+
+// What the coordinator knows of a job.
+struct Job {
+  // These never change once the job is on the board.
+  std::string id;
+  std::string name;
+  Graph graph;
+  std::unique_ptr<RunFolder> folder;
+  std::map<std::string, UserFile> files;  // By SHA-256.
+  int64_t steps_per_epoch = 0;            // Zero without data.
+
+  // The rest is guarded by the board's mutex.
+
+  int64_t step = 0;        // The last one in the ledger.
+  int64_t last_step = 0;   // The last one asked for. A submitted one's batch is on disk.
+  bool accepting = false;  // The batch after last_step is being written.
+  float loss = 0;
+  Throughput throughput;
+  double seconds_per_step = 0;
+
+  int64_t saved_step = 0;
+  int64_t save_wanted = 0;  // A client waits for a checkpoint of this step or a later one.
+  Clock::time_point saved_at = Clock::now();
+  std::string weights_sha256;
+
+  // CANCELLED, NON_FINITE or FAILED, and why. No further step is granted.
+  std::optional<v1::JobStatus::State> ending;
+  absl::Status reason;
+
+  std::deque<std::shared_ptr<Query>> queries;
+
+  // Where the workers' replicas will stand after the tasks sent so far. Nothing, if they have none.
+  std::optional<int64_t> granted;
+  bool saving = false;
+  bool just_answered = false;  // Queries and steps alternate, so that neither starves.
+  Clock::time_point last_turn;
+  int interruptions = 0;  // Since a worker last finished a step.
+
+  // Whether the job is not going to take another step, as things stand.
+  bool Stopped() const;
+  bool SaveIsDue() const;
+  v1::JobStatus Describe(int workers) const;
+
+  // The first ending stands, unless the second is a failure.
+  void End(v1::JobStatus::State state, absl::Status why);
+};
+
+// Whether nothing more will happen unless a client asks for it, or ever.
+bool IsOver(v1::JobStatus::State state);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_SERVER_JOB_H_

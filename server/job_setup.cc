@@ -1,0 +1,124 @@
+#include "server/job_setup.h"
+
+#include <absl/time/clock.h>
+
+#include <algorithm>
+#include <random>
+
+#include "base/machine.h"
+#include "base/text.h"
+#include "formats/array_file.h"
+#include "formats/job_file.h"
+#include "formats/safetensors.h"
+#include "formats/sha256.h"
+#include "model/examples.h"
+#include "model/initial_state.h"
+#include "model/optimizer.h"
+
+namespace samesum {
+namespace {
+
+struct NamedFile {
+  std::string label;  // The field and the path, for errors.
+  Bytes content;
+};
+
+// By field.
+using NamedFiles = std::map<std::string, NamedFile>;
+
+// The refusal is the same whether or not something exists outside the root.
+absl::StatusOr<Path> Resolve(const std::string& given, const Path& root) {
+  if (given.find('\0') != std::string::npos) return Invalid("%s is not a path", Quoted(given));
+  std::error_code error;
+  Path path = weakly_canonical(root / given, error);
+  // A link that follows a missing folder and ".." is only resolved the second time.
+  if (!error) path = weakly_canonical(path, error);
+  if (error) path = (root / given).lexically_normal();
+  if (std::mismatch(root.begin(), root.end(), path.begin(), path.end()).first != root.end()) {
+    return absl::PermissionDeniedError(absl::StrFormat(
+        "%s: lies outside the coordinator's --data-root, %s", given, root.string()));
+  }
+  if (error) return SystemError(error.value(), given);
+  if (ValidUtf8(path.string()) != path) return Invalid("%s: its real path is not UTF-8", given);
+  return path;
+}
+
+// Puts the real paths and the digests into the job.
+absl::StatusOr<NamedFiles> OpenFiles(const Path& root, Job& job) {
+  v1::Job& spec = job.graph.job;
+  const auto expected = std::exchange(*spec.mutable_sha256(), {});
+  NamedFiles files;
+  for (const auto& [field, path] : PathsIn(spec)) {
+    ASSIGN_OR_RETURN(*path, Within(field, Resolve(*path, root)));
+    ASSIGN_OR_RETURN(UserFile file, Within(field, UserFile::Open(*path)));
+    ASSIGN_OR_RETURN(Bytes content, Within(field, file.Content()));
+    const std::string sha256 = Sha256(content.view());
+    if (expected.contains(field) && expected.at(field) != sha256) {
+      return Invalid("%s: %s: its SHA-256 is %s, but the job's sha256 asks for %s", field, *path,
+                     sha256, Quoted(expected.at(field)));
+    }
+    (*spec.mutable_sha256())[field] = sha256;
+    files[field] = {field + ": " + *path, std::move(content)};
+    if (field.starts_with("data.")) job.files.emplace(sha256, std::move(file));
+  }
+  return files;
+}
+
+// Returns the number of rows, which is zero if the job names no such files.
+absl::StatusOr<int64_t> CheckExamples(const Graph& graph, const NamedFiles& files,
+                                      const std::string& prefix) {
+  if (!files.contains(prefix + "inputs")) return 0;
+  const NamedFile& x = files.at(prefix + "inputs");
+  const NamedFile& y = files.at(prefix + "targets");
+  ASSIGN_OR_RETURN(const Tensor inputs, Within(x.label, ParseArray(x.content)));
+  ASSIGN_OR_RETURN(const Tensor targets, Within(y.label, ParseArray(y.content)));
+  ASSIGN_OR_RETURN(const Examples examples,
+                   Examples::Check(graph, inputs, x.label, targets, y.label));
+  return examples.rows();
+}
+
+absl::StatusOr<Checkpoint> FirstCheckpoint(const Graph& graph, const NamedFiles& files) {
+  // A checkpoint is held twice while it arrives.
+  const auto copies = static_cast<double>(2 * SlotPrefixes(graph.job.optimizer()).size());
+  RETURN_IF_ERROR(
+      CheckFitsInMemory(copies * sizeof(float) * static_cast<double>(graph.parameter_count()),
+                        "layers: holding the weights and the optimizer's state"));
+  if (!files.contains("initial_weights")) return InitialState(graph, std::nullopt);
+  const NamedFile& file = files.at("initial_weights");
+  ASSIGN_OR_RETURN(const Safetensors given, Within(file.label, ParseSafetensors(file.content)));
+  return Within(file.label, InitialState(graph, given.tensors));
+}
+
+std::string NewJobId() {
+  return absl::StrFormat("%s-%06x",
+                         absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::UTCTimeZone()),
+                         std::random_device()() >> 8);
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& request,
+                                              const ServerOptions& options) {
+  constexpr size_t kLongestName = 256;
+  if (request.name().size() > kLongestName) {
+    return Invalid("name: has %d bytes; the limit is %d", request.name().size(), kLongestName);
+  }
+  auto job = std::make_shared<Job>();
+  job->id = NewJobId();
+  job->name = request.name();
+  ASSIGN_OR_RETURN(job->graph, Graph::Build(request.job()));
+  ASSIGN_OR_RETURN(const NamedFiles files, OpenFiles(options.data_root, *job));
+  ASSIGN_OR_RETURN(const int64_t rows, CheckExamples(job->graph, files, "data."));
+  RETURN_IF_ERROR(CheckExamples(job->graph, files, "data.test_").status());
+  job->steps_per_epoch = CeilDiv(rows, job->graph.job.batch_size());
+  ASSIGN_OR_RETURN(const Checkpoint start, FirstCheckpoint(job->graph, files));
+
+  ASSIGN_OR_RETURN(job->folder,
+                   RunFolder::Create(options.only_run.value_or(options.state / job->id),
+                                     options.overwrite, job->graph.job));
+  ASSIGN_OR_RETURN(job->weights_sha256, job->folder->Save(start));
+  job->folder->Log("created", {{"job_id", job->id}, {"name", job->name}});
+  return job;
+}
+
+}  // namespace samesum

@@ -1,0 +1,19 @@
+// From a client's request to a job that is ready to run. All that can be wrong with one is found
+// here, before its folder is touched.
+
+#ifndef SAMESUM_SERVER_JOB_SETUP_H_
+#define SAMESUM_SERVER_JOB_SETUP_H_
+
+#include <memory>
+
+#include "server/job.h"
+#include "server/options.h"
+
+namespace samesum {
+
+absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& request,
+                                              const ServerOptions& options);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_SERVER_JOB_SETUP_H_

@@ -1,0 +1,51 @@
+#ifndef SAMESUM_SERVER_MEMBER_H_
+#define SAMESUM_SERVER_MEMBER_H_
+
+#include <deque>
+#include <functional>
+#include <mutex>
+
+#include "formats/tensor.h"
+#include "samesum/v1/workers.pb.h"
+
+namespace samesum {
+
+struct Reply {
+  v1::Report report;
+  Tensors tensors;
+};
+
+// A worker process, for as long as its connection lasts.
+class Member {
+ public:
+  using Write = std::function<void(const v1::Task&, const Tensors&)>;
+
+  Member(v1::WorkerProcess process, Write write)
+      : process(std::move(process)), write_(std::move(write)) {}
+
+  // A failure shows as the end of the connection.
+  void Send(const v1::Task& task, const Tensors& tensors) {
+    const std::lock_guard lock(write_mutex_);
+    if (write_) write_(task, tensors);
+  }
+
+  // Once this returns, `write` is never called again.
+  void Disconnect() {
+    const std::lock_guard lock(write_mutex_);
+    write_ = nullptr;
+  }
+
+  const v1::WorkerProcess process;
+
+  // Guarded by the board's mutex.
+  std::deque<Reply> inbox;
+  bool gone = false;
+
+ private:
+  std::mutex write_mutex_;
+  Write write_;  // Guarded by write_mutex_.
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_SERVER_MEMBER_H_

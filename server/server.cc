@@ -1,0 +1,107 @@
+#include "server/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include "base/address.h"
+#include "proto/rpc.h"
+#include "server/dispatcher.h"
+#include "server/metrics.h"
+#include "server/services.h"
+
+namespace samesum {
+namespace {
+
+// Resolves the host, so that the address that was checked is the one that is bound.
+absl::StatusOr<Address> ListeningAddress(const char* flag, const std::string& text, bool insecure) {
+  ASSIGN_OR_RETURN(Address address, Within(flag, Address::Resolve(text)));
+  if (address.loopback || insecure) return address;
+  return Invalid(
+      "%s: other hosts can reach %s, and calls are neither authenticated nor encrypted; pass "
+      "--insecure if you trust the network",
+      flag, text);
+}
+
+class GrpcServer final : public Server {
+ public:
+  explicit GrpcServer(ServerOptions options)
+      : options_(std::move(options)), dispatcher_(board_, options_.log) {}
+
+  ~GrpcServer() override {
+    if (!server_) return;
+    server_->GetHealthCheckService()->Shutdown();
+    dispatcher_.WindDown(std::chrono::seconds(30));
+    server_->Shutdown(std::chrono::system_clock::now());
+  }
+
+  absl::Status ServeMetrics() {
+    ASSIGN_OR_RETURN(Address http, ListeningAddress("--http", options_.http, options_.insecure));
+    ASSIGN_OR_RETURN(metrics_, MetricsServer::Start(http.Text(), board_));
+    http.port = metrics_->port();
+    http_address_ = http.Text();
+    return absl::OkStatus();
+  }
+
+  absl::Status ServeCalls() {
+    std::optional<Address> tcp;
+    if (!options_.listen.starts_with("unix:")) {
+      ASSIGN_OR_RETURN(tcp, ListeningAddress("--listen", options_.listen, options_.insecure));
+    }
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 100);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    int port = 0;
+    builder.AddListeningPort(tcp ? tcp->Text() : options_.listen, grpc::InsecureServerCredentials(),
+                             &port);
+    builder.RegisterService(clients_.get());
+    builder.RegisterService(workers_.get());
+    server_ = builder.BuildAndStart();
+    if (!server_) return Invalid("--listen: cannot listen on %s; is it in use?", options_.listen);
+    server_->GetHealthCheckService()->SetServingStatus("samesum.v1.Coordinator", true);
+    if (tcp) tcp->port = port;
+    address_ = tcp ? tcp->Text() : options_.listen;
+    return absl::OkStatus();
+  }
+
+  std::string address() const override { return address_; }
+  std::string http_address() const override { return http_address_; }
+
+ private:
+  const ServerOptions options_;
+  Board board_;
+  Dispatcher dispatcher_;
+  const std::unique_ptr<grpc::Service> clients_ = MakeClientService(board_, options_);
+  const std::unique_ptr<grpc::Service> workers_ = MakeWorkerService(board_, options_);
+  std::unique_ptr<MetricsServer> metrics_;
+  std::unique_ptr<grpc::Server> server_;
+  std::string address_;
+  std::string http_address_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
+  std::error_code error;
+  const Path root = canonical(options.data_root, error);
+  if (error || !is_directory(root, error)) {
+    return Invalid("--data-root: %s is not a folder", options.data_root.string());
+  }
+  options.data_root = root;
+  if (!options.only_run) RETURN_IF_ERROR(Within("--state", MakeFolders(options.state)));
+  const bool metrics = !options.http.empty();
+  auto server = std::make_unique<GrpcServer>(std::move(options));
+  if (metrics) RETURN_IF_ERROR(server->ServeMetrics());
+  RETURN_IF_ERROR(server->ServeCalls());
+  return server;
+}
+
+}  // namespace samesum

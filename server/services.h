@@ -1,0 +1,20 @@
+// The gRPC faces of the board. The arguments must outlive the services.
+
+#ifndef SAMESUM_SERVER_SERVICES_H_
+#define SAMESUM_SERVER_SERVICES_H_
+
+#include <grpcpp/impl/service_type.h>
+
+#include <memory>
+
+#include "server/board.h"
+#include "server/options.h"
+
+namespace samesum {
+
+std::unique_ptr<grpc::Service> MakeClientService(Board& board, const ServerOptions& options);
+std::unique_ptr<grpc::Service> MakeWorkerService(Board& board, const ServerOptions& options);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_SERVER_SERVICES_H_

@@ -1,0 +1,113 @@
+#include "worker/executor.h"
+
+#include <chrono>
+
+#include "base/text.h"
+#include "formats/job_file.h"
+#include "formats/ledger.h"
+
+namespace samesum {
+
+absl::StatusOr<Examples> Executor::OpenExamples(const Graph& graph, const std::string& prefix,
+                                                FilesInUse& in_use) {
+  v1::Job job = graph.job;
+  std::map<std::string, Tensor> arrays;
+  const std::string inputs = "data." + prefix + "inputs";
+  const std::string targets = "data." + prefix + "targets";
+  for (const JobPath& named : PathsIn(job)) {
+    if (named.field != inputs && named.field != targets) continue;
+    ASSIGN_OR_RETURN(
+        auto file,
+        Within(named.field, files_.Get(*named.path, (*job.mutable_sha256())[named.field])));
+    arrays[named.field] = file->array;
+    in_use.push_back(std::move(file));
+  }
+  return Examples::Check(graph, arrays[inputs], inputs, arrays[targets], targets);
+}
+
+absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
+  LoadedJob job;
+  ASSIGN_OR_RETURN(Graph graph, Graph::Build(task.load().job()));
+  if (graph.names_data()) {
+    ASSIGN_OR_RETURN(Examples examples, OpenExamples(graph, "", job.files));
+    job.sampler.emplace(graph.job, std::move(examples));
+  }
+  // Only now, so that the data of the old replicas could be shared.
+  for (const std::string& id : task.load().drop_job_ids()) jobs_.erase(id);
+  jobs_.erase(task.job_id());
+  ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
+                                                {task.load().step(), checkpoint}));
+  jobs_.emplace(task.job_id(), std::move(job));
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& batch, Send send,
+                             v1::Report& report) {
+  // Short steps share a report, so that none of them pays for a whole message.
+  constexpr std::chrono::milliseconds kReportInterval(20);
+  Replica& replica = *job.replica;
+  std::optional<Examples> submitted;
+  if (!job.sampler) {
+    ASSIGN_OR_RETURN(submitted, Examples::CheckSubmitted(replica.graph(), batch));
+  }
+  v1::Report progress = report;
+  auto since = std::chrono::steady_clock::now();
+  while (!job.halted && replica.step() < last_step) {
+    const Batch rows =
+        submitted ? Batch::All(*submitted) : job.sampler->BatchOf(replica.step() + 1);
+    ASSIGN_OR_RETURN(v1::StepResult result, replica.Step(rows, peers_));
+    if (submitted) result.set_batch_digest(DigestText(submitted->Digest()));
+    job.halted = result.nan_count() + result.inf_count() > 0;
+    *progress.add_steps() = std::move(result);
+    progress.set_rows(progress.rows() + rows.rows());
+
+    const auto now = std::chrono::steady_clock::now();
+    const bool last = job.halted || replica.step() == last_step;
+    if (!last && now - since < kReportInterval) continue;
+    for (const auto& data : job.files) RETURN_IF_ERROR(data->file.CheckContentIsIntact());
+    progress.set_seconds(std::chrono::duration<double>(now - std::exchange(since, now)).count());
+    if (last) {
+      report = progress;
+    } else if (!send(std::exchange(progress, report), {})) {
+      return absl::UnavailableError("the coordinator is gone");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& tensors, Send send,
+                                           v1::Report& report) {
+  if (task.has_load()) RETURN_IF_ERROR(Load(task, tensors));
+  const auto found = jobs_.find(task.job_id());
+  if (found == jobs_.end()) return absl::InternalError("the job is not loaded");
+  Replica& replica = *found->second.replica;
+
+  Tensors results;
+  if (task.has_train()) {
+    RETURN_IF_ERROR(Train(found->second, task.train().last_step(), tensors, send, report));
+  } else if (task.has_save()) {
+    results = replica.Save().tensors;
+  } else if (task.has_predict()) {
+    ASSIGN_OR_RETURN(const Tensor inputs, FindTensor(tensors, "inputs"));
+    RETURN_IF_ERROR(CheckInputs(replica.graph(), inputs));
+    results["outputs"] = replica.Predict(inputs);
+  } else if (task.has_evaluate()) {
+    FilesInUse in_use;
+    ASSIGN_OR_RETURN(const Examples examples, OpenExamples(replica.graph(), "test_", in_use));
+    *report.mutable_evaluation() = replica.Evaluate(examples);
+  }
+  report.set_step(replica.step());
+  return results;
+}
+
+void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send) {
+  v1::Report report;
+  report.set_task_id(task.id());
+  const absl::StatusOr<Tensors> results = Dispatch(task, tensors, send, report);
+  report.set_done(true);
+  report.set_error_code(static_cast<int>(results.status().code()));
+  report.set_error_message(ValidUtf8(MessageOf(results.status())));
+  send(std::move(report), results.value_or(Tensors()));
+}
+
+}  // namespace samesum

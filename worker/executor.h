@@ -1,0 +1,61 @@
+#ifndef SAMESUM_WORKER_EXECUTOR_H_
+#define SAMESUM_WORKER_EXECUTOR_H_
+
+#include <absl/functional/function_ref.h>
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "model/replica.h"
+#include "samesum/v1/workers.pb.h"
+#include "worker/data_files.h"
+
+namespace samesum {
+
+// Does the coordinator's tasks on this process's replicas. Not thread-safe.
+class Executor {
+ public:
+  // Returns false once nobody listens.
+  using Send = absl::FunctionRef<bool(v1::Report, const Tensors&)>;
+
+  // All arguments must outlive the executor.
+  Executor(const Device& device, Team& team, DataFiles& files)
+      : device_(device), team_(team), files_(files) {}
+
+  // Ends with a report that is `done`, and that holds the error if there was one.
+  void Execute(const v1::Task& task, const Tensors& tensors, Send send);
+
+ private:
+  using FilesInUse = std::vector<std::shared_ptr<const DataFile>>;
+
+  struct LoadedJob {
+    std::unique_ptr<Replica> replica;
+    FilesInUse files;
+    std::optional<Sampler> sampler;
+
+    // After a non-finite step, for the sake of tasks that were already on their way.
+    bool halted = false;
+  };
+
+  absl::StatusOr<Tensors> Dispatch(const v1::Task& task, const Tensors& tensors, Send send,
+                                   v1::Report& report);
+  absl::Status Load(const v1::Task& task, const Tensors& checkpoint);
+  absl::Status Train(LoadedJob& job, int64_t last_step, const Tensors& batch, Send send,
+                     v1::Report& report);
+
+  // The files in the fields data.`prefix`inputs and data.`prefix`targets.
+  absl::StatusOr<Examples> OpenExamples(const Graph& graph, const std::string& prefix,
+                                        FilesInUse& in_use);
+
+  const Device& device_;
+  Team& team_;
+  DataFiles& files_;
+  NoPeers peers_;
+  std::map<std::string, LoadedJob> jobs_;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_WORKER_EXECUTOR_H_

@@ -1,0 +1,110 @@
+#include "worker/worker.h"
+
+#include <future>
+#include <thread>
+
+#include "base/machine.h"
+#include "base/queue.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "formats/chunks.h"
+#include "proto/rpc.h"
+#include "samesum/v1/workers.grpc.pb.h"
+#include "worker/executor.h"
+
+namespace samesum {
+namespace {
+
+// Keepalive pings bound this call, however large the file.
+absl::Status FetchFile(v1::Workers::Stub& stub, const std::string& sha256, NewFile& to,
+                       const std::function<bool()>& should_stop) {
+  grpc::ClientContext context;
+  v1::FetchFileRequest request;
+  request.set_sha256(sha256);
+  const auto stream = stub.FetchFile(&context, request);
+  absl::Status written;
+  for (v1::FileChunk chunk; stream->Read(&chunk);) {
+    if (written.ok()) written = to.Append(chunk.data());
+    if (!written.ok() || should_stop()) context.TryCancel();
+  }
+  written.Update(FromGrpc(stream->Finish()));
+  return written;
+}
+
+v1::Report Hello(const WorkerOptions& options) {
+  v1::Report report;
+  report.mutable_hello()->set_version(kVersion);
+  v1::WorkerProcess& process = *report.mutable_hello()->mutable_process();
+  process.set_name(Printable(absl::StrFormat("%s:%d", HostName(), getpid())));
+  process.set_workers(options.threads);
+  process.set_device(options.device->name());
+  return report;
+}
+
+// One membership, from the hello until the stream ends. Returns why it did.
+absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executor& executor,
+                  const std::function<bool()>& should_stop) {
+  grpc::ClientContext context;
+  const auto stream = stub.Join(&context);
+  stream->Write(Hello(options));
+
+  // The next task arrives while this one runs.
+  Queue<std::pair<v1::Task, Tensors>> tasks;
+  auto reader = std::async(std::launch::async, [&] {
+    absl::Status status;
+    while (status.ok()) {
+      v1::Task task;
+      absl::StatusOr<Tensors> tensors = ReadWithTensors(*stream, task, UsableMemory());
+      status = tensors.status();
+      if (status.ok()) tasks.Push({std::move(task), *std::move(tensors)});
+    }
+    tasks.Close();
+    return status;
+  });
+  std::thread watcher([&] {
+    while (reader.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+      if (should_stop()) context.TryCancel();
+    }
+  });
+  while (const auto next = tasks.Pop()) {
+    executor.Execute(next->first, next->second, [&](v1::Report report, const Tensors& tensors) {
+      return WriteWithTensors(*stream, std::move(report), tensors);
+    });
+  }
+  watcher.join();
+
+  const absl::Status read = reader.get();
+  if (read != StreamEnded()) context.TryCancel();
+  const absl::Status ended = FromGrpc(stream->Finish());
+  return read != StreamEnded() ? read : ended;
+}
+
+}  // namespace
+
+absl::Status RunWorker(const WorkerOptions& options, const std::function<bool()>& should_stop) {
+  ASSIGN_OR_RETURN(const auto channel, OpenChannel(options.coordinator));
+  const auto stub = v1::Workers::NewStub(channel);
+  Team team(options.threads);
+  DataFiles files(options.cache, [&](const std::string& sha256, NewFile& to) {
+    options.log("fetching the data file " + sha256);
+    return FetchFile(*stub, sha256, to, should_stop);
+  });
+  while (true) {
+    const absl::Status up =
+        AwaitChannel(*channel, options.coordinator, options.wait, options.log, should_stop);
+    if (should_stop()) return absl::OkStatus();
+    RETURN_IF_ERROR(up);
+    options.log(absl::StrFormat("joining %s with %d workers on %s", options.coordinator,
+                                options.threads, options.device->name()));
+    Executor executor(*options.device, team, files);
+    const absl::Status ended = Join(*stub, options, executor, should_stop);
+    if (should_stop()) return absl::OkStatus();
+    if (!ended.ok() && !absl::IsUnavailable(ended) && !absl::IsCancelled(ended)) {
+      return Within("the coordinator at " + options.coordinator, ended);
+    }
+    options.log("lost the coordinator: " + MessageOf(ended));
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  }
+}
+
+}  // namespace samesum

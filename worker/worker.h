@@ -1,0 +1,34 @@
+#ifndef SAMESUM_WORKER_WORKER_H_
+#define SAMESUM_WORKER_WORKER_H_
+
+#include <chrono>
+#include <functional>
+#include <string>
+
+#include "base/log.h"
+#include "formats/file.h"
+#include "kernels/device.h"
+
+namespace samesum {
+
+struct WorkerOptions {
+  std::string coordinator;  // HOST:PORT or unix:PATH.
+  int threads = 1;
+  const Device* device = nullptr;
+
+  // For data files that this process cannot see where the coordinator does.
+  Path cache;
+
+  // For a coordinator that is not up yet, or has gone.
+  std::chrono::seconds wait{600};
+
+  Log log = NoLog;
+};
+
+// Joins the coordinator and does its tasks, and joins again if the connection breaks. Returns OK
+// soon after `should_stop` says so; another thread asks it a few times a second.
+absl::Status RunWorker(const WorkerOptions& options, const std::function<bool()>& should_stop);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_WORKER_WORKER_H_
