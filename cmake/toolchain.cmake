@@ -16,6 +16,9 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # The bits depend on these two: the compiler must neither fuse nor reorder arithmetic.
 add_compile_options(-ffp-contract=off -fno-fast-math)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict) # It fires inside std::string.
+endif()
 
 if(SAMESUM_SANITIZE)
   add_compile_options(-fsanitize=${SAMESUM_SANITIZE} -fno-sanitize-recover=all

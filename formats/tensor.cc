@@ -71,9 +71,8 @@ absl::StatusOr<int64_t> ByteSize(v1::DType dtype, const Shape& shape) {
   constexpr int64_t kLargest = int64_t{1} << 60;
   int64_t bound = ItemSize(dtype);
   for (const int64_t size : shape) {
-    if (size < 0 || size > kLargest / bound) {
-      return Invalid("no array can have the shape %s", ShapeText(shape));
-    }
+    if (size < 0) return Invalid("the shape %s has a negative size", ShapeText(shape));
+    if (size > kLargest / bound) return Invalid("the shape %s is too large", ShapeText(shape));
     bound *= std::max<int64_t>(size, 1);
   }
   return ElementCount(shape) * ItemSize(dtype);

@@ -17,6 +17,7 @@ foreach(name job tensor step coordinator workers)
     DEPENDS samesum/v1/${name}.proto)
   list(APPEND all_outputs ${outputs})
 endforeach()
+set_source_files_properties(${all_outputs} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_custom_target(samesum_generated DEPENDS ${all_outputs})
 
 # The messages alone, for the parts that make no calls.

@@ -28,3 +28,26 @@ samesum_test(kernels_test
 add_executable(check_elementary kernels/check_elementary.cc)
 target_include_directories(check_elementary PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(check_elementary PRIVATE samesum_kernels PkgConfig::mpfr)
+
+if(SAMESUM_KERNELS_ONLY)
+  return()
+endif()
+
+samesum_test(formats_test
+  SOURCES formats/arrays_test.cc formats/job_file_test.cc formats/run_folder_test.cc
+  LINK samesum_formats ZLIB::ZLIB)
+
+samesum_test(model_test
+  SOURCES model/graph_test.cc model/replica_test.cc
+  LINK samesum_model
+  LABELS concurrent)
+target_compile_definitions(model_test
+  PRIVATE SAMESUM_KNOWN_ANSWERS="${CMAKE_CURRENT_SOURCE_DIR}/known-answers")
+
+samesum_test(service_test
+  SOURCES service/jobs_test.cc service/steps_test.cc
+  LINK samesum_client samesum_server samesum_worker
+  LABELS concurrent)
+# The system's gRPC is not instrumented, so ThreadSanitizer cannot see its locks.
+set_tests_properties(service_test
+  PROPERTIES ENVIRONMENT TSAN_OPTIONS=ignore_noninstrumented_modules=1)

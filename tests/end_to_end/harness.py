@@ -1,0 +1,72 @@
+"""Runs the real program."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+SAMESUM = Path(os.environ.get("SAMESUM", ROOT / "build" / "samesum"))
+KNOWN_ANSWERS = ROOT / "tests" / "known-answers"
+TIMEOUT = 180
+
+
+def samesum(*arguments, status=0, **options):
+    command = [SAMESUM, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, **options)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def report(*arguments, **options):
+    return json.loads(samesum(*arguments, "--json", **options).stdout)
+
+
+def eventually(condition):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def mixed(seed, *shape):
+    """Values whose sum depends on its order."""
+    random = np.random.default_rng(seed)
+    return (random.normal(size=shape) * 2.0 ** random.integers(-6, 3, shape)).astype(np.float32)
+
+
+def write_job(folder, **changes):
+    """A small classifier and its data."""
+    np.save(folder / "x.npy", mixed(1, 90, 5))
+    np.save(folder / "y.npy", np.arange(90) % 3)
+    job = {
+        "input_shape": [5],
+        "layers": [
+            {"name": "a", "dense": {"units": 7}},
+            {"relu": {}},
+            {"name": "b", "dense": {"units": 3}},
+        ],
+        "loss": "softmax_cross_entropy",
+        "optimizer": {"sgd": {"learning_rate": 0.01, "momentum": 0.9}},
+        "batch_size": 32,
+        "data": {"inputs": "x.npy", "targets": "y.npy"},
+    }
+    path = folder / "job.json"
+    path.write_text(json.dumps(job | changes))
+    return path
+
+
+def bits_of(run):
+    return (run / "ledger.jsonl").read_bytes(), (run / "weights.safetensors").read_bytes()
+
+
+def ledger_of(run):
+    """The whole lines, also of a run that is under way."""
+    path = run / "ledger.jsonl"
+    text = path.read_text() if path.exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]

@@ -1,0 +1,172 @@
+"""A coordinator, workers and clients, each in a process of its own."""
+
+import json
+import shutil
+import socket
+import subprocess
+import urllib.error
+import urllib.request
+
+import grpc
+import pytest
+from google.protobuf import descriptor_pool, json_format, message_factory
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+from harness import TIMEOUT, bits_of, eventually, ledger_of, report, samesum, write_job
+
+# y = w x + b, with b = 0 at first. For x = 0 the first loss is the mean of the squared targets.
+LINE = {
+    "input_shape": [1],
+    "layers": [{"dense": {"units": 1}}],
+    "loss": "sum_squared_error",
+    "optimizer": {"sgd": {"learning_rate": 0.1}},
+    "batch_size": 2,
+}
+BATCH = [
+    {"name": "inputs", "shape": [2, 1], "values": [0, 0]},
+    {"name": "targets", "shape": [2, 1], "values": [1, 3]},
+]
+
+
+def fetch(url):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+            return response.read().decode()
+    except urllib.error.URLError:
+        return ""
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def test_a_remote_run_waits_for_a_worker_and_equals_a_local_one(tmp_path, coordinator, start):
+    job = write_job(tmp_path, epochs=3)
+    samesum("train", job, "--workers", 1, "--out", tmp_path / "local")
+    client = start("train", job, *coordinator.flag, "--out", tmp_path / "copy")
+    eventually(lambda: "waiting for workers" in client.errors())
+    start("worker", *coordinator.flag, "--threads", 3)
+    assert client.wait(TIMEOUT) == 0
+    (run,) = coordinator.state.iterdir()
+    assert bits_of(tmp_path / "copy") == bits_of(run) == bits_of(tmp_path / "local")
+    assert report("status", *coordinator.flag)["workers"] == 3
+    assert run.name in samesum("jobs", *coordinator.flag).stdout
+
+
+def test_workers_and_clients_wait_for_the_coordinator(tmp_path, start):
+    address = free_address()
+    waiting = [
+        start("worker", "--coordinator", address),
+        start("train", write_job(tmp_path), "--coordinator", address),
+    ]
+    eventually(lambda: all("waiting for a coordinator" in p.errors() for p in waiting))
+    server = start("serve", "--listen", address, "--http", "127.0.0.1:0", cwd=tmp_path)
+    assert waiting[1].wait(TIMEOUT) == 0
+    for process in (server, waiting[0]):
+        process.terminate()
+        assert process.wait(TIMEOUT) == 0
+    failed = samesum("status", "--coordinator", address, "--wait", 0, status=3)
+    assert "no coordinator answered" in failed.stderr
+
+
+def test_a_killed_worker_costs_no_bit(tmp_path, coordinator, start):
+    job = write_job(tmp_path)
+    worker = start("worker", *coordinator.flag, "--threads", 2)
+    client = start("train", job, *coordinator.flag, "--steps", 10**9)
+
+    def status():
+        return (report("jobs", *coordinator.flag)["jobs"] or [{"step": 0}])[0]
+
+    eventually(lambda: status()["step"])
+    worker.kill()
+    eventually(lambda: status()["state"] == "WAITING")
+    lost_at = status()["step"]
+    start("worker", *coordinator.flag, "--threads", 1)
+    eventually(lambda: status()["step"] > lost_at)
+    cancelled = report("cancel", status()["job_id"], *coordinator.flag)
+    assert client.wait(TIMEOUT) == 3
+    samesum("train", job, "--steps", cancelled["step"], "--out", tmp_path / "whole")
+    assert bits_of(coordinator.state / cancelled["job_id"]) == bits_of(tmp_path / "whole")
+
+
+def test_a_bad_file_never_stops_the_coordinator(tmp_path, coordinator, start):
+    start("worker", *coordinator.flag)
+    job = write_job(tmp_path)
+    (tmp_path / "x.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-1])
+    assert "x.npy" in samesum("train", job, *coordinator.flag, status=2).stderr
+    assert "no job has the id" in samesum("cancel", "../x", *coordinator.flag, status=2).stderr
+    samesum("train", write_job(tmp_path), *coordinator.flag)
+
+
+def test_serve_refuses_a_taken_port_and_an_open_address(tmp_path, coordinator):
+    free = "127.0.0.1:0"
+    for listen, http, error in [
+        (coordinator.listen, free, "--listen: cannot listen"),
+        (free, coordinator.http, "--http: cannot listen"),
+        ("0.0.0.0:0", free, "--insecure"),
+    ]:
+        result = samesum("serve", "--listen", listen, "--http", http, status=2, cwd=tmp_path)
+        assert error in result.stderr
+
+
+def test_a_client_needs_only_health_and_reflection(coordinator, start):
+    start("worker", *coordinator.flag)
+    with grpc.insecure_channel(coordinator.listen, [("grpc.enable_http_proxy", 0)]) as channel:
+        health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        assert health.status == health.SERVING
+        pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
+        service = pool.FindServiceByName("samesum.v1.Coordinator")
+
+        def call(name, fields):
+            method = service.FindMethodByName(name)
+            request = message_factory.GetMessageClass(method.input_type)()
+            data = json_format.ParseDict(fields, request).SerializeToString()
+            reply = channel.unary_unary(f"/{service.full_name}/{name}")(data, timeout=TIMEOUT)
+            return message_factory.GetMessageClass(method.output_type).FromString(reply)
+
+        job = call("CreateJob", {"job": LINE})
+        assert call("SubmitStep", {"job_id": job.job_id, "step": 1, "chunks": BATCH}).loss == 5
+        with pytest.raises(grpc.RpcError, match="step 2 has not been submitted"):
+            call("SubmitStep", {"job_id": job.job_id, "step": 3, "chunks": BATCH})
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
+def test_grpcurl(coordinator, start):
+    start("worker", *coordinator.flag)
+
+    def call(name, fields):
+        target = [coordinator.listen, f"samesum.v1.Coordinator/{name}"]
+        command = ["grpcurl", "-plaintext", "-d", json.dumps(fields), *target]
+        return json.loads(subprocess.check_output(command, timeout=TIMEOUT))
+
+    job = call("CreateJob", {"job": LINE})
+    job_id = job.get("job_id") or job["jobId"]  # The spelling follows grpcurl's release.
+    assert call("SubmitStep", {"job_id": job_id, "step": 1, "chunks": BATCH})["loss"] == 5
+
+
+def test_prometheus_scrapes_steps_loss_and_workers(tmp_path, coordinator, start):
+    start("worker", *coordinator.flag, "--threads", 2)
+    job = report("train", write_job(tmp_path), *coordinator.flag)
+    page = fetch(f"http://{coordinator.http}/metrics")
+    ours = "".join(line for line in page.splitlines(keepends=True) if "samesum_" in line)
+    subprocess.run(["promtool", "check", "metrics"], input=ours, text=True, check=True)
+
+    scrape = {"job_name": "samesum", "static_configs": [{"targets": [coordinator.http]}]}
+    config = {"global": {"scrape_interval": "200ms"}, "scrape_configs": [scrape]}
+    (tmp_path / "prometheus.yml").write_text(json.dumps(config))
+    address = free_address()
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]
+    start(*flags, f"--web.listen-address={address}", program=["prometheus"], cwd=tmp_path)
+
+    def sample(name):
+        answer = fetch(f"http://{address}/api/v1/query?query={name}")
+        return answer and json.loads(answer)["data"]["result"]
+
+    (steps,) = eventually(lambda: sample("samesum_steps_total"))
+    assert (steps["metric"]["job_id"], steps["value"][1]) == (job["job_id"], "3")
+    assert sample("samesum_workers")[0]["value"][1] == "2"
+    loss = ledger_of(coordinator.state / job["job_id"])[-1]["loss"]
+    assert float(sample("samesum_loss")[0]["value"][1]) == pytest.approx(loss)

@@ -1,0 +1,163 @@
+#include "model/replica.h"
+
+#include "formats/array_file.h"
+#include "formats/ledger.h"
+#include "formats/safetensors.h"
+#include "model/initial_state.h"
+#include "tests/model/plain_step.h"
+#include "tests/model/random_job.h"
+#include "tests/support/devices.h"
+
+namespace samesum {
+namespace {
+
+struct Trainer {
+  Trainer(const Graph& graph, const Device& device, int workers, const Checkpoint& start)
+      : team(workers), replica(Must(Replica::Create(graph, device, team, start))) {}
+
+  v1::StepResult Step(const Batch& batch) { return Must(replica->Step(batch, peers)); }
+
+  Team team;
+  NoPeers peers;
+  std::unique_ptr<Replica> replica;
+};
+
+// y = w x + b, on squared error.
+Graph Line(const std::string& settings) {
+  return Must(Graph::Build(JobFrom(R"({"input_shape": [1], "loss": "sum_squared_error",
+      "layers": [{"name": "d", "dense": {"units": 1}}], )" +
+                                   settings + "}")));
+}
+
+Checkpoint LineAt(const Graph& graph, float weight) {
+  return Must(InitialState(graph, Tensors{{"d.weight", Tensor::FromFloats({1, 1}, {weight})},
+                                          {"d.bias", Tensor::FromFloats({1}, {0})}}));
+}
+
+Examples Points(const std::vector<float>& x, const std::vector<float>& y) {
+  return {Tensor::FromFloats({std::ssize(x), 1}, x), Tensor::FromFloats({std::ssize(y), 1}, y)};
+}
+
+std::string DigestOf(const std::vector<float>& values) { return DigestText(DigestArray(values)); }
+
+class ReplicaTest : public DeviceTest {};
+
+TEST_P(ReplicaTest, GivesTheKnownAnswers) {
+  for (const char* name : {"cnn", "conv7", "logistic", "long-sums"}) {
+    const Path folder = Path(SAMESUM_KNOWN_ANSWERS) / name;
+    const Graph graph = Must(Graph::Build(Must(ReadJobFile(folder / "job.json"))));
+    const Examples examples = Must(Examples::Check(graph, Must(ReadArray(folder / "x.npy")), "x",
+                                                   Must(ReadArray(folder / "y.npy")), "y"));
+    const Checkpoint start =
+        Must(InitialState(graph, Must(ReadSafetensors(folder / "start.safetensors")).tensors));
+    const Tensors expected = Must(ReadSafetensors(folder / "after-5-steps.safetensors")).tensors;
+    // The reference is a few hundred times slower than the others.
+    for (const int workers : &device() == &plain() ? std::vector{2} : std::vector{1, 2, 3, 8}) {
+      SCOPED_TRACE(absl::StrFormat("%s on %d workers", name, workers));
+      Trainer trainer(graph, device(), workers, start);
+      Sampler sampler(graph.job, examples);
+      std::vector<float> losses;
+      for (int step = 1; step <= 5; ++step)
+        losses.push_back(trainer.Step(sampler.BatchOf(step)).loss());
+      EXPECT_TRUE(SameBits(losses, Must(ReadArray(folder / "losses.npy")).ToFloats()));
+      const Tensors weights = trainer.replica->Save().Weights();
+      ASSERT_EQ(weights.size(), expected.size());
+      for (const auto& [tensor, values] : expected) {
+        EXPECT_TRUE(SameBits(weights.at(tensor).ToFloats(), values.ToFloats())) << tensor;
+      }
+    }
+  }
+}
+
+TEST_P(ReplicaTest, MatchesThePlainStepOnRandomGraphs) {
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const Graph graph = RandomGraph(dice);
+    Trainer trainer(graph, device(), dice.OneOf({1, 2, 3, 7}), Must(InitialState(graph, {})));
+    const int64_t full = graph.job.batch_size();
+    for (const int64_t rows : {full, dice.Between(1, full)}) {
+      const Examples examples = RandomExamples(dice, graph, rows);
+      const PlainStep expected(graph, trainer.replica->Save().Weights(), examples);
+      const v1::StepResult result = trainer.Step(Batch::All(examples));
+      ASSERT_TRUE(SameBits({result.loss()}, {expected.loss()}));
+      const Tensors after = trainer.replica->Save().Weights();
+      for (int i = 0; i < std::ssize(graph.parameters); ++i) {
+        const v1::TensorDigests& tensor = result.tensors(i);
+        ASSERT_EQ(tensor.gradient(), DigestOf(expected.gradient(i))) << tensor.name();
+        ASSERT_EQ(tensor.weights(), DigestOf(after.at(tensor.name()).ToFloats()));
+      }
+    }
+  }
+}
+
+TEST_P(ReplicaTest, ARowHasTheSameBitsAloneAndInAnyBatch) {
+  for (uint64_t seed = 100; seed < 120; ++seed) {
+    Dice dice(seed);
+    const Graph graph = RandomGraph(dice);
+    Trainer trainer(graph, device(), 3, Must(InitialState(graph, {})));
+    const Tensor inputs = RandomExamples(dice, graph, 37).inputs;
+    const Tensor together = trainer.replica->Predict(inputs);
+    for (int64_t row = 0; row < 37; row += 4) {
+      ASSERT_TRUE(SameBits(trainer.replica->Predict(inputs.Rows({row, row + 1})).ToFloats(),
+                           together.Rows({row, row + 1}).ToFloats()))
+          << "seed " << seed << ", row " << row;
+    }
+  }
+}
+
+TEST_P(ReplicaTest, TakesTheMeanOverRowsNotOverWorkers) {
+  const Graph graph = Line(R"("batch_size": 3, "optimizer": {"sgd": {"learning_rate": 1}})");
+  const v1::StepResult result =
+      Trainer(graph, device(), 2, LineAt(graph, 1)).Step(Batch::All(Points({1, 1, 1}, {0, 0, -3})));
+  EXPECT_EQ(result.loss(), 6);
+  EXPECT_EQ(result.tensors(0).gradient(), DigestOf({4}));
+}
+
+TEST_P(ReplicaTest, TheOrderFollowsTheGrainNotTheThreads) {
+  std::vector<float> targets;
+  for (int i = 0; i < 16; ++i) targets.insert(targets.end(), {-0x1p23F, -0.5F, -0.5F, 0x1p23F});
+  const Examples examples = Points(std::vector<float>(64), targets);
+  for (const auto& [grain, gradient] : {std::pair{1, 0.25F}, {2, 0.25F}, {4, 0.0F}}) {
+    const Graph graph = Line(absl::StrFormat(
+        R"("batch_size": 64, "grain": %d, "optimizer": {"sgd": {"learning_rate": 0}})", grain));
+    for (const int workers : {1, 2, 3, 5}) {
+      Trainer trainer(graph, device(), workers, LineAt(graph, 0));
+      for (int run = 0; run < 200; ++run) {
+        ASSERT_EQ(trainer.Step(Batch::All(examples)).tensors(1).gradient(), DigestOf({gradient}));
+      }
+    }
+  }
+}
+
+TEST_P(ReplicaTest, ACheckpointHoldsAllThatTheNextStepNeeds) {
+  for (uint64_t seed = 200; seed < 210; ++seed) {
+    Dice dice(seed);
+    const Graph graph = RandomGraph(dice);
+    const Examples examples = RandomExamples(dice, graph, graph.job.batch_size());
+    Trainer unbroken(graph, device(), 2, Must(InitialState(graph, {})));
+    unbroken.Step(Batch::All(examples));
+    unbroken.Step(Batch::All(examples));
+    Trainer resumed(graph, plain(), 3, unbroken.replica->Save());
+    EXPECT_EQ(LedgerText(resumed.Step(Batch::All(examples))),
+              LedgerText(unbroken.Step(Batch::All(examples))));
+  }
+}
+
+TEST_P(ReplicaTest, ANonFiniteStepChangesNothing) {
+  const Graph graph = Line(R"("batch_size": 3, "optimizer": {"adam": {"learning_rate": 0.1}})");
+  Trainer trainer(graph, device(), 2, LineAt(graph, 1));
+  const v1::StepResult good = trainer.Step(Batch::All(Points({1, 2, 3}, {0, 0, 0})));
+  const v1::StepResult bad = trainer.Step(Batch::All(Points({1, kNan, 3}, {0, 0, 0})));
+  EXPECT_EQ(bad.step(), 2);
+  // The input, the loss, and for both parameters the gradient, the weight and two moments.
+  EXPECT_EQ(bad.nan_count(), 10);
+  EXPECT_EQ(std::bit_cast<uint32_t>(bad.loss()), 0x7FC00000U);
+  EXPECT_EQ(bad.state_digest(), good.state_digest());
+  EXPECT_EQ(bad.tensors(0).weights(), good.tensors(0).weights());
+}
+
+SAMESUM_ON_EVERY_DEVICE(ReplicaTest);
+
+}  // namespace
+}  // namespace samesum
