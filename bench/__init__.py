@@ -1,0 +1,1 @@
+"""Benchmarks of samesum beside the tools that users would pick instead."""
