@@ -31,7 +31,9 @@ absl::StatusOr<T> Within(std::string_view context, absl::StatusOr<T> result) {
 // "`what`: the text for `error_number`", with the code that fits it.
 absl::Status SystemError(int error_number, std::string_view what);
 
-inline std::string MessageOf(const absl::Status& status) { return std::string(status.message()); }
+inline std::string MessageOf(const absl::Status& status) {
+  return {status.message().data(), status.message().size()};
+}
 
 // Users' text for a message: in double quotes, cut short, with all but printable ASCII escaped.
 std::string Quoted(std::string_view text);

@@ -60,9 +60,9 @@ absl::StatusOr<std::shared_ptr<Job>> Board::Find(const std::string& id) {
 absl::StatusOr<UserFile> Board::FindFile(const std::string& sha256) {
   const Lock lock(mutex_);
   // The newest job's file is the least likely to have been rewritten.
-  for (auto job = jobs_.rbegin(); job != jobs_.rend(); ++job) {
-    if ((*job)->files.contains(sha256)) return (*job)->files.at(sha256);
-  }
+  const auto newest = std::find_if(jobs_.rbegin(), jobs_.rend(),
+                                   [&](const auto& job) { return job->files.contains(sha256); });
+  if (newest != jobs_.rend()) return (*newest)->files.at(sha256);
   return absl::NotFoundError("no job has a file with the SHA-256 " + Quoted(sha256));
 }
 
