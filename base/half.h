@@ -8,8 +8,24 @@
 
 namespace samesum {
 
+// A tie goes to the even neighbour, and every NaN becomes the canonical one.
+
 struct Float16 {
   uint16_t bits;
+
+  // The caller holds a FloatMode.
+  static constexpr Float16 Nearest(float x) {
+    const uint32_t sign = std::bit_cast<uint32_t>(x) >> 16 & 0x8000U;
+    const uint32_t magnitude = std::bit_cast<uint32_t>(x) & 0x7FFFFFFFU;
+    // Beside 0.5, the last place of a binary32 is worth what that of a subnormal is here.
+    const uint32_t subnormal =
+        std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3F000000U;
+    const uint32_t normal = (magnitude - (112U << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+    const uint32_t rounded = magnitude < (113U << 23) ? subnormal
+                             : normal < 0x7C00        ? normal
+                                                      : 0x7C00;
+    return {static_cast<uint16_t>(magnitude > 0x7F800000U ? 0x7E00 : sign | rounded)};
+  }
 
   // Exact.
   explicit constexpr operator float() const {
@@ -23,6 +39,12 @@ struct Float16 {
 
 struct BFloat16 {
   uint16_t bits;
+
+  static constexpr BFloat16 Nearest(float x) {
+    const auto all = std::bit_cast<uint32_t>(x);
+    const uint32_t rounded = (all + 0x7FFF + (all >> 16 & 1)) >> 16;
+    return {static_cast<uint16_t>((all & 0x7FFFFFFFU) > 0x7F800000U ? 0x7FC0 : rounded)};
+  }
 
   // Exact.
   explicit constexpr operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }

@@ -25,6 +25,9 @@ absl::Status CheckFitsInMemory(double bytes, std::string_view what);
 
 std::string HostName();
 
+// The same for processes that share a kernel and a network namespace, and so their local sockets.
+std::string MachineId();
+
 // Raises the limit on open files as far as it goes. Each job keeps a few open.
 void AllowAllOpenFiles();
 

@@ -11,10 +11,12 @@ void Team::Counter::Increment() {
 }
 
 void Team::Counter::WaitFor(uint32_t target, std::chrono::microseconds spin) {
-  const auto stop_spinning = std::chrono::steady_clock::now() + spin;
+  // Another process may need this processor, so all but the start of the spin yields.
+  constexpr std::chrono::microseconds kSelfish(20);
+  const auto start = std::chrono::steady_clock::now();
   for (uint32_t seen = value.load(); seen != target; seen = value.load()) {
-    if (std::chrono::steady_clock::now() < stop_spinning) {
-      SpinPause();
+    if (const auto waited = std::chrono::steady_clock::now() - start; waited < spin) {
+      waited < kSelfish ? SpinPause() : std::this_thread::yield();
     } else {
       sleepers.fetch_add(1);
       FutexWait(value, seen, std::chrono::seconds(60));

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/status.h"
 
@@ -15,7 +16,9 @@ inline constexpr const char* kDefaultAddress = "127.0.0.1:7600";
 // Where a command's work is done: at a coordinator, or without one, on this machine.
 struct ClusterFlags {
   std::string coordinator;
-  int workers = 0;  // Zero: one for each processor, or whatever the coordinator has.
+  int workers = 0;    // Zero: one for each processor, or whatever the coordinator has.
+  int processes = 0;  // Zero: one, unless the transport is for processes.
+  std::string transport = "auto";
   std::string device = "cpu";
   std::string isa;
   int wait_seconds = 600;
@@ -42,6 +45,23 @@ struct PredictFlags {
 };
 absl::Status Predict(const PredictFlags& flags);
 
+struct ReduceFlags {
+  std::vector<std::string> inputs;
+  ClusterFlags cluster;
+  std::string output;
+  std::string op = "sum";
+  bool json = false;
+};
+absl::Status Reduce(const ReduceFlags& flags);
+
+struct BenchFlags {
+  int ranks = 0;  // Zero: those of the launcher, or two.
+  std::string transport = "auto";
+  std::vector<int64_t> bytes = {64, 4 << 10, 256 << 10, 4 << 20, 64 << 20};
+  bool json = false;
+};
+absl::Status BenchAllReduce(const BenchFlags& flags);
+
 struct ServeFlags {
   std::string listen = kDefaultAddress;
   std::string http = "127.0.0.1:7601";
@@ -57,6 +77,9 @@ struct WorkerFlags {
   int threads = 0;
   std::string isa;
   std::string cache;
+  std::string transport = "auto";
+  int timeout_seconds = 600;
+  int parent = 0;  // The process of the command that this worker serves, if any.
   int wait_seconds = 600;
 };
 absl::Status Work(const WorkerFlags& flags);

@@ -1,5 +1,7 @@
 // The commands that run until they are told to stop.
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <thread>
 
@@ -38,18 +40,25 @@ absl::Status Serve(const ServeFlags& flags) {
   }
   while (!StopRequested()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
   Say("saving the jobs; signal again to stop at once");
-  return absl::OkStatus();
+  return server->Stop();
 }
 
 absl::Status Work(const WorkerFlags& flags) {
   ASSIGN_OR_RETURN(const Device* const device, Within("--isa", FindCpuDevice(flags.isa)));
+  ASSIGN_OR_RETURN(const TransportKind transport,
+                   Within("--transport", ParseTransportKind(flags.transport)));
+  const auto should_stop = [&] {
+    return StopRequested() || (flags.parent != 0 && getppid() != flags.parent);
+  };
   return RunWorker({.coordinator = flags.coordinator,
                     .threads = flags.threads > 0 ? flags.threads : UsableCpus(),
                     .device = device,
                     .cache = flags.cache.empty() ? DefaultCache() : Path(flags.cache),
                     .wait = std::chrono::seconds(flags.wait_seconds),
-                    .log = Say},
-                   StopRequested);
+                    .timeout = std::chrono::seconds(flags.timeout_seconds),
+                    .transport = transport,
+                    .log = flags.parent != 0 ? NoLog : Say},
+                   should_stop);
 }
 
 }  // namespace samesum

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/child.h"
 #include "cli/commands.h"
 #include "server/server.h"
 
@@ -23,8 +24,10 @@ class LocalCluster {
 
   std::string address() const { return server_->address(); }
 
-  // Fails once the workers have given up.
-  absl::Status CheckWorkers() const;
+  int workers() const { return workers_; }
+
+  // Fails once a process has given up. One that was killed is only lost, and the others go on.
+  absl::Status CheckWorkers();
 
  private:
   explicit LocalCluster(Path folder) : folder_(std::move(folder)) {}
@@ -32,7 +35,9 @@ class LocalCluster {
   const Path folder_;
   std::unique_ptr<Server> server_;
   std::atomic<bool> stopping_ = false;
-  std::shared_future<absl::Status> worker_;
+  int workers_ = 0;
+  std::shared_future<absl::Status> worker_;  // The first process is this one.
+  std::vector<Child> others_;
 };
 
 }  // namespace samesum

@@ -1,5 +1,7 @@
 // Flags in, exit status out. The only file that includes CLI11.
 
+#include <absl/strings/numbers.h>
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdlib>
@@ -7,6 +9,7 @@
 #include <map>
 
 #include "base/machine.h"
+#include "base/status.h"
 #include "base/version.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -38,6 +41,20 @@ int ExitStatus(const absl::Status& status) {
   }
 }
 
+// A whole number in decimal. Left alone, CLI11 would read 010 as eight.
+CLI::Validator Between(int64_t low, int64_t high) {
+  const auto check = [=](std::string& text) -> std::string {
+    int64_t number = 0;
+    if (!absl::SimpleAtoi(text, &number) || number < low || number > high) {
+      return absl::StrFormat("must be a whole number from %d to %d, not %s", low, high,
+                             Quoted(text));
+    }
+    text = std::to_string(number);
+    return "";
+  };
+  return {check, ""};
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -48,6 +65,8 @@ class CommandLine {
         "cluster failed.");
     AddTrain();
     AddPredict();
+    AddReduce();
+    AddBench();
     AddServe();
     AddWorker();
     AddInspection("status", "Show a coordinator's workers and how many jobs it has", ShowStatus);
@@ -84,12 +103,16 @@ class CommandLine {
 
   static void AddWait(CLI::App& command, int& seconds, const std::string& what) {
     command.add_option("--wait", seconds, "Seconds to wait for " + what)
-        ->check(CLI::Range(0, 1'000'000))
+        ->transform(Between(0, 1'000'000))
         ->capture_default_str();
   }
 
   static CLI::Option* AddIsa(CLI::App& command, std::string& isa) {
     return command.add_option("--isa", isa, "reference, avx2, avx512 or neon; default: the best");
+  }
+
+  static CLI::Option* AddTransport(CLI::App& command, std::string& transport, const char* help) {
+    return command.add_option("--transport", transport, help)->capture_default_str();
   }
 
   static void AddJson(CLI::App& command, bool& json) {
@@ -101,12 +124,19 @@ class CommandLine {
         .add_option("--workers", flags.workers,
                     std::string("How many; default: one for each processor") +
                         (remote ? ". With --coordinator, wait for this many" : ""))
-        ->check(CLI::Range(1, kMaxThreads));
+        ->transform(Between(1, kMaxThreads));
     command.add_option("--device", flags.device, "cpu")->capture_default_str();
     CLI::Option* const isa = AddIsa(command, flags.isa);
+    CLI::Option* const processes =
+        command
+            .add_option("--processes", flags.processes, "To spread the workers over; default: 1")
+            ->transform(Between(1, kMaxThreads));
+    CLI::Option* const transport = AddTransport(command, flags.transport,
+                                                "threads, shm or ucx. The last two make each "
+                                                "worker a process, unless --processes is given");
     if (!remote) return;
     command.add_option("--coordinator", flags.coordinator, "Run there, at HOST:PORT")
-        ->excludes(isa);
+        ->excludes(isa, processes, transport);
     AddWait(command, flags.wait_seconds, "the coordinator, and for workers");
   }
 
@@ -115,7 +145,7 @@ class CommandLine {
         Add(app_, "train", "Train a job over the data that it names", Train, train_);
     command.add_option("job", train_.job, "The job file")->required();
     command.add_option("--steps", train_.steps, "The step to stop after, in place of the epochs")
-        ->check(CLI::Range(int64_t{1}, int64_t{1} << 50));
+        ->transform(Between(1, int64_t{1} << 50));
     command.add_option("--out", train_.out, "The run folder; default: a new one under runs/");
     command.add_flag("--overwrite", train_.overwrite, "Replace a run that is in --out");
     AddCluster(command, train_.cluster, true);
@@ -131,9 +161,37 @@ class CommandLine {
     command.add_option("--output", predict_.output, "The .npy file to write or replace")
         ->required();
     command.add_option("--batch-size", predict_.batch_size, "Rows at a time. It changes no bit")
-        ->check(CLI::Range(1, 1 << 24));
+        ->transform(Between(1, 1 << 24));
     AddCluster(command, predict_.cluster, false);
     AddJson(command, predict_.json);
+  }
+
+  void AddReduce() {
+    CLI::App& command =
+        Add(app_, "reduce", "Reduce arrays element by element, in the fixed tree", Reduce, reduce_);
+    command
+        .add_option("arrays", reduce_.inputs, ".npy files of one type and shape. Each is a leaf")
+        ->required();
+    command.add_option("--output", reduce_.output, "The .npy file to write or replace")->required();
+    command.add_option("--op", reduce_.op, "sum, prod, avg, min, max or exact_sum")
+        ->capture_default_str();
+    AddCluster(command, reduce_.cluster, true);
+    AddJson(command, reduce_.json);
+  }
+
+  void AddBench() {
+    CLI::App& bench = *app_.add_subcommand("bench", "Measure this machine")->require_subcommand(1);
+    CLI::App& command =
+        Add(bench, "allreduce", "Check and time float32 sums: <bytes> <median microseconds>",
+            BenchAllReduce, bench_);
+    command
+        .add_option("--ranks", bench_.ranks, "Default: those of mpirun, srun or torchrun, else 2")
+        ->transform(Between(1, kMaxThreads));
+    AddTransport(command, bench_.transport, "threads, shm or ucx");
+    command.add_option("--bytes", bench_.bytes, "The sizes to time")
+        ->transform(Between(1, int64_t{1} << 32))
+        ->capture_default_str();
+    AddJson(command, bench_.json);
   }
 
   void AddServe() {
@@ -151,9 +209,16 @@ class CommandLine {
     CLI::App& command = Add(app_, "worker", "Join a coordinator, and run its steps", Work, worker_);
     command.add_option("--coordinator", worker_.coordinator, "HOST:PORT")->capture_default_str();
     command.add_option("--threads", worker_.threads, "Workers; default: one for each processor")
-        ->check(CLI::Range(1, kMaxThreads));
+        ->transform(Between(1, kMaxThreads));
     AddIsa(command, worker_.isa);
     command.add_option("--cache", worker_.cache, "For fetched data; default: ~/.cache/samesum");
+    AddTransport(command, worker_.transport, "To processes on this host: shm or ucx");
+    command
+        .add_option("--timeout", worker_.timeout_seconds,
+                    "Seconds to wait for other workers in a step")
+        ->transform(Between(1, 1'000'000))
+        ->capture_default_str();
+    command.add_option("--parent", worker_.parent)->group("");
     AddWait(command, worker_.wait_seconds, "a coordinator that is not up, or has gone");
   }
 
@@ -170,6 +235,8 @@ class CommandLine {
   std::function<absl::Status()> chosen_;
   TrainFlags train_;
   PredictFlags predict_;
+  ReduceFlags reduce_;
+  BenchFlags bench_;
   ServeFlags serve_;
   WorkerFlags worker_;
   InspectFlags inspect_;

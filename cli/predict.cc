@@ -18,6 +18,7 @@ absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
   ASSIGN_OR_RETURN(v1::Job job, ReadJobFile(flags.job));
   for (const JobPath& named : PathsIn(job)) named.path->clear();
   job.clear_sha256();
+  RETURN_IF_ERROR(Within("--weights", UserFile::Open(flags.weights).status()));
   job.set_initial_weights(std::filesystem::absolute(flags.weights));
   if (flags.batch_size > 0) job.set_batch_size(flags.batch_size);
   job.set_grain(1);  // It only orders the sums of gradients.
@@ -29,11 +30,13 @@ absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
 absl::Status Predict(const PredictFlags& flags) {
   constexpr int64_t kValuesPerCall = 4 << 20;
   ASSIGN_OR_RETURN(const Graph graph, ModelToRun(flags));
-  ASSIGN_OR_RETURN(const Tensor inputs, Within("--input", ReadArray(flags.input)));
+  ASSIGN_OR_RETURN(const ArrayFile input, Within("--input", OpenArray(flags.input)));
+  const Tensor& inputs = input.array;
   RETURN_IF_ERROR(Within("--input: " + flags.input, CheckInputs(graph, inputs)));
   ASSIGN_OR_RETURN(NewFile output, Within("--output", NewFile::Create(flags.output)));
   ASSIGN_OR_RETURN(const Session session, Session::Open(flags.cluster));
-  ASSIGN_OR_RETURN(const v1::JobStatus job, session.client.CreateJob(graph.job));
+  ASSIGN_OR_RETURN(const v1::JobStatus job,
+                   Within("--weights", session.client.CreateJob(graph.job)));
 
   const int64_t rows = inputs.shape[0];
   Shape shape = graph.output().shape;
@@ -47,6 +50,7 @@ absl::Status Predict(const PredictFlags& flags) {
     ASSIGN_OR_RETURN(const Tensor outputs, session.client.Predict(job.job_id(), some));
     RETURN_IF_ERROR(output.Append(outputs.bytes.view()));
   }
+  RETURN_IF_ERROR(input.file.CheckContentIsIntact());
   RETURN_IF_ERROR(output.Commit());
 
   if (flags.json) {

@@ -57,7 +57,7 @@ absl::StatusOr<Session> Session::Open(const ClusterFlags& flags, std::optional<P
   }
   const int wait = local ? kLocalWaitSeconds : flags.wait_seconds;
   ASSIGN_OR_RETURN(Client client, ConnectTo(local ? local->address() : flags.coordinator, wait));
-  const int wanted = std::max(flags.workers, local ? 1 : 0);
+  const int wanted = local ? local->workers() : flags.workers;
   Session session{std::move(local), std::move(client)};
   RETURN_IF_ERROR(AwaitWorkers(session, wanted, wait));
   return session;

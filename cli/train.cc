@@ -96,29 +96,58 @@ absl::Status Outcome(const v1::JobStatus& status) {
   }
 }
 
-absl::Status TrainInto(const TrainFlags& flags, const v1::Job& job, const Path& folder) {
-  ASSIGN_OR_RETURN(const Session session, Session::Open(flags.cluster, folder, flags.overwrite));
+// Now, and not after hours of training.
+absl::Status CheckOut(const TrainFlags& flags, v1::Job job) {
+  RETURN_IF_ERROR(CheckRunFolderIsFree(flags.out, flags.overwrite));
+  for (const auto& [field, path] : PathsIn(job)) {
+    if (!BelongsToRun(*path, flags.out)) continue;
+    return Invalid("the new run would replace %s, which is the job's %s", *path, field);
+  }
+  Path existing = flags.out;
+  std::error_code error;
+  while (!existing.empty() && !exists(existing, error)) existing = existing.parent_path();
+  if (access((existing / ".").c_str(), W_OK | X_OK) != 0) return SystemError(errno, flags.out);
+  return absl::OkStatus();
+}
+
+// Adds the results on the job's test data to a run that has finished.
+absl::Status Test(const Client& client, const std::string& id,
+                  std::optional<v1::Evaluation>& test) {
+  ASSIGN_OR_RETURN(test, client.Evaluate(id));
+  return std::isfinite(test->loss()) ? absl::OkStatus()
+                                     : absl::AbortedError("the test loss is not finite");
+}
+
+// The run ends up in `folder`, if there is one. A local run is written to `draft`.
+absl::Status TrainInto(const TrainFlags& flags, const v1::Job& job, const Path& folder,
+                       const Path& draft) {
+  ASSIGN_OR_RETURN(const Session session, Session::Open(flags.cluster, draft, flags.overwrite));
   const Client& client = session.client;
   ASSIGN_OR_RETURN(v1::JobStatus status,
                    Within(flags.job, client.CreateJob(job, Path(flags.job).stem())));
   const std::string id = status.job_id();
   if (!session.local) Say("the job's id is " + id);
-  RETURN_IF_ERROR(client.RunJob(id, flags.steps).status());
+  RETURN_IF_ERROR(Within("--steps", client.RunJob(id, flags.steps).status()));
   ASSIGN_OR_RETURN(status, Follow(session, id, job.batch_size(), flags.cluster.wait_seconds));
 
   absl::Status outcome = Outcome(status);
-  if (!session.local && !folder.empty()) {
-    RETURN_IF_ERROR(Within("--out", client.CopyRun(id, folder, flags.overwrite)));
+std::optional<v1::Evaluation> test;
+if (outcome.ok() && !job.data().test_inputs().empty()) outcome = Test(client, id, test);
+  const bool failed = status.state() == v1::JobStatus::FAILED;
+  const bool worth_keeping = !failed || status.step() > 0;
+  absl::Status copied;
+  if (worth_keeping && !folder.empty() && (!session.local || draft != folder)) {
+    copied = Within("--out", client.CopyRun(id, folder, flags.overwrite));
   }
-  if (status.state() == v1::JobStatus::FAILED) return Within(flags.job, outcome);
-  std::optional<v1::Evaluation> test;
-  if (outcome.ok() && !job.data().test_inputs().empty()) {
-    const absl::StatusOr<v1::Evaluation> evaluated = client.Evaluate(id);
-    if (evaluated.ok()) test = *evaluated;
-    outcome = evaluated.status();
+  if (session.local && (!worth_keeping || (draft != folder && copied.ok()))) RemoveRunFolder(draft);
+  if (failed) return Within(flags.job, outcome);
+
+  if (status.saved_step() < status.step()) {
+    Say(absl::StrFormat("no worker was there to save steps %d to %d", status.saved_step() + 1,
+                        status.step()));
   }
-  (flags.json ? ReportAsJson : ReportAsText)(status, test, folder);
-  return outcome;
+  (flags.json ? ReportAsJson : ReportAsText)(status, test, copied.ok() ? folder : Path());
+  return copied.ok() ? outcome : copied;
 }
 
 }  // namespace
@@ -130,13 +159,16 @@ absl::Status Train(const TrainFlags& flags) {
     return Invalid("%s: data.inputs: is missing; `train` needs a job that names its data",
                    flags.job);
   }
-  if (!flags.out.empty())
-    RETURN_IF_ERROR(Within("--out", CheckRunFolderIsFree(flags.out, flags.overwrite)));
-  if (!flags.out.empty() || !flags.cluster.coordinator.empty())
-    return TrainInto(flags, job, flags.out);
+  if (!flags.out.empty()) RETURN_IF_ERROR(Within("--out", CheckOut(flags, job)));
+  if (!flags.out.empty() || !flags.cluster.coordinator.empty()) {
+    // A run that is replaced stays whole until the new one has ended.
+    const bool replacing = !CheckRunFolderIsFree(flags.out, /*overwrite=*/false).ok();
+    return TrainInto(flags, job, flags.out,
+                     replacing ? Path(flags.out) / ".next-run" : Path(flags.out));
+  }
 
   ASSIGN_OR_RETURN(const Path folder, ClaimRunFolder(flags.job));
-  absl::Status status = TrainInto(flags, job, folder);
+  absl::Status status = TrainInto(flags, job, folder, folder);
   rmdir(folder.c_str());  // If nothing was put there.
   rmdir("runs");
   return status;

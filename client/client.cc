@@ -49,6 +49,7 @@ struct Client::Connection {
   std::string address;
   std::unique_ptr<Stub> stub;
   std::chrono::milliseconds call_timeout;
+  std::shared_ptr<Store> store;
 };
 
 namespace {
@@ -66,7 +67,8 @@ absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientO
   ASSIGN_OR_RETURN(const auto channel, OpenChannel(address));
   RETURN_IF_ERROR(AwaitChannel(*channel, address, options.wait, options.log, options.should_stop));
   return Client(std::make_shared<const Connection>(
-      Connection{address, v1::Coordinator::NewStub(channel), options.call_timeout}));
+      Connection{address, v1::Coordinator::NewStub(channel), options.call_timeout,
+                 NewCoordinatorStore(channel)}));
 }
 
 absl::StatusOr<v1::JobStatus> Client::CreateJob(const v1::Job& job, const std::string& name) const {
@@ -150,6 +152,20 @@ absl::StatusOr<v1::JobStatus> Client::CancelJob(const std::string& job_id) const
 absl::StatusOr<v1::ListWorkersResponse> Client::ListWorkers() const {
   return connection_->Call(&Stub::ListWorkers, {});
 }
+
+absl::StatusOr<Tensor> Client::Reduce(const v1::ReduceRequest& request,
+                                      const std::map<int64_t, Tensor>& leaves) const {
+  Tensors named;
+  for (const auto& [number, leaf] : leaves) named[std::to_string(number)] = leaf;
+  const auto context = connection_->NewCall();
+  const auto stream = connection_->stub->Reduce(context.get());
+  WriteWithTensors(*stream, request, named);
+  stream->WritesDone();
+  ASSIGN_OR_RETURN(const Weights results, connection_->ReadTensors(*context, *stream));
+  return FindTensor(results.tensors, "result");
+}
+
+std::shared_ptr<Store> Client::store() const { return connection_->store; }
 
 absl::Status Client::CopyRun(const std::string& job_id, const Path& folder, bool overwrite) const {
   ASSIGN_OR_RETURN(RunCopy copy, RunCopy::Start(folder, overwrite));

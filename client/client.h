@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "formats/file.h"
 #include "formats/tensor.h"
+#include "samesum/store.h"
 #include "samesum/v1/coordinator.pb.h"
 
 namespace samesum {
@@ -55,6 +56,13 @@ class Client {
   absl::StatusOr<v1::ListJobsResponse> ListJobs() const;
   absl::StatusOr<v1::JobStatus> CancelJob(const std::string& job_id) const;
   absl::StatusOr<v1::ListWorkersResponse> ListWorkers() const;
+
+  // Brings `leaves`, by their numbers, to the reduction that `request` describes.
+  absl::StatusOr<Tensor> Reduce(const v1::ReduceRequest& request,
+                                const std::map<int64_t, Tensor>& leaves) const;
+
+  // For GroupOptions::store.
+  std::shared_ptr<Store> store() const;
 
   // Copies the job's run folder. See CheckRunFolderIsFree for `overwrite`.
   absl::Status CopyRun(const std::string& job_id, const Path& folder, bool overwrite) const;

@@ -1,7 +1,8 @@
 samesum_part(formats
   SOURCES
     array_file.cc checkpoint.cc chunks.cc file.cc gzip.cc idx.cc job_file.cc json.cc ledger.cc npy.cc
-    proto_json.cc run_folder.cc safetensors.cc sha256.cc tensor.cc user_file.cc
+    proto_json.cc run_folder.cc safetensors.cc sha256.cc tensor.cc
+    truncation_guard.cc user_file.cc
   PUBLIC samesum_proto
   PRIVATE OpenSSL::Crypto ZLIB::ZLIB nlohmann_json::nlohmann_json)
 

@@ -8,7 +8,6 @@
 #include "formats/idx.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
-#include "formats/user_file.h"
 
 namespace samesum {
 namespace {
@@ -92,10 +91,11 @@ absl::StatusOr<Tensor> ParseArray(const Bytes& file) {
   return tensor;
 }
 
-absl::StatusOr<Tensor> ReadArray(const Path& path) {
+absl::StatusOr<ArrayFile> OpenArray(const Path& path) {
   ASSIGN_OR_RETURN(const UserFile file, UserFile::Open(path));
   ASSIGN_OR_RETURN(const Bytes content, file.Content());
-  return Within(path.string(), ParseArray(content));
+  ASSIGN_OR_RETURN(Tensor array, Within(path.string(), ParseArray(content)));
+  return ArrayFile{file, std::move(array)};
 }
 
 }  // namespace samesum

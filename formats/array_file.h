@@ -5,6 +5,7 @@
 
 #include "formats/file.h"
 #include "formats/tensor.h"
+#include "formats/user_file.h"
 
 namespace samesum {
 
@@ -12,8 +13,14 @@ namespace samesum {
 // where their layout allows.
 absl::StatusOr<Tensor> ParseArray(const Bytes& file);
 
-// The same, and errors name the path.
-absl::StatusOr<Tensor> ReadArray(const Path& path);
+// An array, and the file to ask whether it is still intact.
+struct ArrayFile {
+  UserFile file;
+  Tensor array;
+};
+
+// Errors name the path.
+absl::StatusOr<ArrayFile> OpenArray(const Path& path);
 
 }  // namespace samesum
 

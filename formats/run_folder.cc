@@ -72,6 +72,17 @@ absl::Status CheckRunFolderIsFree(const Path& folder, bool overwrite) {
   return absl::OkStatus();
 }
 
+bool BelongsToRun(const Path& file, const Path& folder) {
+  std::error_code error;
+  const Path inside = relative(file, folder, error);
+  return !error && IsRunFile(inside);
+}
+
+void RemoveRunFolder(const Path& folder) {
+  RemoveRun(folder).IgnoreError();
+  for (const Path& empty : {folder / kCheckpoints, folder / kBatches, folder}) rmdir(empty.c_str());
+}
+
 absl::StatusOr<RunCopy> RunCopy::Start(const Path& folder, bool overwrite) {
   RETURN_IF_ERROR(CheckRunFolderIsFree(folder, overwrite));
   return RunCopy(folder);

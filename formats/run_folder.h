@@ -20,6 +20,12 @@ namespace samesum {
 // run that no process is writing. Changes nothing.
 absl::Status CheckRunFolderIsFree(const Path& folder, bool overwrite);
 
+// Whether replacing the run in `folder` would remove `file`.
+bool BelongsToRun(const Path& file, const Path& folder);
+
+// Removes a run's files as far as it can, and the folder if that empties it.
+void RemoveRunFolder(const Path& folder);
+
 // Receives a run from elsewhere. A run that it replaces stays whole until Commit.
 class RunCopy {
  public:

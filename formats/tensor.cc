@@ -62,6 +62,16 @@ int ItemSize(v1::DType dtype) {
   return VisitType(dtype, [](auto item) { return static_cast<int>(sizeof item); });
 }
 
+absl::StatusOr<DataType> ReducibleType(v1::DType dtype) {
+  // In the order of DataType.
+  constexpr v1::DType kTypes[] = {v1::F32, v1::F64, v1::F16, v1::BF16, v1::I8,
+                                  v1::U8,  v1::I32, v1::I64, v1::BOOL};
+  const auto* const found = std::ranges::find(kTypes, dtype);
+  if (found != std::end(kTypes)) return static_cast<DataType>(found - kTypes);
+  return Invalid("%s cannot be reduced; F32, F64, F16, BF16, I8, U8, I32, I64 and BOOL can",
+                 v1::DType_Name(dtype));
+}
+
 absl::StatusOr<int64_t> ByteSize(v1::DType dtype, const Shape& shape) {
   if (!v1::DType_IsValid(dtype)) return Invalid("element type %d is unknown", dtype);
   if (shape.size() > kMaxRank) {

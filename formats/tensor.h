@@ -10,6 +10,7 @@
 #include "base/range.h"
 #include "base/status.h"
 #include "formats/bytes.h"
+#include "samesum/types.h"
 #include "samesum/v1/tensor.pb.h"
 
 namespace samesum {
@@ -25,6 +26,9 @@ std::string ShapeText(const Shape& shape);
 int64_t ElementCount(const Shape& shape);
 
 int ItemSize(v1::DType dtype);
+
+// Refuses a type that no collective reduces.
+absl::StatusOr<DataType> ReducibleType(v1::DType dtype);
 
 // Refuses unknown types, negative sizes and overflow, so it is safe on a header from anywhere.
 absl::StatusOr<int64_t> ByteSize(v1::DType dtype, const Shape& shape);

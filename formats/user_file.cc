@@ -5,6 +5,8 @@
 
 #include <cerrno>
 
+#include "formats/truncation_guard.h"
+
 namespace samesum {
 
 absl::StatusOr<UserFile> UserFile::Open(const Path& path) {
@@ -20,7 +22,10 @@ absl::StatusOr<UserFile> UserFile::Open(const Path& path) {
 }
 
 absl::StatusOr<Bytes> UserFile::Content() const {
-  if (size_ > kLargestCopy) return MapFile(*file_, path_);
+  if (size_ > kLargestCopy) {
+    ASSIGN_OR_RETURN(Bytes mapped, MapFile(*file_, path_));
+    return mapped.size() > 0 ? GuardAgainstTruncation(std::move(mapped)) : mapped;
+  }
   ASSIGN_OR_RETURN(std::string content, Read(0, size_));
   return Bytes::Own(std::move(content));
 }

@@ -1,17 +1,21 @@
 samesum_part(kernels
   SOURCES
-    digest.cc elementary.cc host_device.cc isa.cc optimizer.cc random.cc tree.cc
+    digest.cc elementary.cc host_device.cc isa.cc optimizer.cc random.cc reducer.cc tree.cc
     reference/device.cc reference/linear.cc reference/pool.cc reference/sums.cc
-    simd/contraction.cc simd/device.cc simd/linear.cc
+    simd/contraction.cc simd/device.cc simd/linear.cc simd/reducers.cc
   PUBLIC samesum_base
   PRIVATE PkgConfig::hwy PkgConfig::xxhash)
 
-# Highway compiles this file once for each instruction set. Only those with a fused multiply-add
+# Highway compiles these files once for each instruction set. Only those with a fused multiply-add
 # and a vector length known to the compiler are of use.
-set_source_files_properties(simd/device.cc PROPERTIES
+set_source_files_properties(simd/device.cc simd/reducers.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_DEFINITIONS
     "HWY_COMPILE_ALL_ATTAINABLE;HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+# Its loops are left to the compiler, which vectorises a comparison only if that cannot trap.
+set_source_files_properties(simd/reducers.cc PROPERTIES
+  COMPILE_OPTIONS "-fno-trapping-math;$<$<NOT:$<BOOL:${SAMESUM_SANITIZE}>>:-O3>")
+
 if(SAMESUM_SANITIZE)
   target_compile_options(samesum_kernels PRIVATE -O1)
 endif()

@@ -1,8 +1,9 @@
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-foreach(name job tensor step coordinator workers)
-  set(stem ${generated}/samesum/v1/${name})
+foreach(name samesum/v1/job samesum/v1/tensor samesum/v1/step samesum/v1/coordinator
+             samesum/v1/workers grpc/health/v1/health)
+  set(stem ${generated}/${name})
   set(outputs ${stem}.pb.cc ${stem}.pb.h)
   set(plugin "")
   list(APPEND message_sources ${stem}.pb.cc)
@@ -13,8 +14,8 @@ foreach(name job tensor step coordinator workers)
   endif()
   add_custom_command(OUTPUT ${outputs}
     COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated} ${plugin}
-            ${CMAKE_CURRENT_SOURCE_DIR}/samesum/v1/${name}.proto
-    DEPENDS samesum/v1/${name}.proto)
+            ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
+    DEPENDS ${name}.proto)
   list(APPEND all_outputs ${outputs})
 endforeach()
 set_source_files_properties(${all_outputs} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

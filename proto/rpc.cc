@@ -4,8 +4,48 @@
 #include <grpcpp/security/credentials.h>
 
 #include "base/address.h"
+#include "samesum/v1/coordinator.grpc.pb.h"
 
 namespace samesum {
+
+namespace {
+
+class CoordinatorStore final : public Store {
+ public:
+  explicit CoordinatorStore(const std::shared_ptr<grpc::Channel>& channel) : stub_(channel) {}
+
+  absl::Status Set(const std::string& key, const std::string& value) override {
+    v1::NoSettings nothing;
+    return FromGrpc(stub_.SetValue(NewCall().get(), Pair(key, value), &nothing));
+  }
+
+  absl::StatusOr<std::optional<std::string>> Get(const std::string& key) override {
+    v1::KeyValue found;
+    RETURN_IF_ERROR(FromGrpc(stub_.GetValue(NewCall().get(), Pair(key, ""), &found)));
+    return found.value().empty() ? std::nullopt : std::optional(found.value());
+  }
+
+  void Remove(const std::string& key) override { Set(key, "").IgnoreError(); }
+
+ private:
+  static std::unique_ptr<grpc::ClientContext> NewCall() {
+    auto context = std::make_unique<grpc::ClientContext>();
+    context->set_deadline(std::chrono::system_clock::now() +
+                          std::chrono::milliseconds(kKeepaliveTimeoutMs));
+    return context;
+  }
+
+  static v1::KeyValue Pair(const std::string& key, const std::string& value) {
+    v1::KeyValue pair;
+    pair.set_key(key);
+    pair.set_value(value);
+    return pair;
+  }
+
+  v1::Coordinator::Stub stub_;
+};
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& address) {
   const bool local = address.starts_with("unix:");
@@ -42,6 +82,10 @@ absl::Status AwaitChannel(grpc::Channel& channel, const std::string& address,
     }
   }
   return absl::OkStatus();
+}
+
+std::shared_ptr<Store> NewCoordinatorStore(const std::shared_ptr<grpc::Channel>& channel) {
+  return std::make_shared<CoordinatorStore>(channel);
 }
 
 // The two libraries number their codes alike.

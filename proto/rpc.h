@@ -13,6 +13,7 @@
 
 #include "base/log.h"
 #include "base/status.h"
+#include "samesum/store.h"
 
 namespace samesum {
 
@@ -27,6 +28,9 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& ad
 absl::Status AwaitChannel(grpc::Channel& channel, const std::string& address,
                           std::chrono::seconds timeout, const Log& log,
                           const std::function<bool()>& should_stop);
+
+// The coordinator at the end of `channel`, as a place for ranks to find each other. Thread-safe.
+std::shared_ptr<Store> NewCoordinatorStore(const std::shared_ptr<grpc::Channel>& channel);
 
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);

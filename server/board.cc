@@ -168,9 +168,28 @@ absl::StatusOr<Reply> Board::Ask(Job& job, v1::Task task, Tensors tensors, const
   return *std::move(query->answer);
 }
 
+void Board::PostReduction(const std::shared_ptr<Query>& query) {
+  const Lock lock(mutex_);
+  reductions_.push_back(query);
+  changed_.notify_all();
+}
+
+absl::StatusOr<Reply> Board::AwaitAnswer(const Query& query, const GaveUp& gave_up,
+                                         std::chrono::seconds timeout) {
+  Lock lock(mutex_);
+  RETURN_IF_ERROR(Await(
+      lock, gave_up, "the result", [&] { return query.answer.has_value(); }, timeout));
+  return *query.answer;
+}
+
 absl::Status Board::AwaitSave(Job& job, const GaveUp& gave_up) {
   Lock lock(mutex_);
   const int64_t step = job.step;
+  if (job.ending && job.saved_step < step && members_.empty()) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "job %s has ended at step %d, but is saved at step %d; it needs a worker to catch up",
+        job.id, step, job.saved_step));
+  }
   job.save_wanted = step;
   RETURN_IF_ERROR(Await(lock, gave_up, "a checkpoint",
                         [&] { return job.saved_step >= step || HasFailed(job); }));
@@ -188,19 +207,27 @@ v1::JobStatus Board::AwaitChange(const Job& job, const v1::JobStatus& seen,
 
 void Board::Join(std::shared_ptr<Member> member) {
   const Lock lock(mutex_);
-  members_.push_back(std::move(member));
+  // Processes of one machine get neighbouring ranks, so that they can add before they send.
+  const auto last =
+      std::ranges::find(members_.rbegin(), members_.rend(), member->machine, &Member::machine);
+  members_.insert(last == members_.rend() ? members_.end() : last.base(), std::move(member));
   changed_.notify_all();
 }
 
 void Board::Deliver(Member& member, Reply reply) {
   const Lock lock(mutex_);
-  member.inbox.push_back(std::move(reply));
+  if (reply.report.leaving()) {
+    member.leaving = true;
+  } else {
+    member.inbox.push_back(std::move(reply));
+  }
   changed_.notify_all();
 }
 
 void Board::Leave(Member& member) {
   const Lock lock(mutex_);
   member.gone = true;
+  member.hang_up = nullptr;
   std::erase_if(members_, [](const auto& other) { return other->gone; });
   changed_.notify_all();
 }

@@ -42,6 +42,10 @@ class Board {
 
   absl::StatusOr<Reply> Ask(Job& job, v1::Task task, Tensors tensors, const GaveUp& gave_up);
 
+  // The reduction is forgotten if nobody else holds it by the time of its turn.
+  void PostReduction(const std::shared_ptr<Query>& query);
+  absl::StatusOr<Reply> AwaitAnswer(const Query& query, const GaveUp& gave_up,
+                                    std::chrono::seconds timeout);
   // Returns once a checkpoint holds every step that the ledger has now.
   absl::Status AwaitSave(Job& job, const GaveUp& gave_up);
 
@@ -66,6 +70,7 @@ class Board {
 
   // All guarded by mutex_.
   std::vector<std::shared_ptr<Job>> jobs_;
+  std::deque<std::weak_ptr<Query>> reductions_;
   std::vector<std::shared_ptr<Member>> members_;
   int workers_ = 0;  // Those that take part in steps.
 };

@@ -5,7 +5,9 @@
 #include "proto/rpc.h"
 #include "samesum/v1/coordinator.grpc.pb.h"
 #include "server/job_setup.h"
+#include "server/reductions.h"
 #include "server/services.h"
+#include "server/values.h"
 
 namespace samesum {
 namespace {
@@ -160,6 +162,31 @@ class ClientService final : public v1::Coordinator::Service {
     return grpc::Status::OK;
   }
 
+  grpc::Status Reduce(
+      Context* context,
+      grpc::ServerReaderWriter<v1::TensorsResponse, v1::ReduceRequest>* stream) override {
+    return Answer([&]() -> absl::Status {
+      v1::ReduceRequest request;
+      ASSIGN_OR_RETURN(const Tensors leaves, ReadWithTensors(*stream, request, kMaxCallBytes));
+      const std::string what =
+          request.name().empty() ? "the reduction" : "reduction " + Quoted(request.name());
+      ASSIGN_OR_RETURN(const Tensor result,
+                       Within(what, reductions_.Take(request, leaves, GaveUp(context))));
+      return WriteTensors(*stream, 0, {{"result", result}});
+    });
+  }
+
+  grpc::Status SetValue(Context* /*context*/, const v1::KeyValue* request,
+                        v1::NoSettings* /*response*/) override {
+    return ToGrpc(values_.Set(request->key(), request->value()));
+  }
+
+  grpc::Status GetValue(Context* /*context*/, const v1::KeyValue* request,
+                        v1::KeyValue* response) override {
+    response->set_value(values_.Get(request->key()));
+    return grpc::Status::OK;
+  }
+
  private:
   static grpc::Status Answer(absl::FunctionRef<absl::Status()> work) { return ToGrpc(work()); }
 
@@ -203,6 +230,8 @@ class ClientService final : public v1::Coordinator::Service {
 
   Board& board_;
   const ServerOptions& options_;
+  Reductions reductions_{board_};
+  Values values_;
 };
 
 }  // namespace

@@ -1,8 +1,38 @@
 #include "server/crew.h"
 
+#include <absl/strings/escaping.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace samesum {
+
+namespace {
+
+// A process's run of a reduction's leaves, which `task` then describes.
+Tensors DealLeaves(const Tensors& leaves, Share share, v1::Task::Reduce& task) {
+  const Tensor& like = leaves.begin()->second;
+  const Range run = share.Of(std::ssize(leaves));
+  task.set_dtype(like.dtype);
+  task.mutable_shape()->Assign(like.shape.begin(), like.shape.end());
+  task.set_first_leaf(run.begin);
+  Tensors dealt;
+  for (int64_t leaf = run.begin; leaf < run.end; ++leaf)
+    dealt.insert(*leaves.find(std::to_string(leaf)));
+  return dealt;
+}
+
+}  // namespace
+
+v1::Task::Form Crew::NewGeneration() const {
+  v1::Task::Form form;
+  std::array<char, 48> random{};
+  SAMESUM_CHECK(getentropy(random.data(), random.size()) == 0);
+  form.set_name(absl::BytesToHexString({random.data(), 16}));
+  form.set_secret(random.data() + 16, 32);
+  for (const auto& member : members_) form.add_workers(member->process.workers());
+  return form;
+}
 
 bool IsInterruption(absl::StatusCode code) {
   return code == absl::StatusCode::kUnavailable || code == absl::StatusCode::kDeadlineExceeded ||
@@ -26,7 +56,15 @@ std::span<const std::shared_ptr<Member>> Crew::Recipients(const v1::Task& task) 
 }
 
 void Crew::Send(const v1::Task& task, const Tensors& tensors) const {
-  for (const auto& member : Recipients(task)) member->Send(task, tensors);
+  const auto recipients = Recipients(task);
+  for (int rank = 0; rank < std::ssize(recipients); ++rank) {
+    v1::Task own = task;
+    if (task.has_form()) own.mutable_form()->set_rank(rank);
+    const Tensors given = task.has_reduce() ? DealLeaves(tensors, {rank, std::ssize(recipients)},
+                                                         *own.mutable_reduce())
+                                            : tensors;
+    recipients[rank]->Send(own, given);
+  }
 }
 
 std::optional<Reply> Crew::Receive(const v1::Task& task) {

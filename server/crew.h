@@ -24,6 +24,10 @@ class Crew {
   // The name of a member that has left, if one has.
   std::optional<std::string> Missing() const;
 
+  // The task that makes the members one group.
+  v1::Task::Form NewGeneration() const;
+
+  // Each member gets its own rank, and its own run of a reduction's leaves.
   void Send(const v1::Task& task, const Tensors& tensors) const;
 
   // The next report on `task`, the oldest that is not done. The last comes once all who got the

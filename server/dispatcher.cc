@@ -72,16 +72,15 @@ void Dispatcher::Run() {
 }
 
 bool Dispatcher::Advance(Lock& lock) {
-  // Nothing follows a load until it has succeeded everywhere.
-  const bool room =
-      orders_.size() < kOrdersAtOnce && (orders_.empty() || !orders_.back().task.has_load());
-  if (room && !crew_.members().empty() && !crew_.Missing()) {
-    std::shared_ptr<Job> next;
-    for (const auto& job : board_.jobs_) {
-      if (NeedsWorkers(*job) && (!next || job->last_turn < next->last_turn)) next = job;
-    }
-    if (next) {
-      Send(lock, Plan(next));
+  DismissLeavers();
+  // Nothing follows these two until they have succeeded everywhere.
+  const bool preparing =
+      !orders_.empty() && (orders_.back().task.has_load() || orders_.back().task.has_form());
+  if (orders_.size() < kOrdersAtOnce && !preparing && !crew_.members().empty() &&
+      !crew_.Missing()) {
+    if (std::optional<Order> order = NextOrder()) {
+      order->task.set_id(next_task_id_++);
+      Send(lock, *std::move(order));
       return true;
     }
   }
@@ -99,8 +98,38 @@ bool Dispatcher::Advance(Lock& lock) {
 }
 
 Crew::Members Dispatcher::WantedMembers() const {
-  if (board_.members_.empty()) return {};
-  return {std::ranges::max(board_.members_, {}, [](auto& m) { return m->process.workers(); })};
+  Crew::Members members = board_.members_;
+  std::erase_if(members, [](const auto& member) { return member->leaving; });
+  return members;
+}
+
+void Dispatcher::DismissLeavers() {
+  for (const auto& member : board_.members_) {
+    const bool needed = std::ranges::find(crew_.members(), member) != crew_.members().end();
+    if (member->leaving && !needed && member->hang_up) std::exchange(member->hang_up, nullptr)();
+  }
+}
+
+std::optional<Dispatcher::Order> Dispatcher::NextOrder() {
+  std::shared_ptr<Job> next;
+  for (const auto& job : board_.jobs_) {
+    if (NeedsWorkers(*job) && (!next || job->last_turn < next->last_turn)) next = job;
+  }
+  std::shared_ptr<Query> reduction;
+  std::deque<std::weak_ptr<Query>>& reductions = board_.reductions_;
+  while (!Pausing() && !reductions.empty() && !(reduction = reductions.front().lock()))
+    reductions.pop_front();
+  if (!next && !reduction) return std::nullopt;
+
+  if (!std::exchange(formed_, true)) {
+    Order order;
+    *order.task.mutable_form() = crew_.NewGeneration();
+    return order;
+  }
+  just_reduced_ = reduction && (!next || !just_reduced_);
+  if (!just_reduced_) return Plan(next);
+  reductions.pop_front();
+  return Order{.task = reduction->task, .query = reduction};
 }
 
 // Before the crew changes, its jobs are saved, so that the next one need not repeat their steps.
@@ -117,6 +146,7 @@ bool Dispatcher::NeedsWorkers(const Job& job) const {
 void Dispatcher::PlanLoad(Job& job, v1::Task::Load& load) {
   *load.mutable_job() = job.graph.job;
   load.set_step(job.saved_step);
+  load.set_will_train(job.saved_step < (job.ending ? job.step : job.last_step));
   std::vector<Job*> spare;
   for (const auto& other : board_.jobs_) {
     const bool in_use = std::ranges::find(orders_, other, &Order::job) != orders_.end() ||
@@ -156,7 +186,6 @@ Dispatcher::Order Dispatcher::Plan(const std::shared_ptr<Job>& job) {
                             job->ending ? job->step : job->last_step);
     order.task.mutable_train()->set_last_step(*job->granted);
   }
-  order.task.set_id(next_task_id_++);
   order.task.set_job_id(job->id);
   job->just_answered = order.query != nullptr;
   job->last_turn = Clock::now();
@@ -165,14 +194,13 @@ Dispatcher::Order Dispatcher::Plan(const std::shared_ptr<Job>& job) {
 
 void Dispatcher::Send(Lock& lock, Order order) {
   const v1::Task& task = order.task;
-  Job& job = *order.job;
   const absl::Status sent = Unlocked(lock, [&]() -> absl::Status {
     Tensors tensors = order.query ? order.query->tensors : Tensors();
     if (task.has_load()) {
-      ASSIGN_OR_RETURN(Checkpoint checkpoint, job.folder->LatestCheckpoint());
+      ASSIGN_OR_RETURN(Checkpoint checkpoint, order.job->folder->LatestCheckpoint());
       tensors = std::move(checkpoint.tensors);
-    } else if (task.has_train() && !job.graph.names_data()) {
-      ASSIGN_OR_RETURN(tensors, job.folder->LoadBatch(task.train().last_step()));
+    } else if (task.has_train() && !order.job->graph.names_data()) {
+      ASSIGN_OR_RETURN(tensors, order.job->folder->LoadBatch(task.train().last_step()));
     }
     crew_.Send(task, tensors);
     return absl::OkStatus();
@@ -180,7 +208,7 @@ void Dispatcher::Send(Lock& lock, Order order) {
   if (sent.ok()) {
     orders_.push_back(std::move(order));
   } else {
-    Fail(job, sent);
+    Fail(*order.job, sent);
   }
 }
 
@@ -227,14 +255,14 @@ absl::Status Dispatcher::RecordCheckpoint(Lock& lock, Job& job, const Reply& rep
 void Dispatcher::Receive(Lock& lock, Reply reply) {
   const v1::Report& report = reply.report;
   absl::Status status(static_cast<absl::StatusCode>(report.error_code()), report.error_message());
-  if (IsInterruption(status.code())) return Interrupt(MessageOf(status));
-
   const Order order = orders_.front();
-  Job& job = *order.job;
+  if (IsInterruption(status.code()) || (order.task.has_form() && !status.ok()))
+    return Interrupt(MessageOf(status));
   if (report.done()) orders_.pop_front();
   if (order.query) {
     order.query->answer = status.ok() ? absl::StatusOr<Reply>(std::move(reply)) : status;
-  } else if (job.ending != v1::JobStatus::FAILED) {
+  } else if (order.job && order.job->ending != v1::JobStatus::FAILED) {
+    Job& job = *order.job;
     status.Update(RecordSteps(lock, job, report));
     if (status.ok() && order.task.has_save()) status = RecordCheckpoint(lock, job, reply);
     if (!status.ok()) Fail(job, status);
@@ -248,27 +276,44 @@ void Dispatcher::Fail(Job& job, const absl::Status& why) {
 
 void Dispatcher::Interrupt(const std::string& why) {
   log_(why);
+  const absl::Status hopeless = absl::UnavailableError(absl::StrFormat(
+      "it was interrupted %d times in a row; the last time, %s", kMaxInterruptions, why));
+  const auto gives_up = [&](Query& reduction) {
+    if (++reduction.interruptions >= kMaxInterruptions) reduction.answer = hopeless;
+    return reduction.answer.has_value();
+  };
+  // A crew that cannot form holds up all who wait for it.
+  const bool forming = !orders_.empty() && orders_[0].task.has_form();
+  if (forming) {
+    std::erase_if(board_.reductions_, [&](const std::weak_ptr<Query>& queued) {
+      const std::shared_ptr<Query> reduction = queued.lock();
+      return !reduction || gives_up(*reduction);
+    });
+  }
   for (const auto& job : board_.jobs_) {
-    if (std::ranges::find(orders_, job, &Order::job) == orders_.end()) continue;
+    if (forming ? !NeedsWorkers(*job)
+                : std::ranges::find(orders_, job, &Order::job) == orders_.end())
+      continue;
     job->folder->Log("interrupted", {{"step", job->step}, {"message", why}});
-    if (++job->interruptions < kMaxInterruptions) continue;
-    Fail(*job,
-         absl::UnavailableError(absl::StrFormat(
-             "it was interrupted %d times in a row; the last time, %s", kMaxInterruptions, why)));
+    if (++job->interruptions >= kMaxInterruptions) Fail(*job, hopeless);
   }
   for (const Order& order : std::exchange(orders_, {})) {
-    if (order.query) order.job->queries.push_front(order.query);
+    if (order.query && order.job) order.job->queries.push_front(order.query);
+    if (order.query && !order.job && !gives_up(*order.query))
+      board_.reductions_.push_front(order.query);
   }
   ReplaceCrew(WantedMembers());
 }
 
 void Dispatcher::ReplaceCrew(Crew::Members members) {
-  crew_ = Crew(std::move(members));
-  board_.workers_ = crew_.workers();
   for (const auto& job : board_.jobs_) {
+    if (job->ending && crew_.members().empty()) job->ended_alone = true;
     job->granted.reset();
     job->saving = false;
   }
+  crew_ = Crew(std::move(members));
+  formed_ = false;
+  board_.workers_ = crew_.workers();
 }
 
 }  // namespace samesum

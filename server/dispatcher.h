@@ -12,7 +12,8 @@
 
 namespace samesum {
 
-// The one thread that hands out tasks and records their results. Jobs take turns.
+// The one thread that hands out tasks and records their results. Jobs take turns, and reductions
+// get every other one.
 //
 // It repairs a lost worker the way it does everything else: a job whose replicas are gone is loaded
 // from its checkpoint, and steps that the ledger already has must come out the same again.
@@ -31,7 +32,7 @@ class Dispatcher {
   // A task that has been sent.
   struct Order {
     v1::Task task;
-    std::shared_ptr<Job> job;
+    std::shared_ptr<Job> job;  // Null for a reduction, and for forming the crew.
     std::shared_ptr<Query> query;
   };
 
@@ -42,6 +43,7 @@ class Dispatcher {
   Crew::Members WantedMembers() const;
   bool Pausing() const;
   bool NeedsWorkers(const Job& job) const;
+  std::optional<Order> NextOrder();
   Order Plan(const std::shared_ptr<Job>& job);
   void PlanLoad(Job& job, v1::Task::Load& load);
   void Send(Lock& lock, Order order);
@@ -51,12 +53,15 @@ class Dispatcher {
   void Fail(Job& job, const absl::Status& why);
   void Interrupt(const std::string& why);
   void ReplaceCrew(Crew::Members members);
+  void DismissLeavers();
 
   Board& board_;
   const Log log_;
 
   // All guarded by the board's mutex.
   Crew crew_;
+  bool formed_ = false;  // Or about to be.
+  bool just_reduced_ = false;
   std::deque<Order> orders_;
   uint64_t next_task_id_ = 1;
   bool winding_down_ = false;

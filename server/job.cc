@@ -38,7 +38,7 @@ v1::JobStatus Job::Describe(int workers) const {
   const bool busy = under_way || (Stopped() ? saved_step < step : step < last_step);
 
   Status status;
-  if (ending && (!busy || workers == 0 || ending == Status::FAILED)) {
+  if (ending && (!busy || workers == 0 || ended_alone || ending == Status::FAILED)) {
     status.set_state(*ending);
     status.set_message(ValidUtf8(MessageOf(reason)));
     if (ending == Status::FAILED) status.set_error_code(static_cast<int>(reason.code()));

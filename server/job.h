@@ -17,11 +17,13 @@ namespace samesum {
 
 using Clock = std::chrono::steady_clock;
 
-// A task that a client wants done on a job's latest weights.
+// A task that a client wants done: a reduction, or something on a job's latest weights.
 struct Query {
   v1::Task task;
   Tensors tensors;
-  std::optional<absl::StatusOr<Reply>> answer;  // Guarded by the board's mutex.
+  // Guarded by the board's mutex.
+  std::optional<absl::StatusOr<Reply>> answer;
+  int interruptions = 0;
 };
 
 // Rows a second, by the clock on the wall, over the last few seconds of work.
@@ -62,6 +64,7 @@ struct Job {
   // CANCELLED, NON_FINITE or FAILED, and why. No further step is granted.
   std::optional<v1::JobStatus::State> ending;
   absl::Status reason;
+  bool ended_alone = false;  // With no worker there. One that comes later only catches up.
 
   std::deque<std::shared_ptr<Query>> queries;
 

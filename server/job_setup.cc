@@ -21,6 +21,7 @@ namespace {
 struct NamedFile {
   std::string label;  // The field and the path, for errors.
   Bytes content;
+  std::optional<UserFile> file;
 };
 
 // By field.
@@ -58,8 +59,12 @@ absl::StatusOr<NamedFiles> OpenFiles(const Path& root, Job& job) {
                      sha256, Quoted(expected.at(field)));
     }
     (*spec.mutable_sha256())[field] = sha256;
-    files[field] = {field + ": " + *path, std::move(content)};
+    files[field] = {field + ": " + *path, std::move(content), file};
     if (field.starts_with("data.")) job.files.emplace(sha256, std::move(file));
+  }
+  for (const auto& [field, sha256] : expected) {
+    if (!files.contains(field))
+      return Invalid("sha256: %s is not a field that names a file", Quoted(field));
   }
   return files;
 }
@@ -89,6 +94,13 @@ absl::StatusOr<Checkpoint> FirstCheckpoint(const Graph& graph, const NamedFiles&
   return Within(file.label, InitialState(graph, given.tensors));
 }
 
+absl::StatusOr<Checkpoint> CheckFiles(Job& job, const NamedFiles& files) {
+  ASSIGN_OR_RETURN(const int64_t rows, CheckExamples(job.graph, files, "data."));
+  RETURN_IF_ERROR(CheckExamples(job.graph, files, "data.test_").status());
+  job.steps_per_epoch = CeilDiv(rows, job.graph.job.batch_size());
+  return FirstCheckpoint(job.graph, files);
+}
+
 std::string NewJobId() {
   return absl::StrFormat("%s-%06x",
                          absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::UTCTimeZone()),
@@ -108,15 +120,16 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   job->name = request.name();
   ASSIGN_OR_RETURN(job->graph, Graph::Build(request.job()));
   ASSIGN_OR_RETURN(const NamedFiles files, OpenFiles(options.data_root, *job));
-  ASSIGN_OR_RETURN(const int64_t rows, CheckExamples(job->graph, files, "data."));
-  RETURN_IF_ERROR(CheckExamples(job->graph, files, "data.test_").status());
-  job->steps_per_epoch = CeilDiv(rows, job->graph.job.batch_size());
-  ASSIGN_OR_RETURN(const Checkpoint start, FirstCheckpoint(job->graph, files));
+  const absl::StatusOr<Checkpoint> start = CheckFiles(*job, files);
+  // A change explains whatever else was wrong.
+  for (const auto& [field, named] : files)
+    RETURN_IF_ERROR(Within(field, named.file->CheckContentIsIntact()));
+  RETURN_IF_ERROR(start.status());
 
   ASSIGN_OR_RETURN(job->folder,
                    RunFolder::Create(options.only_run.value_or(options.state / job->id),
                                      options.overwrite, job->graph.job));
-  ASSIGN_OR_RETURN(job->weights_sha256, job->folder->Save(start));
+  ASSIGN_OR_RETURN(job->weights_sha256, job->folder->Save(*start));
   job->folder->Log("created", {{"job_id", job->id}, {"name", job->name}});
   return job;
 }

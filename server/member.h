@@ -20,8 +20,12 @@ class Member {
  public:
   using Write = std::function<void(const v1::Task&, const Tensors&)>;
 
-  Member(v1::WorkerProcess process, Write write)
-      : process(std::move(process)), write_(std::move(write)) {}
+  // `hang_up` ends the connection.
+  Member(const v1::Report::Hello& hello, Write write, std::function<void()> hang_up)
+      : process(hello.process()),
+        machine(hello.machine()),
+        hang_up(std::move(hang_up)),
+        write_(std::move(write)) {}
 
   // A failure shows as the end of the connection.
   void Send(const v1::Task& task, const Tensors& tensors) {
@@ -36,10 +40,13 @@ class Member {
   }
 
   const v1::WorkerProcess process;
+  const std::string machine;
 
   // Guarded by the board's mutex.
   std::deque<Reply> inbox;
+  bool leaving = false;
   bool gone = false;
+  std::function<void()> hang_up;  // Null once it has been called, or the member is gone.
 
  private:
   std::mutex write_mutex_;

@@ -6,6 +6,7 @@
 #include <grpcpp/server_builder.h>
 
 #include "base/address.h"
+#include "grpc/health/v1/health.pb.h"
 #include "proto/rpc.h"
 #include "server/dispatcher.h"
 #include "server/metrics.h"
@@ -29,11 +30,21 @@ class GrpcServer final : public Server {
   explicit GrpcServer(ServerOptions options)
       : options_(std::move(options)), dispatcher_(board_, options_.log) {}
 
-  ~GrpcServer() override {
-    if (!server_) return;
+  ~GrpcServer() override { Stop().IgnoreError(); }
+
+  absl::Status Stop() override {
+    if (!server_) return absl::OkStatus();
     server_->GetHealthCheckService()->Shutdown();
     dispatcher_.WindDown(std::chrono::seconds(30));
-    server_->Shutdown(std::chrono::system_clock::now());
+    std::exchange(server_, nullptr)->Shutdown(std::chrono::system_clock::now());
+    std::string unsaved;
+    for (const v1::JobStatus& job : board_.DescribeJobs()) {
+      if (job.saved_step() == job.step() || job.state() == v1::JobStatus::FAILED) continue;
+      unsaved += absl::StrFormat("; job %s reached step %d, but is saved at step %d", job.job_id(),
+                                 job.step(), job.saved_step());
+    }
+    return unsaved.empty() ? absl::OkStatus()
+                           : absl::UnavailableError("no worker saved in time" + unsaved);
   }
 
   absl::Status ServeMetrics() {
@@ -50,6 +61,7 @@ class GrpcServer final : public Server {
       ASSIGN_OR_RETURN(tcp, ListeningAddress("--listen", options_.listen, options_.insecure));
     }
     grpc::EnableDefaultHealthCheckService(true);
+    grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

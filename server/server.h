@@ -13,8 +13,11 @@ class Server {
  public:
   static absl::StatusOr<std::unique_ptr<Server>> Start(ServerOptions options);
 
-  // Lets the steps under way finish, saves every job, and stops.
   virtual ~Server() = default;
+
+  // Lets the steps under way finish, saves every job, and stops. The error names those that could
+  // not be saved. The destructor calls this too.
+  virtual absl::Status Stop() = 0;
 
   // With the ports that were really bound.
   virtual std::string address() const = 0;

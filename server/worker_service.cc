@@ -28,11 +28,12 @@ class WorkerService final : public v1::Workers::Service {
     v1::Report first;
     stream->Read(&first);
     if (const absl::Status known = CheckHello(first.hello()); !known.ok()) return ToGrpc(known);
-    const auto member = std::make_shared<Member>(first.hello().process(),
-                                                 [&](const v1::Task& task, const Tensors& tensors) {
-                                                   if (!WriteWithTensors(*stream, task, tensors))
-                                                     context->TryCancel();
-                                                 });
+    const auto member = std::make_shared<Member>(
+        first.hello(),
+        [&](const v1::Task& task, const Tensors& tensors) {
+          if (!WriteWithTensors(*stream, task, tensors)) context->TryCancel();
+        },
+        [context] { context->TryCancel(); });
     const v1::WorkerProcess& process = member->process;
     log_(absl::StrFormat("worker %s joined, with %d workers on %s", process.name(),
                          process.workers(), process.device()));

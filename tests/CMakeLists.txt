@@ -12,7 +12,9 @@ function(samesum_test name)
   # Optimising the tests' own code costs more time than it saves.
   target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS "${arg_LABELS}")
+  # A sanitizer's dlopen ignores the program's run path.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS "${arg_LABELS}"
+    ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
   if(concurrent IN_LIST arg_LABELS)
     add_dependencies(concurrent_tests ${name})
   endif()
@@ -32,6 +34,13 @@ target_link_libraries(check_elementary PRIVATE samesum_kernels PkgConfig::mpfr)
 if(SAMESUM_KERNELS_ONLY)
   return()
 endif()
+
+samesum_test(collective_test
+  SOURCES
+    collective/failures_test.cc collective/reducer_test.cc collective/results_test.cc
+    collective/schedule_test.cc
+  LINK samesum_collective PkgConfig::mpfr
+  LABELS concurrent)
 
 samesum_test(formats_test
   SOURCES formats/arrays_test.cc formats/job_file_test.cc formats/run_folder_test.cc

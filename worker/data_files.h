@@ -6,15 +6,9 @@
 #include <memory>
 #include <string>
 
-#include "formats/tensor.h"
-#include "formats/user_file.h"
+#include "formats/array_file.h"
 
 namespace samesum {
-
-struct DataFile {
-  UserFile file;
-  Tensor array;
-};
 
 // Finds a job's data by its digest: at the path that the job names, else in the cache, else at the
 // coordinator. Jobs that name the same content share one copy. Not thread-safe.
@@ -25,14 +19,14 @@ class DataFiles {
 
   DataFiles(Path cache, Fetch fetch) : cache_(std::move(cache)), fetch_(std::move(fetch)) {}
 
-  absl::StatusOr<std::shared_ptr<const DataFile>> Get(const Path& path, const std::string& sha256);
+  absl::StatusOr<std::shared_ptr<const ArrayFile>> Get(const Path& path, const std::string& sha256);
 
  private:
-  absl::StatusOr<DataFile> Find(const Path& path, const std::string& sha256);
+  absl::StatusOr<ArrayFile> Find(const Path& path, const std::string& sha256);
 
   const Path cache_;
   const Fetch fetch_;
-  std::map<std::string, std::weak_ptr<const DataFile>> in_use_;
+  std::map<std::string, std::weak_ptr<const ArrayFile>> in_use_;
 };
 
 }  // namespace samesum

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "formats/job_file.h"
 #include "formats/ledger.h"
+#include "worker/reduction.h"
 
 namespace samesum {
 
@@ -25,15 +26,52 @@ absl::StatusOr<Examples> Executor::OpenExamples(const Graph& graph, const std::s
   return Examples::Check(graph, arrays[inputs], inputs, arrays[targets], targets);
 }
 
+absl::Status Executor::Form(const v1::Task& task) {
+  // Every member gets this task at once, so one that takes long is out of reach.
+  constexpr std::chrono::milliseconds kLongestJoin = std::chrono::seconds(60);
+  crew_.reset();
+  for (auto& [id, job] : jobs_) job.replica.reset();
+
+  const v1::Task::Form& form = task.form();
+  GroupOptions options = group_;
+  options.rank = form.rank();
+  options.size = form.workers_size();
+  options.name = form.name();
+  options.secret = form.secret();
+  options.timeout = std::min(group_.timeout, kLongestJoin);
+  options.should_stop = [this, id = task.id()] { return id < oldest_wanted_; };
+  ASSIGN_OR_RETURN(auto group, Communicator::Join(options));
+  group->SetTimeout(group_.timeout);
+  crew_.emplace(std::move(group), std::vector(form.workers().begin(), form.workers().end()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensors> Executor::Reduce(const v1::Task::Reduce& task, const Tensors& tensors) {
+  std::vector<Tensor> leaves;
+  while (leaves.size() < tensors.size()) {
+    const std::string name = std::to_string(task.first_leaf() + std::ssize(leaves));
+    ASSIGN_OR_RETURN(leaves.emplace_back(), FindTensor(tensors, name));
+  }
+  const Tensor like{task.dtype(), {task.shape().begin(), task.shape().end()}};
+  ASSIGN_OR_RETURN(const Tensor result,
+                   ReduceLeaves(leaves, like, static_cast<Op>(task.op()), crew_->group(), team_));
+  return crew_->group().rank() == 0 ? Tensors{{"result", result}} : Tensors();
+}
+
+absl::Status Executor::OpenTrainingData(const Graph& graph, LoadedJob& job) {
+  if (job.sampler || !graph.names_data()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Examples examples, OpenExamples(graph, "", job.files));
+  job.sampler.emplace(graph.job, std::move(examples));
+  return absl::OkStatus();
+}
+
 absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
   LoadedJob job;
   ASSIGN_OR_RETURN(Graph graph, Graph::Build(task.load().job()));
-  if (graph.names_data()) {
-    ASSIGN_OR_RETURN(Examples examples, OpenExamples(graph, "", job.files));
-    job.sampler.emplace(graph.job, std::move(examples));
-  }
+  if (task.load().will_train()) RETURN_IF_ERROR(OpenTrainingData(graph, job));
   // Only now, so that the data of the old replicas could be shared.
   for (const std::string& id : task.load().drop_job_ids()) jobs_.erase(id);
+  std::erase_if(jobs_, [](const auto& entry) { return !entry.second.replica; });
   jobs_.erase(task.job_id());
   ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
                                                 {task.load().step(), checkpoint}));
@@ -46,6 +84,7 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
   // Short steps share a report, so that none of them pays for a whole message.
   constexpr std::chrono::milliseconds kReportInterval(20);
   Replica& replica = *job.replica;
+  RETURN_IF_ERROR(OpenTrainingData(replica.graph(), job));
   std::optional<Examples> submitted;
   if (!job.sampler) {
     ASSIGN_OR_RETURN(submitted, Examples::CheckSubmitted(replica.graph(), batch));
@@ -55,7 +94,7 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
   while (!job.halted && replica.step() < last_step) {
     const Batch rows =
         submitted ? Batch::All(*submitted) : job.sampler->BatchOf(replica.step() + 1);
-    ASSIGN_OR_RETURN(v1::StepResult result, replica.Step(rows, peers_));
+    ASSIGN_OR_RETURN(v1::StepResult result, replica.Step(rows, *crew_));
     if (submitted) result.set_batch_digest(DigestText(submitted->Digest()));
     job.halted = result.nan_count() + result.inf_count() > 0;
     *progress.add_steps() = std::move(result);
@@ -77,9 +116,16 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
 
 absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& tensors, Send send,
                                            v1::Report& report) {
+  if (task.has_form()) {
+    RETURN_IF_ERROR(Form(task));
+    return Tensors();
+  }
+  if (!crew_) return absl::UnavailableError("an earlier task has broken up the crew");
+  if (task.has_reduce()) return Reduce(task.reduce(), tensors);
   if (task.has_load()) RETURN_IF_ERROR(Load(task, tensors));
   const auto found = jobs_.find(task.job_id());
-  if (found == jobs_.end()) return absl::InternalError("the job is not loaded");
+  if (found == jobs_.end() || !found->second.replica)
+    return absl::InternalError("the job is not loaded");
   Replica& replica = *found->second.replica;
 
   Tensors results;
@@ -104,6 +150,8 @@ void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send) 
   v1::Report report;
   report.set_task_id(task.id());
   const absl::StatusOr<Tensors> results = Dispatch(task, tensors, send, report);
+  // The others may be waiting for this process.
+  if (!results.ok() && (task.has_train() || task.has_reduce())) crew_.reset();
   report.set_done(true);
   report.set_error_code(static_cast<int>(results.status().code()));
   report.set_error_message(ValidUtf8(MessageOf(results.status())));

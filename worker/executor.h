@@ -10,6 +10,7 @@
 
 #include "model/replica.h"
 #include "samesum/v1/workers.pb.h"
+#include "worker/crewmates.h"
 #include "worker/data_files.h"
 
 namespace samesum {
@@ -20,15 +21,18 @@ class Executor {
   // Returns false once nobody listens.
   using Send = absl::FunctionRef<bool(v1::Report, const Tensors&)>;
 
-  // All arguments must outlive the executor.
-  Executor(const Device& device, Team& team, DataFiles& files)
-      : device_(device), team_(team), files_(files) {}
+  // The references must outlive the executor. `group` holds what is the same for every crew.
+  Executor(const Device& device, Team& team, DataFiles& files, GroupOptions group)
+      : device_(device), team_(team), files_(files), group_(std::move(group)) {}
+
+  // Ends the waits of all tasks before that one, now and later. Thread-safe.
+  void Supersede(uint64_t task_id) { oldest_wanted_ = task_id; }
 
   // Ends with a report that is `done`, and that holds the error if there was one.
   void Execute(const v1::Task& task, const Tensors& tensors, Send send);
 
  private:
-  using FilesInUse = std::vector<std::shared_ptr<const DataFile>>;
+  using FilesInUse = std::vector<std::shared_ptr<const ArrayFile>>;
 
   struct LoadedJob {
     std::unique_ptr<Replica> replica;
@@ -41,6 +45,9 @@ class Executor {
 
   absl::StatusOr<Tensors> Dispatch(const v1::Task& task, const Tensors& tensors, Send send,
                                    v1::Report& report);
+  absl::Status Form(const v1::Task& task);
+  absl::StatusOr<Tensors> Reduce(const v1::Task::Reduce& task, const Tensors& tensors);
+  absl::Status OpenTrainingData(const Graph& graph, LoadedJob& job);
   absl::Status Load(const v1::Task& task, const Tensors& checkpoint);
   absl::Status Train(LoadedJob& job, int64_t last_step, const Tensors& batch, Send send,
                      v1::Report& report);
@@ -52,7 +59,9 @@ class Executor {
   const Device& device_;
   Team& team_;
   DataFiles& files_;
-  NoPeers peers_;
+  const GroupOptions group_;
+  std::atomic<uint64_t> oldest_wanted_ = 0;
+  std::optional<Crewmates> crew_;
   std::map<std::string, LoadedJob> jobs_;
 };
 

@@ -34,6 +34,7 @@ absl::Status FetchFile(v1::Workers::Stub& stub, const std::string& sha256, NewFi
 v1::Report Hello(const WorkerOptions& options) {
   v1::Report report;
   report.mutable_hello()->set_version(kVersion);
+  report.mutable_hello()->set_machine(Printable(MachineId()));
   v1::WorkerProcess& process = *report.mutable_hello()->mutable_process();
   process.set_name(Printable(absl::StrFormat("%s:%d", HostName(), getpid())));
   process.set_workers(options.threads);
@@ -56,21 +57,28 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
       v1::Task task;
       absl::StatusOr<Tensors> tensors = ReadWithTensors(*stream, task, UsableMemory());
       status = tensors.status();
+      if (task.has_form()) executor.Supersede(task.id());
       if (status.ok()) tasks.Push({std::move(task), *std::move(tensors)});
     }
+    executor.Supersede(UINT64_MAX);
     tasks.Close();
     return status;
   });
+  std::mutex write_mutex;
+  const auto send = [&](v1::Report report, const Tensors& tensors) {
+    const std::lock_guard lock(write_mutex);
+    return WriteWithTensors(*stream, std::move(report), tensors);
+  };
   std::thread watcher([&] {
-    while (reader.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
-      if (should_stop()) context.TryCancel();
+    while (!should_stop()) {
+      if (reader.wait_for(std::chrono::milliseconds(20)) == std::future_status::ready) return;
     }
+    v1::Report leaving;
+    leaving.set_leaving(true);
+    if (options.grace.count() > 0 && send(leaving, {})) reader.wait_for(options.grace);
+    context.TryCancel();
   });
-  while (const auto next = tasks.Pop()) {
-    executor.Execute(next->first, next->second, [&](v1::Report report, const Tensors& tensors) {
-      return WriteWithTensors(*stream, std::move(report), tensors);
-    });
-  }
+  while (const auto next = tasks.Pop()) executor.Execute(next->first, next->second, send);
   watcher.join();
 
   const absl::Status read = reader.get();
@@ -96,7 +104,10 @@ absl::Status RunWorker(const WorkerOptions& options, const std::function<bool()>
     RETURN_IF_ERROR(up);
     options.log(absl::StrFormat("joining %s with %d workers on %s", options.coordinator,
                                 options.threads, options.device->name()));
-    Executor executor(*options.device, team, files);
+    Executor executor(*options.device, team, files,
+                      {.store = NewCoordinatorStore(channel),
+                       .timeout = options.timeout,
+                       .transport = options.transport});
     const absl::Status ended = Join(*stub, options, executor, should_stop);
     if (should_stop()) return absl::OkStatus();
     if (!ended.ok() && !absl::IsUnavailable(ended) && !absl::IsCancelled(ended)) {

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "formats/file.h"
 #include "kernels/device.h"
+#include "samesum/communicator.h"
 
 namespace samesum {
 
@@ -22,6 +23,11 @@ struct WorkerOptions {
   // For a coordinator that is not up yet, or has gone.
   std::chrono::seconds wait{600};
 
+  // For the coordinator to save this process's work before it stops.
+  std::chrono::seconds grace{30};
+  // For the other processes, within a step.
+  std::chrono::seconds timeout{600};
+  TransportKind transport = TransportKind::kAuto;
   Log log = NoLog;
 };
 

@@ -67,7 +67,7 @@ TEST(ArrayFileTest, WhatItWritesItReadsBack) {
   ASSERT_OK(WriteNpy(folder / "x.npy", array));
   ASSERT_OK(WriteFile(folder / "x.safetensors", SerializeSafetensors({{{"x", array}}})));
   for (const char* name : {"x.npy", "x.safetensors"}) {
-    const Tensor read = Must(ReadArray(folder / name));
+    const Tensor read = Must(OpenArray(folder / name)).array;
     EXPECT_EQ(read.shape, array.shape);
     EXPECT_EQ(read.bytes.view(), array.bytes.view());
   }

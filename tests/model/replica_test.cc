@@ -46,8 +46,9 @@ TEST_P(ReplicaTest, GivesTheKnownAnswers) {
   for (const char* name : {"cnn", "conv7", "logistic", "long-sums"}) {
     const Path folder = Path(SAMESUM_KNOWN_ANSWERS) / name;
     const Graph graph = Must(Graph::Build(Must(ReadJobFile(folder / "job.json"))));
-    const Examples examples = Must(Examples::Check(graph, Must(ReadArray(folder / "x.npy")), "x",
-                                                   Must(ReadArray(folder / "y.npy")), "y"));
+    const Examples examples =
+        Must(Examples::Check(graph, Must(OpenArray(folder / "x.npy")).array, "x",
+                             Must(OpenArray(folder / "y.npy")).array, "y"));
     const Checkpoint start =
         Must(InitialState(graph, Must(ReadSafetensors(folder / "start.safetensors")).tensors));
     const Tensors expected = Must(ReadSafetensors(folder / "after-5-steps.safetensors")).tensors;
@@ -59,7 +60,7 @@ TEST_P(ReplicaTest, GivesTheKnownAnswers) {
       std::vector<float> losses;
       for (int step = 1; step <= 5; ++step)
         losses.push_back(trainer.Step(sampler.BatchOf(step)).loss());
-      EXPECT_TRUE(SameBits(losses, Must(ReadArray(folder / "losses.npy")).ToFloats()));
+      EXPECT_TRUE(SameBits(losses, Must(OpenArray(folder / "losses.npy")).array.ToFloats()));
       const Tensors weights = trainer.replica->Save().Weights();
       ASSERT_EQ(weights.size(), expected.size());
       for (const auto& [tensor, values] : expected) {

@@ -13,7 +13,7 @@
 
 namespace samesum {
 
-// What `samesum worker` runs, on a thread. It leaves when the object ends.
+// What `samesum worker` runs, on a thread. It breaks off when the object ends.
 class TestWorker {
  public:
   explicit TestWorker(const WorkerOptions& options)
@@ -42,8 +42,9 @@ class ServiceTest : public ::testing::Test {
   }
 
   std::unique_ptr<TestWorker> StartWorker(int threads) const {
-    return std::make_unique<TestWorker>(
-        WorkerOptions{server->address(), threads, &FastestCpu(), scratch / "cache"});
+    return std::make_unique<TestWorker>(WorkerOptions{server->address(), threads, &FastestCpu(),
+                                                      scratch / "cache", std::chrono::seconds(60),
+                                                      /*grace=*/{}});
   }
 
   static v1::Job SmallJob(bool names_data, int seed = 0) {

@@ -29,6 +29,8 @@ class Dice {
  public:
   explicit Dice(uint64_t seed) : engine_(seed) {}
 
+  uint64_t Bits() { return engine_(); }
+
   int64_t Between(int64_t low, int64_t high) {
     return low + static_cast<int64_t>(engine_() % (high - low + 1));
   }

@@ -1,0 +1,27 @@
+# What `cmake --install` puts in place: the program, libsamesum, and the files that find it.
+
+include(CMakePackageConfigHelpers)
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(samesum PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set_target_properties(samesum_library PROPERTIES INSTALL_RPATH $ORIGIN)
+
+install(TARGETS samesum)
+install(TARGETS samesum_library EXPORT samesum-targets)
+if(TARGET samesum_ucx)
+  install(TARGETS samesum_ucx LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+install(DIRECTORY include/samesum TYPE INCLUDE)
+install(DIRECTORY proto/samesum DESTINATION ${CMAKE_INSTALL_DATADIR}/samesum/proto)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/samesum)
+install(EXPORT samesum-targets NAMESPACE samesum:: DESTINATION ${package_dir})
+write_basic_package_version_file(samesum-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/samesum-config.cmake ${PROJECT_BINARY_DIR}/samesum-config-version.cmake
+        DESTINATION ${package_dir})
+
+# Relative to the file itself, so that the prefix may be chosen at install time.
+file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/samesum.pc.in samesum.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/samesum.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,23 @@
+samesum_part(collective
+  SOURCES
+    arguments.cc c_api.cc call.cc communicator.cc engine.cc environment.cc hierarchy.cc meeting.cc
+    mesh.cc network.cc rings.cc schedule.cc secret.cc segments.cc shares.cc stores.cc waiter.cc
+  PUBLIC samesum_kernels
+  PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
+
+# libsamesum: the same code, exporting only what include/samesum declares.
+add_library(samesum_library SHARED $<TARGET_OBJECTS:samesum_collective>)
+target_link_libraries(samesum_library PRIVATE samesum_kernels OpenSSL::Crypto ${CMAKE_DL_LIBS})
+target_include_directories(samesum_library
+  INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_options(samesum_library PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+set_target_properties(samesum_library PROPERTIES
+  OUTPUT_NAME samesum EXPORT_NAME samesum VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+if(ucx_FOUND)
+  add_library(samesum_ucx MODULE ucx/module.cc)
+  target_include_directories(samesum_ucx
+    PRIVATE $<TARGET_PROPERTY:samesum_collective,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_libraries(samesum_ucx PRIVATE samesum_base PkgConfig::ucx)
+  add_dependencies(samesum_collective samesum_ucx)
+endif()

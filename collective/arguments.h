@@ -1,0 +1,21 @@
+// What is wrong with a call's arguments.
+
+#ifndef SAMESUM_COLLECTIVE_ARGUMENTS_H_
+#define SAMESUM_COLLECTIVE_ARGUMENTS_H_
+
+#include <absl/status/status.h>
+
+#include "collective/call.h"
+
+namespace samesum::collective {
+
+// Of those that all ranks share, and so all refuse.
+absl::Status CheckCall(const Call& call, int ranks);
+
+// Of this rank's own. `call` has passed CheckCall, and `send` holds `leaves` leaves.
+Fault CheckBuffers(const Call& call, int rank, int ranks, const void* send, int64_t leaves,
+                   const void* receive);
+
+}  // namespace samesum::collective
+
+#endif  // SAMESUM_COLLECTIVE_ARGUMENTS_H_

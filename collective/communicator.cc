@@ -1,0 +1,257 @@
+#include "samesum/communicator.h"
+
+#include <cstring>
+#include <map>
+#include <numeric>
+
+#include "collective/arguments.h"
+#include "collective/engine.h"
+#include "collective/schedule.h"
+#include "collective/secret.h"
+#include "kernels/digest.h"
+#include "kernels/tree.h"
+
+namespace samesum {
+namespace collective {
+namespace {
+
+constexpr int kMaxRanks = 1 << 20;
+
+// So that it can be added to a clock.
+std::chrono::milliseconds Bounded(std::chrono::milliseconds timeout) {
+  return std::clamp<std::chrono::milliseconds>(timeout, std::chrono::milliseconds(1),
+                                               std::chrono::years(100));
+}
+
+class Group final : public Communicator {
+ public:
+  static absl::StatusOr<std::unique_ptr<Communicator>> Form(Meeting& meeting,
+                                                            GroupOptions options) {
+    ASSIGN_OR_RETURN(Mesh mesh, Mesh::Connect(meeting, options));
+    options.store = nullptr;
+    std::unique_ptr<Group> group(new Group(std::move(mesh), std::move(options), meeting.key()));
+    // This also connects the links by which news of a failure will travel.
+    RETURN_IF_ERROR(group->Barrier());
+    return group;
+  }
+
+  int rank() const override { return options_.rank; }
+  int size() const override { return options_.size; }
+
+  absl::Status AllReduce(const void* send, void* receive, int64_t count, DataType type, Op op,
+                         Leaves leaves) override {
+    return Perform({.kind = Kind::kAllReduce, .type = type, .op = op, .count = count}, send,
+                   receive, leaves);
+  }
+
+  absl::Status Reduce(const void* send, void* receive, int64_t count, DataType type, Op op,
+                      int root, Leaves leaves) override {
+    return Perform({.kind = Kind::kReduce, .type = type, .op = op, .root = root, .count = count},
+                   send, receive, leaves);
+  }
+
+  absl::Status ReduceScatter(const void* send, void* receive, int64_t count, DataType type, Op op,
+                             Leaves leaves) override {
+    return Perform({.kind = Kind::kReduceScatter, .type = type, .op = op, .count = count}, send,
+                   receive, leaves);
+  }
+
+  absl::Status SumSubtrees(std::span<const float* const> sums, float* receive, int64_t count,
+                           std::span<const int64_t> cuts) override {
+    Call call{Kind::kAllReduce, DataType::kFloat32, Op::kSum, Input::kSubtrees, 0, count};
+    if (const absl::Status sound = CheckCall(call, size()); !sound.ok()) return Refuse(call, sound);
+    int64_t subtrees = -1;
+    if (NoteCuts(call, cuts)) {
+      subtrees = 0;
+      ForEachSubtree({cuts[rank()], cuts[rank() + 1]}, cuts.back(), [&](Range) { ++subtrees; });
+    }
+    call.fault =
+        CheckBuffers(call, rank(), size(), nullptr, subtrees == std::ssize(sums) ? 0 : -1, receive);
+    for (const float* sum : sums) {
+      if (call.fault == Fault::kNone)
+        call.fault = CheckBuffers(call, rank(), size(), sum, 1, receive);
+    }
+    if (call.fault != Fault::kNone) return Refuse(call, Invalid("%s", FaultText(call.fault)));
+    inputs_.assign(sums.begin(), sums.end());
+    return Run(call, call, cuts, {inputs_, receive});
+  }
+
+  absl::Status AllGather(const void* send, void* receive, int64_t count, DataType type) override {
+    return Perform({.kind = Kind::kAllGather, .type = type, .count = count}, send, receive);
+  }
+
+  absl::Status Broadcast(const void* send, void* receive, int64_t count, DataType type,
+                         int root) override {
+    RETURN_IF_ERROR(Perform({.kind = Kind::kBroadcast, .type = type, .root = root, .count = count},
+                            send, receive));
+    if (rank() == root && send != receive && count > 0)
+      std::memcpy(receive, send, count * SizeOf(type));
+    return absl::OkStatus();
+  }
+
+  absl::Status AllToAll(const void* send, void* receive, int64_t count, DataType type) override {
+    return Perform({.kind = Kind::kAllToAll, .type = type, .count = count}, send, receive);
+  }
+
+  absl::Status Barrier() override { return Run({}, {}, {}, {}); }
+
+  absl::StatusOr<std::unique_ptr<Communicator>> Split(int color, int key) override {
+    using Wish = std::array<int, 2>;
+    ASSIGN_OR_RETURN(const std::vector<Wish> wishes, GatherFor({Kind::kSplit}, Wish{color, key}));
+    std::vector<int> members;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (color < 0 ? peer == rank() : wishes[peer][0] == color) members.push_back(peer);
+    }
+    std::ranges::stable_sort(members, {}, [&](int peer) { return wishes[peer][1]; });
+
+    // A rank with no color forms a group of its own, since the others need it to swap their cards.
+    GroupOptions options = options_;
+    options.rank = static_cast<int>(std::ranges::find(members, rank()) - members.begin());
+    options.size = static_cast<int>(members.size());
+    SplitMeeting meeting(*this, members,
+                         Prove(key_, absl::StrFormat("split %d %d", ++splits_, color)));
+    ASSIGN_OR_RETURN(auto part, Form(meeting, options));
+    return color < 0 ? nullptr : std::move(part);
+  }
+
+  void SetTimeout(std::chrono::milliseconds timeout) override {
+    options_.timeout = Bounded(timeout);
+  }
+
+  void Abort() override { waiter_.Abort(); }
+
+ private:
+  // Swaps cards through the whole of the old group.
+  class SplitMeeting final : public Meeting {
+   public:
+    SplitMeeting(Group& whole, std::vector<int> members, std::string key)
+        : whole_(whole), members_(std::move(members)), key_(std::move(key)) {}
+
+    absl::StatusOr<Fields> Swap(const std::string& card) override {
+      ASSIGN_OR_RETURN(const auto sizes, whole_.GatherFor({Kind::kSplit}, std::ssize(card)));
+      const int64_t longest = std::ranges::max(sizes);
+      std::string all(longest * whole_.size(), '\0');
+      char* const own = all.data() + longest * whole_.rank();
+      card.copy(own, card.size());
+      RETURN_IF_ERROR(whole_.AllGather(own, all.data(), longest, DataType::kUint8));
+      Fields cards;
+      for (const int member : members_)
+        cards.push_back(all.substr(longest * member, sizes[member]));
+      return cards;
+    }
+
+    std::string key() const override { return key_; }
+
+   private:
+    Group& whole_;
+    const std::vector<int> members_;
+    const std::string key_;
+  };
+
+  struct ByBytes {
+    bool operator()(const Call& a, const Call& b) const {
+      return std::memcmp(&a, &b, sizeof a) < 0;
+    }
+  };
+
+  Group(Mesh mesh, GroupOptions options, std::string key)
+      : mesh_(std::move(mesh)), options_(std::move(options)), key_(std::move(key)) {}
+
+  absl::Status Perform(Call call, const void* send, void* receive, Leaves leaves = {}) {
+    if (leaves) call.input = Input::kLeaves;
+    if (const absl::Status sound = CheckCall(call, size()); !sound.ok()) return Refuse(call, sound);
+    call.fault = CheckBuffers(call, rank(), size(), send, leaves.value_or(1), receive);
+    if (call.fault != Fault::kNone) return Refuse(call, Invalid("%s", FaultText(call.fault)));
+
+    std::vector<int64_t> cuts;
+    if (leaves) {
+      ASSIGN_OR_RETURN(cuts, GatherFor(call, *leaves));
+      cuts.insert(cuts.begin(), 0);
+      std::partial_sum(cuts.begin(), cuts.end(), cuts.begin());
+      if (!NoteCuts(call, cuts)) {
+        return Invalid("the ranks hold %d leaves, but there must be from 1 to %d", cuts.back(),
+                       kMaxLeaves);
+      }
+    }
+    return Run(call, call, cuts, {{&send, 1}, receive});
+  }
+
+  // Returns false unless `cuts` are the ends of a run for each rank.
+  bool NoteCuts(Call& call, std::span<const int64_t> cuts) const {
+    if (std::ssize(cuts) != size() + 1 || cuts.front() != 0 || !std::ranges::is_sorted(cuts) ||
+        cuts.back() < 1 || cuts.back() > kMaxLeaves) {
+      return false;
+    }
+    call.leaves = static_cast<int32_t>(cuts.back());
+    call.runs = CombineDigests({reinterpret_cast<const uint64_t*>(cuts.data()), cuts.size()});
+    return true;
+  }
+
+  // A refused call is still announced. Otherwise the peers would take this rank's next for it.
+  absl::Status Refuse(const Call& call, const absl::Status& why) {
+    RETURN_IF_ERROR(Run(call, {}, {}, {}));
+    return why;
+  }
+
+  // An all-gather that is a part of `call`.
+  template <typename T>
+  absl::StatusOr<std::vector<T>> GatherFor(const Call& call, const T& value) {
+    std::vector<T> values(size());
+    const void* const send = &value;
+    RETURN_IF_ERROR(
+        Run(call, {.kind = Kind::kAllGather, .count = sizeof(T)}, {}, {{&send, 1}, values.data()}));
+    return values;
+  }
+
+  absl::Status Run(const Call& announced, const Call& done, std::span<const int64_t> cuts,
+                   const Buffers& buffers) {
+    constexpr size_t kMostPlans = 256;
+    auto found = plans_.find(done);
+    if (found == plans_.end()) {
+      absl::StatusOr<Plan> plan = MakePlan(hierarchy_, rank(), done, cuts, mesh_.link_bytes);
+      if (!plan.ok()) return Refuse(announced, plan.status());
+      // A plan's size grows with the ranks.
+      if (plans_.size() >= std::clamp<size_t>(kMostPlans * 16 / size(), 8, kMostPlans))
+        plans_.clear();
+      found = plans_.emplace(done, *std::move(plan)).first;
+    }
+    return engine_.Run(announced, found->second, buffers);
+  }
+
+  const Mesh mesh_;
+  GroupOptions options_;
+  const std::string key_;
+  const Hierarchy hierarchy_{mesh_.hosts};
+  Waiter waiter_{mesh_, options_};
+  Engine engine_{mesh_, waiter_};
+  std::map<Call, Plan, ByBytes> plans_;
+  std::vector<const void*> inputs_;
+  int splits_ = 0;
+};
+
+}  // namespace
+}  // namespace collective
+
+absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Join(const GroupOptions& options) {
+  if (options.size < 1 || options.size > collective::kMaxRanks) {
+    return Invalid("a group has from 1 to %d ranks, not %d", collective::kMaxRanks, options.size);
+  }
+  if (options.rank < 0 || options.rank >= options.size) {
+    return Invalid("the rank must be from 0 to %d, not %d", options.size - 1, options.rank);
+  }
+  if (options.timeout.count() <= 0) return Invalid("the timeout must be positive");
+  GroupOptions complete = options;
+  complete.timeout = collective::Bounded(options.timeout);
+  if (options.size == 1) complete.store = NewMemoryStore();
+  if (!complete.store) return Invalid("a group of %d ranks needs a store", options.size);
+
+  collective::StoreMeeting meeting(complete);
+  ASSIGN_OR_RETURN(auto group,
+                   Within("joining the group", collective::Group::Form(meeting, complete)));
+  meeting.Tidy();
+  // Now a new group may take the same name.
+  RETURN_IF_ERROR(Within("joining the group", group->Barrier()));
+  return group;
+}
+
+}  // namespace samesum

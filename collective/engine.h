@@ -1,0 +1,49 @@
+#ifndef SAMESUM_COLLECTIVE_ENGINE_H_
+#define SAMESUM_COLLECTIVE_ENGINE_H_
+
+#include "collective/call.h"
+#include "collective/plan.h"
+#include "collective/waiter.h"
+
+namespace samesum::collective {
+
+struct Buffers {
+  std::span<const void* const> inputs;
+  void* output = nullptr;
+};
+
+// Carries out plans. Not thread-safe.
+class Engine {
+ public:
+  // The arguments must outlive the engine.
+  Engine(const Mesh& mesh, Waiter& waiter) : mesh_(mesh), waiter_(waiter) {}
+
+  // Every message announces `call`, and one that announces another breaks the group.
+  absl::Status Run(const Call& call, const Plan& plan, const Buffers& buffers);
+
+ private:
+  // One chunk of a run.
+  struct Chunk {
+    const ChunkPlan& plan;
+    const Buffers& buffers;
+    int64_t offset;
+    std::byte* scratch;
+  };
+
+  const std::byte* From(const Chunk& chunk, const Place& place) const;
+  static std::byte* To(const Chunk& chunk, const Place& place);
+  absl::Status Send(const Call& call, const Chunk& chunk, const Stage& stage);
+  absl::Status Receive(const Call& call, const Stage& stage);
+  void Work(const Reducer& reducer, const Chunk& chunk, const Stage& stage);
+  absl::Status Disagreement(const Call& call, int peer, std::span<const std::byte> message) const;
+
+  const Mesh& mesh_;
+  Waiter& waiter_;
+  std::vector<std::byte> scratch_;
+  std::vector<const std::byte*> messages_;  // Of the stage at hand, past their headers.
+  std::vector<Term> terms_;
+};
+
+}  // namespace samesum::collective
+
+#endif  // SAMESUM_COLLECTIVE_ENGINE_H_

@@ -1,0 +1,121 @@
+#include "collective/mesh.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "base/machine.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "collective/network.h"
+#include "collective/secret.h"
+#include "collective/segments.h"
+
+namespace samesum::collective {
+namespace {
+
+// The fields of the first card.
+enum : uint8_t { kMachine, kHost, kMemory, kProcess, kThreadsOnly, kPlaceFields };
+
+std::string PlaceCard(const GroupOptions& options) {
+  // Containers reuse process ids, and a forked child inherits the key.
+  static const std::string library = RandomKey();
+  const std::string own = absl::StrFormat("rank %d", options.rank);
+  return Pack(
+      {MachineId(), options.transport == TransportKind::kUcx ? own : "host " + options.host,
+       options.transport == TransportKind::kSharedMemory ? own : library + std::to_string(getpid()),
+       Printable(absl::StrFormat("process %d on %s", getpid(), HostName())),
+       options.transport == TransportKind::kThreads ? "yes" : ""});
+}
+
+// Chunks that stay in the second-level cache are fastest in shared memory, and larger ones save
+// system calls on a network. A crowded host takes smaller ones, to bound its rings.
+int64_t LinkBytes(const std::vector<int>& hosts) {
+  constexpr int64_t kInMemory = 64 << 10;
+  constexpr int64_t kForAllPeers = 4 << 20;
+  constexpr int64_t kLeast = 16 << 10;
+  std::vector<int> ranks(hosts.size());
+  for (const int host : hosts) ++ranks[host];
+  const int crowd = std::ranges::max(ranks);
+  const int64_t wanted = crowd == std::ssize(hosts) ? kInMemory : kNetworkLinkBytes;
+  const auto room = static_cast<int64_t>(std::bit_floor<uint64_t>(kForAllPeers / crowd));
+  return std::clamp(room, kLeast, wanted);
+}
+
+absl::StatusOr<std::unique_ptr<Transport>> ConnectHost(const Mesh& mesh,
+                                                       const std::vector<Fields>& places,
+                                                       const std::string& group_key,
+                                                       const GroupOptions& options) {
+  std::vector<int> ranks;
+  bool threads = true;
+  for (int peer = 0; peer < std::ssize(places); ++peer) {
+    if (mesh.hosts[peer] != mesh.hosts[mesh.rank]) continue;
+    ranks.push_back(peer);
+    threads = threads && places[peer][kMemory] == places[mesh.rank][kMemory];
+  }
+  if (ranks.size() == 1) return nullptr;
+  const std::string key = Prove(group_key, absl::StrFormat("host %d", ranks[0]));
+  const int64_t bytes = SegmentBytes(static_cast<int>(ranks.size()), mesh.link_bytes);
+  ASSIGN_OR_RETURN(Segment segment,
+                   threads ? ShareInProcess(key, bytes) : ShareOnHost(key, bytes, ranks, options));
+  return NewRingTransport(std::move(segment), ranks, mesh.rank, mesh.link_bytes);
+}
+
+absl::StatusOr<std::unique_ptr<Network>> ConnectHosts(const Mesh& mesh,
+                                                      const std::vector<Fields>& places,
+                                                      Meeting& meeting) {
+  absl::StatusOr<std::unique_ptr<Network>> network = nullptr;
+  if (std::ranges::max(mesh.hosts) > 0) {
+    const bool one_machine = std::ranges::all_of(
+        places, [&](const Fields& place) { return place[kMachine] == places[0][kMachine]; });
+    network = OpenNetwork(
+        {mesh.rank, static_cast<int>(places.size()), Prove(meeting.key(), "network"), one_machine});
+  }
+  const std::string address = network.ok() && *network ? (*network)->address() : "";
+  ASSIGN_OR_RETURN(Fields addresses, meeting.Swap(Pack({address, MessageOf(network.status())})));
+  for (int peer = 0; peer < std::ssize(addresses); ++peer) {
+    const Fields card = Unpack(addresses[peer], 2);
+    if (!card[1].empty()) return absl::InternalError(mesh.NameOf(peer) + ": " + card[1]);
+    addresses[peer] = mesh.hosts[peer] == mesh.hosts[mesh.rank] ? "" : card[0];
+  }
+  if (*network) (*network)->SetAddresses(std::move(addresses));
+  return network;
+}
+
+}  // namespace
+
+std::string Mesh::NameOf(int peer) const {
+  return absl::StrFormat("rank %d (%s)", peer, processes[peer]);
+}
+
+absl::StatusOr<Mesh> Mesh::Connect(Meeting& meeting, const GroupOptions& options) {
+  ASSIGN_OR_RETURN(const Fields cards, meeting.Swap(PlaceCard(options)));
+  Mesh mesh{.rank = options.rank};
+  std::vector<Fields> places;
+  std::map<Fields, int> hosts;
+  for (const std::string& card : cards) {
+    const Fields& place = places.emplace_back(Unpack(card, kPlaceFields));
+    const auto next = static_cast<int>(hosts.size());
+    mesh.hosts.push_back(hosts.try_emplace({place[kMachine], place[kHost]}, next).first->second);
+    mesh.processes.push_back(place[kProcess]);
+  }
+  mesh.link_bytes = LinkBytes(mesh.hosts);
+  ASSIGN_OR_RETURN(mesh.network, ConnectHosts(mesh, places, meeting));
+
+  for (int a = 0; a < options.size; ++a) {
+    for (int b = 0; b < options.size && !places[a][kThreadsOnly].empty(); ++b) {
+      if (mesh.hosts[a] != mesh.hosts[b] || places[a][kMemory] == places[b][kMemory]) continue;
+      return Invalid("%s asks for the transport `threads`, but %s is not such a thread",
+                     mesh.NameOf(a), mesh.NameOf(b));
+    }
+  }
+  ASSIGN_OR_RETURN(mesh.local, ConnectHost(mesh, places, meeting.key(), options));
+  for (int peer = 0; peer < options.size; ++peer) {
+    mesh.links.push_back(peer == mesh.rank ? nullptr : &mesh.TransportTo(peer).LinkTo(peer));
+  }
+  return mesh;
+}
+
+}  // namespace samesum::collective

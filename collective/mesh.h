@@ -1,0 +1,36 @@
+#ifndef SAMESUM_COLLECTIVE_MESH_H_
+#define SAMESUM_COLLECTIVE_MESH_H_
+
+#include <memory>
+#include <vector>
+
+#include "collective/meeting.h"
+#include "collective/transport.h"
+
+namespace samesum::collective {
+
+// One rank's links to all others.
+struct Mesh {
+  // Swaps cards twice, whatever goes wrong on this rank in between.
+  static absl::StatusOr<Mesh> Connect(Meeting& meeting, const GroupOptions& options);
+
+  int size() const { return static_cast<int>(links.size()); }
+  Transport& TransportTo(int peer) const { return hosts[peer] == hosts[rank] ? *local : *network; }
+  // Such as "rank 2 (process 4711 on node7)".
+  std::string NameOf(int peer) const;
+
+  int rank = 0;
+  // By rank.
+  std::vector<int> hosts;
+  std::vector<std::string> processes;
+  std::vector<Link*> links;  // Null for this rank.
+  // What a chunk may put on a link. The same on all ranks.
+  int64_t link_bytes = 0;
+  // Either may be null.
+  std::unique_ptr<Transport> local;
+  std::unique_ptr<Transport> network;
+};
+
+}  // namespace samesum::collective
+
+#endif  // SAMESUM_COLLECTIVE_MESH_H_

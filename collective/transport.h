@@ -1,0 +1,66 @@
+// Transports only move bytes. No method here waits, except where it says so.
+
+#ifndef SAMESUM_COLLECTIVE_TRANSPORT_H_
+#define SAMESUM_COLLECTIVE_TRANSPORT_H_
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include <chrono>
+#include <cstddef>
+#include <optional>
+#include <span>
+
+namespace samesum::collective {
+
+// Every message starts with this many bytes of header. What follows is aligned to a cache line.
+inline constexpr int64_t kHeaderBytes = 32;
+
+// What a rank tells its peers outside the order of messages.
+struct Notice {
+  // Why the group is broken. While this is OK, the rank is alive and waits because of `suspect`.
+  absl::Status failure;
+  int suspect = -1;
+  // The call that failed, counted from 1. Peers that are still in an earlier one can finish it.
+  int64_t call = 0;
+};
+
+// Messages to and from one peer, in order. It holds at least three times the group's `link_bytes`.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  // Room for the next message, or null while there is none. Commit sends it.
+  virtual std::byte* TryReserve(int64_t bytes) = 0;
+  virtual void Commit() = 0;
+
+  // The oldest message, or an empty span. It stays valid until Release.
+  virtual std::span<const std::byte> TryPeek() = 0;
+  virtual void Release() = 0;
+
+  // The peer's latest notice, if it is new.
+  virtual std::optional<Notice> TakeNotice() = 0;
+  // Whether the peer has left or died. All that it sent before is there to be read.
+  virtual bool Gone() = 0;
+};
+
+// One rank's links of one kind. Not thread-safe.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual Link& LinkTo(int peer) = 0;
+
+  // Moves what can be moved.
+  virtual void Progress() = 0;
+  // A peer whose message needs more Progress before it is on its way, or -1.
+  virtual int Unsent() const = 0;
+  // Sleeps until something may have happened, unless it has been `ready` all along.
+  virtual void Sleep(std::chrono::microseconds longest, absl::FunctionRef<bool()> ready) = 0;
+  // Reaches at least the peers that this rank has exchanged messages with.
+  virtual void Announce(const Notice& notice) = 0;
+};
+
+}  // namespace samesum::collective
+
+#endif  // SAMESUM_COLLECTIVE_TRANSPORT_H_

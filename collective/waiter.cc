@@ -1,0 +1,136 @@
+#include "collective/waiter.h"
+
+#include <sched.h>
+
+#include "base/futex.h"
+
+namespace samesum::collective {
+
+using std::chrono::microseconds;
+
+Waiter::Waiter(const Mesh& mesh, const GroupOptions& options)
+    : mesh_(mesh), options_(options), news_(mesh.size()) {}
+
+bool Waiter::Ready(Poll poll) {
+  if (mesh_.network) mesh_.network->Progress();
+  late_.clear();
+  poll(late_);
+  return late_.empty();
+}
+
+absl::Status Waiter::Wait(Poll poll) {
+  // Spinning is best while the peer runs on another processor. Yielding costs little more, and lets
+  // it run on this one. Both use up a CPU quota, so they end soon.
+  constexpr microseconds kSpin(2);
+  constexpr microseconds kYield(500);
+  late_.clear();
+  poll(late_);
+  if (late_.empty()) return absl::OkStatus();
+  const Clock::time_point start = Clock::now();
+  for (Clock::duration waited{}; waited < kYield; waited = Clock::now() - start) {
+    for (int turn = mesh_.network ? 1 : 4; turn > 0; --turn) {
+      if (Ready(poll)) return absl::OkStatus();
+      SpinPause();
+    }
+    if (waited > kSpin) sched_yield();
+  }
+  return WaitLong(poll);
+}
+
+absl::Status Waiter::WaitLong(Poll poll) {
+  // This rank may have been stopped itself, and then its peers were not late all that time.
+  constexpr Clock::duration kLongestNap = std::chrono::seconds(1);
+  constexpr microseconds kWhileSending(200);
+  const auto beat_interval = options_.timeout / 20;
+  Clock::duration waited{};
+  Clock::duration next_beat = beat_interval;
+  for (Clock::time_point before = Clock::now();;) {
+    // In this order, since a peer may send its last message or notice just before it goes.
+    const auto found =
+        std::ranges::find_if(late_, [&](int peer) { return mesh_.links[peer]->Gone(); });
+    const int gone = found == late_.end() ? -1 : *found;
+    if (Ready(poll)) return absl::OkStatus();
+    RETURN_IF_ERROR(ReadNotices());
+    if (options_.should_stop && options_.should_stop()) Abort();
+    RETURN_IF_ERROR(Check());
+    if (std::ranges::find(late_, gone) != late_.end()) {
+      return Fail(absl::UnavailableError(
+          mesh_.NameOf(gone) + " is gone: it has ended, left the group, or cannot be reached"));
+    }
+
+    const Clock::time_point now = Clock::now();
+    waited += std::min(now - std::exchange(before, now), kLongestNap);
+    if (waited >= options_.timeout) {
+      return Fail(absl::DeadlineExceededError(absl::StrFormat(
+          "%s has not answered for %s: it is frozen, cut off, or yet to make this call",
+          mesh_.NameOf(Suspect()), SecondsText(options_.timeout))));
+    }
+    if (waited >= next_beat) {
+      Announce({.suspect = Suspect()});
+      next_beat = waited + beat_interval;
+    }
+
+    // Every late peer is needed, so it is enough to be woken by one of them.
+    Transport& transport = mesh_.TransportTo(late_[0]);
+    const bool sending =
+        mesh_.network && mesh_.network->Unsent() >= 0 && &transport != mesh_.network.get();
+    const size_t awaited = late_.size();
+    transport.Sleep(sending ? kWhileSending : microseconds(kLookInterval),
+                    [&] { return Ready(poll) || late_.size() != awaited; });
+  }
+}
+
+absl::Status Waiter::Flush() {
+  if (!mesh_.network) return absl::OkStatus();
+  return Wait([&](std::vector<int>& late) {
+    if (const int peer = mesh_.network->Unsent(); peer >= 0) late.push_back(peer);
+  });
+}
+
+absl::Status Waiter::ReadNotices() {
+  for (int peer = 0; peer < mesh_.size(); ++peer) {
+    if (peer == mesh_.rank) continue;
+    if (auto notice = mesh_.links[peer]->TakeNotice())
+      news_[peer] = {*std::move(notice), Clock::now()};
+    const Notice& latest = news_[peer].notice;
+    if (!latest.failure.ok() && latest.call <= call_) return Fail(latest.failure);
+  }
+  return absl::OkStatus();
+}
+
+int Waiter::Suspect() const {
+  const auto is_waiting = [&](int peer) {
+    const int suspect = news_[peer].notice.suspect;
+    return suspect >= 0 && suspect < mesh_.size() && suspect != mesh_.rank &&
+           Clock::now() - news_[peer].heard < options_.timeout / 3;
+  };
+  const auto silent = std::ranges::find_if_not(late_, is_waiting);
+  return silent != late_.end() ? *silent : news_[late_[0]].notice.suspect;
+}
+
+void Waiter::Announce(const Notice& notice) {
+  if (mesh_.local) mesh_.local->Announce(notice);
+  if (mesh_.network) mesh_.network->Announce(notice);
+}
+
+absl::Status Waiter::Fail(const absl::Status& cause) {
+  if (failure_.ok()) {
+    failure_ = cause;
+    Announce(
+        {absl::IsCancelled(cause) ? absl::UnavailableError(cause.message()) : cause, -1, call_});
+  }
+  return failure_;
+}
+
+absl::Status Waiter::StartCall() {
+  ++call_;
+  return Check();
+}
+
+absl::Status Waiter::Check() {
+  if (aborted_ && failure_.ok())
+    return Fail(absl::CancelledError(mesh_.NameOf(mesh_.rank) + " gave up"));
+  return failure_;
+}
+
+}  // namespace samesum::collective

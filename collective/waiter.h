@@ -1,0 +1,60 @@
+#ifndef SAMESUM_COLLECTIVE_WAITER_H_
+#define SAMESUM_COLLECTIVE_WAITER_H_
+
+#include <atomic>
+
+#include "collective/mesh.h"
+#include "collective/patience.h"
+
+namespace samesum::collective {
+
+// Waits for peers, and works out who is at fault if they do not come.
+//
+// A rank may wait for one that is itself waiting. So a rank that is stuck tells its peers whom it
+// suspects, and they adopt its suspect in its place. A rank that fails passes on why.
+class Waiter {
+ public:
+  // Fills the list with the peers that are still late.
+  using Poll = absl::FunctionRef<void(std::vector<int>& late)>;
+
+  // The arguments must outlive the waiter.
+  Waiter(const Mesh& mesh, const GroupOptions& options);
+
+  // Spins, then yields, then sleeps, until no peer is late.
+  absl::Status Wait(Poll poll);
+  // Until the network has taken all that was sent, since nothing moves between calls.
+  absl::Status Flush();
+
+  // Breaks the group, and tells the peers. Returns the first cause.
+  absl::Status Fail(const absl::Status& cause);
+  // Fails if the group is broken.
+  absl::Status StartCall();
+
+  // Thread-safe.
+  void Abort() { aborted_ = true; }
+
+ private:
+  struct News {
+    Notice notice;
+    Clock::time_point heard;
+  };
+
+  absl::Status Check();
+  bool Ready(Poll poll);
+  absl::Status WaitLong(Poll poll);
+  absl::Status ReadNotices();
+  int Suspect() const;
+  void Announce(const Notice& notice);
+
+  const Mesh& mesh_;
+  const GroupOptions& options_;
+  std::vector<int> late_;
+  std::vector<News> news_;  // By peer.
+  int64_t call_ = 0;
+  absl::Status failure_;
+  std::atomic<bool> aborted_ = false;
+};
+
+}  // namespace samesum::collective
+
+#endif  // SAMESUM_COLLECTIVE_WAITER_H_

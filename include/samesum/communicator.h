@@ -1,0 +1,121 @@
+// Collectives whose results are the same bits on every run, transport and placement of the ranks.
+
+#ifndef SAMESUM_INCLUDE_SAMESUM_COMMUNICATOR_H_
+#define SAMESUM_INCLUDE_SAMESUM_COMMUNICATOR_H_
+
+#include <absl/status/statusor.h>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "samesum/store.h"
+#include "samesum/types.h"
+
+namespace samesum {
+
+// How ranks on one host talk. Between hosts it is always UCX.
+enum class TransportKind : uint8_t {
+  kAuto,  // kThreads if they are in one process, else kSharedMemory.
+  kThreads,
+  kSharedMemory,
+  kUcx,
+};
+
+// From "auto", "threads", "shm" or "ucx".
+SAMESUM_EXPORT absl::StatusOr<TransportKind> ParseTransportKind(const std::string& name);
+
+struct SAMESUM_EXPORT GroupOptions {
+  // Takes the rank, the size and a name from torchrun, mpirun or srun, and all else from the
+  // SAMESUM_ variables that docs/collectives.md lists. With no launcher, this is rank 0 of 1.
+  static absl::StatusOr<GroupOptions> FromEnvironment();
+
+  int rank = 0;
+  int size = 1;
+  std::shared_ptr<Store> store;  // A group of one needs none.
+  // Groups that form in one store at the same time need different names.
+  std::string name;
+  // Only who knows this, and can read the store, can join or reach the group's memory.
+  std::string secret;
+  // How long a rank waits for the others: to join, and at any point in a call.
+  std::chrono::milliseconds timeout = std::chrono::minutes(10);
+  TransportKind transport = TransportKind::kAuto;
+  // Ranks with different labels count as being on different hosts, even if they are not.
+  std::string host;
+  // Asked every 20 ms during a wait. If it says true, the call fails as after Abort.
+  std::function<bool()> should_stop;
+};
+
+// One rank of a group. All ranks make the same calls in the same order, each from one thread at a
+// time. A call returns once this rank's result is complete, and its buffers are free again.
+//
+// Counts are in elements. Buffers may have any alignment, and may be null where they are not used.
+//
+// Arguments that all ranks get wrong alike give InvalidArgument, and the group goes on. Any other
+// failure breaks the group: every rank gets an error that names the cause, the output is undefined,
+// and later calls fail at once.
+//
+//   FailedPrecondition   two ranks made different calls
+//   Unavailable          a rank is gone, or gave up
+//   DeadlineExceeded     a rank did not answer within the timeout
+//   Cancelled            this rank gave up
+class SAMESUM_EXPORT Communicator {
+ public:
+  // A reduction adds its leaves in the tree of docs/numerics.md. By default each rank is one leaf.
+  // If all ranks give a number of `Leaves`, each `send` holds that many arrays, one after the
+  // other, and the result does not depend on how they are spread over the ranks. Some may hold
+  // none.
+  using Leaves = std::optional<int64_t>;
+
+  // Returns once all ranks have joined.
+  static absl::StatusOr<std::unique_ptr<Communicator>> Join(const GroupOptions& options);
+
+  // Leaves the group. A rank that still waits for this one gets an error.
+  virtual ~Communicator() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  // In place if `receive` is `send`.
+  virtual absl::Status AllReduce(const void* send, void* receive, int64_t count, DataType type,
+                                 Op op, Leaves leaves = {}) = 0;
+  // Only the root receives.
+  virtual absl::Status Reduce(const void* send, void* receive, int64_t count, DataType type, Op op,
+                              int root, Leaves leaves = {}) = 0;
+  // A leaf has a block of `count` for each rank, and rank r receives the reduction of block r. In
+  // place if `receive` is that block of `send`.
+  virtual absl::Status ReduceScatter(const void* send, void* receive, int64_t count, DataType type,
+                                     Op op, Leaves leaves = {}) = 0;
+
+  // For those who have added their leaves as far as the tree allows. Rank r has the leaves from
+  // cuts[r] up to cuts[r + 1], and `sums` has an array for each of the fewest subtrees that cover
+  // them, left to right. `receive` may be one of them.
+  virtual absl::Status SumSubtrees(std::span<const float* const> sums, float* receive,
+                                   int64_t count, std::span<const int64_t> cuts) = 0;
+
+  // Block r of `receive` gets rank r's `send`. In place if `send` is this rank's block.
+  virtual absl::Status AllGather(const void* send, void* receive, int64_t count, DataType type) = 0;
+  // Only the root sends.
+  virtual absl::Status Broadcast(const void* send, void* receive, int64_t count, DataType type,
+                                 int root) = 0;
+  // Block j of rank i's `send` becomes block i of rank j's `receive`, which may be `send`.
+  virtual absl::Status AllToAll(const void* send, void* receive, int64_t count, DataType type) = 0;
+  virtual absl::Status Barrier() = 0;
+
+  // A new group of the ranks that give the same `color`, in the order of their `key` and then of
+  // their old rank. A negative color gives null. The new group does not depend on this one.
+  virtual absl::StatusOr<std::unique_ptr<Communicator>> Split(int color, int key) = 0;
+
+  // For later calls, in place of the one that it joined with.
+  virtual void SetTimeout(std::chrono::milliseconds timeout) = 0;
+
+  // Ends the call that is waiting, or the next one. Any thread may call this.
+  virtual void Abort() = 0;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_INCLUDE_SAMESUM_COMMUNICATOR_H_

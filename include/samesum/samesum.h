@@ -1,0 +1,136 @@
+/* Collectives whose results are the same bits on every run, transport and placement of the ranks.
+ *
+ * This is the C face of samesum/communicator.h, which describes each call in full. Arguments come
+ * in the order that NCCL has them. All calls block. */
+
+#ifndef SAMESUM_INCLUDE_SAMESUM_SAMESUM_H_
+#define SAMESUM_INCLUDE_SAMESUM_SAMESUM_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* NOLINTBEGIN(readability-identifier-naming,modernize-redundant-void-arg) */
+
+typedef struct samesumComm* samesumComm_t;
+
+typedef enum {
+  samesumSuccess = 0,
+  samesumInvalidArgument = 1, /* The group goes on. After any other error it is broken. */
+  samesumMismatch = 2,        /* Two ranks made different calls. */
+  samesumPeerLost = 3,
+  samesumTimeout = 4,
+  samesumAborted = 5,
+  samesumSystemError = 6
+} samesumResult_t;
+
+typedef enum {
+  samesumFloat32 = 0,
+  samesumFloat64 = 1,
+  samesumFloat16 = 2,
+  samesumBfloat16 = 3,
+  samesumInt8 = 4,
+  samesumUint8 = 5,
+  samesumInt32 = 6,
+  samesumInt64 = 7,
+  samesumBool = 8
+} samesumDataType_t;
+
+typedef enum {
+  samesumSum = 0,
+  samesumProd = 1,
+  samesumAvg = 2,
+  samesumMin = 3,
+  samesumMax = 4,
+  samesumExactSum = 5
+} samesumRedOp_t;
+
+/* A key-value store of the host program's, where ranks find each other. Neither function waits for
+ * another rank. */
+typedef struct {
+  void* context;
+  /* Replaces an earlier value. Returns 0, or anything else for an error. */
+  int (*set)(void* context, const char* key, const void* value, size_t size);
+  /* Copies up to `capacity` bytes, and returns the value's whole size. Returns 0 if the key has not
+   * been set, and a negative number for an error. */
+  int64_t (*get)(void* context, const char* key, void* value, size_t capacity);
+} samesumStore_t;
+
+/* Start from SAMESUM_CONFIG_INITIALIZER. A field left at zero takes the environment's value. */
+typedef struct {
+  size_t size;                 /* Of this struct, so that later releases can add to it. */
+  const char* folder;          /* A folder that all ranks see, */
+  const samesumStore_t* store; /* or a store. Both are used only until the group has formed. */
+  const char* name;
+  const char* secret;
+  const char* transport; /* "auto", "threads", "shm" or "ucx". */
+  int64_t timeoutMs;
+} samesumConfig_t;
+#define SAMESUM_CONFIG_INITIALIZER \
+  { sizeof(samesumConfig_t), NULL, NULL, NULL, NULL, NULL, 0 }
+
+const char* samesumGetVersion(void);
+const char* samesumGetErrorString(samesumResult_t result);
+/* The cause of this thread's latest error. Valid until its next one. */
+const char* samesumGetLastError(void);
+
+/* Each returns once all ranks have joined. `config` may be NULL. */
+
+/* With the rank and size that torchrun, mpirun or srun gave this process. */
+samesumResult_t samesumCommInit(samesumComm_t* comm, const samesumConfig_t* config);
+samesumResult_t samesumCommInitRank(samesumComm_t* comm, int nranks, int rank,
+                                    const samesumConfig_t* config);
+/* All ranks at once, for as many threads of this process. */
+samesumResult_t samesumCommInitAll(samesumComm_t* comms, int nranks, const samesumConfig_t* config);
+
+#define SAMESUM_SPLIT_NOCOLOR (-1)
+samesumResult_t samesumCommSplit(samesumComm_t comm, int color, int key, samesumComm_t* newcomm);
+
+samesumResult_t samesumCommCount(samesumComm_t comm, int* count);
+samesumResult_t samesumCommUserRank(samesumComm_t comm, int* rank);
+/* Ends a waiting call from another thread. The communicator must still be destroyed. */
+samesumResult_t samesumCommAbort(samesumComm_t comm);
+samesumResult_t samesumCommDestroy(samesumComm_t comm);
+
+samesumResult_t samesumAllReduce(const void* sendbuff, void* recvbuff, size_t count,
+                                 samesumDataType_t datatype, samesumRedOp_t op, samesumComm_t comm);
+samesumResult_t samesumReduce(const void* sendbuff, void* recvbuff, size_t count,
+                              samesumDataType_t datatype, samesumRedOp_t op, int root,
+                              samesumComm_t comm);
+samesumResult_t samesumReduceScatter(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                     samesumDataType_t datatype, samesumRedOp_t op,
+                                     samesumComm_t comm);
+
+/* The same, where `sendbuff` holds this rank's `leaves` arrays. The result depends only on the
+ * leaves of all ranks in order, and not on the number of ranks. */
+samesumResult_t samesumAllReduceLeaves(const void* sendbuff, void* recvbuff, size_t count,
+                                       size_t leaves, samesumDataType_t datatype, samesumRedOp_t op,
+                                       samesumComm_t comm);
+samesumResult_t samesumReduceLeaves(const void* sendbuff, void* recvbuff, size_t count,
+                                    size_t leaves, samesumDataType_t datatype, samesumRedOp_t op,
+                                    int root, samesumComm_t comm);
+samesumResult_t samesumReduceScatterLeaves(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                           size_t leaves, samesumDataType_t datatype,
+                                           samesumRedOp_t op, samesumComm_t comm);
+
+samesumResult_t samesumAllGather(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                 samesumDataType_t datatype, samesumComm_t comm);
+samesumResult_t samesumBroadcast(const void* sendbuff, void* recvbuff, size_t count,
+                                 samesumDataType_t datatype, int root, samesumComm_t comm);
+/* `count` is for each peer. */
+samesumResult_t samesumAllToAll(const void* sendbuff, void* recvbuff, size_t count,
+                                samesumDataType_t datatype, samesumComm_t comm);
+samesumResult_t samesumBarrier(samesumComm_t comm);
+
+/* NOLINTEND(readability-identifier-naming,modernize-redundant-void-arg) */
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* SAMESUM_INCLUDE_SAMESUM_SAMESUM_H_ */

@@ -1,0 +1,55 @@
+// What a collective reduces, and how. The values are those of samesum.h.
+
+#ifndef SAMESUM_INCLUDE_SAMESUM_TYPES_H_
+#define SAMESUM_INCLUDE_SAMESUM_TYPES_H_
+
+#include <cstdint>
+
+#define SAMESUM_EXPORT __attribute__((visibility("default")))
+
+namespace samesum {
+
+enum class DataType : uint8_t {
+  kFloat32,
+  kFloat64,
+  kFloat16,
+  kBFloat16,
+  kInt8,
+  kUint8,
+  kInt32,
+  kInt64,
+  kBool,  // One byte. Anything but 0 is true.
+};
+
+enum class Op : uint8_t {
+  kSum,
+  kProd,
+  kAvg,  // Only for floating-point types.
+  kMin,
+  kMax,
+  kExactSum,  // The true sum, rounded once.
+};
+
+// In bytes. Zero for a value that is none of the above.
+constexpr int SizeOf(DataType type) {
+  switch (type) {
+    case DataType::kFloat64:
+    case DataType::kInt64:
+      return 8;
+    case DataType::kFloat32:
+    case DataType::kInt32:
+      return 4;
+    case DataType::kFloat16:
+    case DataType::kBFloat16:
+      return 2;
+    case DataType::kInt8:
+    case DataType::kUint8:
+    case DataType::kBool:
+      return 1;
+  }
+  return 0;
+}
+
+}  // namespace samesum
+
+#endif  // SAMESUM_INCLUDE_SAMESUM_TYPES_H_

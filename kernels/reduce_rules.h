@@ -1,0 +1,88 @@
+// The arithmetic of each reduction, on one element.
+//
+// A rule has the types Element and Wide, the functions Widen, Combine and Finish, and says whether
+// the order of combining is free.
+
+#ifndef SAMESUM_KERNELS_REDUCE_RULES_H_
+#define SAMESUM_KERNELS_REDUCE_RULES_H_
+
+#include <limits>
+#include <type_traits>
+
+#include "base/half.h"
+#include "kernels/exact_sum.h"
+#include "samesum/types.h"
+
+namespace samesum {
+
+template <typename T>
+using BitsOf = std::conditional_t<sizeof(T) == 8, uint64_t,
+                                  std::conditional_t<sizeof(T) == 4, uint32_t, uint16_t>>;
+
+template <typename T, Op kOp>
+struct FloatRule {
+  using Element = T;
+  using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  static constexpr bool kOrderFree = kOp == Op::kMin || kOp == Op::kMax;
+
+  static Wide Widen(T x) { return static_cast<Wide>(x); }
+
+  static Wide Combine(Wide a, Wide b) {
+    if constexpr (kOp == Op::kProd) return a * b;
+    if constexpr (!kOrderFree) return a + b;
+    // Of two equal numbers, only zeros can differ. The sign bit then decides.
+    const auto x = std::bit_cast<BitsOf<Wide>>(a);
+    const auto y = std::bit_cast<BitsOf<Wide>>(b);
+    const auto tie = std::bit_cast<Wide>(kOp == Op::kMin ? x | y : x & y);
+    const bool first = kOp == Op::kMin ? a < b : a > b;
+    return a == b ? tie : first | (a != a) ? a : b;
+  }
+
+  static T Finish(Wide x, int64_t leaves) {
+    if constexpr (kOp == Op::kAvg) x /= static_cast<Wide>(leaves);
+    if constexpr (std::is_same_v<T, Wide>) {
+      return x == x ? x : std::numeric_limits<T>::quiet_NaN();
+    } else {
+      return T::Nearest(x);
+    }
+  }
+};
+
+template <typename T, int kFraction>
+struct ExactRule {
+  using Element = BitsOf<T>;
+  using Wide = ExactSum<kFraction, 8 * sizeof(T) - 1 - kFraction>;
+  static constexpr bool kOrderFree = true;
+
+  static Wide Widen(Element x) { return Wide::Of(x); }
+  static Wide Combine(const Wide& a, const Wide& b) { return a + b; }
+  static Element Finish(const Wide& x, int64_t /*leaves*/) { return x.Rounded(); }
+};
+
+// Sums and products wrap.
+template <typename T, Op kOp>
+struct IntegerRule {
+  using Element = T;
+  using Wide = T;
+  static constexpr bool kOrderFree = true;
+
+  static T Widen(T x) { return x; }
+  static T Combine(T a, T b) {
+    if constexpr (kOp == Op::kMin) return a < b ? a : b;
+    if constexpr (kOp == Op::kMax) return a > b ? a : b;
+    const auto x = static_cast<std::make_unsigned_t<T>>(a);
+    const auto y = static_cast<std::make_unsigned_t<T>>(b);
+    return static_cast<T>(kOp == Op::kProd ? x * y : x + y);
+  }
+  static T Finish(T x, int64_t /*leaves*/) { return x; }
+};
+
+// kMin is "and", and kMax is "or".
+template <Op kOp>
+struct BoolRule : IntegerRule<uint8_t, kOp> {
+  static uint8_t Finish(uint8_t x, int64_t /*leaves*/) { return x != 0 ? 1 : 0; }
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_KERNELS_REDUCE_RULES_H_

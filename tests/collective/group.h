@@ -1,0 +1,71 @@
+#ifndef SAMESUM_TESTS_COLLECTIVE_GROUP_H_
+#define SAMESUM_TESTS_COLLECTIVE_GROUP_H_
+
+#include <gmock/gmock.h>
+
+#include <thread>
+
+#include "base/machine.h"
+#include "samesum/communicator.h"
+#include "tests/collective/oracle.h"
+
+namespace samesum {
+
+// How the ranks are connected. Each is a thread here; tests/end_to_end has the processes.
+struct Wiring {
+  const char* name;
+  TransportKind transport;
+  int (*host_of)(int rank) = [](int) { return 0; };
+};
+
+inline const Wiring kWirings[] = {
+    {"threads", TransportKind::kThreads},
+    {"shm", TransportKind::kSharedMemory},
+    {"ucx", TransportKind::kUcx},
+    // Hosts of 2, 3, 3, ... ranks, and the first comes back later.
+    {"mixed", TransportKind::kAuto, [](int rank) { return (rank + 1) / 3 % 3; }}};
+
+inline void OnThreads(int count, const std::function<void(int)>& work) {
+  std::vector<std::jthread> threads(count);
+  for (int index = 0; index < count; ++index) threads[index] = std::jthread(work, index);
+}
+
+inline void PrintTo(const Wiring& wiring, std::ostream* out) { *out << wiring.name; }
+
+class GroupTest : public ::testing::TestWithParam<Wiring> {
+ protected:
+  GroupTest() { AllowAllOpenFiles(); }
+  GroupOptions OptionsOf(int rank, int size) const {
+    return {.rank = rank,
+            .size = size,
+            .store = store,
+            .timeout = std::chrono::seconds(120),
+            .transport = GetParam().transport,
+            .host = std::to_string(GetParam().host_of(rank))};
+  }
+
+  void OnRanks(int size, const std::function<void(Communicator&)>& work) const {
+    OnThreads(size, [&](int rank) {
+      const auto joined = Communicator::Join(OptionsOf(rank, size));
+      ASSERT_OK(joined);
+      work(**joined);
+    });
+  }
+
+  std::shared_ptr<Store> store = NewMemoryStore();
+};
+
+#define SAMESUM_ON_EVERY_WIRING(suite)                               \
+  INSTANTIATE_TEST_SUITE_P(On, suite, ::testing::ValuesIn(kWirings), \
+                           [](const auto& test) { return test.param.name; })
+
+// In place.
+inline Array AllReduced(Communicator& group, Array array, DataType type, Op op = Op::kSum) {
+  EXPECT_OK(
+      group.AllReduce(array.data(), array.data(), std::ssize(array) / SizeOf(type), type, op));
+  return array;
+}
+
+}  // namespace samesum
+
+#endif  // SAMESUM_TESTS_COLLECTIVE_GROUP_H_

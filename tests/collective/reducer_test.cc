@@ -1,0 +1,94 @@
+#include "kernels/reducer.h"
+
+#include "base/half.h"
+#include "kernels/tree.h"
+#include "tests/collective/oracle.h"
+
+namespace samesum {
+namespace {
+
+// By way of a wide result for the left subtree, from bytes that are not aligned.
+Array Folded(const Reducer& reducer, const std::vector<Array>& leaves) {
+  Array all = "?";
+  for (const Array& leaf : leaves) all += leaf;
+  const auto* const first = reinterpret_cast<const std::byte*>(all.data() + 1);
+  const int64_t total = std::ssize(leaves);
+  const int64_t stride = std::ssize(leaves[0]);
+  const int64_t n = stride / reducer.size;
+  const int64_t left = total > 1 ? LeftLeaves(total) : 1;
+  std::vector<std::byte> wide(n * reducer.wide_size);
+  reducer.Fold(std::vector<Term>{{first, false, 0, left, stride}}, n, 0, wide.data());
+  std::vector<Term> terms = {{wide.data(), true}};
+  if (total > 1) terms.push_back({first + left * stride, false, 1, total - left, stride});
+  Array result(stride, '?');
+  reducer.Fold(terms, n, total, reinterpret_cast<std::byte*>(result.data()));
+  return result;
+}
+
+void ExpectOracle(const std::vector<Array>& leaves, DataType type, Op op) {
+  const Array expected = Reduced(leaves, type, op);
+  for (const Reducer& reducer : ReducersFor(type, op)) {
+    EXPECT_TRUE(SameBytes(Folded(reducer, leaves), expected))
+        << NameOf(op) << " of " << leaves.size() << " " << NameOf(type);
+  }
+}
+
+TEST(ReducerTest, MatchesTheOracleOnEveryInstructionSet) {
+  Dice dice(1);
+  for (const DataType type : kAllTypes) {
+    for (const Op op : kAllOps) {
+      if (op == Op::kAvg && !IsFloat(type)) continue;
+      for (const auto& [total, count, rarity] :
+           {std::tuple{1, 67, 2}, {2, 300, 1}, {3, 1100, 3}, {13, 131, 40}}) {
+        std::vector<Array> leaves(total);
+        for (Array& leaf : leaves) leaf = RandomArray(dice, type, count, rarity);
+        ExpectOracle(leaves, type, op);
+      }
+    }
+  }
+}
+
+TEST(ReducerTest, AnExactSumSurvivesCancellationAndBreaksTiesByItsLastBit) {
+  for (const DataType type : {DataType::kFloat32, DataType::kFloat64, DataType::kBFloat16}) {
+    const FloatFormat format(type);
+    Dice dice(2);
+    std::vector<Array> leaves(5);
+    for (int i = 0; i < 2000; ++i) {
+      const auto field = [&](int low) {
+        return dice.Between(low, 2 * format.bias()) * format.one_up();
+      };
+      const uint64_t huge = field(1) + dice.Bits() % format.one_up();
+      const uint64_t power = field(format.fraction + 2);
+      const uint64_t column[] = {
+          huge, power + dice.OneOf<uint64_t>({0, 1, format.one_up() - 1}),
+          power - (format.fraction + 1) * format.one_up(),  // Half of the last place.
+          dice.OneOf<uint64_t>({0, 1, format.sign() + 1}), huge | format.sign()};
+      const uint64_t sign = dice.Bits() & format.sign();
+      for (int leaf = 0; leaf < 5; ++leaf) {
+        leaves[leaf] += ArrayOf(std::vector{column[leaf] ^ sign}).substr(0, SizeOf(type));
+      }
+    }
+    ExpectOracle(leaves, type, Op::kExactSum);
+  }
+}
+
+TEST(ReducerTest, SixteenBitFloatsRoundAtEveryMidpoint) {
+  MPFR_DECL_INIT(exact, 64);
+  for (const DataType type : {DataType::kFloat16, DataType::kBFloat16}) {
+    const FloatFormat format(type);
+    for (uint64_t bits = 1; bits < format.infinity(); ++bits) {
+      const double value = format.Decode(bits);
+      const auto midpoint = static_cast<float>(value + (value - format.Decode(bits - 1)) / 2);
+      for (const float x :
+           {midpoint, -std::nextafter(midpoint, 0.0F), std::nextafter(midpoint, kInf)}) {
+        mpfr_set_flt(exact, x, MPFR_RNDN);
+        ASSERT_EQ(type == DataType::kFloat16 ? Float16::Nearest(x).bits : BFloat16::Nearest(x).bits,
+                  format.Encode(exact))
+            << x;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace samesum
