@@ -131,8 +131,8 @@ absl::Status TrainInto(const TrainFlags& flags, const v1::Job& job, const Path& 
   ASSIGN_OR_RETURN(status, Follow(session, id, job.batch_size(), flags.cluster.wait_seconds));
 
   absl::Status outcome = Outcome(status);
-std::optional<v1::Evaluation> test;
-if (outcome.ok() && !job.data().test_inputs().empty()) outcome = Test(client, id, test);
+  std::optional<v1::Evaluation> test;
+  if (outcome.ok() && !job.data().test_inputs().empty()) outcome = Test(client, id, test);
   const bool failed = status.state() == v1::JobStatus::FAILED;
   const bool worth_keeping = !failed || status.step() > 0;
   absl::Status copied;

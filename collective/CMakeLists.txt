@@ -1,7 +1,8 @@
 samesum_part(collective
   SOURCES
     arguments.cc c_api.cc call.cc communicator.cc engine.cc environment.cc hierarchy.cc meeting.cc
-    mesh.cc network.cc rings.cc schedule.cc secret.cc segments.cc shares.cc stores.cc waiter.cc
+    mesh.cc network.cc ring_writer.cc rings.cc schedule.cc secret.cc segments.cc shares.cc stores.cc
+    waiter.cc
   PUBLIC samesum_kernels
   PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
 

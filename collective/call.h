@@ -1,6 +1,7 @@
 #ifndef SAMESUM_COLLECTIVE_CALL_H_
 #define SAMESUM_COLLECTIVE_CALL_H_
 
+#include <compare>
 #include <cstdint>
 #include <string>
 
@@ -33,7 +34,7 @@ enum class Fault : uint8_t { kNone, kNullBuffer, kOverlap, kLeaves };
 struct Call {
   // Such as "all-reduce (sum) of 6 float32".
   std::string Text() const;
-  friend bool operator==(const Call&, const Call&) = default;
+  friend auto operator<=>(const Call&, const Call&) = default;
 
   Kind kind = Kind::kBarrier;
   DataType type = DataType::kUint8;
@@ -45,7 +46,8 @@ struct Call {
   uint64_t runs = 0;
   int32_t leaves = 0;
   Fault fault = Fault::kNone;
-  uint8_t unused[3] = {};
+  uint8_t unused = 0;  // So that no byte is padding.
+  uint16_t also_unused = 0;
 };
 static_assert(sizeof(Call) == 32);
 

@@ -148,12 +148,6 @@ class Group final : public Communicator {
     const std::string key_;
   };
 
-  struct ByBytes {
-    bool operator()(const Call& a, const Call& b) const {
-      return std::memcmp(&a, &b, sizeof a) < 0;
-    }
-  };
-
   Group(Mesh mesh, GroupOptions options, std::string key)
       : mesh_(std::move(mesh)), options_(std::move(options)), key_(std::move(key)) {}
 
@@ -224,7 +218,7 @@ class Group final : public Communicator {
   const Hierarchy hierarchy_{mesh_.hosts};
   Waiter waiter_{mesh_, options_};
   Engine engine_{mesh_, waiter_};
-  std::map<Call, Plan, ByBytes> plans_;
+  std::map<Call, Plan> plans_;
   std::vector<const void*> inputs_;
   int splits_ = 0;
 };

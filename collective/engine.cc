@@ -6,7 +6,17 @@
 
 namespace samesum::collective {
 
+namespace {
+
 static_assert(sizeof(Call) == kHeaderBytes);
+
+Call Announced(std::span<const std::byte> message) {
+  Call call;
+  if (message.size() >= sizeof call) std::memcpy(&call, message.data(), sizeof call);
+  return call;
+}
+
+}  // namespace
 
 // In each tick, every chunk under way finishes one stage and sends for the next. So a message has a
 // whole tick to arrive. And a send only ever waits for its peer to read what is two ticks old,
@@ -25,11 +35,12 @@ absl::Status Engine::Run(const Call& call, const Plan& plan, const Buffers& buff
       const Chunk chunk{plan.OfChunk(index), buffers, index * plan.chunk_bytes,
                         scratch_.data() + (index == 0 ? 0 : index % under_way * scratch_bytes)};
       const int64_t stage = tick - index;
-      if (stage > 0) {
+      if (stage > 0 && !chunk.plan.stages[stage - 1].empty()) {
         RETURN_IF_ERROR(Receive(call, chunk.plan.stages[stage - 1]));
         Work(*plan.reducer, chunk, chunk.plan.stages[stage - 1]);
       }
-      if (stage < stages) RETURN_IF_ERROR(Send(call, chunk, chunk.plan.stages[stage]));
+      if (stage < stages && !chunk.plan.stages[stage].empty())
+        RETURN_IF_ERROR(Send(call, chunk, chunk.plan.stages[stage]));
     }
   }
   return waiter_.Flush();
@@ -50,15 +61,17 @@ std::byte* Engine::To(const Chunk& chunk, const Place& place) {
 absl::Status Engine::Send(const Call& call, const Chunk& chunk, const Stage& stage) {
   for (const Exchange& exchange : stage.exchanges) {
     Link& link = *mesh_.links[exchange.peer];
-    std::byte* message = nullptr;
-    RETURN_IF_ERROR(waiter_.Wait([&](std::vector<int>& late) {
-      if (message == nullptr) message = link.TryReserve(kHeaderBytes + exchange.sent_bytes);
-      if (message == nullptr) late.push_back(exchange.peer);
-    }));
+    std::byte* message = link.TryReserve(kHeaderBytes + exchange.sent_bytes);
+    if (message == nullptr) {
+      RETURN_IF_ERROR(waiter_.Wait([&](std::vector<int>& late) {
+        message = link.TryReserve(kHeaderBytes + exchange.sent_bytes);
+        if (message == nullptr) late.push_back(exchange.peer);
+      }));
+    }
     std::memcpy(message, &call, kHeaderBytes);
     message += kHeaderBytes;
     for (const Exchange::Piece& piece : exchange.pieces) {
-      std::memcpy(message, From(chunk, piece.from), piece.bytes);
+      link.Fill(message, From(chunk, piece.from), piece.bytes);
       message += piece.bytes;
     }
     link.Commit();
@@ -79,7 +92,7 @@ absl::Status Engine::Receive(const Call& call, const Stage& stage) {
       if (message.empty()) {
         late.push_back(exchange.peer);
       } else if (std::ssize(message) == kHeaderBytes + exchange.received_bytes &&
-                 std::memcmp(message.data(), &call, kHeaderBytes) == 0) {
+                 Announced(message) == call) {
         messages_[i] = message.data() + kHeaderBytes;
       } else {
         agreed = Disagreement(call, exchange.peer, message);
@@ -106,8 +119,7 @@ void Engine::Work(const Reducer& reducer, const Chunk& chunk, const Stage& stage
 
 absl::Status Engine::Disagreement(const Call& call, int peer,
                                   std::span<const std::byte> message) const {
-  Call theirs;
-  std::memcpy(&theirs, message.data(), std::min(message.size(), sizeof theirs));
+  const Call theirs = Announced(message);
   std::pair<int, std::string> sides[] = {{mesh_.rank, call.Text()}, {peer, theirs.Text()}};
   std::ranges::sort(sides);
   return absl::FailedPreconditionError(

@@ -50,6 +50,7 @@ struct Fold {
 
 // Send, receive, and then work on what came.
 struct Stage {
+  bool empty() const { return exchanges.empty() && copies.empty() && folds.empty(); }
   std::vector<Exchange> exchanges;
   std::vector<Copy> copies;
   std::vector<Fold> folds;

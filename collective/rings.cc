@@ -9,12 +9,21 @@
 #include "base/futex.h"
 #include "base/range.h"
 #include "base/status.h"
+#include "collective/ring_writer.h"
 
 namespace samesum::collective {
 namespace {
 
 // Processors fetch cache lines in pairs.
 constexpr int64_t kApart = 128;
+
+void PrefetchToWrite(const std::byte* line) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw %0" : : "m"(*line));  // The builtin would need a flag for this.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
 
 // What a rank shows to all others.
 struct Door {
@@ -30,10 +39,10 @@ struct Door {
   char message[1000];
 };
 
-// Followed by its records. A record starts with the size of its message, or with kSkip if the next
-// did not fit before the end.
+// Followed by its records. A record starts with a mark: zero until it is complete, and then the
+// size of its message, or kSkip if the next did not fit before the end. The reader watches the mark
+// itself, so a short message costs it one cache miss.
 struct RingHead {
-  alignas(kApart) std::atomic<int64_t> written;
   alignas(kApart) std::atomic<int64_t> read;
 };
 constexpr int64_t kSkip = -1;
@@ -42,20 +51,20 @@ constexpr int64_t kMessageAt = 64 - kHeaderBytes;
 constexpr int64_t RecordBytes(int64_t message) { return RoundUp(kMessageAt + message, kApart); }
 constexpr int64_t RingBytes(int64_t link_bytes) { return 4 * link_bytes; }
 
-// One end's view of a ring.
+// One end's place in a ring.
 struct RingEnd {
-  std::byte* Record() const { return reinterpret_cast<std::byte*>(head + 1) + offset; }
-  int64_t& Size() const { return *reinterpret_cast<int64_t*>(Record()); }
-  void Advance(int64_t bytes) {
-    position += bytes;
-    offset = offset + bytes == capacity ? 0 : offset + bytes;
+  std::byte* Record() const {
+    return reinterpret_cast<std::byte*>(head + 1) + (position & (capacity - 1));
   }
+  std::atomic_ref<int64_t> Mark() const {
+    return std::atomic_ref(*reinterpret_cast<int64_t*>(Record()));
+  }
+  int64_t ToTheEnd() const { return capacity - (position & (capacity - 1)); }
+  RingEnd After(int64_t bytes) const { return {head, capacity, position + bytes}; }
 
   RingHead* head;
-  int64_t capacity;
+  int64_t capacity;  // A power of two.
   int64_t position = 0;
-  int64_t offset = 0;
-  int64_t other = 0;  // The other end's position when last seen. A look costs a cache miss.
 };
 
 class RingLink final : public Link {
@@ -65,38 +74,45 @@ class RingLink final : public Link {
 
   std::byte* TryReserve(int64_t bytes) override {
     const int64_t record = RecordBytes(bytes);
-    SAMESUM_CHECK(2 * record <= out_.capacity);
-    const int64_t skipped = out_.offset + record > out_.capacity ? out_.capacity - out_.offset : 0;
-    const int64_t must_be_read = out_.position + skipped + record - out_.capacity;
-    if (out_.other < must_be_read && (out_.other = out_.head->read.load()) < must_be_read) {
+    SAMESUM_CHECK(2 * record < out_.capacity);
+    reserved_ = out_.After(record > out_.ToTheEnd() ? out_.ToTheEnd() : 0);
+    reserved_bytes_ = bytes;
+    // The mark of the record after it needs room too.
+    const int64_t must_be_read = reserved_.position + record + kApart - out_.capacity;
+    if (seen_read_ < must_be_read && (seen_read_ = out_.head->read.load()) < must_be_read)
       return nullptr;
-    }
-    if (skipped > 0) {
-      out_.Size() = kSkip;
-      out_.Advance(skipped);
-    }
-    out_.Size() = bytes;
-    reserved_ = record;
-    return out_.Record() + kMessageAt;
+    reserved_.After(record).Mark().store(0, std::memory_order_relaxed);
+    return reserved_.Record() + kMessageAt;
+  }
+
+  void Fill(std::byte* to, const std::byte* from, int64_t bytes) override {
+    writer_.Copy(to, from, bytes);
   }
 
   void Commit() override {
-    out_.Advance(reserved_);
-    out_.head->written.store(out_.position);
+    // The answer may be there already, and can come while this store waits for its cache line.
+    __builtin_prefetch(in_.Record());
+    __builtin_prefetch(in_.Record() + 64);
+    reserved_.Mark().store(reserved_bytes_);
+    if (reserved_.position != out_.position) out_.Mark().store(kSkip);
+    out_ = reserved_.After(RecordBytes(reserved_bytes_));
+    // Takes the lines that the next two short messages will need, so that they need not wait.
+    for (const int ahead : {64, 128, 192, 256}) PrefetchToWrite(out_.After(ahead).Record());
     door_.Ring();
   }
 
   std::span<const std::byte> TryPeek() override {
-    if (in_.other == in_.position && (in_.other = in_.head->written.load()) == in_.position)
-      return {};
     __builtin_prefetch(in_.Record() + 64);
-    if (in_.Size() == kSkip) in_.Advance(in_.capacity - in_.offset);
-    return {in_.Record() + kMessageAt, static_cast<size_t>(in_.Size())};
+    if (in_.Mark().load() == kSkip) in_ = in_.After(in_.ToTheEnd());
+    const int64_t mark = in_.Mark().load();
+    return {in_.Record() + kMessageAt, static_cast<size_t>(std::max<int64_t>(mark, 0))};
   }
 
   void Release() override {
-    in_.Advance(RecordBytes(in_.Size()));
-    in_.head->read.store(in_.position);
+    in_ = in_.After(RecordBytes(in_.Mark().load()));
+    // This fence is worth saving: the writer never needs the last sixteenth of the ring.
+    if (in_.position - told_read_ < in_.capacity / 16) return;
+    in_.head->read.store(told_read_ = in_.position);
     door_.Ring();
   }
 
@@ -114,8 +130,12 @@ class RingLink final : public Link {
  private:
   RingEnd out_;
   RingEnd in_;
-  int64_t reserved_ = 0;
-  Door& door_;  // The peer's.
+  RingWriter writer_;
+  RingEnd reserved_{};
+  int64_t reserved_bytes_ = 0;
+  int64_t told_read_ = 0;
+  int64_t seen_read_ = 0;  // A look at the real one costs a cache miss.
+  Door& door_;             // The peer's.
   uint64_t seen_beat_ = 0;
   const std::function<bool()> alive_;
 };

@@ -32,6 +32,8 @@ class Link {
 
   // Room for the next message, or null while there is none. Commit sends it.
   virtual std::byte* TryReserve(int64_t bytes) = 0;
+  // A memcpy into that room.
+  virtual void Fill(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual void Commit() = 0;
 
   // The oldest message, or an empty span. It stays valid until Release.

@@ -21,18 +21,17 @@ bool Waiter::Ready(Poll poll) {
 absl::Status Waiter::Wait(Poll poll) {
   // Spinning is best while the peer runs on another processor. Yielding costs little more, and lets
   // it run on this one. Both use up a CPU quota, so they end soon.
-  constexpr microseconds kSpin(2);
   constexpr microseconds kYield(500);
+  const int spins = mesh_.network ? 16 : 64;  // A look at the network is a system call.
   late_.clear();
   poll(late_);
   if (late_.empty()) return absl::OkStatus();
-  const Clock::time_point start = Clock::now();
-  for (Clock::duration waited{}; waited < kYield; waited = Clock::now() - start) {
-    for (int turn = mesh_.network ? 1 : 4; turn > 0; --turn) {
-      if (Ready(poll)) return absl::OkStatus();
-      SpinPause();
-    }
-    if (waited > kSpin) sched_yield();
+  for (int spin = 0; spin < spins; ++spin) {
+    if (Ready(poll)) return absl::OkStatus();
+    SpinPause();
+  }
+  for (const Clock::time_point start = Clock::now(); Clock::now() - start < kYield; sched_yield()) {
+    if (Ready(poll)) return absl::OkStatus();
   }
   return WaitLong(poll);
 }

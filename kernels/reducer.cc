@@ -100,12 +100,14 @@ absl::StatusOr<const Reducer*> Reducer::Find(DataType type, Op op) {
 }
 
 void Reducer::Fold(std::span<const Term> terms, int64_t n, int64_t leaves, std::byte* out) const {
+  // Two arrays that need no widening need no stack either.
+  if (widen == nullptr && leaves > 0 && terms.size() == 2 &&
+      terms[0].leaves + terms[1].leaves == 2) {
+    return finish(n, terms[0].data, terms[1].data, leaves, out);
+  }
   thread_local BlockStack this_threads;
   BlockStack& stack = this_threads;
-  // Two arrays that need no widening need no block either.
-  const bool direct = widen == nullptr && terms.size() <= 2 && terms.front().leaves == 1 &&
-                      terms.back().leaves == 1;
-  const int64_t block = direct ? n : BlockStack::kBlockBytes / wide_size;
+  const int64_t block = BlockStack::kBlockBytes / wide_size;
   for (int64_t at = 0; at < n; at += block) {
     const int64_t count = std::min(block, n - at);
     for (const Term& term : terms) {

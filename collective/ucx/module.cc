@@ -153,6 +153,9 @@ class UcxNetwork final : public Network {
       reserved = network.buffers_.Take(sizeof(Envelope) + bytes);
       return reserved.data() + sizeof(Envelope);
     }
+    void Fill(std::byte* to, const std::byte* from, int64_t bytes) override {
+      std::memcpy(to, from, bytes);
+    }
     void Commit() override { network.Send(*this, std::move(reserved), 0, sent++); }
 
     std::span<const std::byte> TryPeek() override {
