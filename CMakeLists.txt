@@ -20,6 +20,8 @@ if(NOT SAMESUM_KERNELS_ONLY)
   add_subdirectory(server)
   add_subdirectory(client)
   add_subdirectory(cli)
+  add_subdirectory(bench)
+  add_subdirectory(examples)
   include(cmake/install.cmake)
 endif()
 

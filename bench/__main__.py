@@ -5,9 +5,15 @@ import os
 import re
 from pathlib import Path
 
-from bench import training
+from bench import allreduce, training
 
-BENCHMARKS = {"training": training.run}
+BENCHMARKS = {
+    "training": training.run,
+    "allreduce": allreduce.run,
+    "crowded": allreduce.run_crowded,
+    "memory": allreduce.measure_memory,
+    "traffic": allreduce.count_traffic,
+}
 
 
 def machine() -> str:

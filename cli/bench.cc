@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <fstream>
 #include <future>
 
 #include "base/child.h"
@@ -16,6 +17,15 @@
 
 namespace samesum {
 namespace {
+
+// Shared pages count in full.
+int64_t PeakMemory() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmHWM:";) continue;
+  int64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes << 10;
+}
 
 // Values of mixed magnitude, held to the plain reference's tree.
 absl::Status CheckAllReduce(Communicator& group, std::vector<float>& in, std::vector<float>& out) {
@@ -65,6 +75,7 @@ absl::StatusOr<double> TimeAllReduce(Communicator& group, int64_t bytes) {
 
 absl::Status BenchRank(const BenchFlags& flags, GroupOptions options) {
   options.should_stop = StopRequested;
+  const int64_t before = PeakMemory();
   ASSIGN_OR_RETURN(const auto group, Communicator::Join(options));
   JsonObject sizes = JsonObject::array();
   for (const int64_t bytes : flags.bytes) {
@@ -72,7 +83,13 @@ absl::Status BenchRank(const BenchFlags& flags, GroupOptions options) {
     sizes.push_back({{"bytes", bytes}, {"median_microseconds", time}});
     if (options.rank == 0 && !flags.json) Print(absl::StrFormat("%d %.2f", bytes, time));
   }
-  if (options.rank == 0 && flags.json) PrintJson({{"ranks", options.size}, {"sizes", sizes}});
+  if (options.rank != 0 || !flags.json) return absl::OkStatus();
+  JsonObject result = {{"ranks", options.size}, {"sizes", sizes}};
+  if (options.transport != TransportKind::kThreads) {
+    result["extra_memory_bytes"] =
+        std::max<int64_t>(PeakMemory() - before - 2 * std::ranges::max(flags.bytes), 0);
+  }
+  PrintJson(result);
   return absl::OkStatus();
 }
 

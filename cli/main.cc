@@ -36,8 +36,10 @@ int ExitStatus(const absl::Status& status) {
     case absl::StatusCode::kFailedPrecondition:
     case absl::StatusCode::kOutOfRange:
       return kBadInput;
-    default:
+    case absl::StatusCode::kCancelled:
       return StopRequested() ? 128 + StopSignal() : kClusterFailed;
+    default:
+      return kClusterFailed;
   }
 }
 

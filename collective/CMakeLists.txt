@@ -11,7 +11,8 @@ add_library(samesum_library SHARED $<TARGET_OBJECTS:samesum_collective>)
 target_link_libraries(samesum_library PRIVATE samesum_kernels OpenSSL::Crypto ${CMAKE_DL_LIBS})
 target_include_directories(samesum_library
   INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_options(samesum_library PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+target_link_options(samesum_library PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--as-needed)
 set_target_properties(samesum_library PROPERTIES
   OUTPUT_NAME samesum EXPORT_NAME samesum VERSION ${PROJECT_VERSION} SOVERSION 0)
 

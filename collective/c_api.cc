@@ -138,8 +138,13 @@ absl::Status InitAll(samesumComm_t* comms, int ranks, const samesumConfig_t* con
 }
 
 }  // namespace
+}  // namespace samesum::collective
 
-// NOLINTBEGIN(readability-identifier-naming)
+// NOLINTBEGIN(google-build-using-namespace)
+using namespace samesum;
+using namespace samesum::collective;
+// NOLINTEND(google-build-using-namespace)
+
 extern "C" {
 
 const char* samesumGetVersion() { return kVersion; }
@@ -272,6 +277,3 @@ samesumResult_t samesumBarrier(samesumComm_t comm) {
 }
 
 }  // extern "C"
-// NOLINTEND(readability-identifier-naming)
-
-}  // namespace samesum::collective

@@ -38,7 +38,7 @@ endif()
 samesum_test(collective_test
   SOURCES
     collective/failures_test.cc collective/reducer_test.cc collective/results_test.cc
-    collective/schedule_test.cc
+    collective/schedule_test.cc collective/strangers_test.cc
   LINK samesum_collective PkgConfig::mpfr
   LABELS concurrent)
 
@@ -54,9 +54,14 @@ target_compile_definitions(model_test
   PRIVATE SAMESUM_KNOWN_ANSWERS="${CMAKE_CURRENT_SOURCE_DIR}/known-answers")
 
 samesum_test(service_test
-  SOURCES service/jobs_test.cc service/steps_test.cc
+  SOURCES service/jobs_test.cc service/reduce_test.cc service/steps_test.cc
   LINK samesum_client samesum_server samesum_worker
   LABELS concurrent)
 # The system's gRPC is not instrumented, so ThreadSanitizer cannot see its locks.
 set_tests_properties(service_test
   PROPERTIES ENVIRONMENT TSAN_OPTIONS=ignore_noninstrumented_modules=1)
+
+# The real test builds these against an installed copy. Here they are only seen by the linter.
+add_library(samesum::samesum ALIAS samesum_library)
+add_library(samesum::cpp ALIAS samesum_collective)
+add_subdirectory(outside EXCLUDE_FROM_ALL)

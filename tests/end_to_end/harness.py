@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
-SAMESUM = Path(os.environ.get("SAMESUM", ROOT / "build" / "samesum"))
+BUILD = Path(os.environ.get("SAMESUM_BUILD", ROOT / "build"))
+SAMESUM = BUILD / "samesum"
+CNN = ROOT / "examples" / "cnn.json"
 KNOWN_ANSWERS = ROOT / "tests" / "known-answers"
 TIMEOUT = 180
 

@@ -92,6 +92,28 @@ def test_a_killed_worker_costs_no_bit(tmp_path, coordinator, start):
     assert bits_of(coordinator.state / cancelled["job_id"]) == bits_of(tmp_path / "whole")
 
 
+def test_stopping_everything_at_once_saves_the_job(tmp_path, coordinator, start):
+    workers = [start("worker", *coordinator.flag, "--threads", 1) for _ in range(2)]
+    start("train", write_job(tmp_path), *coordinator.flag, "--workers", 2, "--steps", 10**9)
+    (run,) = eventually(lambda: list(coordinator.state.iterdir()))
+    eventually(lambda: ledger_of(run))
+    for process in [*workers, coordinator.process]:
+        process.terminate()
+    assert [process.wait(TIMEOUT) for process in [*workers, coordinator.process]] == [0, 0, 0]
+    assert (run / "checkpoints" / f"step-{len(ledger_of(run)):09}.safetensors").exists()
+
+
+def test_a_coordinator_that_cannot_save_says_so(tmp_path, coordinator, start):
+    worker = start("worker", *coordinator.flag)
+    start("train", write_job(tmp_path), *coordinator.flag, "--steps", 10**9)
+    (run,) = eventually(lambda: list(coordinator.state.iterdir()))
+    eventually(lambda: ledger_of(run))
+    worker.kill()
+    coordinator.process.terminate()
+    assert coordinator.process.wait(TIMEOUT) == 3
+    assert f"job {run.name} reached step" in coordinator.process.errors()
+
+
 def test_a_bad_file_never_stops_the_coordinator(tmp_path, coordinator, start):
     start("worker", *coordinator.flag)
     job = write_job(tmp_path)
@@ -118,6 +140,8 @@ def test_a_client_needs_only_health_and_reflection(coordinator, start):
         health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
         assert health.status == health.SERVING
         pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
+        for name in ProtoReflectionDescriptorDatabase(channel).get_services():
+            assert pool.FindServiceByName(name).methods
         service = pool.FindServiceByName("samesum.v1.Coordinator")
 
         def call(name, fields):

@@ -9,8 +9,8 @@ import subprocess
 import numpy as np
 import pytest
 from harness import (
+    CNN,
     KNOWN_ANSWERS,
-    ROOT,
     SAMESUM,
     TIMEOUT,
     bits_of,
@@ -23,7 +23,12 @@ from harness import (
 )
 from safetensors.numpy import load_file
 
-CNN = ROOT / "examples" / "cnn.json"
+# Only a worker can tell that one grain of this does not fit.
+TOO_LARGE = {
+    "layers": [{"dense": {"units": 1 << 18}}, {"dense": {"units": 3}}],
+    "batch_size": 1 << 24,
+    "grain": 1 << 24,
+}
 
 
 def test_the_cnn_learns_and_keeps_its_bits(tmp_path):
@@ -68,8 +73,17 @@ def test_a_run_is_never_overwritten_unasked(tmp_path):
     samesum("train", job, "--out", run, "--overwrite", status=2)
     assert bits_of(run) == before
     (tmp_path / "away.npy").rename(tmp_path / "x.npy")
-    samesum("train", job, "--steps", 1, "--out", run, "--overwrite")
-    assert len(ledger_of(run)) == 1
+    for changes, flags, error in [
+        ({}, ["--steps", 10**12], "--steps"),
+        ({"initial_weights": str(run / "weights.safetensors")}, [], "would replace"),
+        (TOO_LARGE, [], "GiB of memory"),
+    ]:
+        write_job(tmp_path, **changes)
+        assert error in samesum("train", job, "--out", run, "--overwrite", *flags, status=2).stderr
+        assert bits_of(run) == before
+    samesum("train", write_job(tmp_path), "--steps", "010", "--out", run, "--overwrite")
+    assert len(ledger_of(run)) == 10
+    assert len(list(run.iterdir())) == 5
 
 
 def test_a_runs_job_file_repeats_it_and_refuses_other_data(tmp_path):
@@ -94,6 +108,8 @@ def test_a_runs_job_file_repeats_it_and_refuses_other_data(tmp_path):
         ({"data": {"inputs": "job.json", "targets": "y.npy"}}, ["data.inputs", "not .npy"]),
         ({"initial_weights": "x.npy"}, ["initial_weights", "x.npy", "not safetensors"]),
         ({"data": {}}, ["data.inputs", "missing"]),
+        ({"sha256": {"data.input": "00"}}, ["sha256", "data.input"]),
+        (TOO_LARGE, ["grain", "memory"]),
     ],
 )
 def test_a_bad_job_names_the_file_the_field_and_the_rule(tmp_path, changes, words):
@@ -106,7 +122,15 @@ def test_a_bad_job_names_the_file_the_field_and_the_rule(tmp_path, changes, word
 
 @pytest.mark.parametrize(
     "flags",
-    [("--workers", 0), ("--steps", -1), ("--isa", "mmx"), ("--coordinator", "x"), ("--what",)],
+    [
+        ("--workers", 0),
+        ("--steps", -1),
+        ("--isa", "mmx"),
+        ("--coordinator", "x"),
+        ("--what",),
+        ("--out", "x.npy/run"),
+        ("--workers", 2, "--processes", 3),
+    ],
 )
 def test_bad_usage(tmp_path, flags):
     assert samesum("train", write_job(tmp_path), *flags, status=2, cwd=tmp_path).stderr

@@ -131,5 +131,17 @@ TEST(UserFileTest, ACopyOutlivesARewriteAndAMappingNoticesOne) {
   EXPECT_THAT(ErrorOf(large.CheckContentIsIntact()), HasSubstr("large: the file changed"));
 }
 
+TEST(UserFileTest, ALargeFileThatShrinksIsNoticedAndKillsNobody) {
+  const TempFolder folder;
+  const Path path = folder.Write("large", "x");
+  resize_file(path, UserFile::kLargestCopy + 1);
+  const UserFile file = Must(UserFile::Open(path));
+  const Bytes content = Must(file.Content());
+  EXPECT_OK(file.CheckContentIsIntact());
+  resize_file(path, 0);
+  EXPECT_EQ(content.view().back(), 0);
+  EXPECT_THAT(ErrorOf(file.CheckContentIsIntact()), HasSubstr("changed"));
+}
+
 }  // namespace
 }  // namespace samesum

@@ -73,6 +73,17 @@ TEST_F(ServiceTest, AReplayThatDiffersFromTheLedgerFailsTheJob) {
   EXPECT_THAT(ErrorOf(Submit(id, 3)), HasSubstr("step 2 was run again, and differs"));
 }
 
+TEST_F(ServiceTest, AFinishedJobNeedsItsDataNoMore) {
+  auto worker = StartWorker(1);
+  const std::string id = Launch(SmallJob(true), 3);
+  Await(id);
+  const Tensor before = Must(client.Predict(id, inputs));
+  worker.reset();
+  std::ofstream(root / "x.npy") << "rewritten";
+  worker = StartWorker(2);
+  EXPECT_TRUE(SameBits(Must(client.Predict(id, inputs)).ToFloats(), before.ToFloats()));
+}
+
 TEST_F(ServiceTest, AWorkerFetchesDataThatItCannotSee) {
   const std::string id = Launch(SmallJob(true), 3);
   remove(root / "x.npy");

@@ -1,0 +1,69 @@
+"""An all-reduce of float32, in samesum, Open MPI and Gloo."""
+
+import json
+import sys
+from collections.abc import Sequence
+from statistics import geometric_mean, median
+
+from bench.common import ROOT, SAMESUM, output_of, print_table
+
+SIZES = {"64 B": 64, "4 KiB": 4 << 10, "256 KiB": 256 << 10, "4 MiB": 4 << 20, "64 MiB": 64 << 20}
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2]
+MPI_OVER_TCP = ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self"]
+MPI_ON_LOOPBACK = ["--mca", "btl_tcp_if_include", "lo"]
+MPI_PEER = ROOT / "build" / "bench" / "mpi_allreduce"
+
+
+def compare(
+    title: str, flags: Sequence[object], peer: str, command: Sequence[object], rounds: int
+) -> None:
+    sides = [[SAMESUM, "bench", "allreduce", *flags, "--bytes"], command]
+    times: list[list[list[float]]] = [[], []]
+    for _ in range(rounds):
+        for side, runs in zip(sides, times, strict=True):
+            lines = output_of([*side, *SIZES.values()], LOOPBACK).splitlines()
+            runs.append([float(line.split()[1]) for line in lines])
+    ours, theirs = ([median(size) for size in zip(*runs, strict=True)] for runs in times)
+    speeds = [their / our for our, their in zip(ours, theirs, strict=True)]
+
+    def cells(values: Sequence[float]) -> list[str]:
+        return [f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}" for value in values]
+
+    print_table(
+        [title, *SIZES, "Geometric mean"],
+        [
+            ["samesum, µs", *cells(ours), ""],
+            [f"{peer}, µs", *cells(theirs), ""],
+            ["Speed", *cells([*speeds, geometric_mean(speeds)])],
+        ],
+    )
+
+
+def run(rounds: int) -> None:
+    compare("Shared memory", ["--transport", "shm"], "Open MPI", [*MPIRUN, MPI_PEER], rounds)
+    print()
+    over_tcp = [*MPIRUN, *MPI_OVER_TCP, *MPI_ON_LOOPBACK, MPI_PEER]
+    compare("TCP", ["--transport", "ucx"], "Open MPI", over_tcp, rounds)
+
+
+def run_crowded(rounds: int) -> None:
+    gloo = [sys.executable, "-m", "bench.gloo_allreduce", 8]
+    compare("8 ranks", ["--ranks", 8, "--transport", "shm"], "Gloo", gloo, rounds)
+
+
+def measure_memory(_rounds: int) -> None:
+    def extra(transport: str, ranks: int, size: int) -> str:
+        flags = ["--transport", transport, "--ranks", ranks, "--bytes", size, "--json"]
+        result = json.loads(output_of([SAMESUM, "bench", "allreduce", *flags], LOOPBACK))
+        return f"{result['extra_memory_bytes'] / (1 << 20):.1f}"
+
+    cases = [(2, 4), (2, 1024), (8, 64), (16, 64), (64, 16)]
+    print_table(
+        ["Extra MiB", *(f"{ranks} ranks, {mib} MiB" for ranks, mib in cases)],
+        ([kind, *(extra(kind, n, mib << 20) for n, mib in cases)] for kind in ("shm", "ucx")),
+    )
+
+
+def count_traffic(_rounds: int) -> None:
+    print(output_of([ROOT / "build" / "bench" / "traffic"]), end="")

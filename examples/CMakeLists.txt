@@ -1,0 +1,2 @@
+add_executable(eight_values eight_values.c)
+target_link_libraries(eight_values PRIVATE samesum_library)
