@@ -1,6 +1,7 @@
 """An all-reduce of float32, in samesum, Open MPI and Gloo."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from statistics import geometric_mean, median
@@ -22,8 +23,8 @@ def compare(
     times: list[list[list[float]]] = [[], []]
     for _ in range(rounds):
         for side, runs in zip(sides, times, strict=True):
-            lines = output_of([*side, *SIZES.values()], LOOPBACK).splitlines()
-            runs.append([float(line.split()[1]) for line in lines])
+            output = output_of([*side, *SIZES.values()], LOOPBACK)
+            runs.append([float(time) for time in re.findall(r"^\d+ ([\d.]+)$", output, re.M)])
     ours, theirs = ([median(size) for size in zip(*runs, strict=True)] for runs in times)
     speeds = [their / our for our, their in zip(ours, theirs, strict=True)]
 

@@ -34,7 +34,7 @@ std::string PlaceCard(const GroupOptions& options) {
 // system calls on a network. A crowded host takes smaller ones, to bound its rings.
 int64_t LinkBytes(const std::vector<int>& hosts) {
   constexpr int64_t kInMemory = 64 << 10;
-  constexpr int64_t kForAllPeers = 4 << 20;
+  constexpr int64_t kForAllPeers = 2 << 20;
   constexpr int64_t kLeast = 16 << 10;
   std::vector<int> ranks(hosts.size());
   for (const int host : hosts) ++ranks[host];

@@ -29,7 +29,7 @@ class Network : public Transport {
 };
 
 // The most that a chunk puts on a link of a group that uses the network.
-inline constexpr int64_t kNetworkLinkBytes = 256 << 10;
+inline constexpr int64_t kNetworkLinkBytes = 512 << 10;
 
 // Loads the module if need be.
 absl::StatusOr<std::unique_ptr<Network>> OpenNetwork(const NetworkOptions& options);
