@@ -23,7 +23,7 @@ Call Announced(std::span<const std::byte> message) {
 // which that peer can do without this rank's help: there is no deadlock.
 absl::Status Engine::Run(const Call& call, const Plan& plan, const Buffers& buffers) {
   RETURN_IF_ERROR(waiter_.StartCall());
-  const FloatMode mode;
+  std::optional<FloatMode> mode;  // Slow to read, so that is done while the first message travels.
   const int64_t stages = std::ssize(plan.last.stages);
   const int64_t under_way = std::min(plan.chunks, stages + 1);
   const int64_t scratch_bytes = std::max(plan.full.scratch_bytes, plan.last.scratch_bytes);
@@ -36,6 +36,7 @@ absl::Status Engine::Run(const Call& call, const Plan& plan, const Buffers& buff
                         scratch_.data() + (index == 0 ? 0 : index % under_way * scratch_bytes)};
       const int64_t stage = tick - index;
       if (stage > 0 && !chunk.plan.stages[stage - 1].empty()) {
+        if (!mode) mode.emplace();
         RETURN_IF_ERROR(Receive(call, chunk.plan.stages[stage - 1]));
         Work(*plan.reducer, chunk, chunk.plan.stages[stage - 1]);
       }
