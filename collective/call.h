@@ -34,6 +34,7 @@ enum class Fault : uint8_t { kNone, kNullBuffer, kOverlap, kLeaves };
 struct Call {
   // Such as "all-reduce (sum) of 6 float32".
   std::string Text() const;
+  // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the comparison.
   friend auto operator<=>(const Call&, const Call&) = default;
 
   Kind kind = Kind::kBarrier;

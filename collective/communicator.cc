@@ -25,8 +25,7 @@ std::chrono::milliseconds Bounded(std::chrono::milliseconds timeout) {
 
 class Group final : public Communicator {
  public:
-  static absl::StatusOr<std::unique_ptr<Communicator>> Form(Meeting& meeting,
-                                                            GroupOptions options) {
+  static absl::StatusOr<std::unique_ptr<Group>> Form(Meeting& meeting, GroupOptions options) {
     ASSIGN_OR_RETURN(Mesh mesh, Mesh::Connect(meeting, options));
     options.store = nullptr;
     std::unique_ptr<Group> group(new Group(std::move(mesh), std::move(options), meeting.key()));
@@ -110,8 +109,18 @@ class Group final : public Communicator {
     options.size = static_cast<int>(members.size());
     SplitMeeting meeting(*this, members,
                          Prove(key_, absl::StrFormat("split %d %d", ++splits_, color)));
-    ASSIGN_OR_RETURN(auto part, Form(meeting, options));
-    return color < 0 ? nullptr : std::move(part);
+    // Until the new group stands, only the old one can tell that a rank has died.
+    options.should_stop = [this] { return !waiter_.CheckAllAreThere().ok(); };
+    absl::StatusOr<std::unique_ptr<Group>> part = Form(meeting, options);
+    if (!part.ok()) {
+      for (int look = 0; look < 15 && !options.should_stop(); ++look)
+        std::this_thread::sleep_for(kLookInterval);
+      return waiter_.Fail(
+          Within(absl::StrFormat("in the new group of color %d", color), part.status()));
+    }
+    (*part)->options_.should_stop = options_.should_stop;
+    RETURN_IF_ERROR(Run({Kind::kSplit}, {}, {}, {}));
+    return color < 0 ? nullptr : *std::move(part);
   }
 
   void SetTimeout(std::chrono::milliseconds timeout) override {

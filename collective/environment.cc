@@ -22,6 +22,7 @@ std::string Variable(const char* name) {
 
 // The variables that a launcher sets.
 struct Launcher {
+  const char* sign;  // Only this launcher sets it.
   const char* rank;
   const char* size;
   const char* local_size;
@@ -29,31 +30,42 @@ struct Launcher {
   std::array<const char*, 3> job;  // Together they tell one launch from another.
 };
 
-// One launcher may run under another, so the innermost comes first. Slurm also sets its rank for
-// the batch script, which has no step.
-constexpr std::array<Launcher, 5> kLaunchers = {{
-    {"SAMESUM_RANK", "SAMESUM_SIZE", nullptr, nullptr, {}},
-    {"RANK",
-     "WORLD_SIZE",
-     "LOCAL_WORLD_SIZE",
-     nullptr,
-     {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"}},
+constexpr Launcher Torchrun(const char* sign) {
+  return {sign,         "RANK",
+          "WORLD_SIZE", "LOCAL_WORLD_SIZE",
+          nullptr,      {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"}};
+}
+
+// One launcher may run under another, so the innermost comes first. Containers often export RANK
+// and WORLD_SIZE for themselves, so without torchrun's own variable those come last. Slurm also
+// sets its rank for the batch script, which has no step.
+constexpr std::array<Launcher, 6> kLaunchers = {{
+    {"SAMESUM_RANK", "SAMESUM_RANK", "SAMESUM_SIZE", nullptr, nullptr, {}},
+    Torchrun("TORCHELASTIC_RUN_ID"),
     {"OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_SIZE",
      nullptr,
      {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}},
-    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", nullptr, {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"PMI_RANK",
+     "PMI_RANK",
+     "PMI_SIZE",
+     "MPI_LOCALNRANKS",
+     "SLURM_STEP_NUM_NODES",
+     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
     {"SLURM_PROCID",
+     "SLURM_PROCID",
      "SLURM_STEP_NUM_TASKS",
      nullptr,
      "SLURM_STEP_NUM_NODES",
      {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    Torchrun("RANK"),
 }};
 
 const Launcher* FindLauncher() {
   for (const Launcher& launcher : kLaunchers) {
-    if (!Variable(launcher.rank).empty() && !Variable(launcher.size).empty()) return &launcher;
+    if (!Variable(launcher.sign).empty() && !Variable(launcher.size).empty()) return &launcher;
   }
   return nullptr;
 }
@@ -117,6 +129,12 @@ absl::Status ChooseStore(GroupOptions& options) {
              options.size);
     if (spread) {
       return Invalid("the ranks are on several hosts; set SAMESUM_STORE to a folder that all see");
+    }
+    // All of this user's groups meet there, and two with one name would be mixed up.
+    if (options.name.find_first_not_of('/') == std::string::npos) {
+      return Invalid(
+          "no launcher has named this group; set SAMESUM_NAME to something of its own, or "
+          "SAMESUM_STORE to a folder of its own");
     }
     ASSIGN_OR_RETURN(folder, PrivateFolder());
   }

@@ -63,10 +63,17 @@ absl::StatusOr<Fields> StoreMeeting::Collect(const std::string& card) {
   if (round_ == 1) greeting_ = own_number_;
   RETURN_IF_ERROR(Post(CardName(0), Signed(card)));
   Fields list = {Pack(Signed(card))};
+  bool refused = false;
   for (const Patience patience(options_); std::ssize(list) < options_.size;) {
     ASSIGN_OR_RETURN(const Entry entry, Read(CardName(static_cast<int>(list.size()))));
     if (!entry.fields.empty() && entry.fields[kGreeting] == greeting_) {
       list.push_back(Pack(entry.fields));
+      // Those who are here need not wait for ranks that may never come.
+      const Fields theirs = Unpack(list.back(), kCardFields);
+      refused =
+          refused || theirs[kRelease] != kVersion || theirs[kSize] != std::to_string(options_.size);
+    } else if (refused) {
+      list.emplace_back();
     } else {
       RETURN_IF_ERROR(patience.Pause([&] { return WhoIsMissing(); }));
     }
@@ -100,7 +107,7 @@ absl::StatusOr<Fields> StoreMeeting::Swap(const std::string& card) {
   for (size_t rank = 0; rank < cards.size(); ++rank) {
     const Fields fields = Unpack(cards[rank], kCardFields);
     for (const int field : {kRelease, kSize}) {
-      if (fields[field] == first[field]) continue;
+      if (cards[rank].empty() || fields[field] == first[field]) continue;
       return absl::FailedPreconditionError(
           absl::StrFormat("the %s is %s for rank 0, but %s for rank %d",
                           field == kSize ? "group's size" : "release of samesum", first[field],

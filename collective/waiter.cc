@@ -49,23 +49,21 @@ absl::Status Waiter::WaitLong(Poll poll) {
         std::ranges::find_if(late_, [&](int peer) { return mesh_.links[peer]->Gone(); });
     const int gone = found == late_.end() ? -1 : *found;
     if (Ready(poll)) return absl::OkStatus();
-    RETURN_IF_ERROR(ReadNotices());
-    if (options_.should_stop && options_.should_stop()) Abort();
-    RETURN_IF_ERROR(Check());
-    if (std::ranges::find(late_, gone) != late_.end()) {
-      return Fail(absl::UnavailableError(
-          mesh_.NameOf(gone) + " is gone: it has ended, left the group, or cannot be reached"));
-    }
+    RETURN_IF_ERROR(Judge(std::ranges::find(late_, gone) != late_.end() ? gone : -1));
 
     const Clock::time_point now = Clock::now();
     waited += std::min(now - std::exchange(before, now), kLongestNap);
     if (waited >= options_.timeout) {
-      return Fail(absl::DeadlineExceededError(absl::StrFormat(
+      const std::vector<int> suspects = Suspects();
+      std::string text = absl::StrFormat(
           "%s has not answered for %s: it is frozen, cut off, or yet to make this call",
-          mesh_.NameOf(Suspect()), SecondsText(options_.timeout))));
+          mesh_.NameOf(suspects[0]), SecondsText(options_.timeout));
+      for (size_t i = 1; i < std::min<size_t>(suspects.size(), 8); ++i)
+        text += "; so is " + mesh_.NameOf(suspects[i]);
+      return Fail(absl::DeadlineExceededError(text));
     }
     if (waited >= next_beat) {
-      Announce({.suspect = Suspect()});
+      Announce({.suspect = Suspects()[0]});
       next_beat = waited + beat_interval;
     }
 
@@ -77,6 +75,24 @@ absl::Status Waiter::WaitLong(Poll poll) {
     transport.Sleep(sending ? kWhileSending : microseconds(kLookInterval),
                     [&] { return Ready(poll) || late_.size() != awaited; });
   }
+}
+
+// A peer that has said why it went is not to blame.
+absl::Status Waiter::Judge(int gone) {
+  RETURN_IF_ERROR(ReadNotices());
+  if (options_.should_stop && options_.should_stop()) Abort();
+  RETURN_IF_ERROR(Check());
+  if (gone < 0) return absl::OkStatus();
+  if (!news_[gone].notice.failure.ok()) return Fail(news_[gone].notice.failure);
+  return Fail(absl::UnavailableError(
+      mesh_.NameOf(gone) + " is gone: it has ended, left the group, or cannot be reached"));
+}
+
+absl::Status Waiter::CheckAllAreThere() {
+  if (mesh_.network) mesh_.network->Progress();
+  const auto gone =
+      std::ranges::find_if(mesh_.links, [](Link* link) { return link && link->Gone(); });
+  return Judge(gone == mesh_.links.end() ? -1 : static_cast<int>(gone - mesh_.links.begin()));
 }
 
 absl::Status Waiter::Flush() {
@@ -97,14 +113,16 @@ absl::Status Waiter::ReadNotices() {
   return absl::OkStatus();
 }
 
-int Waiter::Suspect() const {
+std::vector<int> Waiter::Suspects() const {
   const auto is_waiting = [&](int peer) {
     const int suspect = news_[peer].notice.suspect;
     return suspect >= 0 && suspect < mesh_.size() && suspect != mesh_.rank &&
            Clock::now() - news_[peer].heard < options_.timeout / 3;
   };
-  const auto silent = std::ranges::find_if_not(late_, is_waiting);
-  return silent != late_.end() ? *silent : news_[late_[0]].notice.suspect;
+  std::vector<int> silent = late_;
+  std::erase_if(silent, is_waiting);
+  if (silent.empty()) silent.push_back(news_[late_[0]].notice.suspect);
+  return silent;
 }
 
 void Waiter::Announce(const Notice& notice) {

@@ -30,6 +30,10 @@ class Waiter {
   // Fails if the group is broken.
   absl::Status StartCall();
 
+  // For a rank that waits on something else, while all of this group must stay: fails if one has
+  // not.
+  absl::Status CheckAllAreThere();
+
   // Thread-safe.
   void Abort() { aborted_ = true; }
 
@@ -43,7 +47,8 @@ class Waiter {
   bool Ready(Poll poll);
   absl::Status WaitLong(Poll poll);
   absl::Status ReadNotices();
-  int Suspect() const;
+  absl::Status Judge(int gone);
+  std::vector<int> Suspects() const;
   void Announce(const Notice& notice);
 
   const Mesh& mesh_;

@@ -14,8 +14,9 @@ set_source_files_properties(simd/device.cc simd/reducers.cc PROPERTIES
     "HWY_COMPILE_ALL_ATTAINABLE;HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 # Its loops are left to the compiler, which vectorises a comparison only if that cannot trap.
 set_source_files_properties(simd/reducers.cc PROPERTIES
-  COMPILE_OPTIONS "-fno-trapping-math;$<$<NOT:$<BOOL:${SAMESUM_SANITIZE}>>:-O3>")
+  COMPILE_OPTIONS "-fno-trapping-math;$<$<NOT:$<BOOL:$<TARGET_PROPERTY:SANITIZED>>>:-O3>")
 
 if(SAMESUM_SANITIZE)
   target_compile_options(samesum_kernels PRIVATE -O1)
+  set_target_properties(samesum_kernels PROPERTIES SANITIZED ON)
 endif()

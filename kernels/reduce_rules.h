@@ -6,6 +6,7 @@
 #ifndef SAMESUM_KERNELS_REDUCE_RULES_H_
 #define SAMESUM_KERNELS_REDUCE_RULES_H_
 
+#include <cmath>
 #include <limits>
 #include <type_traits>
 
@@ -35,13 +36,13 @@ struct FloatRule {
     const auto y = std::bit_cast<BitsOf<Wide>>(b);
     const auto tie = std::bit_cast<Wide>(kOp == Op::kMin ? x | y : x & y);
     const bool first = kOp == Op::kMin ? a < b : a > b;
-    return a == b ? tie : first | (a != a) ? a : b;
+    return a == b ? tie : (first || std::isnan(a)) ? a : b;
   }
 
   static T Finish(Wide x, int64_t leaves) {
     if constexpr (kOp == Op::kAvg) x /= static_cast<Wide>(leaves);
     if constexpr (std::is_same_v<T, Wide>) {
-      return x == x ? x : std::numeric_limits<T>::quiet_NaN();
+      return std::isnan(x) ? std::numeric_limits<T>::quiet_NaN() : x;
     } else {
       return T::Nearest(x);
     }

@@ -67,6 +67,24 @@ void Crew::Send(const v1::Task& task, const Tensors& tensors) const {
   }
 }
 
+void Crew::DropStragglers(const v1::Task& task) {
+  const auto long_ago = std::chrono::steady_clock::now() - std::chrono::seconds(10);
+  const auto ends_task = [&](const Reply& reply) {
+    return reply.report.task_id() == task.id() && reply.report.done();
+  };
+  const auto timed_out = [&](const Reply& reply) {
+    return ends_task(reply) && reply.arrived < long_ago &&
+           reply.report.error_code() == static_cast<int>(absl::StatusCode::kDeadlineExceeded);
+  };
+  if (std::ranges::none_of(members_,
+                           [&](auto& m) { return std::ranges::any_of(m->inbox, timed_out); }))
+    return;
+  for (const auto& member : Recipients(task)) {
+    if (member->hang_up && std::ranges::none_of(member->inbox, ends_task))
+      std::exchange(member->hang_up, nullptr)();
+  }
+}
+
 std::optional<Reply> Crew::Receive(const v1::Task& task) {
   const auto recipients = Recipients(task);
   const auto pop = [](Member& member) {

@@ -35,6 +35,9 @@ class Crew {
   // dropped.
   std::optional<Reply> Receive(const v1::Task& task);
 
+  // Hangs up on the members that are still at `task` well after another timed out waiting for them.
+  void DropStragglers(const v1::Task& task);
+
  private:
   std::span<const std::shared_ptr<Member>> Recipients(const v1::Task& task) const;
 

@@ -73,6 +73,7 @@ void Dispatcher::Run() {
 
 bool Dispatcher::Advance(Lock& lock) {
   DismissLeavers();
+  if (!orders_.empty()) crew_.DropStragglers(orders_[0].task);
   // Nothing follows these two until they have succeeded everywhere.
   const bool preparing =
       !orders_.empty() && (orders_.back().task.has_load() || orders_.back().task.has_form());
@@ -252,10 +253,33 @@ absl::Status Dispatcher::RecordCheckpoint(Lock& lock, Job& job, const Reply& rep
   return absl::OkStatus();
 }
 
+// One worker that is set up wrongly must not fail everyone's jobs. The first failure may only be a
+// death that has yet to show.
+void Dispatcher::NoteForming(Lock& lock, const absl::Status& outcome) {
+  const Crew::Members& members = crew_.members();
+  failures_to_form_ = outcome.ok() ? 0 : failures_to_form_ + 1;
+  for (const auto& member : members) member->proven = member->proven || outcome.ok();
+  const auto newcomer = std::ranges::find(members.rbegin(), members.rend(), false, &Member::proven);
+  if (failures_to_form_ < 2 || members.size() == 1 || newcomer == members.rend() || crew_.Missing())
+    return;
+  failures_to_form_ = 0;
+  const std::shared_ptr<Member> member = *newcomer;
+  member->leaving = true;
+  member->hang_up = nullptr;  // It goes by itself, once it has read why.
+  v1::Task task;
+  task.set_refusal("it turned this worker away, since no group formed with it: " +
+                   MessageOf(outcome));
+  log_("turning away worker " + member->process.name());
+  lock.unlock();
+  member->Send(task, {});
+  lock.lock();
+}
+
 void Dispatcher::Receive(Lock& lock, Reply reply) {
   const v1::Report& report = reply.report;
   absl::Status status(static_cast<absl::StatusCode>(report.error_code()), report.error_message());
   const Order order = orders_.front();
+  if (order.task.has_form()) NoteForming(lock, status);
   if (IsInterruption(status.code()) || (order.task.has_form() && !status.ok()))
     return Interrupt(MessageOf(status));
   if (report.done()) orders_.pop_front();

@@ -47,6 +47,7 @@ class Dispatcher {
   Order Plan(const std::shared_ptr<Job>& job);
   void PlanLoad(Job& job, v1::Task::Load& load);
   void Send(Lock& lock, Order order);
+  void NoteForming(Lock& lock, const absl::Status& outcome);
   void Receive(Lock& lock, Reply reply);
   absl::Status RecordSteps(Lock& lock, Job& job, const v1::Report& report);
   absl::Status RecordCheckpoint(Lock& lock, Job& job, const Reply& reply);
@@ -61,6 +62,7 @@ class Dispatcher {
   // All guarded by the board's mutex.
   Crew crew_;
   bool formed_ = false;  // Or about to be.
+  int failures_to_form_ = 0;
   bool just_reduced_ = false;
   std::deque<Order> orders_;
   uint64_t next_task_id_ = 1;

@@ -1,6 +1,7 @@
 #ifndef SAMESUM_SERVER_MEMBER_H_
 #define SAMESUM_SERVER_MEMBER_H_
 
+#include <chrono>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -13,6 +14,7 @@ namespace samesum {
 struct Reply {
   v1::Report report;
   Tensors tensors;
+  std::chrono::steady_clock::time_point arrived = std::chrono::steady_clock::now();
 };
 
 // A worker process, for as long as its connection lasts.
@@ -44,6 +46,7 @@ class Member {
 
   // Guarded by the board's mutex.
   std::deque<Reply> inbox;
+  bool proven = false;  // It has been in a crew that formed.
   bool leaving = false;
   bool gone = false;
   std::function<void()> hang_up;  // Null once it has been called, or the member is gone.

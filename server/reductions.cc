@@ -152,8 +152,10 @@ absl::StatusOr<Tensor> Reductions::Take(const v1::ReduceRequest& request, const 
   const Clock::time_point start = Clock::now();
   ASSIGN_OR_RETURN(const std::shared_ptr<Query> query, Gather(request, leaves, timeout, gave_up));
   const auto left = std::chrono::ceil<std::chrono::seconds>(timeout - (Clock::now() - start));
-  ASSIGN_OR_RETURN(const Reply reply,
-                   board_.AwaitAnswer(*query, gave_up, std::max(left, std::chrono::seconds(1))));
+  ASSIGN_OR_RETURN(
+      const Reply reply,
+      Within("all its leaves were in, so one call alone cannot try it again",
+             board_.AwaitAnswer(*query, gave_up, std::max(left, std::chrono::seconds(1)))));
   return FindTensor(reply.tensors, "result");
 }
 

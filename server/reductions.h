@@ -12,7 +12,7 @@ class Reductions {
   explicit Reductions(Board& board) : board_(board) {}
 
   // One call of Reduce, as coordinator.proto describes it.
-  absl::StatusOr<Tensor> Take(const v1::ReduceRequest& request, const Tensors& leaves,
+  absl::StatusOr<Tensor> Take(const v1::ReduceRequest& request, const Tensors& tensors,
                               const Board::GaveUp& gave_up);
 
  private:

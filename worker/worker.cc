@@ -57,6 +57,7 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
       v1::Task task;
       absl::StatusOr<Tensors> tensors = ReadWithTensors(*stream, task, UsableMemory());
       status = tensors.status();
+      if (task.has_refusal()) status = absl::InternalError(task.refusal());
       if (task.has_form()) executor.Supersede(task.id());
       if (status.ok()) tasks.Push({std::move(task), *std::move(tensors)});
     }

@@ -136,7 +136,8 @@ TEST_P(FailuresTest, WhoFailsToJoinIsNamedAndLeavesNothingThatHarmsTheNextGroup)
   EXPECT_THAT(errors[1], HasSubstr("rank 0 has another secret"));
 
   errors = errors_if([](GroupOptions& options) { return ++options.size > 0; });
-  EXPECT_THAT(errors, ::testing::Each(HasSubstr("size is 3 for rank 0, but 4 for rank 1")));
+  for (const int rank : {0, 1})
+    EXPECT_THAT(errors[rank], HasSubstr("size is 3 for rank 0, but 4 for rank 1"));
 
   OnRanks(3, [](Communicator& group) { EXPECT_OK(group.Barrier()); });
 }

@@ -36,6 +36,14 @@ def lose_rank_2(how):
     return [error_of(values), error_of(values)]
 
 
+def split_until_a_rank_dies():
+    part = ctypes.c_void_p()
+    print("running", file=sys.stderr, flush=True)
+    while (code := library.samesumCommSplit(comm, RANK % 2, 0, ctypes.byref(part))) == 0:
+        library.samesumCommDestroy(part)
+    return [code, library.samesumGetLastError().decode()]
+
+
 def ones(count):
     values = np.ones(int(count), np.float32)
     assert all_reduce(values) == 0

@@ -92,6 +92,18 @@ def test_a_killed_worker_costs_no_bit(tmp_path, coordinator, start):
     assert bits_of(coordinator.state / cancelled["job_id"]) == bits_of(tmp_path / "whole")
 
 
+def test_a_worker_that_cannot_join_the_others_is_turned_away(tmp_path, coordinator, start):
+    start("worker", *coordinator.flag, "--threads", 1)
+    client = start("train", write_job(tmp_path), *coordinator.flag, "--steps", 10**9)
+    (run,) = eventually(lambda: list(coordinator.state.iterdir()))
+    eventually(lambda: ledger_of(run))
+    misfit = samesum("worker", *coordinator.flag, "--transport", "threads", status=3)
+    assert "asks for the transport `threads`" in misfit.stderr
+    reached = len(ledger_of(run))
+    eventually(lambda: len(ledger_of(run)) > reached)
+    assert client.poll() is None
+
+
 def test_stopping_everything_at_once_saves_the_job(tmp_path, coordinator, start):
     workers = [start("worker", *coordinator.flag, "--threads", 1) for _ in range(2)]
     start("train", write_job(tmp_path), *coordinator.flag, "--workers", 2, "--steps", 10**9)

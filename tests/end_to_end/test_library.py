@@ -61,6 +61,23 @@ def test_a_lost_rank_is_named_by_all(launch, transport, how):
         assert second == first
 
 
+@pytest.mark.parametrize("victim", range(4))
+def test_a_rank_that_dies_in_a_split_is_named_by_all(launch, victim):
+    ranks = launch(4, "split_until_a_rank_dies")
+    eventually(lambda: all("running" in rank.errors() for rank in ranks))
+    ranks.pop(victim).kill()
+    for rank in ranks:
+        code, message = json.loads(output_of(rank))
+        assert (code, message[:8]) == (PEER_LOST, f"rank {victim} (")
+
+
+def test_a_group_with_no_name_may_not_use_the_common_folder(start, tmp_path):
+    settings = {"TMPDIR": tmp_path, "SAMESUM_RANK": "0", "SAMESUM_SIZE": "2"}
+    process = start(program=[EIGHT_VALUES], env=settings)
+    assert process.wait(TIMEOUT) == 1
+    assert "set SAMESUM_NAME" in process.errors()
+
+
 def test_killed_ranks_leave_nothing_behind(launch, tmp_path):
     before = set(os.listdir("/dev/shm"))
     ranks = launch(3, "forever", transport="shm")
@@ -93,7 +110,12 @@ def test_a_count_past_32_bits(launch, transport):
     "variables",
     [
         {"RANK": "{}", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_PORT": "29500"},
-        {"SLURM_PROCID": "{}", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "1"},
+        {
+            "SLURM_PROCID": "{}",
+            "SLURM_STEP_NUM_TASKS": "2",
+            "SLURM_STEP_NUM_NODES": "1",
+            "SLURM_JOB_ID": "7",
+        },
     ],
 )
 def test_the_variables_of_torchrun_and_srun_are_enough(start, tmp_path, variables):
@@ -110,7 +132,8 @@ def test_the_variables_of_torchrun_and_srun_are_enough(start, tmp_path, variable
 
 def test_mpirun_needs_no_settings(tmp_path):
     flags = ["--allow-run-as-root", "--oversubscribe", "-n", "3"]
-    lines = run("mpirun", *flags, EIGHT_VALUES, env=os.environ | {"TMPDIR": tmp_path}).splitlines()
+    stray = {"TMPDIR": tmp_path, "RANK": "0", "WORLD_SIZE": "1"}
+    lines = run("mpirun", *flags, EIGHT_VALUES, env=os.environ | stray).splitlines()
     assert sorted(lines) == [f"rank {rank} of 3: 0.790153682 {ANSWER}" for rank in range(3)]
 
 
