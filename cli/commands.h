@@ -39,11 +39,22 @@ struct PredictFlags {
   ClusterFlags cluster;
   std::string weights;
   std::string input;
+  std::string key;
   std::string output;
   int batch_size = 0;
   bool json = false;
 };
 absl::Status Predict(const PredictFlags& flags);
+
+struct CheckGradsFlags {
+  std::string job;
+  std::string weights;
+  std::string isa;
+  int rows = 0;  // Zero: a few, by the model's size.
+  int probes = 16;
+  bool json = false;
+};
+absl::Status CheckGrads(const CheckGradsFlags& flags);
 
 struct ReduceFlags {
   std::vector<std::string> inputs;

@@ -67,6 +67,7 @@ class CommandLine {
         "cluster failed.");
     AddTrain();
     AddPredict();
+    AddCheckGrads();
     AddReduce();
     AddBench();
     AddServe();
@@ -160,12 +161,30 @@ class CommandLine {
     command.add_option("job", predict_.job, "The job file")->required();
     command.add_option("--weights", predict_.weights, "A safetensors file")->required();
     command.add_option("--input", predict_.input, "The rows")->required();
+    command.add_option("--key", predict_.key,
+                       "Which array of --input; default: the job's inputs_key");
     command.add_option("--output", predict_.output, "The .npy file to write or replace")
         ->required();
     command.add_option("--batch-size", predict_.batch_size, "Rows at a time. It changes no bit")
         ->transform(Between(1, 1 << 24));
     AddCluster(command, predict_.cluster, false);
     AddJson(command, predict_.json);
+  }
+
+  void AddCheckGrads() {
+    CLI::App& command =
+        Add(app_, "check-grads", "Compare the gradients with central differences in binary64",
+            CheckGrads, check_);
+    command.add_option("job", check_.job, "The job file")->required();
+    command.add_option("--weights", check_.weights,
+                       "A safetensors file; default: the initial weights");
+    command.add_option("--rows", check_.rows, "The first rows of the data; default: up to 8")
+        ->transform(Between(1, 1 << 20));
+    command.add_option("--probes", check_.probes, "Elements of each tensor")
+        ->transform(Between(1, 1 << 20))
+        ->capture_default_str();
+    AddIsa(command, check_.isa);
+    AddJson(command, check_.json);
   }
 
   void AddReduce() {
@@ -237,6 +256,7 @@ class CommandLine {
   std::function<absl::Status()> chosen_;
   TrainFlags train_;
   PredictFlags predict_;
+  CheckGradsFlags check_;
   ReduceFlags reduce_;
   BenchFlags bench_;
   ServeFlags serve_;

@@ -8,7 +8,7 @@
 #include "formats/array_file.h"
 #include "formats/job_file.h"
 #include "formats/npy.h"
-#include "model/examples.h"
+#include "model/data_files.h"
 
 namespace samesum {
 namespace {
@@ -18,6 +18,7 @@ absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
   ASSIGN_OR_RETURN(v1::Job job, ReadJobFile(flags.job));
   for (const JobPath& named : PathsIn(job)) named.path->clear();
   job.clear_sha256();
+  job.mutable_data()->clear_synthetic();
   RETURN_IF_ERROR(Within("--weights", UserFile::Open(flags.weights).status()));
   job.set_initial_weights(std::filesystem::absolute(flags.weights));
   if (flags.batch_size > 0) job.set_batch_size(flags.batch_size);
@@ -29,9 +30,22 @@ absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
 
 absl::Status Predict(const PredictFlags& flags) {
   constexpr int64_t kValuesPerCall = 4 << 20;
-  ASSIGN_OR_RETURN(const Graph graph, ModelToRun(flags));
-  ASSIGN_OR_RETURN(const ArrayFile input, Within("--input", OpenArray(flags.input)));
-  const Tensor& inputs = input.array;
+  ASSIGN_OR_RETURN(Graph graph, ModelToRun(flags));
+  ArrayChoice choice = InputsChoice(graph.job.data(), DataSet::kTraining);
+  if (!flags.key.empty()) choice.key = flags.key;
+  ASSIGN_OR_RETURN(const ArrayFile input, Within("--input", OpenArray(flags.input, choice)));
+  Tensor inputs = input.array;
+  Shape shape(inputs.shape.begin(), inputs.shape.begin() + (inputs.shape.empty() ? 0 : 1));
+  // A model that acts on the last axis alone takes each position as a row.
+  if (const int64_t width = graph.input().shape.back();
+      graph.IsPositionwise() && inputs.shape.size() > (width == 1 ? 1 : 0) &&
+      inputs.shape.back() == width) {
+    shape.assign(inputs.shape.begin(), inputs.shape.end() - 1);
+    inputs.shape = {ElementCount(shape), width};
+    graph.job.mutable_input_shape()->Truncate(0);
+    graph.job.add_input_shape(static_cast<int>(width));
+    ASSIGN_OR_RETURN(graph, Graph::Build(graph.job));
+  }
   RETURN_IF_ERROR(Within("--input: " + flags.input, CheckInputs(graph, inputs)));
   ASSIGN_OR_RETURN(NewFile output, Within("--output", NewFile::Create(flags.output)));
   ASSIGN_OR_RETURN(const Session session, Session::Open(flags.cluster));
@@ -39,8 +53,7 @@ absl::Status Predict(const PredictFlags& flags) {
                    Within("--weights", session.client.CreateJob(graph.job)));
 
   const int64_t rows = inputs.shape[0];
-  Shape shape = graph.output().shape;
-  shape.insert(shape.begin(), rows);
+  shape.insert(shape.end(), graph.output().shape.begin(), graph.output().shape.end());
   ASSIGN_OR_RETURN(const std::string header, NpyHeader(v1::F32, shape));
   RETURN_IF_ERROR(output.Append(header));
   const int64_t at_once = CeilDiv(kValuesPerCall, graph.input().size() + graph.output().size());

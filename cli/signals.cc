@@ -10,12 +10,16 @@ std::atomic<int> stop_signal = 0;
 
 }  // namespace
 
+void StopAtOnceOnSignals() {
+  std::signal(SIGINT, SIG_DFL);
+  std::signal(SIGTERM, SIG_DFL);
+}
+
 void CatchStopSignals() {
   struct sigaction action {};
   action.sa_handler = [](int number) {
     stop_signal = number;
-    std::signal(SIGINT, SIG_DFL);
-    std::signal(SIGTERM, SIG_DFL);
+    StopAtOnceOnSignals();
   };
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);

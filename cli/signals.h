@@ -8,6 +8,9 @@ namespace samesum {
 // signal.
 void CatchStopSignals();
 
+// For a command that has nothing to save.
+void StopAtOnceOnSignals();
+
 // The signal that was noted, or zero.
 int StopSignal();
 

@@ -34,7 +34,10 @@ absl::StatusOr<v1::JobStatus> Follow(const Session& session, const std::string& 
   Progress progress(batch_size);
   std::optional<Clock::time_point> waiting_since;
   absl::Status trouble;
+  int warned = 0;
   const auto on_update = [&](const v1::JobUpdate& update) {
+    for (; warned < update.status().warnings_size(); ++warned)
+      Say("warning: " + update.status().warnings(warned));
     progress.Show(update.status());
     trouble = session.CheckWorkers();
     if (update.status().state() != v1::JobStatus::WAITING) {
@@ -64,6 +67,8 @@ double Accuracy(const v1::Evaluation& test) {
 void ReportAsText(const v1::JobStatus& status, const std::optional<v1::Evaluation>& test,
                   const Path& folder) {
   if (status.step() > 0) Print(absl::StrFormat("step %d, loss %.6g", status.step(), status.loss()));
+  if (status.skipped_steps() > 0)
+    Print(absl::StrFormat("%d non-finite steps were skipped", status.skipped_steps()));
   if (test) Print(absl::StrFormat("test loss %.6g", test->loss()));
   if (test && test->has_correct_rows()) {
     Print(absl::StrFormat("test accuracy %.2f%% (%d of %d)", 100 * Accuracy(*test),
@@ -119,10 +124,11 @@ absl::Status Test(const Client& client, const std::string& id,
 }
 
 // The run ends up in `folder`, if there is one. A local run is written to `draft`.
-absl::Status TrainInto(const TrainFlags& flags, const v1::Job& job, const Path& folder,
+absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& folder,
                        const Path& draft) {
   ASSIGN_OR_RETURN(const Session session, Session::Open(flags.cluster, draft, flags.overwrite));
   const Client& client = session.client;
+  const v1::Job& job = graph.job;
   ASSIGN_OR_RETURN(v1::JobStatus status,
                    Within(flags.job, client.CreateJob(job, Path(flags.job).stem())));
   const std::string id = status.job_id();
@@ -132,7 +138,7 @@ absl::Status TrainInto(const TrainFlags& flags, const v1::Job& job, const Path& 
 
   absl::Status outcome = Outcome(status);
   std::optional<v1::Evaluation> test;
-  if (outcome.ok() && !job.data().test_inputs().empty()) outcome = Test(client, id, test);
+  if (outcome.ok() && graph.names_test_data()) outcome = Test(client, id, test);
   const bool failed = status.state() == v1::JobStatus::FAILED;
   const bool worth_keeping = !failed || status.step() > 0;
   absl::Status copied;
@@ -154,8 +160,8 @@ absl::Status TrainInto(const TrainFlags& flags, const v1::Job& job, const Path& 
 
 absl::Status Train(const TrainFlags& flags) {
   ASSIGN_OR_RETURN(const v1::Job job, ReadJobFile(flags.job));
-  RETURN_IF_ERROR(Within(flags.job, Graph::Build(job).status()));
-  if (job.data().inputs().empty()) {
+  ASSIGN_OR_RETURN(const Graph graph, Within(flags.job, Graph::Build(job)));
+  if (!graph.names_data()) {
     return Invalid("%s: data.inputs: is missing; `train` needs a job that names its data",
                    flags.job);
   }
@@ -163,12 +169,12 @@ absl::Status Train(const TrainFlags& flags) {
   if (!flags.out.empty() || !flags.cluster.coordinator.empty()) {
     // A run that is replaced stays whole until the new one has ended.
     const bool replacing = !CheckRunFolderIsFree(flags.out, /*overwrite=*/false).ok();
-    return TrainInto(flags, job, flags.out,
+    return TrainInto(flags, graph, flags.out,
                      replacing ? Path(flags.out) / ".next-run" : Path(flags.out));
   }
 
   ASSIGN_OR_RETURN(const Path folder, ClaimRunFolder(flags.job));
-  absl::Status status = TrainInto(flags, job, folder, folder);
+  absl::Status status = TrainInto(flags, graph, folder, folder);
   rmdir(folder.c_str());  // If nothing was put there.
   rmdir("runs");
   return status;

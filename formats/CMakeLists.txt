@@ -1,10 +1,11 @@
 samesum_part(formats
   SOURCES
-    array_file.cc checkpoint.cc chunks.cc file.cc gzip.cc idx.cc job_file.cc json.cc ledger.cc npy.cc
-    proto_json.cc run_folder.cc safetensors.cc sha256.cc tensor.cc
+    array_file.cc checkpoint.cc chunks.cc cifar.cc csv.cc csv_records.cc file.cc gzip.cc idx.cc
+    job_file.cc json.cc ledger.cc npy.cc npz.cc proto_json.cc
+    run_folder.cc safetensors.cc sha256.cc tensor.cc
     truncation_guard.cc user_file.cc
   PUBLIC samesum_proto
-  PRIVATE OpenSSL::Crypto ZLIB::ZLIB nlohmann_json::nlohmann_json)
+  PRIVATE OpenSSL::Crypto PkgConfig::zip ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
 # Every step converts its rows to float32 here, in loops that only -O3 vectorises.
 set_source_files_properties(tensor.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

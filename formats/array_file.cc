@@ -4,20 +4,26 @@
 #include <cstring>
 
 #include "base/machine.h"
+#include "formats/cifar.h"
+#include "formats/csv.h"
 #include "formats/gzip.h"
 #include "formats/idx.h"
 #include "formats/npy.h"
+#include "formats/npz.h"
 #include "formats/safetensors.h"
 
 namespace samesum {
 namespace {
 
+bool HasHeader(std::string_view bytes) { return IsNpy(bytes) || IsIdx(bytes); }
+
 absl::StatusOr<ArrayHeader> ParseHeader(std::string_view bytes) {
   if (IsNpy(bytes)) return ParseNpyHeader(bytes);
   if (IsIdx(bytes)) return ParseIdxHeader(bytes);
   if (bytes.empty()) return Invalid("the file is empty");
-  return Invalid("the file is not .npy, IDX or safetensors; it starts with %s",
-                 Quoted(bytes.substr(0, 16)));
+  return Invalid(
+      "the file is not .npy, .npz, IDX, CIFAR-10, safetensors or a table; it starts with %s",
+      Quoted(bytes.substr(0, 16)));
 }
 
 absl::Status WrongSize(const ArrayHeader& header, int64_t wanted, const std::string& present) {
@@ -25,16 +31,24 @@ absl::Status WrongSize(const ArrayHeader& header, int64_t wanted, const std::str
                  v1::DType_Name(header.dtype), ShapeText(header.shape), wanted, present);
 }
 
-// Unpacks no more than the header promises, and nothing if that cannot be true.
-absl::StatusOr<Bytes> Unpack(const Bytes& file) {
-  ASSIGN_OR_RETURN(const std::string start, Gunzip(file.view(), kMaxArrayHeader));
+// Unpacks no more than the header promises, and nothing if that cannot be true. `read(limit)` gives
+// the start of what `packed` bytes hold.
+absl::StatusOr<Bytes> Unpack(int64_t packed,
+                             absl::FunctionRef<absl::StatusOr<std::string>(int64_t)> read) {
+  ASSIGN_OR_RETURN(const std::string start, read(kMaxArrayHeader));
+  if (!HasHeader(start) && (MayBeCifar(start) || MayBeTable(start))) {
+    const int64_t limit = std::min(UsableMemory() / 4, (packed + 1) * kBestCompression);
+    ASSIGN_OR_RETURN(std::string content, read(limit));
+    if (std::ssize(content) == limit)
+      return Invalid("it unpacks to over %d bytes; unpack it first", limit);
+    return Bytes::Own(std::move(content));
+  }
   ASSIGN_OR_RETURN(const ArrayHeader header, ParseHeader(start));
   ASSIGN_OR_RETURN(const int64_t size, ByteSize(header.dtype, header.shape));
-  if (size / kBestCompression > file.size()) {
-    return WrongSize(header, size, "the gzip file is too small to hold that");
-  }
+  if (size / kBestCompression > packed)
+    return WrongSize(header, size, "the packed file is too small to hold that");
   RETURN_IF_ERROR(CheckFitsInMemory(static_cast<double>(size), "unpacking the file"));
-  ASSIGN_OR_RETURN(std::string content, Gunzip(file.view(), header.size + size + 1));
+  ASSIGN_OR_RETURN(std::string content, read(header.size + size + 1));
   if (std::ssize(content) > header.size + size) return WrongSize(header, size, "more follow it");
   return Bytes::Own(std::move(content));
 }
@@ -64,19 +78,7 @@ Bytes Rearrange(const ArrayHeader& header, const Bytes& data) {
   return Bytes::Own(std::move(out));
 }
 
-absl::StatusOr<Tensor> OnlyTensor(const Bytes& file) {
-  ASSIGN_OR_RETURN(const Safetensors content, ParseSafetensors(file));
-  if (content.tensors.size() != 1) {
-    return Invalid("the file holds %d tensors, where one is needed", content.tensors.size());
-  }
-  return content.tensors.begin()->second;
-}
-
-}  // namespace
-
-absl::StatusOr<Tensor> ParseArray(const Bytes& file) {
-  if (IsSafetensors(file.view()) && !IsIdx(file.view())) return OnlyTensor(file);
-  ASSIGN_OR_RETURN(const Bytes content, IsGzip(file.view()) ? Unpack(file) : file);
+absl::StatusOr<Tensor> ParseWithHeader(const Bytes& content) {
   ASSIGN_OR_RETURN(const ArrayHeader header, ParseHeader(content.view()));
   ASSIGN_OR_RETURN(const int64_t size, ByteSize(header.dtype, header.shape));
   if (const int64_t present = content.size() - header.size; present != size) {
@@ -91,10 +93,60 @@ absl::StatusOr<Tensor> ParseArray(const Bytes& file) {
   return tensor;
 }
 
-absl::StatusOr<ArrayFile> OpenArray(const Path& path) {
+// Which of `names` the choice means.
+absl::StatusOr<size_t> Choose(const std::vector<std::string>& names, const ArrayChoice& choice) {
+  if (names.empty()) return Invalid("the file holds 0 tensors");
+  if (choice.key.empty() && names.size() == 1) return 0;
+  const auto found = std::ranges::find(names, choice.key);
+  if (!choice.key.empty() && found != names.end()) return found - names.begin();
+  std::string list;
+  for (size_t i = 0; i < std::min<size_t>(names.size(), 12); ++i)
+    list += (i == 0 ? ": " : ", ") + Quoted(names[i]);
+  if (!choice.key.empty())
+    return Invalid("there is no array %s among the %d%s", Quoted(choice.key), names.size(), list);
+  return Invalid("choose by its key one of the file's %d arrays%s", names.size(), list);
+}
+
+absl::StatusOr<Tensor> FromSafetensors(const Bytes& file, const ArrayChoice& choice) {
+  ASSIGN_OR_RETURN(const Safetensors content, ParseSafetensors(file));
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : content.tensors) names.push_back(name);
+  ASSIGN_OR_RETURN(const size_t chosen, Choose(names, choice));
+  return content.tensors.at(names[chosen]);
+}
+
+absl::StatusOr<Tensor> FromNpz(const Bytes& file, const ArrayChoice& choice) {
+  ASSIGN_OR_RETURN(const Npz archive, Npz::Open(file.view()));
+  ASSIGN_OR_RETURN(const size_t chosen, Choose(archive.names(), choice));
+  const auto content =
+      Unpack(file.size(), [&](int64_t limit) { return archive.Read(chosen, limit); });
+  return Within("array " + Quoted(archive.names()[chosen]),
+                content.ok() ? ParseWithHeader(*content) : content.status());
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> ParseArray(const Bytes& file, const ArrayChoice& choice) {
+  if (IsZip(file.view())) return FromNpz(file, choice);
+  const auto gunzip = [&](int64_t limit) { return Gunzip(file.view(), limit); };
+  ASSIGN_OR_RETURN(const Bytes content, IsGzip(file.view()) ? Unpack(file.size(), gunzip) : file);
+  const std::string_view bytes = content.view();
+  const bool safetensors = IsSafetensors(bytes) && !IsIdx(bytes);
+  const bool known = safetensors || HasHeader(bytes);
+  absl::StatusOr<Tensor> array =
+      safetensors ? FromSafetensors(content, choice) : ParseWithHeader(content);
+  // CIFAR-10 has no signature, and a dark first image may look like another format's.
+  if (!array.ok() && MayBeCifar(bytes)) {
+    absl::StatusOr<Tensor> cifar = ParseCifar(bytes, choice.targets);
+    if (cifar.ok() || !known) return cifar;
+  }
+  return !known && MayBeTable(bytes) ? ParseTable(bytes, choice) : array;
+}
+
+absl::StatusOr<ArrayFile> OpenArray(const Path& path, const ArrayChoice& choice) {
   ASSIGN_OR_RETURN(const UserFile file, UserFile::Open(path));
   ASSIGN_OR_RETURN(const Bytes content, file.Content());
-  ASSIGN_OR_RETURN(Tensor array, Within(path.string(), ParseArray(content)));
+  ASSIGN_OR_RETURN(Tensor array, Within(path.string(), ParseArray(content, choice)));
   return ArrayFile{file, std::move(array)};
 }
 

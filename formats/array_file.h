@@ -3,15 +3,16 @@
 #ifndef SAMESUM_FORMATS_ARRAY_FILE_H_
 #define SAMESUM_FORMATS_ARRAY_FILE_H_
 
+#include "formats/array_choice.h"
 #include "formats/file.h"
 #include "formats/tensor.h"
 #include "formats/user_file.h"
 
 namespace samesum {
 
-// .npy or IDX, gzipped or not, or safetensors with one tensor. The result shares `file`'s bytes
-// where their layout allows.
-absl::StatusOr<Tensor> ParseArray(const Bytes& file);
+// .npy, IDX, CIFAR-10 or a table, gzipped or not, or .npz or safetensors. The result shares
+// `file`'s bytes where their layout allows.
+absl::StatusOr<Tensor> ParseArray(const Bytes& file, const ArrayChoice& choice = {});
 
 // An array, and the file to ask whether it is still intact.
 struct ArrayFile {
@@ -20,7 +21,7 @@ struct ArrayFile {
 };
 
 // Errors name the path.
-absl::StatusOr<ArrayFile> OpenArray(const Path& path);
+absl::StatusOr<ArrayFile> OpenArray(const Path& path, const ArrayChoice& choice = {});
 
 }  // namespace samesum
 

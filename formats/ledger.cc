@@ -1,5 +1,6 @@
 #include "formats/ledger.h"
 
+#include <absl/strings/str_join.h>
 #include <cerrno>
 #include <charconv>
 #include <cmath>
@@ -12,12 +13,40 @@ namespace {
 
 constexpr std::string_view kLineStart = "{\"step\":";
 
-// Nine digits read back to the same binary32, even by way of a binary64.
-std::string LossText(float loss) {
-  if (std::isnan(loss)) return "\"nan\"";
-  if (std::isinf(loss)) return loss > 0 ? "\"inf\"" : "\"-inf\"";
+// Nine digits read back to the same binary32, even by way of a binary64, which needs seventeen.
+std::string NumberText(double number, int digits) {
+  if (std::isnan(number)) return "\"nan\"";
+  if (std::isinf(number)) return number > 0 ? "\"inf\"" : "\"-inf\"";
   char text[32];
-  return {text, std::to_chars(text, std::end(text), loss, std::chars_format::general, 9).ptr};
+  return {text,
+          std::to_chars(text, std::end(text), number, std::chars_format::general, digits).ptr};
+}
+
+double NumberIn(const Json& json) {
+  return json.is_string() ? std::stod(json.get<std::string>()) : json.get<double>();
+}
+
+std::string SourceJson(const v1::NonFiniteSource& source) {
+  return absl::StrFormat(
+      R"({"phase":"%s","layer":%s,"tensor":%s,"rows":[%s],"row_count":%d,"nan":%d,"+inf":%d,"-inf":%d})",
+      v1::NonFiniteSource::Phase_Name(source.phase()), JsonString(source.layer()),
+      JsonString(source.tensor()), absl::StrJoin(source.rows(), ","), source.row_count(),
+      source.nan_count(), source.plus_inf_count(), source.minus_inf_count());
+}
+
+v1::NonFiniteSource SourceIn(const Json& json) {
+  v1::NonFiniteSource source;
+  v1::NonFiniteSource::Phase phase{};
+  v1::NonFiniteSource::Phase_Parse(json.at("phase").get<std::string>(), &phase);
+  source.set_phase(phase);
+  source.set_layer(json.at("layer").get<std::string>());
+  source.set_tensor(json.at("tensor").get<std::string>());
+  for (const Json& row : json.at("rows")) source.add_rows(row);
+  source.set_row_count(json.at("row_count"));
+  source.set_nan_count(json.at("nan"));
+  source.set_plus_inf_count(json.at("+inf"));
+  source.set_minus_inf_count(json.at("-inf"));
+  return source;
 }
 
 // Where the line of `step` starts, by bisection: a long run needs no index in memory.
@@ -53,10 +82,13 @@ std::string LedgerText(const v1::StepResult& step) {
   }
   const std::string batch =
       step.batch_digest().empty() ? "" : ",\"batch\":" + JsonString(step.batch_digest());
+  const std::string norm =
+      step.has_gradient_norm() ? ",\"norm\":" + NumberText(step.gradient_norm(), 17) : "";
+  const std::string source = step.has_source() ? ",\"source\":" + SourceJson(step.source()) : "";
   return absl::StrFormat(
-      R"(%s%d,"loss":%s,"gradients":{%s},"weights":{%s},"state":%s%s,"nan":%d,"inf":%d)",
-      std::string(kLineStart), step.step(), LossText(step.loss()), gradients, weights,
-      JsonString(step.state_digest()), batch, step.nan_count(), step.inf_count());
+      R"(%s%d,"loss":%s%s,"gradients":{%s},"weights":{%s},"state":%s%s,"nan":%d,"inf":%d%s)",
+      std::string(kLineStart), step.step(), NumberText(step.loss(), 9), norm, gradients, weights,
+      JsonString(step.state_digest()), batch, step.nan_count(), step.inf_count(), source);
 }
 
 absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line) {
@@ -64,8 +96,9 @@ absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line) {
   try {
     v1::StepResult step;
     step.set_step(json.at("step"));
-    const Json& loss = json.at("loss");
-    step.set_loss(loss.is_string() ? std::stof(loss.get<std::string>()) : loss.get<float>());
+    step.set_loss(static_cast<float>(NumberIn(json.at("loss"))));
+    if (json.contains("norm")) step.set_gradient_norm(NumberIn(json["norm"]));
+    if (json.contains("source")) *step.mutable_source() = SourceIn(json["source"]);
     for (const auto& [name, digest] : json.at("gradients").items()) {
       v1::TensorDigests& tensor = *step.add_tensors();
       tensor.set_name(name);

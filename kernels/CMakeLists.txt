@@ -1,7 +1,9 @@
 samesum_part(kernels
   SOURCES
-    digest.cc elementary.cc host_device.cc isa.cc optimizer.cc random.cc reducer.cc tree.cc
-    reference/device.cc reference/linear.cc reference/pool.cc reference/sums.cc
+    digest.cc elementary.cc host_device.cc host_loops.cc isa.cc optimizer.cc random.cc reducer.cc
+    tree.cc
+    reference/device.cc reference/linear.cc reference/pool.cc reference/selection.cc
+    reference/sums.cc
     simd/contraction.cc simd/device.cc simd/linear.cc simd/reducers.cc
   PUBLIC samesum_base
   PRIVATE PkgConfig::hwy PkgConfig::xxhash)
@@ -12,8 +14,8 @@ set_source_files_properties(simd/device.cc simd/reducers.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_DEFINITIONS
     "HWY_COMPILE_ALL_ATTAINABLE;HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
-# Its loops are left to the compiler, which vectorises a comparison only if that cannot trap.
-set_source_files_properties(simd/reducers.cc PROPERTIES
+# Their loops are left to the compiler, which vectorises a comparison only if that cannot trap.
+set_source_files_properties(host_loops.cc random.cc simd/reducers.cc PROPERTIES
   COMPILE_OPTIONS "-fno-trapping-math;$<$<NOT:$<BOOL:$<TARGET_PROPERTY:SANITIZED>>>:-O3>")
 
 if(SAMESUM_SANITIZE)

@@ -25,7 +25,26 @@
 
 namespace samesum {
 
-enum class Function : uint8_t { kExp, kLog, kLog1p, kRelu, kSigmoid, kSoftplus };
+enum class Function : uint8_t {
+  kExp,
+  kLog,
+  kLog1p,
+  kRelu,
+  kSigmoid,
+  kSoftplus,
+  kTanh,
+  kLeakyRelu,
+  kThreshold
+};
+
+// A function, and for the last two their positive slope or threshold.
+struct Activation {
+  constexpr Activation(Function function, float setting = 0)  // NOLINT(google-explicit-constructor)
+      : function(function), setting(setting) {}
+
+  Function function;
+  float setting;
+};
 
 enum class LossKind : uint8_t {
   kSoftmaxCrossEntropy,
@@ -94,11 +113,33 @@ class Device {
   virtual void AvgPoolGradient(const Window& window, int64_t rows, const float* dy,
                                float* dx) const = 0;
 
-  // y[i] = function(x[i]). `y` may be `x`.
-  virtual void Apply(Function function, int64_t n, const float* x, float* y) const = 0;
+  // Each output takes the first of its largest inputs, where a NaN is the largest of all.
+  virtual void MaxPool(const Window& window, int64_t rows, const float* x, float* y) const = 0;
+  virtual void MaxPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
+                               float* dx) const = 0;
 
-  // For kRelu, kSigmoid and kSoftplus. See GradientReadsOutput for `saved`. `dx` may be `dy`.
-  virtual void ApplyGradient(Function function, int64_t n, const float* saved, const float* dy,
+  // In each line of `n`: `values` where `x` has one of its `k` largest, ranked likewise, and +0
+  // elsewhere. `y` may be `values`.
+  virtual void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* values,
+                        float* y) const = 0;
+
+  // y[i] = x[i] * scale, or +0 if uniform number `first + i` of `address` is below `rate`. `y` may
+  // be `x`.
+  virtual void Dropout(const RandomAddress& address, int64_t first, float rate, float scale,
+                       int64_t n, const float* x, float* y) const = 0;
+
+  // Divides each line of `n` by its norm, and writes that too. `unit` may be `x`.
+  virtual void Normalize(int64_t lines, int64_t n, const float* x, float* unit,
+                         float* norms) const = 0;
+  // Turns the gradient of `unit` into that of `x`.
+  virtual void NormalizeGradient(int64_t lines, int64_t n, const float* unit, const float* norms,
+                                 float* gradient) const = 0;
+
+  // y[i] = function(x[i]). `y` may be `x`.
+  virtual void Apply(Activation function, int64_t n, const float* x, float* y) const = 0;
+
+  // Not for kExp, kLog or kLog1p. See GradientReadsOutput for `saved`. `dx` may be `dy`.
+  virtual void ApplyGradient(Activation function, int64_t n, const float* saved, const float* dy,
                              float* dx) const = 0;
 
   // Each row's loss and its derivative, for rows of `n` outputs. A row has `n` targets, or for
@@ -108,6 +149,10 @@ class Device {
 
   // x[i] /= divisor.
   virtual void Divide(int64_t n, float divisor, float* x) const = 0;
+
+  virtual void Multiply(int64_t n, float factor, float* x) const = 0;
+  // For each kDigestBlock values of `x`: the tree over their squares, in binary64.
+  virtual void SumSquares(int64_t n, const float* x, double* host_sums) const = 0;
 
   virtual void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
                    BeforeAfter v) const = 0;

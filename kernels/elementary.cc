@@ -52,25 +52,45 @@ float LogOfDouble(double u) {
   return RoundToFloat(DoubleDouble{e} * kPreciseLn2 + precise_s * sum);
 }
 
+// exp(x) = 2^k exp(r), where r = x - k ln(2).
+struct Reduced {
+  explicit Reduced(double x)
+      : x(x),
+        k((x * elementary::kLog2E + elementary::kRoundingShift) - elementary::kRoundingShift),
+        r(x - k * kLn2),
+        scale(std::bit_cast<double>((static_cast<int64_t>(k) + 1023) << 52)) {}
+
+  DoubleDouble PreciseExp() const {
+    const DoubleDouble precise_r = DoubleDouble{x} + DoubleDouble{-k} * kPreciseLn2;
+    DoubleDouble sum{1};
+    for (int n = 22; n >= 1; --n)
+      sum = sum * precise_r / DoubleDouble{static_cast<double>(n)} + DoubleDouble{1};
+    return sum * DoubleDouble{scale};
+  }
+
+  double x, k, r, scale;
+};
+
 }  // namespace
 
-// exp(x) = 2^k exp(r), where r = x - k ln(2).
 float Exp(float x) {
   if (std::isnan(x)) return kCanonicalNan;
-  const double clamped = std::clamp(x, elementary::kExpLowest, elementary::kExpHighest);
-  const double k =
-      (clamped * elementary::kLog2E + elementary::kRoundingShift) - elementary::kRoundingShift;
-  const auto scale = std::bit_cast<double>((static_cast<int64_t>(k) + 1023) << 52);
-  if (const auto y = RoundIfCertain(scale * Horner(elementary::kExpSeries, clamped - k * kLn2))) {
-    return *y;
-  }
+  const Reduced a(std::clamp(x, elementary::kExpLowest, elementary::kExpHighest));
+  if (const auto y = RoundIfCertain(a.scale * Horner(elementary::kExpSeries, a.r))) return *y;
+  return RoundToFloat(a.PreciseExp());
+}
 
-  const DoubleDouble r = DoubleDouble{clamped} + DoubleDouble{-k} * kPreciseLn2;
-  DoubleDouble sum{1};
-  for (int n = 22; n >= 1; --n) {
-    sum = sum * r / DoubleDouble{static_cast<double>(n)} + DoubleDouble{1};
-  }
-  return RoundToFloat(sum * DoubleDouble{scale});
+// tanh(x) = e / (e + 2), where e = exp(2 x) - 1. The series leaves out its own 1, which would
+// cancel.
+float Tanh(float x) {
+  if (std::isnan(x)) return kCanonicalNan;
+  if (std::abs(x) < elementary::kTanhIdentity) return x;
+  const Reduced a(2 * std::min(std::abs(x), elementary::kTanhFlat));
+  const double e =
+      a.scale * a.r * Horner(std::span(elementary::kExpSeries).first<10>(), a.r) + (a.scale - 1);
+  if (const auto y = RoundIfCertain(e / (e + 2))) return std::copysign(*y, x);
+  const DoubleDouble power = a.PreciseExp();
+  return std::copysign(RoundToFloat((power + DoubleDouble{-1}) / (power + DoubleDouble{1})), x);
 }
 
 float Log(float x) { return LogOfDouble(x); }

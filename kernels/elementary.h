@@ -1,4 +1,4 @@
-// exp, log and log1p, correctly rounded: each gives the exact value rounded once to binary32.
+// exp, log, log1p and tanh, correctly rounded: each gives the exact value rounded once to binary32.
 //
 // A polynomial in binary64 comes within kEstimateError of the exact value. If both ends of that
 // interval round to one binary32, that is the answer. About once in 20,000 inputs they do not, and
@@ -16,6 +16,7 @@ namespace samesum {
 float Exp(float x);
 float Log(float x);
 float Log1p(float x);
+float Tanh(float x);
 
 // What the vector versions share with the scalar ones.
 namespace elementary {
@@ -37,6 +38,10 @@ inline constexpr float kExpHighest = 89;
 // Below this magnitude log1p(x) rounds to x. From here on 1 + x is exact in binary64, until the 1
 // no longer matters.
 inline constexpr float kLog1pIdentity = 0x1p-25F;
+
+// Below the first magnitude tanh(x) rounds to x, and from the second on to 1.
+inline constexpr float kTanhIdentity = 0x1p-13F;
+inline constexpr float kTanhFlat = 10;
 
 // Taylor's series of exp(r) for |r| <= ln(2) / 2, highest power first.
 inline constexpr std::array<double, 11> kExpSeries = {

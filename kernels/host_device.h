@@ -8,7 +8,8 @@ namespace samesum {
 // `n` zeros in host memory, aligned to 64 bytes. Pages cost nothing until they are touched.
 absl::StatusOr<DeviceArray> AllocateOnHost(int64_t n);
 
-// What all CPU devices have in common: their memory is the host's.
+// What all CPU devices have in common: their memory is the host's, and some kernels need no
+// vector code of their own.
 class HostDevice : public Device {
  public:
   int64_t working_set_bytes() const final;
@@ -17,6 +18,15 @@ class HostDevice : public Device {
   void Download(int64_t n, const float* x, float* host) const final { Copy(n, x, host); }
   void Copy(int64_t n, const float* x, float* y) const final;
   void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const final;
+
+  // Plain loops around the kernels above, which the compiler vectorises.
+  void Dropout(const RandomAddress& address, int64_t first, float rate, float scale, int64_t n,
+               const float* x, float* y) const final;
+  void Normalize(int64_t lines, int64_t n, const float* x, float* unit, float* norms) const final;
+  void NormalizeGradient(int64_t lines, int64_t n, const float* unit, const float* norms,
+                         float* gradient) const final;
+  void Multiply(int64_t n, float factor, float* x) const final;
+  void SumSquares(int64_t n, const float* x, double* host_sums) const final;
 };
 
 }  // namespace samesum

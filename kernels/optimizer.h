@@ -17,7 +17,8 @@ struct AdamRule {
   float one_minus_beta2;
   float root_correction;  // 1 / sqrt(1 - p2)
   float epsilon;
-  float step;  // -learning_rate / (1 - p1)
+  float step;       // -learning_rate / (1 - p1)
+  float decay = 0;  // -learning_rate * weight_decay
 };
 
 SgdRule MakeSgdRule(double learning_rate, double momentum);

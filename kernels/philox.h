@@ -28,7 +28,12 @@ constexpr PhiloxBlock Philox(PhiloxBlock counter, PhiloxKey key) {
 }
 
 // What random numbers are for. The values are part of the numerics.
-enum class Purpose : uint8_t { kInitialWeights = 1, kShuffle = 2 };
+enum class Purpose : uint8_t {
+  kInitialWeights = 1,
+  kShuffle = 2,
+  kDropout = 3,
+  kSyntheticData = 4
+};
 
 // A numbered sequence of random blocks.
 struct RandomAddress {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <optional>
 
@@ -43,6 +44,23 @@ void FillNormal(RandomAddress address, float limit, std::span<float> values) {
     for (RandomAddress retry = address; !z; z = TryNormal(retry.At(i), limit)) ++retry.round;
     values[i] = *z;
   });
+}
+
+void FillUniform(const RandomAddress& address, int64_t first, float low, float high,
+                 std::span<float> values) {
+  const FloatMode mode;
+  std::array<PhiloxBlock, 256> blocks;
+  while (!values.empty()) {
+    const int64_t skipped = first % 4;
+    const int64_t count = std::min(std::ssize(values), 4 * std::ssize(blocks) - skipped);
+    FastestCpu().RandomBlocks(address, first / 4, CeilDiv(skipped + count, 4), blocks.data());
+    std::memcpy(values.data(), reinterpret_cast<const uint32_t*>(blocks.data()) + skipped,
+                count * sizeof(float));
+    for (float& value : values.first(count))
+      value = low + (high - low) * Uniform(std::bit_cast<uint32_t>(value));
+    values = values.subspan(count);
+    first += count;
+  }
 }
 
 std::vector<int64_t> ShuffledRows(uint64_t seed, uint32_t epoch, int64_t rows) {

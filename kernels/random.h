@@ -18,6 +18,14 @@ constexpr float Uniform(uint32_t bits) { return static_cast<float>(bits >> 8) * 
 // on `address` and i alone. The address's round counts the attempts.
 void FillNormal(RandomAddress address, float limit, std::span<float> values);
 
+// Fills `values` with the uniform numbers from `first` on, four to a block, scaled to the range.
+void FillUniform(const RandomAddress& address, int64_t first, float low, float high,
+                 std::span<float> values);
+
+constexpr RandomAddress DropoutAddress(uint64_t seed, int layer, int64_t step) {
+  return {seed, Purpose::kDropout, static_cast<uint32_t>(layer), static_cast<uint32_t>(step)};
+}
+
 // The order in which an epoch, counted from 0, visits `rows` rows.
 std::vector<int64_t> ShuffledRows(uint64_t seed, uint32_t epoch, int64_t rows);
 

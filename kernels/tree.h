@@ -1,4 +1,4 @@
-// The shape of the one tree in which samesum adds. No arithmetic happens here.
+// The shape of the one tree in which samesum adds.
 //
 // Neighbours are added in pairs, level by level, and an odd last one moves up unchanged:
 //
@@ -15,6 +15,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <span>
 
 #include "base/range.h"
 
@@ -69,6 +70,15 @@ class SubtreeStack {
   int size_ = 0;
   Range subtrees_[2 * kMaxTreeDepth];
 };
+
+// The tree over `values`, which it overwrites, in binary64.
+inline double WideTree(std::span<double> values) {
+  for (size_t n = values.size(); n > 1; n = (n + 1) / 2) {
+    for (size_t i = 0; i < n / 2; ++i) values[i] = values[2 * i] + values[2 * i + 1];
+    if (n % 2 == 1) values[n / 2] = values[n - 1];
+  }
+  return values[0];
+}
 
 // One step in an element-wise sum of arrays: push `values`, then add the top two `merges` times.
 struct Addend {

@@ -111,8 +111,8 @@ uint64_t Examples::Digest() const {
 
 void Batch::Gather(const Tensor& tensor, Range rows, float* out) const {
   const int64_t size = tensor.size() / tensor.shape[0];
-  for (int64_t at = positions.begin + rows.begin; at < positions.begin + rows.end; ++at) {
-    tensor.ReadFloats((order.empty() ? at : order[at]) * size, {out, out + size});
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    tensor.ReadFloats(RowOfData(row) * size, {out, out + size});
     out += size;
   }
 }

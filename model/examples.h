@@ -19,6 +19,8 @@ absl::Status CheckInputs(const Graph& graph, const Tensor& inputs);
 // column, or one-hot.
 absl::StatusOr<Tensor> CheckTargets(const Graph& graph, const Tensor& targets, int64_t rows);
 
+enum class DataSet : uint8_t { kTraining, kTest };
+
 struct Examples {
   // Both checks, with an error that starts with the name of the side at fault.
   static absl::StatusOr<Examples> Check(const Graph& graph, const Tensor& inputs,
@@ -42,6 +44,10 @@ struct Batch {
   static Batch All(const Examples& examples) { return {&examples, {0, examples.rows()}}; }
 
   int64_t rows() const { return positions.size(); }
+
+  int64_t RowOfData(int64_t row) const {
+    return order.empty() ? positions.begin + row : order[positions.begin + row];
+  }
 
   // Writes `rows` of this batch, taken from `tensor`, which is the examples' inputs or targets.
   void Gather(const Tensor& tensor, Range rows, float* out) const;

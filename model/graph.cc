@@ -7,6 +7,7 @@
 #include "formats/checkpoint.h"
 #include "model/layer_shapes.h"
 #include "model/optimizer.h"
+#include "model/synthetic.h"
 
 namespace samesum {
 namespace {
@@ -46,7 +47,16 @@ absl::Status CheckBatches(v1::Job& job) {
   return absl::OkStatus();
 }
 
-absl::Status CheckData(v1::Data& data) {
+absl::Status CheckData(const Graph& graph, v1::Data& data) {
+  if (!data.target_columns().empty() || !data.targets_key().empty()) {
+    if (data.targets().empty()) data.set_targets(data.inputs());
+    if (data.test_targets().empty()) data.set_test_targets(data.test_inputs());
+  }
+  if (data.has_synthetic()) {
+    if (!data.inputs().empty() || !data.test_inputs().empty())
+      return Invalid("data.synthetic: takes the place of files, so name none");
+    RETURN_IF_ERROR(CheckSynthetic(graph, *data.mutable_synthetic()));
+  }
   if (!data.has_divide_by()) data.set_divide_by(1);
   if (!std::isnormal(static_cast<float>(data.divide_by()))) {
     return Invalid("data.divide_by: must be finite and not zero in float32, not %g",
@@ -96,6 +106,17 @@ absl::Status Connect(const std::string& path, v1::Layer& layer, Graph& graph, No
   return absl::OkStatus();
 }
 
+absl::Status FindTransposed(const std::string& name, const Graph& graph, Parameter& weight) {
+  const auto other = std::ranges::find(graph.nodes, name, &Node::name);
+  if (other == graph.nodes.end() || other->kind != v1::Layer::kDense)
+    return Invalid("%s is not an earlier dense layer", Quoted(name));
+  weight.transpose_of = other->parameters[0];
+  const Shape& shape = graph.parameters[other->parameters[0]].shape;
+  if (shape == Shape{weight.shape[1], weight.shape[0]}) return absl::OkStatus();
+  return Invalid("the weights of %s are %s, but these are %s", Quoted(name), ShapeText(shape),
+                 ShapeText(weight.shape));
+}
+
 absl::Status AddLayer(int index, Graph& graph) {
   v1::Layer& layer = *graph.job.mutable_layers(index);
   const std::string path = absl::StrFormat("layers[%d]", index);
@@ -110,6 +131,10 @@ absl::Status AddLayer(int index, Graph& graph) {
   std::vector<Shape> inputs(node.inputs.size());
   std::ranges::transform(node.inputs, inputs.begin(), [&](int i) { return graph.nodes[i].shape; });
   ASSIGN_OR_RETURN(LayerShapes shapes, InferShapes(path + "." + kind, layer, inputs));
+  if (const std::string& other = layer.dense().transpose_of(); !other.empty()) {
+    RETURN_IF_ERROR(
+        Within(path + ".dense.transpose_of", FindTransposed(other, graph, shapes.parameters[0])));
+  }
   node.shape = std::move(shapes.output);
   node.window = shapes.window;
   for (Parameter& parameter : shapes.parameters) {
@@ -172,8 +197,17 @@ absl::StatusOr<Graph> Graph::Build(v1::Job job) {
   ASSIGN_OR_RETURN(graph.loss, CheckLoss(graph.job.loss(), graph.output()));
   RETURN_IF_ERROR(CheckOptimizer(*graph.job.mutable_optimizer()));
   RETURN_IF_ERROR(CheckBatches(graph.job));
-  RETURN_IF_ERROR(CheckData(*graph.job.mutable_data()));
+  RETURN_IF_ERROR(CheckData(graph, *graph.job.mutable_data()));
+  if (!v1::Job::OnNonFinite_IsValid(graph.job.on_non_finite()))
+    return Invalid("on_non_finite: must be stop or skip");
   return graph;
+}
+
+bool Graph::IsPositionwise() const {
+  return std::ranges::none_of(job.layers(), [](const v1::Layer& layer) {
+    return layer.has_conv2d() || layer.has_avg_pool() || layer.has_max_pool() ||
+           layer.has_flatten();
+  });
 }
 
 int64_t Graph::parameter_count() const {

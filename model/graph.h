@@ -3,6 +3,7 @@
 #ifndef SAMESUM_MODEL_GRAPH_H_
 #define SAMESUM_MODEL_GRAPH_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,8 +22,12 @@ struct Parameter {
   Shape shape;
   int node = 0;
 
-  // It starts as a cut-off normal distribution of this variance, or as zeros for 0.
-  double initial_variance = 0;
+  // It starts as the first of these that is set, or as zeros.
+  std::optional<size_t> transpose_of;  // An earlier parameter.
+  double uniform_limit = 0;
+  double initial_variance = 0;  // Of a cut-off normal distribution.
+  // Its layer divides each line of it by that line's norm.
+  bool normalized = false;
 
   int64_t size() const { return ElementCount(shape); }
 };
@@ -56,7 +61,12 @@ struct Graph {
   const Node& output() const { return nodes.back(); }
   bool classifies() const { return loss == LossKind::kSoftmaxCrossEntropy; }
   int64_t target_size() const { return classifies() ? 1 : output().size(); }
-  bool names_data() const { return !job.data().inputs().empty(); }
+  bool names_data() const { return !job.data().inputs().empty() || job.data().has_synthetic(); }
+  bool names_test_data() const {
+    return !job.data().test_inputs().empty() || job.data().synthetic().test_rows() > 0;
+  }
+  // Whether every layer acts on the last axis alone, so that the other axes could be any.
+  bool IsPositionwise() const;
   int64_t parameter_count() const;
 };
 

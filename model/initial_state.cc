@@ -10,12 +10,26 @@
 namespace samesum {
 namespace {
 
-std::vector<float> RandomWeights(uint64_t seed, const Parameter& parameter) {
+std::vector<float> RandomWeights(const Graph& graph, const Parameter& parameter) {
   // The standard deviation that is left of a standard normal when it is cut off at 2.
   constexpr double kCutOffDeviation = 0.87962566103423978;
   std::vector<float> values(parameter.size());
+  const RandomAddress address{graph.job.seed(), Purpose::kInitialWeights,
+                              static_cast<uint32_t>(parameter.node)};
+  if (parameter.transpose_of) {
+    const std::vector<float> other =
+        RandomWeights(graph, graph.parameters[*parameter.transpose_of]);
+    const int64_t outs = parameter.shape[1];
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      values[i] = other[i % outs * parameter.shape[0] + i / outs];
+    return values;
+  }
+  if (const auto limit = static_cast<float>(parameter.uniform_limit); limit > 0) {
+    FillUniform(address, 0, -limit, limit, values);
+    return values;
+  }
   if (parameter.initial_variance == 0) return values;
-  FillNormal({seed, Purpose::kInitialWeights, static_cast<uint32_t>(parameter.node)}, 2, values);
+  FillNormal(address, 2, values);
   const auto scale = static_cast<float>(std::sqrt(parameter.initial_variance) / kCutOffDeviation);
   for (float& value : values) value *= scale;
   return values;
@@ -45,9 +59,8 @@ absl::StatusOr<Checkpoint> InitialState(const Graph& graph, const std::optional<
   const std::vector<std::string> prefixes = SlotPrefixes(graph.job.optimizer());
   Checkpoint state;
   for (const Parameter& parameter : graph.parameters) {
-    ASSIGN_OR_RETURN(std::vector<float> weights, given
-                                                     ? GivenWeights(*given, parameter)
-                                                     : RandomWeights(graph.job.seed(), parameter));
+    ASSIGN_OR_RETURN(std::vector<float> weights,
+                     given ? GivenWeights(*given, parameter) : RandomWeights(graph, parameter));
     const Tensor zeros = Tensor::FromFloats(parameter.shape, std::vector<float>(parameter.size()));
     for (const std::string& prefix : prefixes) state.tensors[prefix + parameter.name] = zeros;
     state.tensors[prefixes[0] + parameter.name] =

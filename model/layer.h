@@ -10,7 +10,14 @@
 
 namespace samesum {
 
-// All workers of a replica share one Layer. Only SetParameters changes it.
+// The rows that one call takes through a layer.
+struct Rows {
+  int64_t count = 0;
+  int64_t first = 0;  // In the batch.
+  int64_t step = 0;   // Zero outside training.
+};
+
+// All workers of a replica share one Layer. Only the two calls that give it parameters change it.
 class Layer {
  public:
   // What the backward pass needs, which decides what the forward pass may overwrite.
@@ -20,26 +27,28 @@ class Layer {
     bool elementwise = false;  // Then `y` may be the first `x`, and `dx` may be `dy`.
   };
 
-  static absl::StatusOr<std::unique_ptr<Layer>> Make(const Graph& graph, const Node& node,
-                                                     const Device& device);
   virtual ~Layer() = default;
 
   virtual Needs needs() const = 0;
 
-  // One array for each of the node's parameters. See Linear::SetWeights.
+  // Each takes one array for each of the node's parameters. All shares of the first, which computes
+  // what depends on those alone, come before the second. See Linear::SetWeights.
+  virtual void DeriveParameters(std::span<float* const> /*parameters*/, Share /*share*/) {}
   virtual void SetParameters(std::span<float* const> /*parameters*/, Share /*share*/) {}
 
   // `x` has an array for each input.
-  virtual void Forward(int64_t rows, std::span<const float* const> x, float* y) const = 0;
+  virtual void Forward(Rows rows, std::span<const float* const> x, float* y) const = 0;
 
   // The gradient of the input `x`. An array that the layer does not need may hold anything.
-  virtual void InputGradient(int64_t rows, const float* x, const float* y, const float* dy,
+  virtual void InputGradient(Rows rows, const float* x, const float* y, const float* dy,
                              float* dx) const = 0;
 
   // See Linear::ParameterGradients.
   virtual void ParameterGradients(int64_t /*rows*/, int64_t /*grain*/, const float* /*x*/,
                                   const float* /*dy*/, Share /*share*/,
                                   std::span<float* const> /*gradients*/) const {}
+  // Takes the batch's gradients back through DeriveParameters.
+  virtual void FinishGradients(std::span<float* const> /*gradients*/, Share /*share*/) const {}
 };
 
 // sum = the tree over `arrays`, element by element. `sum` may be one of them.
@@ -47,6 +56,8 @@ void SumArrays(const Device& device, std::span<const float* const> arrays, int64
 
 // By node. The input has none.
 using Layers = std::vector<std::unique_ptr<Layer>>;
+
+absl::StatusOr<Layers> MakeLayers(const Graph& graph, const Device& device);
 
 }  // namespace samesum
 

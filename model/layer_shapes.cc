@@ -1,6 +1,7 @@
 #include "model/layer_shapes.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace samesum {
 namespace {
@@ -17,27 +18,52 @@ absl::Status CheckPair(const std::string& path, const Sizes& pair) {
                  ShapeText({pair.begin(), pair.end()}));
 }
 
-Axis Slide(int64_t in, int64_t size, int64_t stride, bool same) {
-  if (!same) return {in, (in - size) / stride + 1, size, stride, 0};
-  const int64_t out = CeilDiv(in, stride);
-  return {in, out, size, stride, std::max<int64_t>((out - 1) * stride + size - in, 0) / 2};
+absl::Status CheckPositiveFloat(const std::string& path, double value) {
+  if (value > 0 && std::isnormal(static_cast<float>(value))) return absl::OkStatus();
+  return Invalid("%s: must be positive in float32, not %g", path, value);
 }
 
-// A window named `field` over an image, with its channels unchanged.
+// A window named `field` over an image, with its channels unchanged. An explicit pad may be up to
+// `spare` less than the window.
+template <typename Settings>
 absl::StatusOr<Window> SlideOver(const std::string& path, const Shape& image, const char* field,
-                                 const Sizes& size, const Sizes& stride, bool same) {
+                                 const Sizes& size, const Settings& settings, int spare) {
   RETURN_IF_ERROR(CheckPair(path + "." + field, size));
-  RETURN_IF_ERROR(CheckPair(path + ".stride", stride));
-  if (image.size() != 3) {
+  RETURN_IF_ERROR(CheckPair(path + ".stride", settings.stride()));
+  if (image.size() != 3)
     return Invalid("%s: needs an input of [height, width, channels], not %s", path,
                    ShapeText(image));
+  if (!v1::Conv2d::Padding_IsValid(settings.padding()))
+    return Invalid("%s.padding: %d is unknown", path, settings.padding());
+  const bool same = settings.padding() == v1::Conv2d::same;
+  const Sizes& pad = settings.pad();
+  if (!pad.empty() && (same || (pad.size() != 2 && pad.size() != 4))) {
+    return Invalid("%s.pad: must be [height, width] or [top, bottom, left, right], without `same`",
+                   path);
   }
-  if (!same && (size[0] > image[0] || size[1] > image[1])) {
-    return Invalid("%s.%s: [%d, %d] does not fit in the input, which is %s", path, field, size[0],
-                   size[1], ShapeText(image));
+  std::array<Axis, 2> axes;
+  for (int i = 0; i < 2; ++i) {
+    const int64_t stride = settings.stride(i);
+    int64_t before = pad.empty() ? 0 : pad[pad.size() == 2 ? i : 2 * i];
+    int64_t after = pad.size() == 4 ? pad[2 * i + 1] : before;
+    if (std::min(before, after) < 0 || std::max(before, after) > size[i] - spare) {
+      return Invalid("%s.pad: along the %s it must be from 0 to %d", path,
+                     i == 0 ? "height" : "width", size[i] - spare);
+    }
+    if (same) {
+      const int64_t total =
+          std::max<int64_t>((CeilDiv(image[i], stride) - 1) * stride + size[i] - image[i], 0);
+      before = total / 2;
+      after = total - before;
+    }
+    if (size[i] > before + image[i] + after) {
+      return Invalid("%s.%s: [%d, %d] does not fit in the input, which is %s", path, field, size[0],
+                     size[1], ShapeText(image));
+    }
+    axes[i] = {image[i], (before + image[i] + after - size[i]) / stride + 1, size[i], stride,
+               before};
   }
-  return Window{Slide(image[0], size[0], stride[0], same),
-                Slide(image[1], size[1], stride[1], same), image[2], image[2]};
+  return Window{axes[0], axes[1], image[2], image[2]};
 }
 
 // The parameters of a dense layer or a convolution.
@@ -48,10 +74,19 @@ absl::Status AddWeights(const std::string& path, Settings& settings, const Shape
   if (!v1::Initializer_IsValid(settings.initializer())) {
     return Invalid("%s.initializer: %d is unknown", path, settings.initializer());
   }
+  if (settings.has_uniform_limit()) {
+    RETURN_IF_ERROR(CheckPositiveFloat(path + ".uniform_limit", settings.uniform_limit()));
+    if (settings.uniform_limit() > 1e38 || settings.initializer() != v1::lecun_normal) {
+      return Invalid("%s.uniform_limit: must be at most 1e38, and takes the initializer's place",
+                     path);
+    }
+  }
   const int64_t fan_in = ElementCount(shape) / shape.back();
   const double gain = settings.initializer() == v1::he_normal ? 2 : 1;
-  layer.parameters.push_back(
-      {.name = "weight", .shape = shape, .initial_variance = gain / static_cast<double>(fan_in)});
+  layer.parameters.push_back({.name = "weight",
+                              .shape = shape,
+                              .uniform_limit = settings.uniform_limit(),
+                              .initial_variance = gain / static_cast<double>(fan_in)});
   if (!settings.has_bias()) settings.set_bias(true);
   if (settings.bias()) layer.parameters.push_back({.name = "bias", .shape = {shape.back()}});
   return absl::OkStatus();
@@ -64,17 +99,14 @@ absl::StatusOr<LayerShapes> DenseShapes(const std::string& path, v1::Dense& dens
   LayerShapes layer{in, {{positions, positions}, {}, in.back(), dense.units()}};
   layer.output.back() = dense.units();
   RETURN_IF_ERROR(AddWeights(path, dense, {in.back(), dense.units()}, layer));
+  layer.parameters[0].normalized = dense.normalize();
   return layer;
 }
 
 absl::StatusOr<LayerShapes> ConvShapes(const std::string& path, v1::Conv2d& conv, const Shape& in) {
   RETURN_IF_ERROR(CheckPositive(path + ".filters", conv.filters()));
-  if (!v1::Conv2d::Padding_IsValid(conv.padding())) {
-    return Invalid("%s.padding: %d is unknown", path, conv.padding());
-  }
   if (conv.stride().empty()) conv.mutable_stride()->Resize(2, 1);
-  ASSIGN_OR_RETURN(Window window, SlideOver(path, in, "kernel", conv.kernel(), conv.stride(),
-                                            conv.padding() == v1::Conv2d::same));
+  ASSIGN_OR_RETURN(Window window, SlideOver(path, in, "kernel", conv.kernel(), conv, 0));
   window.out_channels = conv.filters();
   LayerShapes layer{{window.h.out, window.w.out, conv.filters()}, window};
   RETURN_IF_ERROR(
@@ -84,8 +116,7 @@ absl::StatusOr<LayerShapes> ConvShapes(const std::string& path, v1::Conv2d& conv
 
 absl::StatusOr<LayerShapes> PoolShapes(const std::string& path, v1::Pool& pool, const Shape& in) {
   if (pool.stride().empty()) *pool.mutable_stride() = pool.window();
-  ASSIGN_OR_RETURN(const Window window,
-                   SlideOver(path, in, "window", pool.window(), pool.stride(), false));
+  ASSIGN_OR_RETURN(const Window window, SlideOver(path, in, "window", pool.window(), pool, 1));
   return LayerShapes{{window.h.out, window.w.out, in[2]}, window};
 }
 
@@ -100,6 +131,26 @@ absl::StatusOr<LayerShapes> AddShapes(const std::string& path, const std::vector
   return LayerShapes{inputs[0]};
 }
 
+// Of the layers that keep their input's shape.
+absl::Status CheckSettings(const std::string& path, v1::Layer& layer, const Shape& in) {
+  if (layer.relu().has_threshold())
+    return CheckPositiveFloat(path + ".threshold", layer.relu().threshold());
+  if (layer.has_leaky_relu()) {
+    if (!layer.leaky_relu().has_slope()) layer.mutable_leaky_relu()->set_slope(0.01);
+    return CheckPositiveFloat(path + ".slope", layer.leaky_relu().slope());
+  }
+  const double rate = layer.dropout().rate();
+  if (layer.has_dropout() &&
+      !(layer.dropout().has_rate() && rate >= 0 && static_cast<float>(rate) < 1)) {
+    return Invalid("%s.rate: must be given, at least 0 and below 1", path);
+  }
+  if (layer.has_top_k() && (layer.top_k().k() < 1 || layer.top_k().k() > in.back())) {
+    return Invalid("%s.k: must be from 1 to the last axis, %d, not %d", path, in.back(),
+                   layer.top_k().k());
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<LayerShapes> ShapesByKind(const std::string& path, v1::Layer& layer,
                                          const std::vector<Shape>& inputs) {
   if (layer.has_add()) return AddShapes(path, inputs);
@@ -110,10 +161,15 @@ absl::StatusOr<LayerShapes> ShapesByKind(const std::string& path, v1::Layer& lay
     case v1::Layer::kConv2D:
       return ConvShapes(path, *layer.mutable_conv2d(), inputs[0]);
     case v1::Layer::kAvgPool:
+      if (layer.avg_pool().padding() != v1::Conv2d::valid || !layer.avg_pool().pad().empty())
+        return Invalid("%s: takes no padding", path);
       return PoolShapes(path, *layer.mutable_avg_pool(), inputs[0]);
+    case v1::Layer::kMaxPool:
+      return PoolShapes(path, *layer.mutable_max_pool(), inputs[0]);
     case v1::Layer::kFlatten:
       return LayerShapes{{ElementCount(inputs[0])}};
     default:
+      RETURN_IF_ERROR(CheckSettings(path, layer, inputs[0]));
       return LayerShapes{inputs[0]};
   }
 }

@@ -21,44 +21,94 @@ absl::Status CheckDecay(const char* field, double decay) {
   return Invalid("optimizer.%s: must be at least 0 and below 1, not %g", field, decay);
 }
 
-}  // namespace
-
-absl::Status CheckOptimizer(v1::Optimizer& optimizer) {
-  if (optimizer.has_sgd()) {
-    RETURN_IF_ERROR(CheckLearningRate("sgd", optimizer.sgd()));
-    return CheckDecay("sgd.momentum", optimizer.sgd().momentum());
-  }
-  if (!optimizer.has_adam()) {
-    return Invalid(R"(optimizer: is missing; give "sgd" or "adam", with a learning_rate)");
-  }
-  v1::Adam& adam = *optimizer.mutable_adam();
+absl::Status CheckAdam(const std::string& kind, v1::Adam& adam) {
   if (!adam.has_beta1()) adam.set_beta1(0.9);
   if (!adam.has_beta2()) adam.set_beta2(0.999);
   if (!adam.has_epsilon()) adam.set_epsilon(1e-8);
-  RETURN_IF_ERROR(CheckLearningRate("adam", adam));
-  RETURN_IF_ERROR(CheckDecay("adam.beta1", adam.beta1()));
-  RETURN_IF_ERROR(CheckDecay("adam.beta2", adam.beta2()));
+  RETURN_IF_ERROR(CheckLearningRate(kind.c_str(), adam));
+  RETURN_IF_ERROR(CheckDecay((kind + ".beta1").c_str(), adam.beta1()));
+  RETURN_IF_ERROR(CheckDecay((kind + ".beta2").c_str(), adam.beta2()));
   if (adam.epsilon() < 0 || !std::isnormal(static_cast<float>(adam.epsilon()))) {
-    return Invalid("optimizer.adam.epsilon: must be positive in float32, from 1.2e-38 up, not %g",
-                   adam.epsilon());
+    return Invalid("optimizer.%s.epsilon: must be positive in float32, from 1.2e-38 up, not %g",
+                   kind, adam.epsilon());
   }
-  return absl::OkStatus();
+  if (kind == "adam")
+    return adam.has_weight_decay() ? Invalid("optimizer.adam.weight_decay: belongs to adamw")
+                                   : absl::OkStatus();
+  if (!adam.has_weight_decay()) adam.set_weight_decay(0.01);
+  if (adam.weight_decay() >= 0 && adam.weight_decay() * adam.learning_rate() <= 1)
+    return absl::OkStatus();
+  return Invalid("optimizer.adamw.weight_decay: must be from 0 to 1 / learning_rate, not %g",
+                 adam.weight_decay());
+}
+
+absl::Status CheckSchedule(const v1::Schedule& schedule) {
+  if (schedule.warmup_steps() < 0) return Invalid("warmup_steps: must not be negative");
+  if (!v1::Schedule::Decay_IsValid(schedule.decay()))
+    return Invalid("decay: %d is unknown", schedule.decay());
+  if (schedule.decay() != v1::Schedule::linear && schedule.decay() != v1::Schedule::cosine) {
+    if (schedule.decay_steps() == 0 && schedule.final_factor() == 0) return absl::OkStatus();
+    return Invalid("decay: must be linear or cosine for decay_steps or final_factor to count");
+  }
+  if (schedule.decay_steps() < 1)
+    return Invalid("decay_steps: must be at least 1, not %d", schedule.decay_steps());
+  if (schedule.final_factor() >= 0 && schedule.final_factor() <= 1) return absl::OkStatus();
+  return Invalid("final_factor: must be from 0 to 1, not %g", schedule.final_factor());
+}
+
+// sin(pi / 2 * x)^2 for x from 0 to 1, by Taylor's series. libm's differs between systems.
+double SineSquared(double x) {
+  const double angle = 0x1.921fb54442d18p+0 * x;
+  double sum = 1;
+  for (int n = 22; n >= 2; n -= 2) sum = 1 - angle * angle * sum / (n * (n + 1));
+  return (angle * sum) * (angle * sum);
+}
+
+}  // namespace
+
+absl::Status CheckOptimizer(v1::Optimizer& optimizer) {
+  if (const absl::Status sound = CheckSchedule(optimizer.schedule()); !sound.ok())
+    return Invalid("optimizer.schedule.%s", sound.message());
+  if (optimizer.has_clip_norm() &&
+      !(optimizer.clip_norm() > 0 && std::isfinite(optimizer.clip_norm()))) {
+    return Invalid("optimizer.clip_norm: must be positive and finite, not %g",
+                   optimizer.clip_norm());
+  }
+  if (optimizer.has_adam()) return CheckAdam("adam", *optimizer.mutable_adam());
+  if (optimizer.has_adamw()) return CheckAdam("adamw", *optimizer.mutable_adamw());
+  if (!optimizer.has_sgd())
+    return Invalid(R"(optimizer: is missing; give "sgd", "adam" or "adamw", with a learning_rate)");
+  RETURN_IF_ERROR(CheckLearningRate("sgd", optimizer.sgd()));
+  return CheckDecay("sgd.momentum", optimizer.sgd().momentum());
 }
 
 std::vector<std::string> SlotPrefixes(const v1::Optimizer& optimizer) {
-  if (optimizer.has_adam()) return {std::string(kWeightsPrefix), "optimizer/m/", "optimizer/v/"};
-  return {std::string(kWeightsPrefix), "optimizer/v/"};
+  if (optimizer.has_sgd()) return {std::string(kWeightsPrefix), "optimizer/v/"};
+  return {std::string(kWeightsPrefix), "optimizer/m/", "optimizer/v/"};
 }
 
-Update::Update(const v1::Optimizer& optimizer, BetaPowers before)
-    : powers_(before), is_adam_(optimizer.has_adam()) {
+double ScheduleFactor(const v1::Schedule& schedule, int64_t step) {
+  const auto now = static_cast<double>(step);
+  const double warmup = schedule.warmup_steps();
+  if (now <= warmup) return now / warmup;
+  if (schedule.decay() == v1::Schedule::constant) return 1;
+  if (schedule.decay() == v1::Schedule::inverse_sqrt) return std::sqrt(std::max(warmup, 1.0) / now);
+  const double left = 1 - std::min((now - warmup) / schedule.decay_steps(), 1.0);
+  const double shape = schedule.decay() == v1::Schedule::cosine ? SineSquared(left) : left;
+  return schedule.final_factor() + (1 - schedule.final_factor()) * shape;
+}
+
+Update::Update(const v1::Optimizer& optimizer, BetaPowers before, int64_t step)
+    : powers_(before), is_adam_(!optimizer.has_sgd()) {
+  const double factor = ScheduleFactor(optimizer.schedule(), step);
   if (is_adam_) {
-    const v1::Adam& adam = optimizer.adam();
+    const v1::Adam& adam = optimizer.has_adam() ? optimizer.adam() : optimizer.adamw();
+    const double rate = adam.learning_rate() * factor;
     powers_ = {before[0] * adam.beta1(), before[1] * adam.beta2()};
-    adam_ = MakeAdamRule(adam.learning_rate(), adam.beta1(), adam.beta2(), adam.epsilon(),
-                         powers_[0], powers_[1]);
+    adam_ = MakeAdamRule(rate, adam.beta1(), adam.beta2(), adam.epsilon(), powers_[0], powers_[1]);
+    adam_.decay = static_cast<float>(-rate * adam.weight_decay());
   } else {
-    sgd_ = MakeSgdRule(optimizer.sgd().learning_rate(), optimizer.sgd().momentum());
+    sgd_ = MakeSgdRule(optimizer.sgd().learning_rate() * factor, optimizer.sgd().momentum());
   }
 }
 

@@ -25,10 +25,13 @@ inline constexpr int kMaxSlots = 3;
 // What a checkpoint puts before a parameter's name, for each of those arrays. Weights come first.
 std::vector<std::string> SlotPrefixes(const v1::Optimizer& optimizer);
 
+// The factor on the learning rate at `step`, from 1.
+double ScheduleFactor(const v1::Schedule& schedule, int64_t step);
+
 // One step's update.
 class Update {
  public:
-  Update(const v1::Optimizer& optimizer, BetaPowers before);
+  Update(const v1::Optimizer& optimizer, BetaPowers before, int64_t step);
 
   // As they stand once this update is applied.
   BetaPowers powers() const { return powers_; }

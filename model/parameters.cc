@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstring>
 
 #include "formats/ledger.h"
@@ -100,12 +101,13 @@ Tensors Parameters::Save() const {
   return tensors;
 }
 
-NonFinite Parameters::UpdatePiece(const Piece& piece, const Update& update, float* sums,
-                                  float rows) {
+NonFinite Parameters::UpdatePiece(const Piece& piece, const Update& update, float* sums, float rows,
+                                  float clip) {
   float* const gradient = sums + piece.offset;
-  device_->Divide(piece.size, rows, gradient);
+  if (rows != 1) device_->Divide(piece.size, rows, gradient);
   NonFinite found = device_->Check(piece.size, gradient);
   device_->DigestBlocks(piece.size, gradient, &gradient_digests_[piece.first_block]);
+  if (clip != 1) device_->Multiply(piece.size, clip, gradient);
 
   std::array<BeforeAfter, kMaxSlots> slots{};
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
@@ -120,22 +122,68 @@ NonFinite Parameters::UpdatePiece(const Piece& piece, const Update& update, floa
   return found;
 }
 
-NonFinite Parameters::Prepare(Team& team, float* sums, int64_t rows) {
-  const Update update(graph_->job.optimizer(), current_.powers);
+void Parameters::ForEachPiece(Team& team, absl::FunctionRef<void(const Piece&)> work) const {
+  team.Run([&](Share share) {
+    const FloatMode mode;
+    const Range mine = share.Of(std::ssize(pieces_));
+    for (int64_t i = mine.begin; i < mine.end; ++i) work(pieces_[i]);
+  });
+}
+
+// In binary64 no square of a binary32 overflows or vanishes.
+double Parameters::NormOf(Team& team, const float* sums) const {
+  std::vector<double> blocks(first_blocks_.back());
+  ForEachPiece(team, [&](const Piece& piece) {
+    device_->SumSquares(piece.size, sums + piece.offset, &blocks[piece.first_block]);
+  });
+  return std::sqrt(WideTree(blocks));
+}
+
+NonFinite Parameters::Prepare(Team& team, float* sums, int64_t rows, int64_t step,
+                              const std::function<void(Share)>& finish) {
+  const v1::Optimizer& optimizer = graph_->job.optimizer();
+  // The division shares the update's pass over memory, unless something must come between them.
+  auto divisor = static_cast<float>(rows);
+  if (finish || optimizer.has_clip_norm()) {
+    ForEachPiece(team, [&](const Piece& piece) {
+      device_->Divide(piece.size, divisor, sums + piece.offset);
+    });
+    divisor = 1;
+  }
+  if (finish) team.Run(finish);
+  float clip = 1;
+  if (optimizer.has_clip_norm()) {
+    const double norm = gradient_norm_.emplace(NormOf(team, sums));
+    if (std::isfinite(norm) && norm > optimizer.clip_norm())
+      clip = static_cast<float>(optimizer.clip_norm() / norm);
+  }
+
+  const Update update(optimizer, current_.powers, step);
   next_.powers = update.powers();
   std::atomic<int64_t> nans = 0;
   std::atomic<int64_t> infinities = 0;
-  team.Run([&](Share share) {
-    const FloatMode mode;
-    NonFinite found;
-    const Range mine = share.Of(std::ssize(pieces_));
-    for (int64_t i = mine.begin; i < mine.end; ++i) {
-      found += UpdatePiece(pieces_[i], update, sums, static_cast<float>(rows));
+  ForEachPiece(team, [&](const Piece& piece) {
+    if (const NonFinite found = UpdatePiece(piece, update, sums, divisor, clip); found.any()) {
+      nans += found.nan;
+      infinities += found.inf;
     }
-    nans += found.nan;
-    infinities += found.inf;
   });
   return {nans, infinities};
+}
+
+void Parameters::ShowPrepared(const float* sums, SourceFinder& finder) const {
+  for (size_t i = 0; i < graph_->parameters.size(); ++i) {
+    const Parameter& parameter = graph_->parameters[i];
+    const auto count = [&](const float* flat) {
+      return NonFiniteKinds::Count(*device_, parameter.size(), flat + layout_->offsets[i]);
+    };
+    finder.NoteGradient(i, count(sums));
+    // The state is computed before the weights.
+    for (size_t turn = 1; turn <= slots_.size(); ++turn) {
+      const size_t slot = turn % slots_.size();
+      finder.NoteUpdate(i, "new " + slots_[slot] + parameter.name, count(next_.arrays[slot].get()));
+    }
+  }
 }
 
 uint64_t Parameters::DigestOf(size_t parameter, std::span<const uint64_t> block_digests) const {
@@ -163,6 +211,8 @@ void Parameters::Describe(v1::StepResult& result) const {
     }
   }
   for (const double power : state.powers) state_digests.push_back(std::bit_cast<uint64_t>(power));
+  if (gradient_norm_)
+    result.set_gradient_norm(std::isnan(*gradient_norm_) ? kCanonicalNan : *gradient_norm_);
   result.set_state_digest(DigestText(CombineDigests(state_digests)));
 }
 

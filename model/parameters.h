@@ -8,6 +8,7 @@
 #include "base/team.h"
 #include "formats/tensor.h"
 #include "model/graph.h"
+#include "model/non_finite.h"
 #include "model/optimizer.h"
 #include "samesum/v1/step.pb.h"
 
@@ -45,9 +46,13 @@ class Parameters {
   // Flat, and committed.
   float* weights() const { return current_.arrays[0].get(); }
 
-  // Divides the flat `sums` by `rows`, and prepares the update. Returns what is not finite among
-  // the gradients, the new weights and the new state.
-  NonFinite Prepare(Team& team, float* sums, int64_t rows);
+  // Divides the flat `sums` by `rows`, and prepares the update of `step`. `finish`, if given, is
+  // called in between, on each thread. Returns what is not finite among the gradients, the new
+  // weights and the new state.
+  NonFinite Prepare(Team& team, float* sums, int64_t rows, int64_t step,
+                    const std::function<void(Share)>& finish);
+  // Tells `finder` about those.
+  void ShowPrepared(const float* sums, SourceFinder& finder) const;
   void Commit() { std::swap(current_, next_); }
 
   // One digest of all that Commit would make current.
@@ -72,7 +77,10 @@ class Parameters {
 
   Parameters(const Graph& graph, const Layout& layout, const Device& device);
 
-  NonFinite UpdatePiece(const Piece& piece, const Update& update, float* sums, float rows);
+  void ForEachPiece(Team& team, absl::FunctionRef<void(const Piece&)> work) const;
+  double NormOf(Team& team, const float* sums) const;
+  NonFinite UpdatePiece(const Piece& piece, const Update& update, float* sums, float rows,
+                        float clip);
   uint64_t DigestOf(size_t parameter, std::span<const uint64_t> block_digests) const;
 
   const Graph* graph_;
@@ -82,6 +90,7 @@ class Parameters {
   std::vector<int64_t> first_blocks_;  // By parameter, and one past the last.
   std::vector<Piece> pieces_;
   std::vector<uint64_t> gradient_digests_;  // By block.
+  std::optional<double> gradient_norm_;
   State current_;
   State next_;
 };

@@ -75,35 +75,47 @@ absl::StatusOr<Pass> Pass::Create(const Graph& graph, const Layers& layers, cons
   return pass;
 }
 
-NonFinite Pass::Forward(const Batch& batch, Range rows) {
-  rows_ = rows.size();
-  const int64_t inputs = rows_ * graph_->input().size();
+NonFinite Pass::Forward(const Batch& batch, Range rows, int64_t step, const Observer& observe) {
+  rows_ = {rows.size(), rows.begin, step};
+  const int64_t inputs = rows_.count * graph_->input().size();
   device_->Upload(inputs, value(0),
                   [&](float* host) { batch.Gather(batch.examples->inputs, rows, host); });
   if (const auto divisor = static_cast<float>(graph_->job.data().divide_by()); divisor != 1) {
     device_->Divide(inputs, divisor, value(0));
   }
   NonFinite found = device_->Check(inputs, value(0));
+  if (observe) observe({Sight::kValue, 0, 0, value(0), graph_->input().size()});
 
-  for (int index = 1; index < std::ssize(graph_->nodes); ++index) {
-    arguments_.clear();
-    for (const int input : graph_->nodes[index].inputs) arguments_.push_back(value(input));
-    (*layers_)[index]->Forward(rows_, arguments_, value(index));
-  }
-
+  float* const targets = buffer(plan_->targets);
   if (batch.examples->targets) {
-    const int64_t count = rows_ * graph_->target_size();
-    float* const targets = buffer(plan_->targets);
+    const int64_t count = rows_.count * graph_->target_size();
     device_->Upload(count, targets,
                     [&](float* host) { batch.Gather(*batch.examples->targets, rows, host); });
     found += device_->Check(count, targets);
-    device_->Loss(graph_->loss, rows_, graph_->output().size(), outputs(), targets, losses(),
-                  buffer(plan_->nodes.back().from_readers[0]));
+    if (observe) observe({Sight::kTargets, 0, 0, targets, graph_->target_size()});
+  }
+
+  const int last = static_cast<int>(graph_->nodes.size()) - 1;
+  for (int index = 1; index <= last; ++index) {
+    arguments_.clear();
+    for (const int input : graph_->nodes[index].inputs) arguments_.push_back(value(input));
+    (*layers_)[index]->Forward(rows_, arguments_, value(index));
+    if (observe) observe({Sight::kValue, index, index, value(index), graph_->nodes[index].size()});
+  }
+  if (!batch.examples->targets) return found;
+
+  float* const gradient = buffer(plan_->nodes.back().from_readers[0]);
+  device_->Loss(graph_->loss, rows_.count, graph_->output().size(), outputs(), targets, losses(),
+                gradient);
+  if (observe) {
+    observe({Sight::kLosses, last, last, losses(), 1});
+    observe({Sight::kLossGradient, last, last, gradient, graph_->output().size()});
   }
   return found;
 }
 
-void Pass::Backward(absl::FunctionRef<void(int, const float*, const float*)> use) {
+void Pass::Backward(absl::FunctionRef<void(int, const float*, const float*)> use,
+                    const Observer& observe) {
   for (int index = static_cast<int>(graph_->nodes.size()) - 1; index > 0; --index) {
     const Node& node = graph_->nodes[index];
     const PassPlan::Buffers& mine = plan_->nodes[index];
@@ -112,13 +124,15 @@ void Pass::Backward(absl::FunctionRef<void(int, const float*, const float*)> use
     float* const dy = buffer(mine.from_readers[0]);
     arguments_.clear();
     for (const int gradient : mine.from_readers) arguments_.push_back(buffer(gradient));
-    SumArrays(*device_, arguments_, rows_ * node.size(), dy);
+    SumArrays(*device_, arguments_, rows_.count * node.size(), dy);
 
     if (!node.parameters.empty()) use(index, value(node.inputs[0]), dy);
     for (size_t k = 0; k < node.inputs.size(); ++k) {
       if (mine.input_gradients[k] < 0) continue;
-      (*layers_)[index]->InputGradient(rows_, value(node.inputs[k]), value(index), dy,
-                                       buffer(mine.input_gradients[k]));
+      const int input = node.inputs[k];
+      float* const dx = buffer(mine.input_gradients[k]);
+      (*layers_)[index]->InputGradient(rows_, value(input), value(index), dy, dx);
+      if (observe) observe({Sight::kInputGradient, index, input, dx, graph_->nodes[input].size()});
     }
   }
 }

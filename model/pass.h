@@ -33,19 +33,30 @@ struct PassPlan {
 // One worker's way through the graph and back, for a few rows at a time. Not thread-safe.
 class Pass {
  public:
+  // An array that has just been computed, with `size` values for each row.
+  struct Sight {
+    enum What : uint8_t { kValue, kTargets, kLosses, kLossGradient, kInputGradient } what;
+    int node;   // That computed it.
+    int owner;  // Whose value it is, or is a gradient of.
+    const float* values;
+    int64_t size;
+  };
+  using Observer = std::function<void(const Sight&)>;
+
   // All arguments must outlive the pass.
   static absl::StatusOr<Pass> Create(const Graph& graph, const Layers& layers, const PassPlan& plan,
                                      const Device& device, int64_t max_rows);
 
   // Computes the outputs of `rows` of the batch, and if it has targets, each row's loss. Returns
-  // what is not finite among the inputs and targets.
-  NonFinite Forward(const Batch& batch, Range rows);
+  // what is not finite among the inputs and targets. `step` is zero outside training.
+  NonFinite Forward(const Batch& batch, Range rows, int64_t step, const Observer& observe = {});
 
   float* outputs() const { return buffer(plan_->nodes.back().value); }
   float* losses() const { return buffer(plan_->losses); }
 
   // Follows a Forward with targets. Calls `use(node, x, dy)` for each layer that has parameters.
-  void Backward(absl::FunctionRef<void(int, const float*, const float*)> use);
+  void Backward(absl::FunctionRef<void(int, const float*, const float*)> use,
+                const Observer& observe = {});
 
  private:
   Pass(const Graph& graph, const Layers& layers, const PassPlan& plan, const Device& device)
@@ -60,7 +71,7 @@ class Pass {
   const Device* device_;
   std::vector<DeviceArray> buffers_;
   std::vector<const float*> arguments_;
-  int64_t rows_ = 0;
+  Rows rows_;
 };
 
 }  // namespace samesum

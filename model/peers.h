@@ -24,6 +24,9 @@ class Peers {
 
   // Fails unless all replicas bring the same `digest`. Returns the total of their `counts`.
   virtual absl::StatusOr<NonFinite> Agree(uint64_t digest, NonFinite counts) = 0;
+
+  // Adds up all replicas' `counts`.
+  virtual absl::Status Total(std::span<int64_t> counts) = 0;
 };
 
 // A replica that holds every grain.
@@ -34,6 +37,7 @@ class NoPeers final : public Peers {
     return absl::OkStatus();
   }
   absl::StatusOr<NonFinite> Agree(uint64_t /*digest*/, NonFinite counts) override { return counts; }
+  absl::Status Total(std::span<int64_t> /*counts*/) override { return absl::OkStatus(); }
 };
 
 }  // namespace samesum

@@ -24,9 +24,7 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Devi
 }
 
 absl::Status Replica::Allocate() {
-  for (const Node& node : graph_.nodes) {
-    ASSIGN_OR_RETURN(layers_.emplace_back(), Layer::Make(graph_, node, device_));
-  }
+  ASSIGN_OR_RETURN(layers_, MakeLayers(graph_, device_));
   plan_.emplace(graph_, layers_);
 
   // A pass takes as many grains as stay in the cache, but enough rows to fill the kernels' tiles if
@@ -92,11 +90,15 @@ Range Replica::RowsOf(Range grains, const Batch& batch) const {
 }
 
 void Replica::ShowWeightsToLayers() {
-  OnWorkers([&](Worker&, Share share) {
-    for (int node = 1; node < std::ssize(layers_); ++node) {
-      layers_[node]->SetParameters(ParametersIn(parameters_->weights(), node), share);
-    }
-  });
+  const auto call = [&](void (Layer::*method)(std::span<float* const>, Share)) {
+    OnWorkers([&](Worker&, Share share) {
+      for (int node = 1; node < std::ssize(layers_); ++node) {
+        (*layers_[node].*method)(ParametersIn(parameters_->weights(), node), share);
+      }
+    });
+  };
+  if (derives_) call(&Layer::DeriveParameters);
+  call(&Layer::SetParameters);
 }
 
 void Replica::RunGrains(const Batch& batch, Range run, Worker& worker, Share share) {
@@ -110,7 +112,7 @@ void Replica::RunGrains(const Batch& batch, Range run, Worker& worker, Share sha
     const Range subtree = FirstSubtree({first, std::min(first + pass_grains_, end)}, grains);
     const Range rows = RowsOf(subtree, batch);
     float* const sum = worker.sums.next();
-    worker.in_data += worker.pass.Forward(batch, rows);
+    worker.in_data += worker.pass.Forward(batch, rows, step_ + 1);
     // A grain is a power of two, so these rows are also a subtree of the tree over rows.
     device_.Tree(rows.size(), worker.pass.losses(), sum + Layout::kLoss);
     worker.pass.Backward([&](int node, const float* x, const float* dy) {
@@ -168,6 +170,26 @@ absl::Status Replica::SumSubtrees(const Batch& batch, Range run) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<v1::NonFiniteSource> Replica::FindSource(const Batch& batch, Range run,
+                                                        Peers& peers) {
+  SourceFinder finder(graph_, device_, batch);
+  OnWorkers([&](Worker& worker, Share share) {
+    const Range mine = share.Of(run.size());
+    for (int64_t first = run.begin + mine.begin; first < run.begin + mine.end;
+         first += pass_grains_) {
+      const Range rows =
+          RowsOf({first, std::min(first + pass_grains_, run.begin + mine.end)}, batch);
+      const Pass::Observer observe = finder.Watch(rows);
+      worker.pass.Forward(batch, rows, step_ + 1, observe);
+      worker.pass.Backward([](int, const float*, const float*) {}, observe);
+    }
+  });
+  RETURN_IF_ERROR(peers.Total(finder.findings()));
+  finder.NoteLoss(NonFiniteKinds::Count(device_, 1, sums_[0] + Layout::kLoss));
+  parameters_->ShowPrepared(sums_[0], finder);
+  return finder.Source();
+}
+
 absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers) {
   SAMESUM_CHECK(batch.rows() >= 1 && batch.rows() <= graph_.job.batch_size());
   const FloatMode mode;
@@ -182,18 +204,26 @@ absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers) {
   device_.Divide(1, static_cast<float>(batch.rows()), loss_sum);
   NonFinite found = device_.Check(1, loss_sum);
   device_.Download(1, loss_sum, &loss);
-  found += parameters_->Prepare(team_, sums_[0], batch.rows());
+  const std::function<void(Share)> finish = [&](Share share) {
+    const FloatMode own_mode;
+    for (int node = 1; node < std::ssize(layers_); ++node)
+      layers_[node]->FinishGradients(ParametersIn(sums_[0], node), share);
+  };
+  found +=
+      parameters_->Prepare(team_, sums_[0], batch.rows(), step_ + 1, derives_ ? finish : nullptr);
 
   NonFinite in_data;
   for (const Worker& worker : workers_) in_data += worker.in_data;
   ASSIGN_OR_RETURN(in_data, peers.Agree(parameters_->PreparedDigest(), in_data));
   found += in_data;
 
-  if (!found.any()) {
+  v1::StepResult result;
+  if (found.any()) {
+    ASSIGN_OR_RETURN(*result.mutable_source(), FindSource(batch, run, peers));
+  } else {
     parameters_->Commit();
     ShowWeightsToLayers();
   }
-  v1::StepResult result;
   result.set_step(++step_);
   result.set_loss(loss);
   result.set_nan_count(found.nan);
@@ -209,7 +239,7 @@ void Replica::ForwardAll(const Batch& batch, absl::FunctionRef<void(Pass&, Range
     const Range mine = share.Of(batch.rows());
     for (int64_t row = mine.begin; row < mine.end; row += at_once) {
       const Range rows{row, std::min(row + at_once, mine.end)};
-      worker.pass.Forward(batch, rows);
+      worker.pass.Forward(batch, rows, /*step=*/0);
       use(worker.pass, rows);
     }
   });

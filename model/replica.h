@@ -26,8 +26,8 @@ class Replica {
   // The last step taken.
   int64_t step() const { return step_; }
 
-  // Takes the next step. A non-finite one counts, but changes no weight. After an error the replica
-  // is as it was before.
+  // Takes the next step. A non-finite one counts, but changes no weight, and is run again to find
+  // its source. After an error the replica is as it was before.
   absl::StatusOr<v1::StepResult> Step(const Batch& batch, Peers& peers);
 
   Checkpoint Save() const { return {step_, parameters_->Save()}; }
@@ -67,6 +67,7 @@ class Replica {
   void ShowWeightsToLayers();
   void RunGrains(const Batch& batch, Range run, Worker& worker, Share share);
   absl::Status SumSubtrees(const Batch& batch, Range run);
+  absl::StatusOr<v1::NonFiniteSource> FindSource(const Batch& batch, Range run, Peers& peers);
 
   const Graph graph_;
   const Layout layout_;
@@ -74,6 +75,7 @@ class Replica {
   Team& team_;
   int64_t step_ = 0;
   int64_t pass_grains_ = 1;
+  const bool derives_ = std::ranges::any_of(graph_.parameters, &Parameter::normalized);
 
   Layers layers_;
   std::optional<PassPlan> plan_;

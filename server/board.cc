@@ -115,6 +115,11 @@ absl::Status Board::Cancel(Job& job, const GaveUp& gave_up) {
   return Await(lock, gave_up, "the steps under way", over);
 }
 
+void Board::WarnOfBatch(Job& job, const std::string& warning) {
+  const Lock lock(mutex_);
+  if (!std::exchange(job.warned_of_batch, true)) job.Warn(warning);
+}
+
 absl::Status Board::Submit(Job& job, int64_t step, const Tensors& batch, const GaveUp& gave_up) {
   // Pipelined calls may overtake each other, but not by long.
   constexpr std::chrono::seconds kPatienceWithGaps(10);

@@ -37,6 +37,8 @@ class Board {
   absl::Status Run(Job& job, int64_t last_step);
   absl::Status Cancel(Job& job, const GaveUp& gave_up);
 
+  // Only the first counts.
+  void WarnOfBatch(Job& job, const std::string& warning);
   // Returns once `step` is in the ledger. If it was submitted before, `batch` is ignored.
   absl::Status Submit(Job& job, int64_t step, const Tensors& batch, const GaveUp& gave_up);
 

@@ -1,7 +1,7 @@
 #include <thread>
 
 #include "formats/chunks.h"
-#include "model/examples.h"
+#include "model/data_files.h"
 #include "proto/rpc.h"
 #include "samesum/v1/coordinator.grpc.pb.h"
 #include "server/job_setup.h"
@@ -74,6 +74,8 @@ class ClientService final : public v1::Coordinator::Service {
       }
       ASSIGN_OR_RETURN(const Examples examples, Examples::CheckSubmitted(job->graph, batch));
       const int64_t step = request.step();
+      if (const std::string odd = WarningAbout(job->graph, examples); !odd.empty())
+        board_.WarnOfBatch(*job, absl::StrFormat("step %d: %s", step, odd));
       RETURN_IF_ERROR(board_.Submit(*job, step, batch, GaveUp(context)));
       ASSIGN_OR_RETURN(auto lines, job->folder->ledger().Read({step, step + 1}));
       if (lines[0].batch_digest() != DigestText(examples.Digest())) {
@@ -109,7 +111,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status Evaluate(Context* context, const v1::JobRequest* request,
                         v1::Evaluation* response) override {
     return OnJob(request->job_id(), [&](Job& job) -> absl::Status {
-      if (job.graph.job.data().test_inputs().empty()) {
+      if (!job.graph.names_test_data()) {
         return absl::FailedPreconditionError("data.test_inputs: the job names no test data");
       }
       v1::Task task;

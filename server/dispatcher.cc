@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/non_finite.h"
+
 namespace samesum {
 namespace {
 
@@ -23,6 +25,17 @@ auto Unlocked(std::unique_lock<std::mutex>& lock, Work work) {
   auto result = work();
   lock.lock();
   return result;
+}
+
+std::string NonFiniteText(const v1::StepResult& step) {
+  return absl::StrFormat("step %d is not finite, and was not applied: %s", step.step(),
+                         SourceText(step.source()));
+}
+
+void NoteNonFinite(Job& job, const v1::StepResult& step) {
+  job.source = step.source();
+  if (job.graph.job.on_non_finite() != v1::Job::skip) return;
+  if (++job.skipped_steps <= 5) job.Warn(NonFiniteText(step));
 }
 
 // Appends the steps that follow `recorded`, and holds the others to their lines.
@@ -223,6 +236,10 @@ absl::Status Dispatcher::RecordSteps(Lock& lock, Job& job, const v1::Report& rep
     }
     return absl::OkStatus();
   });
+  for (const v1::StepResult& step : report.steps()) {
+    if (step.has_source() && step.step() > job.step && step.step() <= recorded)
+      NoteNonFinite(job, step);
+  }
   job.step = recorded;
   RETURN_IF_ERROR(written);
 
@@ -231,12 +248,9 @@ absl::Status Dispatcher::RecordSteps(Lock& lock, Job& job, const v1::Report& rep
   job.seconds_per_step = std::max(report.seconds() / report.steps_size(), 1e-6);
   job.throughput.Add(report.rows(), report.seconds());
   if (last.step() == job.step) job.loss = last.loss();
-  if (last.nan_count() + last.inf_count() > 0) {
+  if (last.has_source() && job.graph.job.on_non_finite() == v1::Job::stop) {
     job.granted = last.step();  // The workers ignore the rest.
-    job.End(v1::JobStatus::NON_FINITE,
-            absl::AbortedError(absl::StrFormat(
-                "step %d is not finite (%d NaN, %d Inf), and its update was not applied",
-                last.step(), last.nan_count(), last.inf_count())));
+    job.End(v1::JobStatus::NON_FINITE, absl::AbortedError(NonFiniteText(last)));
   }
   return absl::OkStatus();
 }
@@ -319,6 +333,8 @@ void Dispatcher::Interrupt(const std::string& why) {
                 : std::ranges::find(orders_, job, &Order::job) == orders_.end())
       continue;
     job->folder->Log("interrupted", {{"step", job->step}, {"message", why}});
+    job->Warn(absl::StrFormat("interrupted after step %d, which costs time but no bit: %s",
+                              job->step, why));
     if (++job->interruptions >= kMaxInterruptions) Fail(*job, hopeless);
   }
   for (const Order& order : std::exchange(orders_, {})) {

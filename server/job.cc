@@ -56,7 +56,15 @@ v1::JobStatus Job::Describe(int workers) const {
   status.set_workers(granted ? workers : 0);
   status.set_saved_step(saved_step);
   status.set_weights_sha256(weights_sha256);
+  status.set_skipped_steps(skipped_steps);
+  if (source) *status.mutable_source() = *source;
+  status.mutable_warnings()->Add(warnings.begin(), warnings.end());
   return status;
+}
+
+void Job::Warn(const std::string& warning) {
+  constexpr size_t kMostWarnings = 16;
+  if (warnings.size() < kMostWarnings) warnings.push_back(ValidUtf8(warning));
 }
 
 void Job::End(v1::JobStatus::State state, absl::Status why) {

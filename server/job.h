@@ -55,6 +55,10 @@ struct Job {
   float loss = 0;
   Throughput throughput;
   double seconds_per_step = 0;
+  int64_t skipped_steps = 0;
+  std::optional<v1::NonFiniteSource> source;
+  std::vector<std::string> warnings;
+  bool warned_of_batch = false;
 
   int64_t saved_step = 0;
   int64_t save_wanted = 0;  // A client waits for a checkpoint of this step or a later one.
@@ -80,6 +84,7 @@ struct Job {
   bool SaveIsDue() const;
   v1::JobStatus Describe(int workers) const;
 
+  void Warn(const std::string& warning);
   // The first ending stands, unless the second is a failure.
   void End(v1::JobStatus::State state, absl::Status why);
 };

@@ -7,11 +7,10 @@
 
 #include "base/machine.h"
 #include "base/text.h"
-#include "formats/array_file.h"
 #include "formats/job_file.h"
 #include "formats/safetensors.h"
 #include "formats/sha256.h"
-#include "model/examples.h"
+#include "model/data_files.h"
 #include "model/initial_state.h"
 #include "model/optimizer.h"
 
@@ -70,15 +69,14 @@ absl::StatusOr<NamedFiles> OpenFiles(const Path& root, Job& job) {
 }
 
 // Returns the number of rows, which is zero if the job names no such files.
-absl::StatusOr<int64_t> CheckExamples(const Graph& graph, const NamedFiles& files,
-                                      const std::string& prefix) {
-  if (!files.contains(prefix + "inputs")) return 0;
-  const NamedFile& x = files.at(prefix + "inputs");
-  const NamedFile& y = files.at(prefix + "targets");
-  ASSIGN_OR_RETURN(const Tensor inputs, Within(x.label, ParseArray(x.content)));
-  ASSIGN_OR_RETURN(const Tensor targets, Within(y.label, ParseArray(y.content)));
-  ASSIGN_OR_RETURN(const Examples examples,
-                   Examples::Check(graph, inputs, x.label, targets, y.label));
+absl::StatusOr<int64_t> CheckExamples(Job& job, const NamedFiles& files, DataSet set) {
+  const std::vector<std::string> fields = FieldsOf(job.graph, set);
+  if (fields.empty()) return 0;
+  ASSIGN_OR_RETURN(
+      const Examples examples,
+      ParseExamples(job.graph, set, files.at(fields[0]).content, files.at(fields[1]).content));
+  if (const std::string odd = WarningAbout(job.graph, examples); !odd.empty())
+    job.Warn(fields[1] + ": " + odd);
   return examples.rows();
 }
 
@@ -95,9 +93,10 @@ absl::StatusOr<Checkpoint> FirstCheckpoint(const Graph& graph, const NamedFiles&
 }
 
 absl::StatusOr<Checkpoint> CheckFiles(Job& job, const NamedFiles& files) {
-  ASSIGN_OR_RETURN(const int64_t rows, CheckExamples(job.graph, files, "data."));
-  RETURN_IF_ERROR(CheckExamples(job.graph, files, "data.test_").status());
-  job.steps_per_epoch = CeilDiv(rows, job.graph.job.batch_size());
+  ASSIGN_OR_RETURN(const int64_t rows, CheckExamples(job, files, DataSet::kTraining));
+  RETURN_IF_ERROR(CheckExamples(job, files, DataSet::kTest).status());
+  job.steps_per_epoch =
+      CeilDiv(rows + job.graph.job.data().synthetic().rows(), job.graph.job.batch_size());
   return FirstCheckpoint(job.graph, files);
 }
 

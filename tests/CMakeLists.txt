@@ -47,7 +47,7 @@ samesum_test(formats_test
   LINK samesum_formats ZLIB::ZLIB)
 
 samesum_test(model_test
-  SOURCES model/graph_test.cc model/replica_test.cc
+  SOURCES model/gradient_check_test.cc model/graph_test.cc model/replica_test.cc
   LINK samesum_model
   LABELS concurrent)
 target_compile_definitions(model_test
@@ -65,3 +65,6 @@ set_tests_properties(service_test
 add_library(samesum::samesum ALIAS samesum_library)
 add_library(samesum::cpp ALIAS samesum_collective)
 add_subdirectory(outside EXCLUDE_FROM_ALL)
+
+add_executable(fuzz_parsers EXCLUDE_FROM_ALL fuzz/parsers.cc)
+target_link_libraries(fuzz_parsers PRIVATE samesum_model -fsanitize=fuzzer)

@@ -23,6 +23,10 @@ class Crewmates final : public Peers {
   Range RunOf(int64_t grains) const override;
   absl::Status Sum(int64_t grains, std::span<float* const> sums, int64_t n) override;
   absl::StatusOr<NonFinite> Agree(uint64_t digest, NonFinite counts) override;
+  absl::Status Total(std::span<int64_t> counts) override {
+    return group_->AllReduce(counts.data(), counts.data(), std::ssize(counts), DataType::kInt64,
+                             Op::kSum);
+  }
 
  private:
   const std::unique_ptr<Communicator> group_;

@@ -1,49 +1,47 @@
 #include "worker/data_files.h"
 
-#include "formats/array_file.h"
 #include "formats/sha256.h"
 
 namespace samesum {
 namespace {
 
-absl::StatusOr<ArrayFile> OpenIfItMatches(const Path& path, const std::string& sha256) {
+absl::StatusOr<DataFile> OpenIfItMatches(const Path& path, const std::string& sha256) {
   ASSIGN_OR_RETURN(UserFile file, UserFile::Open(path));
   ASSIGN_OR_RETURN(const Bytes content, file.Content());
   if (Sha256(content.view()) != sha256) {
     return absl::FailedPreconditionError("the file has changed since the job was created");
   }
-  ASSIGN_OR_RETURN(Tensor array, ParseArray(content));
-  return ArrayFile{std::move(file), std::move(array)};
+  return DataFile{std::move(file), content};
 }
 
 }  // namespace
 
-absl::StatusOr<ArrayFile> DataFiles::Find(const Path& path, const std::string& sha256) {
+absl::StatusOr<DataFile> DataFiles::Find(const Path& path, const std::string& sha256) {
   // The digest becomes a file's name.
   if (sha256.size() != 64 || sha256.find_first_not_of("0123456789abcdef") != std::string::npos) {
     return Invalid("%s is not a SHA-256", Quoted(sha256));
   }
   const Path cached = cache_ / sha256;
   for (const Path& place : {path, cached}) {
-    if (absl::StatusOr<ArrayFile> found = OpenIfItMatches(place, sha256); found.ok()) return found;
+    if (absl::StatusOr<DataFile> found = OpenIfItMatches(place, sha256); found.ok()) return found;
   }
   RETURN_IF_ERROR(MakeFolders(cache_));
   ASSIGN_OR_RETURN(NewFile copy, NewFile::Create(cached));
   RETURN_IF_ERROR(fetch_(sha256, copy));
   RETURN_IF_ERROR(copy.Commit());
-  absl::StatusOr<ArrayFile> fetched = OpenIfItMatches(cached, sha256);
+  absl::StatusOr<DataFile> fetched = OpenIfItMatches(cached, sha256);
   if (!fetched.ok()) unlink(cached.c_str());
   return fetched;
 }
 
-absl::StatusOr<std::shared_ptr<const ArrayFile>> DataFiles::Get(const Path& path,
-                                                                const std::string& sha256) {
+absl::StatusOr<std::shared_ptr<const DataFile>> DataFiles::Get(const Path& path,
+                                                               const std::string& sha256) {
   std::erase_if(in_use_, [](const auto& entry) { return entry.second.expired(); });
   if (auto shared = in_use_[sha256].lock(); shared && shared->file.CheckContentIsIntact().ok()) {
     return shared;
   }
-  ASSIGN_OR_RETURN(ArrayFile found, Within(path.string(), Find(path, sha256)));
-  auto shared = std::make_shared<const ArrayFile>(std::move(found));
+  ASSIGN_OR_RETURN(DataFile found, Within(path.string(), Find(path, sha256)));
+  auto shared = std::make_shared<const DataFile>(std::move(found));
   in_use_[sha256] = shared;
   return shared;
 }

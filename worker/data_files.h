@@ -6,9 +6,14 @@
 #include <memory>
 #include <string>
 
-#include "formats/array_file.h"
+#include "formats/user_file.h"
 
 namespace samesum {
+
+struct DataFile {
+  UserFile file;
+  Bytes content;
+};
 
 // Finds a job's data by its digest: at the path that the job names, else in the cache, else at the
 // coordinator. Jobs that name the same content share one copy. Not thread-safe.
@@ -19,14 +24,14 @@ class DataFiles {
 
   DataFiles(Path cache, Fetch fetch) : cache_(std::move(cache)), fetch_(std::move(fetch)) {}
 
-  absl::StatusOr<std::shared_ptr<const ArrayFile>> Get(const Path& path, const std::string& sha256);
+  absl::StatusOr<std::shared_ptr<const DataFile>> Get(const Path& path, const std::string& sha256);
 
  private:
-  absl::StatusOr<ArrayFile> Find(const Path& path, const std::string& sha256);
+  absl::StatusOr<DataFile> Find(const Path& path, const std::string& sha256);
 
   const Path cache_;
   const Fetch fetch_;
-  std::map<std::string, std::weak_ptr<const ArrayFile>> in_use_;
+  std::map<std::string, std::weak_ptr<const DataFile>> in_use_;
 };
 
 }  // namespace samesum

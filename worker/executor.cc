@@ -5,32 +5,41 @@
 #include "base/text.h"
 #include "formats/job_file.h"
 #include "formats/ledger.h"
+#include "model/data_files.h"
+#include "model/synthetic.h"
 #include "worker/reduction.h"
 
 namespace samesum {
 
-absl::StatusOr<Examples> Executor::OpenExamples(const Graph& graph, const std::string& prefix,
+absl::StatusOr<Examples> Executor::OpenExamples(const Graph& graph, DataSet set,
                                                 FilesInUse& in_use) {
+  if (graph.job.data().has_synthetic()) {
+    const v1::Synthetic& synthetic = graph.job.data().synthetic();
+    return MakeSynthetic(graph, synthetic, set,
+                         set == DataSet::kTest ? synthetic.test_rows() : synthetic.rows(), team_);
+  }
   v1::Job job = graph.job;
-  std::map<std::string, Tensor> arrays;
-  const std::string inputs = "data." + prefix + "inputs";
-  const std::string targets = "data." + prefix + "targets";
-  for (const JobPath& named : PathsIn(job)) {
-    if (named.field != inputs && named.field != targets) continue;
-    ASSIGN_OR_RETURN(
-        auto file,
-        Within(named.field, files_.Get(*named.path, (*job.mutable_sha256())[named.field])));
-    arrays[named.field] = file->array;
+  const std::vector<JobPath> paths = PathsIn(job);
+  std::vector<Bytes> contents;
+  for (const std::string& field : FieldsOf(graph, set)) {
+    const std::string& path = *std::ranges::find(paths, field, &JobPath::field)->path;
+    ASSIGN_OR_RETURN(auto file, Within(field, files_.Get(path, (*job.mutable_sha256())[field])));
+    contents.push_back(file->content);
     in_use.push_back(std::move(file));
   }
-  return Examples::Check(graph, arrays[inputs], inputs, arrays[targets], targets);
+  if (contents.empty()) return absl::InternalError("the job names no such data");
+  return ParseExamples(graph, set, contents[0], contents[1]);
 }
 
 absl::Status Executor::Form(const v1::Task& task) {
   // Every member gets this task at once, so one that takes long is out of reach.
   constexpr std::chrono::milliseconds kLongestJoin = std::chrono::seconds(60);
   crew_.reset();
-  for (auto& [id, job] : jobs_) job.replica.reset();
+  // The next load may want their files.
+  for (auto& [id, job] : jobs_) {
+    job.replica.reset();
+    job.sampler.reset();
+  }
 
   const v1::Task::Form& form = task.form();
   GroupOptions options = group_;
@@ -60,7 +69,7 @@ absl::StatusOr<Tensors> Executor::Reduce(const v1::Task::Reduce& task, const Ten
 
 absl::Status Executor::OpenTrainingData(const Graph& graph, LoadedJob& job) {
   if (job.sampler || !graph.names_data()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Examples examples, OpenExamples(graph, "", job.files));
+  ASSIGN_OR_RETURN(Examples examples, OpenExamples(graph, DataSet::kTraining, job.files));
   job.sampler.emplace(graph.job, std::move(examples));
   return absl::OkStatus();
 }
@@ -96,7 +105,7 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
         submitted ? Batch::All(*submitted) : job.sampler->BatchOf(replica.step() + 1);
     ASSIGN_OR_RETURN(v1::StepResult result, replica.Step(rows, *crew_));
     if (submitted) result.set_batch_digest(DigestText(submitted->Digest()));
-    job.halted = result.nan_count() + result.inf_count() > 0;
+    job.halted = result.has_source() && replica.graph().job.on_non_finite() == v1::Job::stop;
     *progress.add_steps() = std::move(result);
     progress.set_rows(progress.rows() + rows.rows());
 
@@ -139,7 +148,8 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
     results["outputs"] = replica.Predict(inputs);
   } else if (task.has_evaluate()) {
     FilesInUse in_use;
-    ASSIGN_OR_RETURN(const Examples examples, OpenExamples(replica.graph(), "test_", in_use));
+    ASSIGN_OR_RETURN(const Examples examples,
+                     OpenExamples(replica.graph(), DataSet::kTest, in_use));
     *report.mutable_evaluation() = replica.Evaluate(examples);
   }
   report.set_step(replica.step());

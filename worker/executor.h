@@ -32,7 +32,7 @@ class Executor {
   void Execute(const v1::Task& task, const Tensors& tensors, Send send);
 
  private:
-  using FilesInUse = std::vector<std::shared_ptr<const ArrayFile>>;
+  using FilesInUse = std::vector<std::shared_ptr<const DataFile>>;
 
   struct LoadedJob {
     std::unique_ptr<Replica> replica;
@@ -52,9 +52,7 @@ class Executor {
   absl::Status Train(LoadedJob& job, int64_t last_step, const Tensors& batch, Send send,
                      v1::Report& report);
 
-  // The files in the fields data.`prefix`inputs and data.`prefix`targets.
-  absl::StatusOr<Examples> OpenExamples(const Graph& graph, const std::string& prefix,
-                                        FilesInUse& in_use);
+  absl::StatusOr<Examples> OpenExamples(const Graph& graph, DataSet set, FilesInUse& in_use);
 
   const Device& device_;
   Team& team_;

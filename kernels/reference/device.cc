@@ -7,6 +7,7 @@
 #include "kernels/host_device.h"
 #include "kernels/reference/linear.h"
 #include "kernels/reference/pool.h"
+#include "kernels/reference/selection.h"
 #include "kernels/reference/sums.h"
 
 namespace samesum::reference {
@@ -23,8 +24,14 @@ float Softplus(float x) { return Relu(x) + Log1p(Exp(-std::abs(x))); }
 
 float Flush(float x) { return std::abs(x) < 0x1p-126F ? 0 : x; }
 
-float Evaluate(Function function, float x) {
-  switch (function) {
+float Evaluate(Activation activation, float x) {
+  switch (activation.function) {
+    case Function::kTanh:
+      return Tanh(x);
+    case Function::kLeakyRelu:
+      return x <= 0 ? x * activation.setting : x;
+    case Function::kThreshold:
+      return x < activation.setting ? 0 : x;
     case Function::kExp:
       return Exp(x);
     case Function::kLog:
@@ -103,15 +110,36 @@ class PlainDevice final : public HostDevice {
     reference::AvgPoolGradient(window, rows, dy, dx);
   }
 
-  void Apply(Function function, int64_t n, const float* x, float* y) const override {
+  void MaxPool(const Window& window, int64_t rows, const float* x, float* y) const override {
+    reference::MaxPool(window, rows, x, y);
+  }
+
+  void MaxPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
+                       float* dx) const override {
+    reference::MaxPoolGradient(window, rows, x, dy, dx);
+  }
+
+  void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* values,
+                float* y) const override {
+    reference::KeepTopK(lines, n, k, x, values, y);
+  }
+
+  void Apply(Activation function, int64_t n, const float* x, float* y) const override {
     for (int64_t i = 0; i < n; ++i) y[i] = Evaluate(function, x[i]);
   }
 
-  void ApplyGradient(Function function, int64_t n, const float* saved, const float* dy,
+  void ApplyGradient(Activation activation, int64_t n, const float* saved, const float* dy,
                      float* dx) const override {
+    const auto [function, setting] = activation;
     for (int64_t i = 0; i < n; ++i) {
       if (function == Function::kRelu) {
         dx[i] = saved[i] <= 0 ? 0 : dy[i];
+      } else if (function == Function::kLeakyRelu) {
+        dx[i] = saved[i] <= 0 ? dy[i] * setting : dy[i];
+      } else if (function == Function::kThreshold) {
+        dx[i] = saved[i] < setting ? 0 : dy[i];
+      } else if (function == Function::kTanh) {
+        dx[i] = dy[i] * std::fma(-saved[i], saved[i], 1.0F);
       } else if (function == Function::kSigmoid) {
         dx[i] = dy[i] * (saved[i] * (1 - saved[i]));
       } else {
@@ -155,7 +183,8 @@ class PlainDevice final : public HostDevice {
       v.after[i] = Flush(std::fma(rule.beta2, v.before[i], (rule.one_minus_beta2 * g) * g));
       const float u =
           m.after[i] / std::fma(std::sqrt(v.after[i]), rule.root_correction, rule.epsilon);
-      w.after[i] = std::fma(rule.step, u, w.before[i]);
+      const float old = w.before[i];
+      w.after[i] = std::fma(rule.step, u, rule.decay == 0 ? old : std::fma(rule.decay, old, old));
     }
   }
 

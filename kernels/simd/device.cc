@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <vector>
 
 #include "kernels/elementary.h"
 #include "kernels/host_device.h"
@@ -35,6 +36,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/simd/optimizer-inl.h"
 #include "kernels/simd/philox-inl.h"
 #include "kernels/simd/pool-inl.h"
+#include "kernels/simd/selection-inl.h"
 #include "kernels/simd/tile-inl.h"
 
 class VectorDevice final : public HostDevice {
@@ -70,11 +72,25 @@ class VectorDevice final : public HostDevice {
     PoolGradient(window, rows, dy, dx);
   }
 
-  void Apply(Function function, int64_t n, const float* x, float* y) const override {
+  void MaxPool(const Window& window, int64_t rows, const float* x, float* y) const override {
+    MaxPoolForward(window, rows, x, y);
+  }
+
+  void MaxPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
+                       float* dx) const override {
+    MaxPoolBackward(window, rows, x, dy, dx);
+  }
+
+  void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* values,
+                float* y) const override {
+    for (int64_t at = 0; at < lines * n; at += n) KeepLargest(n, k, x + at, values + at, y + at);
+  }
+
+  void Apply(Activation function, int64_t n, const float* x, float* y) const override {
     ApplyFunction(function, n, x, y);
   }
 
-  void ApplyGradient(Function function, int64_t n, const float* saved, const float* dy,
+  void ApplyGradient(Activation function, int64_t n, const float* saved, const float* dy,
                      float* dx) const override {
     ApplyFunctionGradient(function, n, saved, dy, dx);
   }

@@ -1,15 +1,15 @@
-// The element-wise functions. kernels/elementary.h explains exp, log and log1p.
+// The element-wise functions. kernels/elementary.h explains the hard ones.
 
 using Doubles = hn::ScalableTag<double>;
 using Words = hn::RebindToUnsigned<Doubles>;
 using Widened = hn::Vec<WidenedFloats>;
 
 template <size_t kSize>
-HWY_INLINE hn::Vec<Doubles> Polynomial(const std::array<double, kSize>& series,
-                                       hn::Vec<Doubles> x) {
+HWY_INLINE hn::Vec<Doubles> Polynomial(const std::array<double, kSize>& series, hn::Vec<Doubles> x,
+                                       size_t terms = kSize) {
   auto sum = hn::Set(Doubles(), series[0]);
 #pragma GCC unroll 16
-  for (size_t i = 1; i < kSize; ++i) sum = hn::MulAdd(sum, x, hn::Set(Doubles(), series[i]));
+  for (size_t i = 1; i < terms; ++i) sum = hn::MulAdd(sum, x, hn::Set(Doubles(), series[i]));
   return sum;
 }
 
@@ -29,19 +29,39 @@ HWY_INLINE Widened RoundEstimate(hn::Vec<Doubles> estimate, float (*scalar)(floa
   return HWY_LIKELY(hn::AllTrue(d, hn::Eq(low, high))) ? low : EachLane(scalar, x);
 }
 
-inline Widened VectorExp(Widened x) {
+// Returns r, for exp(x) = scale * exp(r).
+HWY_INLINE hn::Vec<Doubles> ReduceExp(Widened x, hn::Vec<Doubles>& scale) {
   const Doubles d;
+  const auto wide = hn::PromoteTo(d, x);
+  const auto shift = hn::Set(d, elementary::kRoundingShift);
+  const auto shifted = hn::MulAdd(wide, hn::Set(d, elementary::kLog2E), shift);
+  scale = hn::BitCast(
+      d, hn::ShiftLeft<52>(hn::Add(hn::BitCast(Words(), shifted), hn::Set(Words(), 1023))));
+  return hn::NegMulAdd(hn::Sub(shifted, shift), hn::Set(d, elementary::kLn2), wide);
+}
+
+inline Widened VectorExp(Widened x) {
   const Widened lowest = hn::Set(WidenedFloats(), elementary::kExpLowest);
   const Widened highest = hn::Set(WidenedFloats(), elementary::kExpHighest);
-  const auto clamped = hn::PromoteTo(
-      d, hn::IfThenElse(hn::Lt(x, lowest), lowest, hn::IfThenElse(hn::Gt(x, highest), highest, x)));
-  const auto shift = hn::Set(d, elementary::kRoundingShift);
-  const auto shifted = hn::MulAdd(clamped, hn::Set(d, elementary::kLog2E), shift);
-  const auto r = hn::NegMulAdd(hn::Sub(shifted, shift), hn::Set(d, elementary::kLn2), clamped);
-  const auto scale =
-      hn::ShiftLeft<52>(hn::Add(hn::BitCast(Words(), shifted), hn::Set(Words(), 1023)));
-  return RoundEstimate(hn::Mul(hn::BitCast(d, scale), Polynomial(elementary::kExpSeries, r)), &Exp,
-                       x);
+  auto scale = hn::Zero(Doubles());
+  const auto r = ReduceExp(
+      hn::IfThenElse(hn::Lt(x, lowest), lowest, hn::IfThenElse(hn::Gt(x, highest), highest, x)),
+      scale);
+  return RoundEstimate(hn::Mul(scale, Polynomial(elementary::kExpSeries, r)), &Exp, x);
+}
+
+inline Widened VectorTanh(Widened x) {
+  const Doubles d;
+  const Widened size = hn::Abs(x);
+  const Widened flat = hn::Set(WidenedFloats(), elementary::kTanhFlat);
+  const Widened clamped = hn::IfThenElse(hn::Gt(size, flat), flat, size);
+  auto scale = hn::Zero(d);
+  const auto r = ReduceExp(hn::Add(clamped, clamped), scale);
+  const auto e = hn::MulAdd(hn::Mul(scale, r), Polynomial(elementary::kExpSeries, r, 10),
+                            hn::Sub(scale, hn::Set(d, 1.0)));
+  const Widened y = RoundEstimate(hn::Div(e, hn::Add(e, hn::Set(d, 2.0))), &Tanh, size);
+  return hn::IfThenElse(hn::Lt(size, hn::Set(WidenedFloats(), elementary::kTanhIdentity)), x,
+                        hn::CopySign(y, x));
 }
 
 // An estimate of log(u), or NaN unless u is positive and finite.
@@ -90,8 +110,33 @@ inline Widened VectorSigmoid(Widened x) {
 // What softplus(x) and softplus(-x) add to their ReLU.
 inline Widened SoftplusTail(Widened x) { return VectorLog1p(VectorExp(hn::Neg(hn::Abs(x)))); }
 
-inline void ApplyFunction(Function function, int64_t n, const float* x, float* y) {
-  switch (function) {
+// out[i] = values[i] where x[i] lets it pass. These functions are their own gradients.
+inline void Gate(Activation gate, int64_t n, const float* x, const float* values, float* out) {
+  const auto each = [=](auto rule) HWY_ATTR {
+    ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
+      hn::StoreU(rule(hn::LoadU(d, x + i), hn::LoadU(d, values + i), hn::Set(d, gate.setting)), d,
+                 out + i);
+    });
+  };
+  if (gate.function == Function::kRelu) {
+    each([](auto in, auto value, auto /*setting*/)
+             HWY_ATTR { return UnlessAtMostZero(in, value); });
+  } else if (gate.function == Function::kThreshold) {
+    each([](auto in, auto value, auto least)
+             HWY_ATTR { return hn::IfThenZeroElse(hn::Lt(in, least), value); });
+  } else {
+    SAMESUM_CHECK(gate.function == Function::kLeakyRelu);
+    each([](auto in, auto value, auto slope) HWY_ATTR {
+      return hn::IfThenElse(hn::Le(in, hn::Xor(slope, slope)), hn::Mul(value, slope), value);
+    });
+  }
+}
+
+inline void ApplyFunction(Activation activation, int64_t n, const float* x, float* y) {
+  switch (activation.function) {
+    case Function::kTanh:
+      return MapWidened(
+          n, y, [](Widened v) HWY_ATTR { return VectorTanh(v); }, x);
     case Function::kExp:
       return MapWidened(
           n, y, [](Widened v) HWY_ATTR { return VectorExp(v); }, x);
@@ -108,19 +153,18 @@ inline void ApplyFunction(Function function, int64_t n, const float* x, float* y
       return MapWidened(
           n, y, [](Widened v) HWY_ATTR { return hn::Add(UnlessAtMostZero(v, v), SoftplusTail(v)); },
           x);
-    case Function::kRelu:
-      return ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
-        const auto v = hn::LoadU(d, x + i);
-        hn::StoreU(UnlessAtMostZero(v, v), d, y + i);
-      });
+    default:
+      return Gate(activation, n, x, x, y);
   }
 }
 
-inline void ApplyFunctionGradient(Function function, int64_t n, const float* saved, const float* dy,
-                                  float* dx) {
-  if (function == Function::kRelu) {
+inline void ApplyFunctionGradient(Activation activation, int64_t n, const float* saved,
+                                  const float* dy, float* dx) {
+  const Function function = activation.function;
+  if (function == Function::kTanh) {
     ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
-      hn::StoreU(UnlessAtMostZero(hn::LoadU(d, saved + i), hn::LoadU(d, dy + i)), d, dx + i);
+      const auto y = hn::LoadU(d, saved + i);
+      hn::StoreU(hn::Mul(hn::LoadU(d, dy + i), hn::NegMulAdd(y, y, hn::Set(d, 1.0F))), d, dx + i);
     });
   } else if (function == Function::kSigmoid) {
     ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
@@ -128,8 +172,9 @@ inline void ApplyFunctionGradient(Function function, int64_t n, const float* sav
       const auto slope = hn::Mul(y, hn::Sub(hn::Set(d, 1.0F), y));
       hn::StoreU(hn::Mul(hn::LoadU(d, dy + i), slope), d, dx + i);
     });
+  } else if (function != Function::kSoftplus) {
+    Gate(activation, n, saved, dy, dx);
   } else {
-    SAMESUM_CHECK(function == Function::kSoftplus);
     MapWidened(
         n, dx, [](Widened x, Widened g) HWY_ATTR { return hn::Mul(g, VectorSigmoid(x)); }, saved,
         dy);

@@ -29,6 +29,8 @@ inline void UpdateAdam(AdamRule rule, int64_t n, const float* gradient, BeforeAf
                                             hn::Set(d, rule.epsilon)));
     hn::StoreU(mean, d, m.after + i);
     hn::StoreU(square, d, v.after + i);
-    hn::StoreU(hn::MulAdd(hn::Set(d, rule.step), u, hn::LoadU(d, w.before + i)), d, w.after + i);
+    auto weight = hn::LoadU(d, w.before + i);
+    if (rule.decay != 0) weight = hn::MulAdd(hn::Set(d, rule.decay), weight, weight);
+    hn::StoreU(hn::MulAdd(hn::Set(d, rule.step), u, weight), d, w.after + i);
   });
 }

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SAMESUM_BUILD", ROOT / "build"))
@@ -72,3 +73,7 @@ def ledger_of(run):
     path = run / "ledger.jsonl"
     text = path.read_text() if path.exists() else ""
     return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def last_checkpoint(run):
+    return load_file(max((run / "checkpoints").iterdir()))

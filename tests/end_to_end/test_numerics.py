@@ -6,7 +6,7 @@ import math
 import struct
 
 import numpy as np
-from harness import bits_of, ledger_of, samesum, write_job
+from harness import bits_of, last_checkpoint, ledger_of, samesum, write_job
 from safetensors.numpy import load_file
 from xxhash import xxh3_64_intdigest
 
@@ -25,11 +25,13 @@ def philox(purpose, layer, round_, index):
     return a, b, c, d
 
 
-def normal(layer, index):
+def normal(layer, index, purpose=1, limit=2):
     for attempt in range(100):
-        u, v = (f32(2 * (word >> 8) / 2**24 - 1) for word in philox(1, layer, attempt, index)[:2])
+        u, v = (
+            f32(2 * (word >> 8) / 2**24 - 1) for word in philox(purpose, layer, attempt, index)[:2]
+        )
         s = u * u + v * v
-        if 0 < s < 1 and abs(z := u * np.sqrt(f32(-2) * f32(math.log(s)) / s)) <= 2:
+        if 0 < s < 1 and abs(z := u * np.sqrt(f32(-2) * f32(math.log(s)) / s)) <= limit:
             return z
     raise AssertionError("no attempt was accepted")
 
@@ -98,3 +100,100 @@ def test_digests_and_the_chain(tmp_path):
         text, _, end = line.rpartition(',"chain":')
         chain = hashlib.sha256((chain + text).encode()).hexdigest()
         assert end == f'"{chain}"}}'
+
+
+def uniforms(purpose, layer, round_, *shape, low=0, high=1):
+    words = [philox(purpose, layer, round_, i // 4)[i % 4] for i in range(math.prod(shape))]
+    return f32(low) + (f32(high) - f32(low)) * f32([(word >> 8) / 2**24 for word in words]).reshape(
+        shape
+    )
+
+
+def tree(values):
+    left = 1 << (len(values) - 1).bit_length() >> 1
+    return values[0] if len(values) == 1 else tree(values[:left]) + tree(values[left:])
+
+
+def unit(vector):
+    return vector / np.sqrt(tree(vector * vector))
+
+
+def test_uniform_and_transposed_weights(tmp_path):
+    layers = [
+        {"name": "a", "dense": {"units": 7, "uniform_limit": 0.3}},
+        {"name": "b", "dense": {"units": 5, "transpose_of": "a"}},
+    ]
+    samesum("train", write_job(tmp_path, seed=SEED, layers=layers), "--out", tmp_path / "run")
+    start = load_file(tmp_path / "run" / "checkpoints" / "step-000000000.safetensors")
+    expected = uniforms(1, 1, 0, 5, 7, low=-0.3, high=0.3)
+    assert start["weights/a.weight"].tobytes() == expected.tobytes()
+    assert start["weights/b.weight"].tobytes() == expected.T.tobytes()
+
+
+def test_dropout(tmp_path):
+    layers = [{"name": "a", "dense": {"units": 3}}]
+    job = write_job(tmp_path, seed=SEED, layers=layers, batch_size=45)
+    samesum("train", job, "--steps", 1, "--out", tmp_path / "start")
+    settings = {"seed": SEED, "batch_size": 45, "initial_weights": "start/weights.safetensors"}
+    job = write_job(tmp_path, layers=[{"dropout": {"rate": 0.3}}, *layers], **settings)
+    samesum("train", job, "--workers", 3, "--out", tmp_path / "dropping")
+
+    job = write_job(tmp_path, layers=layers, **settings)
+    draws = np.concatenate([uniforms(3, 1, step, 45, 5) for step in (1, 2)])
+    np.save(
+        tmp_path / "x.npy",
+        np.where(draws < f32(0.3), 0, np.load(tmp_path / "x.npy") * f32(1 / (1 - 0.3))),
+    )
+    samesum("train", job, "--out", tmp_path / "dropped")
+    assert bits_of(tmp_path / "dropping") == bits_of(tmp_path / "dropped")
+
+
+def mixture(row):
+    vectors = [unit(f32([normal(2, 30 * v + i, 4, math.inf) for i in range(30)])) for v in range(4)]
+    total = np.zeros(30, f32)
+    for j in range(3):
+        first, second, _, _ = philox(4, 3, 0, 3 * row + j)
+        total += (f32(0.5) + f32((second >> 8) / 2**24)) * vectors.pop(first * len(vectors) >> 32)
+    return unit(total).reshape(3, 5, 2)
+
+
+def test_synthetic_data(tmp_path):
+    images = uniforms(4, 1, 0, 6, 3, 5, 2, high=255)
+    mixtures = f32([mixture(row) for row in range(6)])
+    inputs = uniforms(4, 0, 0, 6, 3, 5, 2, low=-2)
+    for kind, loss, x, y in [
+        ({"uniform": {"low": -2}}, "sigmoid_cross_entropy", inputs, images >= 127.5),
+        (
+            {"upscaled": {"high": 255}},
+            "mean_squared_error",
+            images[:, [0, 0, 2]][:, :, [0, 0, 2, 2, 4]],
+            images,
+        ),
+        ({"mixtures": {"vectors": 4, "active": 3}}, "sum_squared_error", mixtures, mixtures),
+    ]:
+        settings = {
+            "seed": SEED,
+            "input_shape": [3, 5, 2],
+            "layers": [{"dense": {"units": 2}}],
+            "loss": loss,
+        }
+        job = write_job(tmp_path, data={"synthetic": {"rows": 6} | kind}, **settings)
+        samesum("train", job, "--workers", 4, "--out", tmp_path / "made", "--overwrite")
+        job = write_job(tmp_path, **settings)
+        np.save(tmp_path / "x.npy", x)
+        np.save(tmp_path / "y.npy", y)
+        samesum("train", job, "--out", tmp_path / "read", "--overwrite")
+        assert bits_of(tmp_path / "made") == bits_of(tmp_path / "read"), kind
+
+
+def test_the_norm_and_clipping(tmp_path):
+    layers = [{"name": "a", "dense": {"units": 999}}, {"name": "b", "dense": {"units": 3}}]
+    for name, more in [("free", {}), ("clipped", {"clip_norm": 0.01})]:
+        job = write_job(tmp_path, layers=layers, optimizer={"sgd": {"learning_rate": 1}} | more)
+        samesum("train", job, "--steps", 1, "--out", tmp_path / name)
+    free, clipped = (last_checkpoint(tmp_path / name) for name in ("free", "clipped"))
+    names = [f"optimizer/v/{layer}.{part}" for layer in "ab" for part in ("weight", "bias")]
+    squares = [np.float64(free[name]).ravel() ** 2 for name in names]
+    norm = math.sqrt(tree([tree(s[i : i + 4096]) for s in squares for i in range(0, s.size, 4096)]))
+    assert ledger_of(tmp_path / "clipped")[0]["norm"] == norm
+    assert all(clipped[n].tobytes() == (free[n] * f32(0.01 / norm)).tobytes() for n in names)

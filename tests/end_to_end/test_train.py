@@ -105,7 +105,10 @@ def test_a_runs_job_file_repeats_it_and_refuses_other_data(tmp_path):
         ({"input_shape": [6]}, ["data.inputs", "x.npy", "input_shape is [6]"]),
         ({"layers": [{"dense": {"units": 2}}]}, ["data.targets", "y.npy", "row 2", "0 to 1"]),
         ({"data": {"inputs": "no.npy", "targets": "y.npy"}}, ["data.inputs", "no.npy", "No such"]),
-        ({"data": {"inputs": "job.json", "targets": "y.npy"}}, ["data.inputs", "not .npy"]),
+        (
+            {"data": {"inputs": "job.json", "targets": "y.npy"}},
+            ["data.inputs", "job.json", "no row of numbers"],
+        ),
         ({"initial_weights": "x.npy"}, ["initial_weights", "x.npy", "not safetensors"]),
         ({"data": {}}, ["data.inputs", "missing"]),
         ({"sha256": {"data.input": "00"}}, ["sha256", "data.input"]),

@@ -77,7 +77,7 @@ TEST(ArrayFileTest, SaysWhatIsWrong) {
   const std::string entry = R"({"x":{"dtype":"U8","shape":[2],"data_offsets":)";
   const std::pair<std::string, std::string> cases[] = {
       {"", "empty"},
-      {"\x89PNG\r\n\x1a\n", "not .npy, IDX"},
+      {"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"s, "not .npy, .npz, IDX"},
       {NpyOf("<f4", "(3,)", "12345678"), "12 bytes, but 8 follow"},
       {NpyOf("<f4", "(1,)", "12345678"), "4 bytes, but 8 follow"},
       {NpyOf("<f4", "(4294967296, 4294967296)", ""), "too large"},
@@ -103,7 +103,8 @@ TEST(ArrayFileTest, RefusesEveryTruncationAndSurvivesDamage) {
        {TwoByThreeIdx(), Gzipped(TwoByThreeIdx()), NpyOf("<i2", "(2, 2)", "12345678"),
         SafetensorsOf(R"({"x":{"dtype":"F16","shape":[2],"data_offsets":[0,4]}})", "1234")}) {
     ASSERT_OK(ArrayIn(file));
-    for (size_t size = 0; size < file.size(); ++size) {
+    // A first byte alone may be a digit, which is a table.
+    for (size_t size = 2; size < file.size(); ++size) {
       EXPECT_FALSE(ArrayIn(file.substr(0, size)).ok()) << size;
     }
     for (int trial = 0; trial < 2000; ++trial) {

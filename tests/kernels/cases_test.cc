@@ -95,6 +95,46 @@ TEST_P(KnownFaultTest, TheCallersRoundingModeIsSetAsideAndRestored) {
   EXPECT_GT(callers_sum, 1);
 }
 
+TEST_P(KnownFaultTest, MaxPoolPassesNanOnAndNeedsNoSentinel) {
+  constexpr int kChannels = 37;
+  const Axis two{.in = 2, .size = 2};
+  const Window window{two, two, kChannels, kChannels};
+  const auto wide = [](const std::vector<float>& pixels) {
+    std::vector<float> all;
+    for (const float pixel : pixels) all.insert(all.end(), kChannels, pixel);
+    return all;
+  };
+  std::vector<float> y = wide({kUnwritten});
+  device().MaxPool(window, 1, wide({1, kNan, 3, 2}).data(), y.data());
+  EXPECT_TRUE(SameBits(y, wide({kNan})));
+
+  const std::vector<float> lowest = wide({-kInf, -kInf, -kInf, -kInf});
+  device().MaxPool(window, 1, lowest.data(), y.data());
+  EXPECT_TRUE(SameBits(y, wide({-kInf})));
+  std::vector<float> dx(lowest.size(), kUnwritten);
+  device().MaxPoolGradient(window, 1, lowest.data(), wide({7}).data(), dx.data());
+  EXPECT_TRUE(SameBits(dx, wide({7, 0, 0, 0})));
+}
+
+TEST_P(KnownFaultTest, TopKHasATotalOrder) {
+  const std::pair<std::vector<float>, std::vector<int>> cases[] = {
+      {{-kInf, -kInf, 4, -kInf}, {2, 0, 1}},
+      {{1, -kNan, 3, 3, kNan}, {1, 4, 2}},
+      {{-0.0F, 0, -0.0F, 0}, {0, 1, 2}}};
+  for (auto [x, order] : cases) {
+    for (const size_t n : {x.size(), size_t{1027}}) {
+      x.resize(n, -kInf);
+      std::vector<float> expected(n);
+      for (int k = 1; k <= 3; ++k) {
+        expected[order[k - 1]] = 1;
+        std::vector<float> kept(n, 1);
+        device().KeepTopK(1, std::ssize(x), k, x.data(), kept.data(), kept.data());
+        EXPECT_TRUE(SameBits(kept, expected));
+      }
+    }
+  }
+}
+
 SAMESUM_ON_EVERY_DEVICE(KnownFaultTest);
 
 }  // namespace

@@ -51,8 +51,41 @@ TEST_P(LayersTest, AvgPool) {
   }
 }
 
+TEST_P(LayersTest, MaxPoolAndTopK) {
+  for (int seed = 0; seed < 100; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const auto random_axis = [&] {
+      Axis axis{.in = dice.Between(4, 7), .size = dice.Between(1, 4), .stride = dice.Between(1, 3)};
+      axis.pad = dice.Between(0, axis.size - 1);
+      axis.out = (axis.in + 2 * axis.pad - axis.size) / axis.stride + 1;
+      return axis;
+    };
+    const int64_t channels = dice.OneOf({1, 3, 16, 37});
+    const Window window{random_axis(), random_axis(), channels, channels};
+    std::vector<float> x = WithSpecials(dice, 2 * window.in_size());
+    dice.Sprinkle(x, dice.OneOf({1, 3, 99}), {-0.0F, 0.0F, -kInf, 500.0F, kNan});
+    const std::vector<float> dy =
+        WithSpecials(dice, 2 * std::max(window.in_size(), window.out_size()));
+    const int64_t n = std::ssize(x);
+    const int64_t k = dice.Between(1, seed % 2 == 0 ? 8 : n / 2);
+    EXPECT_TRUE(Agree(2 * window.out_size(),
+                      [&](const Device& on, float* y) { on.MaxPool(window, 2, x.data(), y); }));
+    EXPECT_TRUE(Agree(n, [&](const Device& on, float* dx) {
+      on.MaxPoolGradient(window, 2, x.data(), dy.data(), dx);
+    }));
+    EXPECT_TRUE(Agree(
+        n, [&](const Device& on, float* y) { on.KeepTopK(2, n / 2, k, x.data(), dy.data(), y); }));
+  }
+}
+
 TEST_P(LayersTest, Activations) {
-  for (const Function function : {Function::kRelu, Function::kSigmoid, Function::kSoftplus}) {
+  for (const Activation function : std::vector<Activation>{Function::kRelu,
+                                                           Function::kSigmoid,
+                                                           Function::kSoftplus,
+                                                           Function::kTanh,
+                                                           {Function::kLeakyRelu, 0.3F},
+                                                           {Function::kThreshold, 0.5F}}) {
     for (const int n : {1, 3, 8, 15, 16, 17, 5003}) {
       Dice dice(n);
       const std::vector<float> x = WithSpecials(dice, n);

@@ -33,7 +33,8 @@ struct Oracle {
   }
 };
 
-inline const std::array<Oracle, 3> kOracles = {{
+inline const std::array<Oracle, 4> kOracles = {{
+    {"tanh", Function::kTanh, [](double x) { return std::tanh(x); }, &mpfr_tanh},
     {"exp", Function::kExp, [](double x) { return std::exp(x); }, &mpfr_exp},
     {"log", Function::kLog, [](double x) { return std::log(x); }, &mpfr_log},
     {"log1p", Function::kLog1p, [](double x) { return std::log1p(x); }, &mpfr_log1p},

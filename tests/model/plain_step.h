@@ -18,16 +18,17 @@ class PlainStep {
  public:
   using Array = std::vector<float>;
 
-  PlainStep(const Graph& graph, const Tensors& weights, const Examples& examples)
-      : graph_(graph), examples_(examples), by_grain_(graph.parameters.size()) {
+  PlainStep(const Graph& graph, const Tensors& weights, const Examples& examples, int64_t step)
+      : graph_(graph), examples_(examples), step_(step), by_grain_(graph.parameters.size()) {
     for (const Parameter& parameter : graph.parameters) {
       weights_.push_back(weights.at(parameter.name).ToFloats());
     }
-    for (const Node& node : graph.nodes) {
-      layers_.push_back(Must(Layer::Make(graph, node, device_)));
+    layers_ = Must(MakeLayers(graph, device_));
+    for (size_t node = 1; node < layers_.size(); ++node) {
       std::vector<float*> own;
-      for (const int i : node.parameters) own.push_back(weights_[i].data());
-      if (layers_.back()) layers_.back()->SetParameters(own, {});
+      for (const int i : graph.nodes[node].parameters) own.push_back(weights_[i].data());
+      layers_[node]->DeriveParameters(own, {});
+      layers_[node]->SetParameters(own, {});
     }
     for (int64_t row = 0; row < examples.rows(); row += graph.job.grain()) {
       RunGrain({row, std::min(row + graph.job.grain(), examples.rows())});
@@ -35,7 +36,12 @@ class PlainStep {
   }
 
   float loss() const { return Mean(row_losses_)[0]; }
-  Array gradient(size_t parameter) const { return Mean(by_grain_[parameter]); }
+  Array gradient(size_t parameter) const {
+    Array mean = Mean(by_grain_[parameter]);
+    const Parameter& tensor = graph_.parameters[parameter];
+    if (tensor.normalized) layers_[tensor.node]->FinishGradients(std::vector{mean.data()}, {});
+    return mean;
+  }
 
  private:
   static Array Tree(std::span<const Array> arrays) {
@@ -61,7 +67,7 @@ class PlainStep {
       values.emplace_back(n * graph_.nodes[i].size());
       std::vector<const float*> x;
       for (const int input : graph_.nodes[i].inputs) x.push_back(values[input].data());
-      layers_[i]->Forward(n, x, values[i].data());
+      layers_[i]->Forward({n, rows.begin, step_}, x, values[i].data());
     }
 
     std::vector<std::vector<Array>> received(last + 1);
@@ -84,7 +90,8 @@ class PlainStep {
       for (const int input : node.inputs) {
         if (!graph_.nodes[input].trained) continue;
         Array dx(values[input].size());
-        layers_[i]->InputGradient(n, values[input].data(), values[i].data(), dy.data(), dx.data());
+        layers_[i]->InputGradient({n, rows.begin, step_}, values[input].data(), values[i].data(),
+                                  dy.data(), dx.data());
         received[input].insert(received[input].begin(), dx);
       }
     }
@@ -92,6 +99,7 @@ class PlainStep {
 
   const Graph& graph_;
   const Examples& examples_;
+  const int64_t step_;
   const Device& device_ = *CpuDevices().back();
   std::vector<Array> weights_;
   Layers layers_;

@@ -79,7 +79,8 @@ TEST_P(ReplicaTest, MatchesThePlainStepOnRandomGraphs) {
     const int64_t full = graph.job.batch_size();
     for (const int64_t rows : {full, dice.Between(1, full)}) {
       const Examples examples = RandomExamples(dice, graph, rows);
-      const PlainStep expected(graph, trainer.replica->Save().Weights(), examples);
+      const PlainStep expected(graph, trainer.replica->Save().Weights(), examples,
+                               trainer.replica->step() + 1);
       const v1::StepResult result = trainer.Step(Batch::All(examples));
       ASSERT_TRUE(SameBits({result.loss()}, {expected.loss()}));
       const Tensors after = trainer.replica->Save().Weights();
@@ -143,6 +144,22 @@ TEST_P(ReplicaTest, ACheckpointHoldsAllThatTheNextStepNeeds) {
     EXPECT_EQ(LedgerText(resumed.Step(Batch::All(examples))),
               LedgerText(unbroken.Step(Batch::All(examples))));
   }
+}
+
+TEST_P(ReplicaTest, AdamResumesWithItsMomentsAndPowers) {
+  const Graph graph = Line(R"("batch_size": 2, "optimizer": {"adam": {"learning_rate": 0.1}})");
+  // The two rows cancel for the bias, and give the weight the gradient asked for.
+  const auto step = [](Trainer& trainer, float gradient) {
+    const float w = trainer.replica->Save().Weights().at("d.weight").ToFloats()[0];
+    return LedgerText(
+        trainer.Step(Batch::All(Points({1, -1}, {w - gradient / 2, gradient / 2 - w}))));
+  };
+  Trainer unbroken(graph, device(), 1, LineAt(graph, 1));
+  step(unbroken, 1);
+  step(unbroken, 1);
+  Trainer resumed(graph, device(), 2, unbroken.replica->Save());
+  EXPECT_EQ(step(resumed, -1), step(unbroken, -1));
+  EXPECT_NEAR(resumed.replica->Save().Weights().at("d.weight").ToFloats()[0], 0.773801, 1e-6);
 }
 
 TEST_P(ReplicaTest, ANonFiniteStepChangesNothing) {

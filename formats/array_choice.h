@@ -1,0 +1,25 @@
+#ifndef SAMESUM_FORMATS_ARRAY_CHOICE_H_
+#define SAMESUM_FORMATS_ARRAY_CHOICE_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace samesum {
+
+// Which array to take from a file that holds several. Each kind of file reads what applies to it.
+struct ArrayChoice {
+  // The labels of a CIFAR-10 file and the target columns of a table, in place of the rest.
+  bool targets = false;
+  // In an .npz or safetensors file. Not needed if there is only one.
+  std::string key;
+  // By their names in a table's header.
+  std::vector<std::string> target_columns;
+  std::vector<std::string> ignore_columns;
+  // Whether a table has a header. By default its first rows decide.
+  std::optional<bool> header;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_FORMATS_ARRAY_CHOICE_H_

@@ -1,0 +1,95 @@
+#include "formats/csv_records.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace samesum {
+namespace {
+
+std::string_view Trimmed(std::string_view cell) {
+  for (size_t before = 0; before != cell.size();) {
+    before = cell.size();
+    for (const std::string_view blank : {" ", "\t", "\xC2\xA0"}) {
+      if (cell.starts_with(blank)) cell.remove_prefix(blank.size());
+      if (cell.ends_with(blank)) cell.remove_suffix(blank.size());
+    }
+  }
+  return cell;
+}
+
+}  // namespace
+
+std::string_view TableText(std::string_view bytes, std::string& storage) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
+  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
+  // UTF-16, which spreadsheets call Unicode text.
+  const int low = bytes[0] == '\xFF' ? 0 : 1;
+  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    const int unit =
+        static_cast<uint8_t>(bytes[at + low]) | static_cast<uint8_t>(bytes[at + 1 - low]) << 8;
+    const int more = unit < 0x80 ? 0 : unit < 0x800 ? 1 : 2;
+    storage += static_cast<char>(std::array{0, 0xC0, 0xE0}[more] | unit >> (6 * more));
+    for (int i = more - 1; i >= 0; --i)
+      storage += static_cast<char>(0x80 | (unit >> (6 * i) & 0x3F));
+  }
+  return storage;
+}
+
+char GuessSeparator(std::string_view text) {
+  text = text.substr(0, text.find_last_not_of(" \t\r\n,;|\"\x1A") + 1);
+  const size_t start = text.find_last_of("\r\n") + 1;
+  std::string bare;
+  bool quoted = false;
+  for (const char letter : Trimmed(text.substr(start))) {
+    if (letter == '"') quoted = !quoted;
+    if (!quoted) bare += letter;
+  }
+  for (const char separator : {'\t', ';', '|', ',', ' '}) {
+    if (bare.find(separator) != std::string::npos) return separator;
+  }
+  // One cell, perhaps among empty ones.
+  const size_t any = text.find_first_of("\t;|,");
+  return any == std::string_view::npos ? ',' : text[any];
+}
+
+absl::StatusOr<std::string_view> CsvRecords::TakeCell() {
+  const auto is_blank = [&](char c) { return c == ' ' || (c == '\t' && separator_ != '\t'); };
+  const auto ends_cell = [&](char c) { return c == separator_ || c == '\n' || c == '\r'; };
+  while (!rest_.empty() && is_blank(rest_[0])) rest_.remove_prefix(1);
+  size_t closing = 0;
+  if (rest_.starts_with('"')) {
+    for (closing = rest_.find('"', 1);
+         closing != std::string_view::npos && rest_.substr(closing).starts_with("\"\"");) {
+      closing = rest_.find('"', closing + 2);
+    }
+    if (closing == std::string_view::npos)
+      return Invalid("line %d: a quote is never closed", line_);
+    line_ += std::ranges::count(rest_.substr(0, closing), '\n');
+  }
+  const size_t end = std::find_if(rest_.begin() + closing, rest_.end(), ends_cell) - rest_.begin();
+  const std::string_view cell = Trimmed(rest_.substr(0, end));
+  rest_.remove_prefix(end);
+  return closing > 0 && cell.size() == closing + 1 ? Trimmed(cell.substr(1, closing - 1)) : cell;
+}
+
+absl::StatusOr<bool> CsvRecords::Next(CsvRecord& record) {
+  constexpr size_t kMostCells = 1 << 24;
+  while (!rest_.empty() && rest_ != "\x1A") {
+    record.line = line_;
+    record.cells.clear();
+    for (bool more = true; more;) {
+      ASSIGN_OR_RETURN(const std::string_view cell, TakeCell());
+      if (separator_ != ' ' || !cell.empty()) record.cells.push_back(cell);
+      if (record.cells.size() > kMostCells)
+        return Invalid("line %d: has over %d cells", line_, kMostCells);
+      more = rest_.starts_with(separator_);
+      rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : std::min<size_t>(rest_.size(), 1));
+    }
+    ++line_;
+    if (!std::ranges::all_of(record.cells, &std::string_view::empty)) return true;
+  }
+  return false;
+}
+
+}  // namespace samesum

@@ -1,0 +1,42 @@
+// The text of a table, cut into records and cells.
+
+#ifndef SAMESUM_FORMATS_CSV_RECORDS_H_
+#define SAMESUM_FORMATS_CSV_RECORDS_H_
+
+#include <absl/status/statusor.h>
+
+#include <string>
+#include <vector>
+
+namespace samesum {
+
+// `bytes` as UTF-8, with no byte-order mark. The result may point into `storage`.
+std::string_view TableText(std::string_view bytes, std::string& storage);
+
+// Judges by the last line, since a title may hold anything. A space stands for any run of blanks.
+char GuessSeparator(std::string_view text);
+
+struct CsvRecord {
+  int64_t line = 0;  // Where it starts, from 1.
+  // Without their quotes, or the blanks around them. A doubled quote stays doubled.
+  std::vector<std::string_view> cells;
+};
+
+class CsvRecords {
+ public:
+  CsvRecords(std::string_view text, char separator) : rest_(text), separator_(separator) {}
+
+  // Skips records with nothing in them. Returns false at the end.
+  absl::StatusOr<bool> Next(CsvRecord& record);
+
+ private:
+  absl::StatusOr<std::string_view> TakeCell();
+
+  std::string_view rest_;
+  char separator_;
+  int64_t line_ = 1;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_FORMATS_CSV_RECORDS_H_

@@ -1,0 +1,27 @@
+// A job's examples, from the files that it names.
+
+#ifndef SAMESUM_MODEL_DATA_FILES_H_
+#define SAMESUM_MODEL_DATA_FILES_H_
+
+#include "formats/array_file.h"
+#include "model/examples.h"
+
+namespace samesum {
+
+// "data.inputs" and "data.targets", or their twins for the test set. Empty if the job names no
+// such files.
+std::vector<std::string> FieldsOf(const Graph& graph, DataSet set);
+
+// How to find the inputs in a file of this job's.
+ArrayChoice InputsChoice(const v1::Data& data, DataSet set);
+
+// From the contents of those two files. An error starts with the field and the path.
+absl::StatusOr<Examples> ParseExamples(const Graph& graph, DataSet set, const Bytes& inputs,
+                                       const Bytes& targets);
+
+// What is odd about examples that do work. Empty if nothing is.
+std::string WarningAbout(const Graph& graph, const Examples& examples);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_DATA_FILES_H_

@@ -1,0 +1,175 @@
+"""Data as people save it gives the bits of a clean file, or an error with the place and the cause."""
+
+import gzip
+import io
+import zipfile
+
+import numpy as np
+import pytest
+from harness import bits_of, samesum, write_job
+from safetensors.numpy import save
+
+# Every float type holds these exactly.
+X = np.random.default_rng(1).integers(-99, 99, (12, 5)) / 2.0 ** np.arange(-1, 4)
+Y = np.arange(12) % 3
+HEADER = ["a", "b", "c", "d", "e", "label"]
+NAMED = {"target_columns": ["label"]}
+
+
+def npy(array, version=None):
+    file = io.BytesIO()
+    np.lib.format.write_array(file, np.asanyarray(array), version)
+    return file.getvalue()
+
+
+def npz(write=np.savez, **arrays):
+    file = io.BytesIO()
+    write(file, **arrays)
+    return file.getvalue()
+
+
+def zipped(content):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", content)
+    return file.getvalue()
+
+
+def table(separator=",", end="\n", header=HEADER, labels=True, cell=str):
+    rows = [[*map(cell, x.tolist()), *[str(y)] * labels] for x, y in zip(X, Y, strict=True)]
+    return "".join(separator.join(row) + end for row in [header, *rows] if row)
+
+
+def savetxt(**options):
+    file = io.StringIO()
+    np.savetxt(file, X, **options)
+    return file.getvalue()
+
+
+def train(folder, inputs, targets=None, status=0, shape=(5,), **data):
+    for name, content in (("inputs", inputs), ("targets", targets)):
+        if content is not None:
+            (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+            data[name] = name
+    layers = [{"flatten": {}}, {"dense": {"units": 3}}]
+    job = write_job(folder, data=data, layers=layers, input_shape=shape)
+    result = samesum(
+        "train", job, "--out", folder / "run", "--overwrite", "--workers", 1, status=status
+    )
+    return result.stderr if status else bits_of(folder / "run")
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("clean"), npy(np.float32(X)), npy(Y))
+
+
+BFLOAT16 = save({"x": (np.float32(X).view(np.uint32) >> 16).astype(np.uint16)})
+SAME = {
+    "npy 2, big-endian": (npy(X.astype(">f8"), (2, 0)), npy(Y.astype(">u2")), {}),
+    "npy 3, Fortran": (
+        npy(np.asfortranarray(np.float16(X)), (3, 0)),
+        npy(np.eye(3, dtype=bool)[Y]),
+        {},
+    ),
+    "npz": (npz(x=X, y=Y[:, None]), None, {"inputs_key": "x", "targets_key": "y"}),
+    "npz, compressed": (npz(np.savez_compressed, only=X), npz(y=np.float32(Y)), {}),
+    "safetensors": (
+        save({"x": np.float16(X), "y": Y}),
+        None,
+        {"inputs_key": "x", "targets_key": "y"},
+    ),
+    "bfloat16": (
+        BFLOAT16.replace(b'{"x":{"dtype":"U16"', b'{"":{"dtype":"BF16"'),
+        save({"y": np.float64(Y)}),
+        {},
+    ),
+    "csv": (table(), None, NAMED),
+    "csv, gzipped": (gzip.compress(table().encode()), None, NAMED),
+    "no header": (table(header=None, labels=False), "".join(f"{y}\n" for y in Y), {}),
+    "two headers": (table(header=HEADER[:5], labels=False), "y\n" + "\n".join(map(str, Y)), {}),
+    "tsv": (table("\t", "\r\n"), None, NAMED),
+    "Unicode text": (table("\t", "\r\n").encode("utf-16"), None, NAMED),
+    "mark and quotes": (
+        "\ufeff" + table(cell='"{}"'.format, header=['"a, ""m""\nlong"', *HEADER[1:]]),
+        None,
+        NAMED,
+    ),
+    "decimal commas": (table(";", cell=lambda x: str(x).replace(".", ",")), None, NAMED),
+    "title and gaps": ("Sales; all,2024\n,,,,,\n" + table(" , ", ",\n\n") + ",,,,,\n", None, NAMED),
+    "row numbers": (
+        "".join(f"{i or ''},{line}\n" for i, line in enumerate(table().splitlines())),
+        None,
+        NAMED,
+    ),
+    "ignored text": (
+        table(end=",x y\n").replace("x y", "note", 1),
+        None,
+        NAMED | {"ignore_columns": ["note"]},
+    ),
+    "numbered header": (table(header=[*"01234"], labels=False), npy(Y), {"header": True}),
+    "savetxt": (savetxt(header="a b c d e"), npy(Y), {}),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_a_variant_gives_the_same_bits(tmp_path, clean, name):
+    inputs, targets, data = SAME[name]
+    assert train(tmp_path, inputs, targets, **data) == clean
+
+
+def with_cell(line, column, text, separator=","):
+    lines = [row.split(separator) for row in table(separator).splitlines()]
+    lines[line - 1][column - 1] = text
+    return "\n".join(map(separator.join, lines))
+
+
+LIAR = npy(X).replace(b"(12, 5), }        ", b"(999999999, 99), }")
+REFUSED = {
+    'line 4, column 2 ("b"): the cell is empty': (with_cell(4, 2, ""), None, NAMED),
+    'line 2, column 1 ("a"): "abc" is not': (with_cell(2, 1, "abc"), None, NAMED),
+    'line 1, column 3: "NA" is not': (
+        "1,2,NA,4,5\n" + table(header=None, labels=False),
+        npy(Y),
+        {},
+    ),
+    "line 13, column 7: is past": (with_cell(13, 6, "1,2"), None, NAMED),
+    "line 5: a quote is never closed": (with_cell(5, 1, '"1'), None, NAMED),
+    "another decimal mark": (with_cell(3, 1, "1,5", ";"), None, NAMED),
+    "or a thousands separator": ("1,200\t2\t3\t4\t5\n" * 12, npy(Y), {}),
+    "set data.header": (table(header=[*"01234"], labels=False), npy(Y), {}),
+    '0 columns named "Label"': (
+        table(header=[*HEADER[:5], "x"]),
+        None,
+        {"target_columns": ["Label"]},
+    ),
+    "row 2 has the label 3": (with_cell(4, 6, "3"), None, NAMED),
+    "inputs have 12 rows": (npy(X), npy(Y[:-1]), {}),
+    'one of the file\'s 2 arrays: "x", "y"': (npz(x=X, y=Y), npy(Y), {}),
+    "damaged or cut short": (npz(x=X)[:-30], npy(Y), {}),
+    "CRC": (npz(x=X).replace(X[3].tobytes(), X[4].tobytes()), npy(Y), {}),
+    "too small to hold that": (zipped(LIAR), npy(Y), {}),
+    "but 480 follow it": (LIAR, npy(Y), {}),
+    "pickled": (npz(x=np.array([{}])), npy(Y), {}),
+    "record 1 is cut short": (bytes([1]) * 4000, npy(Y), {}),
+}
+
+
+@pytest.mark.parametrize("words", REFUSED)
+def test_a_bad_file_is_refused_with_the_place_and_the_cause(tmp_path, words):
+    inputs, targets, data = REFUSED[words]
+    errors = train(tmp_path, inputs, targets, status=2, **data)
+    assert words in errors
+    assert str(tmp_path / "inputs") in errors or str(tmp_path / "targets") in errors
+
+
+def test_cifar_10(tmp_path):
+    images = np.random.default_rng(2).integers(0, 256, (12, 32, 32, 3), np.uint8)
+    images[0, 0, :3, 0] = 0, 8, 3  # With its label, this starts as an IDX file does.
+    records = b"".join(
+        bytes([y]) + x.transpose(2, 0, 1).tobytes() for x, y in zip(images, Y.tolist(), strict=True)
+    )
+    options = {"shape": [32, 32, 3], "divide_by": 255}
+    assert train(tmp_path, records, records, **options) == train(
+        tmp_path, npy(images), npy(Y), **options
+    )

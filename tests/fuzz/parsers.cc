@@ -1,0 +1,21 @@
+// For libFuzzer: `./dev fuzz`. Every parser sees every input, and must not crash, hang or run out
+// of memory.
+
+#include "formats/array_file.h"
+#include "formats/job_file.h"
+#include "formats/ledger.h"
+#include "model/graph.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  const std::string_view input(data, size);
+  for (const samesum::ArrayChoice& choice :
+       {samesum::ArrayChoice{}, samesum::ArrayChoice{true, "y", {"y"}, {"id"}, size % 2 == 0}}) {
+    // This covers .npy, .npz, IDX, gzip, CIFAR-10, safetensors and tables.
+    const auto array = samesum::ParseArray({input, nullptr}, choice);
+    if (array.ok() && array->size() < 1 << 20) array->ToFloats();
+  }
+  if (const auto job = samesum::ParseJob(input); job.ok())
+    samesum::Graph::Build(*job).IgnoreError();
+  samesum::ParseLedgerLine(input).IgnoreError();
+  return 0;
+}
