@@ -76,7 +76,10 @@ void Report(const GradientCheck& check, int64_t rows, bool json) {
     table.push_back({t.name, absl::StrFormat("%d of %d", t.probes, t.size),
                      absl::StrFormat("%.2e", t.largest), std::to_string(t.element),
                      absl::StrFormat("%.6e", t.gradient), absl::StrFormat("%.6e", t.difference),
-                     absl::StrFormat("%.2g", t.share_of_tolerance), t.passed() ? "ok" : "WRONG"});
+                     absl::StrFormat("%.2g", t.share_of_tolerance),
+                     !t.passed()     ? "WRONG"
+                     : t.largest > 0 ? "ok"
+                                     : "no signal"});
   }
   if (json) {
     return PrintJson({{"rows", rows},
@@ -103,6 +106,9 @@ absl::Status CheckGrads(const CheckGradsFlags& flags) {
   ASSIGN_OR_RETURN(const GradientCheck check,
                    CheckGradients(graph, *device, weights, examples, team, {flags.probes}));
   Report(check, examples.rows(), flags.json);
+  if (std::abs(check.loss - check.wide_loss) > 1e-4 * std::abs(check.wide_loss) + 1e-6) {
+    Say("warning: the two losses differ; the forward pass loses much precision, or is wrong");
+  }
   const auto wrong = std::ranges::find(check.tensors, false, &TensorCheck::passed);
   if (wrong == check.tensors.end()) return absl::OkStatus();
   return absl::AbortedError("the gradient of " + Quoted(wrong->name) +

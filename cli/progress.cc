@@ -21,7 +21,7 @@ void Progress::Show(const v1::JobStatus& status) {
   if (status.step() == shown_step_) return;
   const auto steps_left = static_cast<double>(status.last_step() - status.step());
   std::string line = absl::StrFormat(
-      "step %d/%d  loss %.4f  %.0f rows/s  %s left", status.step(), status.last_step(),
+      "step %d/%d  loss %#.5g  %.0f rows/s  %s left", status.step(), status.last_step(),
       status.loss(), status.rows_per_second(),
       DurationText(steps_left * batch_size_ / std::max(status.rows_per_second(), 1e-9)));
 

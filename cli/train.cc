@@ -91,7 +91,9 @@ void ReportAsJson(const v1::JobStatus& status, const std::optional<v1::Evaluatio
 absl::Status Outcome(const v1::JobStatus& status) {
   switch (status.state()) {
     case v1::JobStatus::FINISHED:
-      return absl::OkStatus();
+      return status.skipped_steps() < status.step()
+                 ? absl::OkStatus()
+                 : absl::AbortedError("every step was skipped, so nothing was learnt");
     case v1::JobStatus::NON_FINITE:
       return absl::AbortedError(status.message());
     case v1::JobStatus::CANCELLED:

@@ -13,11 +13,16 @@ struct ArrayChoice {
   bool targets = false;
   // In an .npz or safetensors file. Not needed if there is only one.
   std::string key;
-  // By their names in a table's header.
+  // By their names in a table's header. Without input_columns, the inputs are all the others.
+  std::vector<std::string> input_columns;
   std::vector<std::string> target_columns;
   std::vector<std::string> ignore_columns;
   // Whether a table has a header. By default its first rows decide.
   std::optional<bool> header;
+  // Whether the table must have the ignored columns.
+  bool has_ignored = false;
+  // If set, gets the names of the columns that were taken.
+  std::vector<std::string>* taken = nullptr;
 };
 
 }  // namespace samesum

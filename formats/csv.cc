@@ -13,6 +13,8 @@
 namespace samesum {
 namespace {
 
+constexpr size_t kSampledRows = 200;
+
 bool IsWord(std::string_view cell, std::initializer_list<std::string_view> words) {
   return std::ranges::any_of(words, [&](std::string_view word) {
     return absl::EqualsIgnoreCase({cell.data(), cell.size()}, {word.data(), word.size()});
@@ -48,10 +50,27 @@ size_t FilledWidth(const CsvRecord& record) {
   return record.cells.rend() - last;
 }
 
-// A table has one decimal mark. A comma might also group thousands.
+// The first that splits most rows into cells with a number among them. Titles may hold anything, so
+// the first half of the sample does not count.
+char GuessSeparator(std::string_view text) {
+  for (const char separator : {'\t', ';', '|', ',', ' '}) {
+    CsvRecords records(text, separator);
+    std::vector<bool> split;
+    for (CsvRecord record; split.size() < kSampledRows && records.Next(record).value_or(false);) {
+      split.push_back(record.cells.size() > 1 && std::ranges::any_of(record.cells, [](auto cell) {
+                        return CellNumber(cell).has_value();
+                      }));
+    }
+    const auto half = split.begin() + std::ssize(split) / 2;
+    if (2 * std::count(half, split.end(), true) > split.end() - half) return separator;
+  }
+  return ',';
+}
+
+// A table has one decimal mark. The one that is unusual beside its separator might group thousands.
 class DecimalMark {
  public:
-  explicit DecimalMark(char separator) : comma_is_certain_(separator == ';') {}
+  explicit DecimalMark(char separator) : unusual_(separator == ';' ? '.' : ',') {}
 
   absl::Status See(std::string_view cell, const std::function<std::string()>& place) {
     const size_t at = cell.find_first_of(".,");
@@ -68,19 +87,21 @@ class DecimalMark {
     const bool grouped = cell.size() == at + 4 && first_digit < at && at - first_digit <= 3 &&
                          cell[first_digit] != '0' &&
                          cell.find_first_of("eE") == std::string_view::npos;
-    comma_is_certain_ = comma_is_certain_ || !grouped;
+    always_grouped_ = always_grouped_ && grouped;
     return absl::OkStatus();
   }
 
   absl::Status Finish() const {
-    if (mark_ != ',' || comma_is_certain_) return absl::OkStatus();
-    return Invalid("%s may have a decimal comma or a thousands separator; save with decimal points",
-                   first_);
+    if (mark_ != unusual_ || !always_grouped_) return absl::OkStatus();
+    return Invalid(
+        "%s may have a decimal mark or a thousands separator; save as commas and decimal points",
+        first_);
   }
 
  private:
   char mark_ = 0;
-  bool comma_is_certain_;
+  char unusual_;
+  bool always_grouped_ = true;
   std::string first_;
 };
 
@@ -93,6 +114,10 @@ class TableReader {
     RETURN_IF_ERROR(Measure());
     RETURN_IF_ERROR(FindFirstRow());
     ASSIGN_OR_RETURN(const std::vector<size_t> columns, ChooseColumns());
+    for (const size_t column : columns) {
+      if (choice_.taken != nullptr && column < header_.size())
+        choice_.taken->emplace_back(header_[column]);
+    }
     DecimalMark mark(separator_);
     std::vector<float> values;
     for (bool more = true; more;) {
@@ -119,30 +144,24 @@ class TableReader {
  private:
   // The width that most of the first rows of data have.
   absl::Status Measure() {
-    constexpr int kSample = 200;
     CsvRecords sample = records_;
     std::map<size_t, int> votes;
-    for (int seen = 0; seen < kSample;) {
+    for (size_t seen = 0; seen < kSampledRows;) {
       ASSIGN_OR_RETURN(const bool more, sample.Next(record_));
       if (!more) break;
       if (!std::ranges::any_of(record_.cells, IsData)) continue;
       ++seen;
+      has_fractions_ = has_fractions_ || std::ranges::any_of(record_.cells, [](auto cell) {
+                         return cell.find_first_of(".,") != cell.npos;
+                       });
       const size_t width = FilledWidth(record_);
       if (std::pair(++votes[width], width) > std::pair(votes[width_], width_)) width_ = width;
     }
     return width_ > 0 ? absl::OkStatus() : Invalid("the file is text, but has no row of numbers");
   }
 
-  // A row with a mistake in it must not pass for a title.
-  bool IsTitleOrHeader() const {
-    const auto data = static_cast<size_t>(std::ranges::count_if(record_.cells, IsData));
-    const bool narrow = 2 * FilledWidth(record_) <= width_ && !record_.cells[0].empty() &&
-                        !IsData(record_.cells[0]);
-    return data == 0 || (narrow && header_.empty()) ||
-           (record_.cells[0].starts_with('#') && !IsData(record_.cells[0]));
-  }
-
-  // Such as 0,1,2: what pandas writes above columns that have no names.
+  // Such as 0,1,2: what pandas writes above columns that have no names. A shorter one is common in
+  // data, unless the rest has fractions.
   bool IsNumbering() const {
     size_t next = 0;
     for (const std::string_view cell : record_.cells) {
@@ -152,54 +171,86 @@ class TableReader {
         return false;
       }
     }
-    return next >= 3 || (next > 0 && record_.cells[0].empty());
+    return next >= 3 ||
+           (next > 0 && (record_.cells[0].empty() || (next == width_ && has_fractions_)));
   }
 
   bool NamesAColumn() const {
     return std::ranges::any_of(choice_.target_columns, [&](const std::string& name) {
-      return !IsData(name) && std::ranges::count(record_.cells, name) > 0;
+      return !IsData(name) &&
+             std::ranges::any_of(record_.cells, [&](auto cell) { return IsWord(cell, {name}); });
     });
   }
 
+  // Not a row of numbers with mistakes or units in them.
+  bool IsWords() const {
+    const auto is_word = [](std::string_view cell) {
+      return !cell.empty() && cell.find_first_of("0123456789$#") != 0;
+    };
+    return std::ranges::none_of(record_.cells, IsData) &&
+           std::ranges::any_of(record_.cells, is_word);
+  }
+
+  // Whatever follows the header is data, so that no faulty row is passed over.
   absl::Status FindFirstRow() {
-    while (true) {
+    int64_t doubtful_line = 0;
+    for (bool named = false;;) {
       ASSIGN_OR_RETURN(const bool more, records_.Next(record_));
       if (!more) return Invalid("the table has no row of numbers below its header");
-      if (header_.empty() && !choice_.header && !NamesAColumn() && IsNumbering()) {
+      const bool names = !named && NamesAColumn();
+      if (!header_.empty() && !names) return absl::OkStatus();
+      if (!choice_.header && !names && IsNumbering()) {
         return Invalid(
             "line %d: may be a header or a row of data; set data.header to true or false",
             record_.line);
       }
-      const bool wanted = header_.empty() && (NamesAColumn() || choice_.header.value_or(false));
-      if (!wanted && !IsTitleOrHeader()) return absl::OkStatus();
       // numpy.savetxt puts "# " before its header.
-      if (record_.cells[0] == "#" && separator_ == ' ') record_.cells.erase(record_.cells.begin());
-      if (FilledWidth(record_) < width_) continue;
-      if (!choice_.header.value_or(true)) return absl::OkStatus();
+      const bool comment = record_.cells[0] == "#" || record_.cells[0].starts_with("# ");
       if (record_.cells[0].starts_with("# ")) record_.cells[0].remove_prefix(2);
-      header_.assign(record_.cells.begin(),
-                     record_.cells.begin() + static_cast<int64_t>(FilledWidth(record_)));
+      if (record_.cells[0] == "#" && separator_ == ' ') record_.cells.erase(record_.cells.begin());
+
+      const size_t filled = FilledWidth(record_);
+      if (filled < width_ && (comment || IsWords())) continue;
+      if (filled > 0 && filled < width_ && !IsData(record_.cells[0])) {
+        doubtful_line = record_.line;
+      } else if (filled > 0 && filled >= width_ &&
+                 choice_.header.value_or(names || comment || IsWords())) {
+        header_.assign(record_.cells.begin(), record_.cells.begin() + static_cast<int64_t>(filled));
+        named = names;
+      } else {
+        return doubtful_line == 0
+                   ? absl::OkStatus()
+                   : Invalid("line %d: may be a title or a faulty row", doubtful_line);
+      }
     }
   }
 
   absl::StatusOr<std::vector<size_t>> ChooseColumns() {
     width_ = std::max(width_, header_.size());
     const auto is_among = [&](size_t column, const std::vector<std::string>& names) {
-      return column < header_.size() && std::ranges::count(names, header_[column]) > 0;
+      return column < header_.size() &&
+             std::ranges::any_of(names, [&](auto& name) { return IsNamed(header_[column], name); });
     };
-    std::vector<size_t> columns;
-    if (choice_.targets && !choice_.target_columns.empty()) {
-      for (const std::string& name : choice_.target_columns) {
-        if (const auto found = std::ranges::count(header_, name); found != 1) {
-          return Invalid("target_columns: %s",
-                         header_.empty() ? "the table has no header"
-                                         : absl::StrFormat("the header has %d columns named %s",
-                                                           found, Quoted(name)));
-        }
-        columns.push_back(std::ranges::find(header_, name) - header_.begin());
+    for (const std::string& name : choice_.ignore_columns) {
+      if (choice_.has_ignored &&
+          std::ranges::none_of(header_, [&](auto cell) { return IsNamed(cell, name); })) {
+        return Invalid("ignore_columns: the table has no column named %s", Quoted(name));
       }
-      return columns;
     }
+    std::vector<size_t> columns;
+    const std::vector<std::string>& named =
+        choice_.targets ? choice_.target_columns : choice_.input_columns;
+    if (choice_.targets && !named.empty() && header_.empty())
+      return Invalid("target_columns: the table has no header");
+    for (size_t i = 0; i < named.size() && !header_.empty(); ++i) {
+      const auto matches = [&](std::string_view cell) { return IsNamed(cell, named[i]); };
+      if (const auto found = std::ranges::count_if(header_, matches); found != 1) {
+        return Invalid("%s_columns: the header has %d columns named %s",
+                       choice_.targets ? "target" : "input", found, Quoted(named[i]));
+      }
+      columns.push_back(std::ranges::find_if(header_, matches) - header_.begin());
+    }
+    if (!columns.empty()) return columns;
     for (size_t column = 0; column < width_; ++column) {
       // pandas and R put the rows' numbers first, under no name.
       const bool is_index = column == 0 && !header_.empty() && header_[0].empty();
@@ -213,6 +264,11 @@ class TableReader {
     return columns;
   }
 
+  // Letter case counts only if some column has the name just as it is written.
+  bool IsNamed(std::string_view cell, const std::string& name) const {
+    return cell == name || (IsWord(cell, {name}) && std::ranges::count(header_, name) == 0);
+  }
+
   std::string Place(size_t column) const {
     return absl::StrFormat("line %d, column %d%s", record_.line, column + 1,
                            column < header_.size() ? " (" + Quoted(header_[column]) + ")" : "");
@@ -223,6 +279,7 @@ class TableReader {
   CsvRecords records_;
   CsvRecord record_;
   size_t width_ = 0;
+  bool has_fractions_ = false;
   std::vector<std::string_view> header_;
 };
 

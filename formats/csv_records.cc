@@ -36,23 +36,6 @@ std::string_view TableText(std::string_view bytes, std::string& storage) {
   return storage;
 }
 
-char GuessSeparator(std::string_view text) {
-  text = text.substr(0, text.find_last_not_of(" \t\r\n,;|\"\x1A") + 1);
-  const size_t start = text.find_last_of("\r\n") + 1;
-  std::string bare;
-  bool quoted = false;
-  for (const char letter : Trimmed(text.substr(start))) {
-    if (letter == '"') quoted = !quoted;
-    if (!quoted) bare += letter;
-  }
-  for (const char separator : {'\t', ';', '|', ',', ' '}) {
-    if (bare.find(separator) != std::string::npos) return separator;
-  }
-  // One cell, perhaps among empty ones.
-  const size_t any = text.find_first_of("\t;|,");
-  return any == std::string_view::npos ? ',' : text[any];
-}
-
 absl::StatusOr<std::string_view> CsvRecords::TakeCell() {
   const auto is_blank = [&](char c) { return c == ' ' || (c == '\t' && separator_ != '\t'); };
   const auto ends_cell = [&](char c) { return c == separator_ || c == '\n' || c == '\r'; };
@@ -78,6 +61,7 @@ absl::StatusOr<bool> CsvRecords::Next(CsvRecord& record) {
   while (!rest_.empty() && rest_ != "\x1A") {
     record.line = line_;
     record.cells.clear();
+    const bool quoted = rest_.starts_with('"');
     for (bool more = true; more;) {
       ASSIGN_OR_RETURN(const std::string_view cell, TakeCell());
       if (separator_ != ' ' || !cell.empty()) record.cells.push_back(cell);
@@ -87,6 +71,8 @@ absl::StatusOr<bool> CsvRecords::Next(CsvRecord& record) {
       rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : std::min<size_t>(rest_.size(), 1));
     }
     ++line_;
+    // This is how a table of one column tells an empty cell from an empty row.
+    if (quoted && record.cells.size() == 1) return true;
     if (!std::ranges::all_of(record.cells, &std::string_view::empty)) return true;
   }
   return false;

@@ -13,9 +13,6 @@ namespace samesum {
 // `bytes` as UTF-8, with no byte-order mark. The result may point into `storage`.
 std::string_view TableText(std::string_view bytes, std::string& storage);
 
-// Judges by the last line, since a title may hold anything. A space stands for any run of blanks.
-char GuessSeparator(std::string_view text);
-
 struct CsvRecord {
   int64_t line = 0;  // Where it starts, from 1.
   // Without their quotes, or the blanks around them. A doubled quote stays doubled.
@@ -24,6 +21,7 @@ struct CsvRecord {
 
 class CsvRecords {
  public:
+  // A space as the separator stands for any run of blanks.
   CsvRecords(std::string_view text, char separator) : rest_(text), separator_(separator) {}
 
   // Skips records with nothing in them. Returns false at the end.

@@ -12,20 +12,26 @@ std::vector<std::string> FieldsOf(const Graph& graph, DataSet set) {
 ArrayChoice InputsChoice(const v1::Data& data, DataSet set) {
   const bool own_key = set == DataSet::kTest && !data.test_inputs_key().empty();
   return {.key = own_key ? data.test_inputs_key() : data.inputs_key(),
+          .input_columns = {data.input_columns().begin(), data.input_columns().end()},
           .target_columns = {data.target_columns().begin(), data.target_columns().end()},
           .ignore_columns = {data.ignore_columns().begin(), data.ignore_columns().end()},
           .header = data.has_header() ? std::optional(data.header()) : std::nullopt};
 }
 
 absl::StatusOr<Examples> ParseExamples(const Graph& graph, DataSet set, const Bytes& inputs,
-                                       const Bytes& targets) {
+                                       const Bytes& targets,
+                                       std::vector<std::string>* input_columns) {
   const v1::Data& data = graph.job.data();
   const bool test = set == DataSet::kTest;
   const std::vector<std::string> fields = FieldsOf(graph, set);
   const std::string x_label = fields[0] + ": " + (test ? data.test_inputs() : data.inputs());
   const std::string y_label = fields[1] + ": " + (test ? data.test_targets() : data.targets());
   ArrayChoice choice = InputsChoice(data, set);
+  choice.taken = input_columns;
+  choice.has_ignored = !test;
   ASSIGN_OR_RETURN(const Tensor x, Within(x_label, ParseArray(inputs, choice)));
+  choice.taken = nullptr;
+  choice.has_ignored = false;
   choice.targets = true;
   choice.key =
       test && !data.test_targets_key().empty() ? data.test_targets_key() : data.targets_key();

@@ -15,9 +15,11 @@ std::vector<std::string> FieldsOf(const Graph& graph, DataSet set);
 // How to find the inputs in a file of this job's.
 ArrayChoice InputsChoice(const v1::Data& data, DataSet set);
 
-// From the contents of those two files. An error starts with the field and the path.
+// From the contents of those two files. An error starts with the field and the path. If the inputs
+// are a table with a header, `input_columns` gets their names.
 absl::StatusOr<Examples> ParseExamples(const Graph& graph, DataSet set, const Bytes& inputs,
-                                       const Bytes& targets);
+                                       const Bytes& targets,
+                                       std::vector<std::string>* input_columns = nullptr);
 
 // What is odd about examples that do work. Empty if nothing is.
 std::string WarningAbout(const Graph& graph, const Examples& examples);

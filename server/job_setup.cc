@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 
 #include "base/machine.h"
 #include "base/text.h"
@@ -68,13 +69,28 @@ absl::StatusOr<NamedFiles> OpenFiles(const Path& root, Job& job) {
   return files;
 }
 
+// From now on a table's inputs are found by name, if the names can tell them apart.
+void RememberColumns(const std::vector<std::string>& names, v1::Data& data) {
+  constexpr size_t kMostColumns = 4096;
+  const auto is_usable = [](const std::string& name) {
+    return !name.empty() && name.size() <= 128 && ValidUtf8(name) == name;
+  };
+  if (names.size() <= kMostColumns && std::ranges::all_of(names, is_usable) &&
+      std::set(names.begin(), names.end()).size() == names.size()) {
+    data.mutable_input_columns()->Assign(names.begin(), names.end());
+  }
+}
+
 // Returns the number of rows, which is zero if the job names no such files.
 absl::StatusOr<int64_t> CheckExamples(Job& job, const NamedFiles& files, DataSet set) {
   const std::vector<std::string> fields = FieldsOf(job.graph, set);
   if (fields.empty()) return 0;
-  ASSIGN_OR_RETURN(
-      const Examples examples,
-      ParseExamples(job.graph, set, files.at(fields[0]).content, files.at(fields[1]).content));
+  std::vector<std::string> columns;
+  ASSIGN_OR_RETURN(const Examples examples,
+                   ParseExamples(job.graph, set, files.at(fields[0]).content,
+                                 files.at(fields[1]).content, &columns));
+  if (set == DataSet::kTraining && std::ssize(columns) == job.graph.input().size())
+    RememberColumns(columns, *job.graph.job.mutable_data());
   if (const std::string odd = WarningAbout(job.graph, examples); !odd.empty())
     job.Warn(fields[1] + ": " + odd);
   return examples.rows();

@@ -1,4 +1,4 @@
-"""Data as people save it gives the bits of a clean file, or an error with the place and the cause."""
+"""Data as people save it gives the bits of a clean file, or an error that says why not."""
 
 import gzip
 import io
@@ -6,7 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from harness import bits_of, samesum, write_job
+from harness import bits_of, report, samesum, write_job
 from safetensors.numpy import save
 
 # Every float type holds these exactly.
@@ -88,6 +88,7 @@ SAME = {
     "csv, gzipped": (gzip.compress(table().encode()), None, NAMED),
     "no header": (table(header=None, labels=False), "".join(f"{y}\n" for y in Y), {}),
     "two headers": (table(header=HEADER[:5], labels=False), "y\n" + "\n".join(map(str, Y)), {}),
+    "capitals": (table().upper(), None, NAMED),
     "tsv": (table("\t", "\r\n"), None, NAMED),
     "Unicode text": (table("\t", "\r\n").encode("utf-16"), None, NAMED),
     "mark and quotes": (
@@ -103,7 +104,7 @@ SAME = {
         NAMED,
     ),
     "ignored text": (
-        table(end=",x y\n").replace("x y", "note", 1),
+        table(end=",x; y\n").replace("x; y", "note", 1),
         None,
         NAMED | {"ignore_columns": ["note"]},
     ),
@@ -143,6 +144,13 @@ REFUSED = {
         None,
         {"target_columns": ["Label"]},
     ),
+    'line 2, column 1 ("a"): "#VALUE!"': (with_cell(2, 1, "#VALUE!"), None, NAMED),
+    'line 2, column 1 ("y"): "missing"': (npy(X), "y\nmissing\n" + "1\n" * 12, {}),
+    'line 1, column 1: "1O"': (npy(X), "1O\n" + "1\n" * 12, {}),
+    "line 2, column 1: the cell is empty": (npy(X), '1\n""\n' + "1\n" * 11, {}),
+    "line 1: may be a title": ("abc,1\n" + table(header=None, labels=False), npy(Y), {}),
+    '"1.200" may have': ("1.200;2;3;4;5\n" * 12, npy(Y), {}),
+    'no column named "key"': (table(), None, NAMED | {"ignore_columns": ["key"]}),
     "row 2 has the label 3": (with_cell(4, 6, "3"), None, NAMED),
     "inputs have 12 rows": (npy(X), npy(Y[:-1]), {}),
     'one of the file\'s 2 arrays: "x", "y"': (npz(x=X, y=Y), npy(Y), {}),
@@ -173,3 +181,14 @@ def test_cifar_10(tmp_path):
     assert train(tmp_path, records, records, **options) == train(
         tmp_path, npy(images), npy(Y), **options
     )
+
+
+def test_a_test_table_is_read_by_the_names_of_the_training_table(tmp_path):
+    (tmp_path / "train.csv").write_text(table())
+    results = []
+    for order in (1, -1):
+        lines = [",".join(line.split(",")[::order]) for line in table().splitlines()]
+        (tmp_path / "test.csv").write_text("\n".join(lines))
+        job = write_job(tmp_path, data={"inputs": "train.csv", "test_inputs": "test.csv"} | NAMED)
+        results.append(report("train", job, cwd=tmp_path)["test"])
+    assert results[0] == results[1]

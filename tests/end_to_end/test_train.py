@@ -107,7 +107,7 @@ def test_a_runs_job_file_repeats_it_and_refuses_other_data(tmp_path):
         ({"data": {"inputs": "no.npy", "targets": "y.npy"}}, ["data.inputs", "no.npy", "No such"]),
         (
             {"data": {"inputs": "job.json", "targets": "y.npy"}},
-            ["data.inputs", "job.json", "no row of numbers"],
+            ["data.inputs", "job.json", "line 1, column 1"],
         ),
         ({"initial_weights": "x.npy"}, ["initial_weights", "x.npy", "not safetensors"]),
         ({"data": {}}, ["data.inputs", "missing"]),
