@@ -26,6 +26,12 @@ double NumberIn(const Json& json) {
   return json.is_string() ? std::stod(json.get<std::string>()) : json.get<double>();
 }
 
+// Throws, as the JSON library's own accessors do. They would cast any number.
+int64_t CountIn(const Json& json) {
+  if (!json.is_number_integer()) throw std::invalid_argument("a count is not a whole number");
+  return json.get<int64_t>();
+}
+
 std::string SourceJson(const v1::NonFiniteSource& source) {
   return absl::StrFormat(
       R"({"phase":"%s","layer":%s,"tensor":%s,"rows":[%s],"row_count":%d,"nan":%d,"+inf":%d,"-inf":%d})",
@@ -41,11 +47,11 @@ v1::NonFiniteSource SourceIn(const Json& json) {
   source.set_phase(phase);
   source.set_layer(json.at("layer").get<std::string>());
   source.set_tensor(json.at("tensor").get<std::string>());
-  for (const Json& row : json.at("rows")) source.add_rows(row);
-  source.set_row_count(json.at("row_count"));
-  source.set_nan_count(json.at("nan"));
-  source.set_plus_inf_count(json.at("+inf"));
-  source.set_minus_inf_count(json.at("-inf"));
+  for (const Json& row : json.at("rows")) source.add_rows(CountIn(row));
+  source.set_row_count(CountIn(json.at("row_count")));
+  source.set_nan_count(CountIn(json.at("nan")));
+  source.set_plus_inf_count(CountIn(json.at("+inf")));
+  source.set_minus_inf_count(CountIn(json.at("-inf")));
   return source;
 }
 
@@ -95,7 +101,7 @@ absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line) {
   ASSIGN_OR_RETURN(const Json json, ParseJson(line));
   try {
     v1::StepResult step;
-    step.set_step(json.at("step"));
+    step.set_step(CountIn(json.at("step")));
     step.set_loss(static_cast<float>(NumberIn(json.at("loss"))));
     if (json.contains("norm")) step.set_gradient_norm(NumberIn(json["norm"]));
     if (json.contains("source")) *step.mutable_source() = SourceIn(json["source"]);
@@ -107,8 +113,8 @@ absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line) {
     }
     step.set_state_digest(json.at("state").get<std::string>());
     step.set_batch_digest(json.value("batch", ""));
-    step.set_nan_count(json.at("nan"));
-    step.set_inf_count(json.at("inf"));
+    step.set_nan_count(CountIn(json.at("nan")));
+    step.set_inf_count(CountIn(json.at("inf")));
     step.set_chain(json.at("chain").get<std::string>());
     return step;
   } catch (const std::exception& error) {

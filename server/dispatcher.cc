@@ -277,7 +277,7 @@ void Dispatcher::NoteForming(Lock& lock, const absl::Status& outcome) {
   if (failures_to_form_ < 2 || members.size() == 1 || newcomer == members.rend() || crew_.Missing())
     return;
   failures_to_form_ = 0;
-  const std::shared_ptr<Member> member = *newcomer;
+  const std::shared_ptr<Member>& member = *newcomer;
   member->leaving = true;
   member->hang_up = nullptr;  // It goes by itself, once it has read why.
   v1::Task task;

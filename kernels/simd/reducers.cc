@@ -13,6 +13,7 @@
 
 // An output is either one of the inputs, or apart from them.
 #if HWY_COMPILER_CLANG
+#pragma clang diagnostic ignored "-Wpass-failed"  // Exact sums stay scalar.
 #define SAMESUM_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define SAMESUM_INDEPENDENT _Pragma("GCC ivdep")

@@ -22,8 +22,8 @@ class WideModel {
 
   Array& parameter(size_t index) { return parameters_[index]; }
 
-  // Computes `node` from the values of its inputs.
-  Array Output(int node, const std::vector<Array>& values) const;
+  // Computes a node from the values of its inputs.
+  Array Output(int index, const std::vector<Array>& values) const;
   // Terms that add up to the batch's loss: one for each row, or for each output.
   Array LossTerms(const Array& outputs) const;
 
@@ -34,8 +34,8 @@ class WideModel {
     std::vector<float> factor;    // Empty if it is 1.
   };
 
-  Selection Select(int node, const Array& x, int64_t step) const;
-  Array Linear(int node, const Array& x) const;
+  Selection Select(int index, const Array& x, int64_t step) const;
+  Array Linear(int index, const Array& x) const;
 
   const Graph& graph_;
   std::vector<Array> parameters_;

@@ -136,5 +136,10 @@ TEST(ChunksTest, LargeAndEmptyTensorsArriveWholeInSmallMessages) {
   EXPECT_THAT(ErrorOf(ReadWithTensors(tape, message, 5 << 20)), HasSubstr("came"));
 }
 
+TEST(LedgerLineTest, ACountThatNoIntegerHoldsIsRefused) {
+  EXPECT_THAT(ErrorOf(ParseLedgerLine(R"({"step":1222222222222222222222222222,"loss":1})")),
+              ::testing::HasSubstr("not a whole number"));
+}
+
 }  // namespace
 }  // namespace samesum
