@@ -15,10 +15,12 @@ function(samesum_test name)
   # A sanitizer's dlopen ignores the program's run path.
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS "${arg_LABELS}"
     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  add_dependencies(unit_tests ${name})
   if(concurrent IN_LIST arg_LABELS)
     add_dependencies(concurrent_tests ${name})
   endif()
 endfunction()
+add_custom_target(unit_tests)
 add_custom_target(concurrent_tests)
 
 samesum_test(kernels_test
