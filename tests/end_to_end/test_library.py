@@ -152,7 +152,7 @@ def test_outside_programs_build_against_the_installed_copy(tmp_path):
     prefix, project = tmp_path / "prefix", tmp_path / "project"
     run("cmake", "--install", BUILD, "--prefix", prefix)
     shutil.copytree(ROOT / "tests" / "outside", project)
-    run("cmake", "-S", project, "-B", project / "b", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "-G", "Ninja", "-S", project, "-B", project / "b", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", project / "b")
     assert run(project / "b" / "from_cpp") == "3\n"
     assert run(project / "b" / "from_c") == "ok\n"
