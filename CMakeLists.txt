@@ -3,10 +3,13 @@ project(samesum VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SAMESUM_TESTS "Build the tests" ON)
 option(SAMESUM_KERNELS_ONLY "Build only the kernels and their tests" OFF)
+option(SAMESUM_CUDA "Build for GPUs, if the CUDA toolkit is found" ON)
+set(SAMESUM_CUDA_IMAGE "" CACHE FILEPATH "The cuda/kernels.fatbin of another build, to save making one")
 set(SAMESUM_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,undefined or thread")
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 include(cmake/part.cmake)
 
 add_subdirectory(base)

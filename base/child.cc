@@ -53,6 +53,11 @@ Child::~Child() {
   Wait(std::chrono::seconds(10));
 }
 
+void Child::Terminate(std::chrono::milliseconds grace) {
+  if (!ending_) kill(pid_, SIGTERM);
+  Wait(grace);
+}
+
 std::optional<int> Child::Wait(std::chrono::milliseconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!ending_) {

@@ -26,6 +26,9 @@ class Child {
   // Its exit status, or minus the signal that ended it. Nothing, if it still runs after `timeout`.
   std::optional<int> Wait(std::chrono::milliseconds timeout);
 
+  // Sends SIGTERM, and waits for up to `grace`.
+  void Terminate(std::chrono::milliseconds grace);
+
  private:
   explicit Child(pid_t pid) : pid_(pid) {}
 

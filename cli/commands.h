@@ -65,6 +65,13 @@ struct ReduceFlags {
 };
 absl::Status Reduce(const ReduceFlags& flags);
 
+struct SelfTestFlags {
+  std::string device = "cpu";
+  std::string isa;
+  bool json = false;
+};
+absl::Status SelfTest(const SelfTestFlags& flags);
+
 struct BenchFlags {
   int ranks = 0;  // Zero: those of the launcher, or two.
   std::string transport = "auto";
@@ -86,6 +93,9 @@ absl::Status Serve(const ServeFlags& flags);
 struct WorkerFlags {
   std::string coordinator = kDefaultAddress;
   int threads = 0;
+  std::string gpus;
+  int gpu = -1;  // In a process that serves one of those.
+  bool quiet = false;
   std::string isa;
   std::string cache;
   std::string transport = "auto";

@@ -7,9 +7,11 @@
 
 #include "base/machine.h"
 #include "cli/commands.h"
+#include "cli/devices.h"
 #include "cli/json_line.h"
+#include "cli/launcher.h"
 #include "cli/signals.h"
-#include "kernels/isa.h"
+#include "kernels/gpu.h"
 #include "server/server.h"
 #include "worker/worker.h"
 
@@ -21,6 +23,22 @@ Path DefaultCache() {
   const char* const home = std::getenv("HOME");
   if (cache != nullptr && *cache == '/') return Path(cache) / "samesum";
   return Path(home != nullptr ? home : ".") / ".cache" / "samesum";
+}
+
+absl::Status WorkOnGpus(const WorkerFlags& flags) {
+  ASSIGN_OR_RETURN(const std::vector<int> gpus, Within("--gpus", ChooseGpus(flags.gpus)));
+  std::vector<std::string> arguments = {"--coordinator", flags.coordinator,
+                                        "--transport",   flags.transport,
+                                        "--timeout",     std::to_string(flags.timeout_seconds),
+                                        "--wait",        std::to_string(flags.wait_seconds)};
+  if (!flags.cache.empty()) arguments.insert(arguments.end(), {"--cache", flags.cache});
+  // A worker that is told to stop first waits for the coordinator to save.
+  GpuLauncher launcher(gpus,
+                       {arguments, {}, WorkerOptions().grace + std::chrono::seconds(10), Say});
+  while (!StopRequested() && launcher.running())
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  launcher.Stop();
+  return launcher.status();
 }
 
 }  // namespace
@@ -44,21 +62,28 @@ absl::Status Serve(const ServeFlags& flags) {
 }
 
 absl::Status Work(const WorkerFlags& flags) {
-  ASSIGN_OR_RETURN(const Device* const device, Within("--isa", FindCpuDevice(flags.isa)));
   ASSIGN_OR_RETURN(const TransportKind transport,
                    Within("--transport", ParseTransportKind(flags.transport)));
+  if (!flags.gpus.empty()) return WorkOnGpus(flags);
+  ASSIGN_OR_RETURN(const Device* const device, OpenDevice(flags.gpu, flags.isa));
   const auto should_stop = [&] {
     return StopRequested() || (flags.parent != 0 && getppid() != flags.parent);
   };
-  return RunWorker({.coordinator = flags.coordinator,
-                    .threads = flags.threads > 0 ? flags.threads : UsableCpus(),
-                    .device = device,
-                    .cache = flags.cache.empty() ? DefaultCache() : Path(flags.cache),
-                    .wait = std::chrono::seconds(flags.wait_seconds),
-                    .timeout = std::chrono::seconds(flags.timeout_seconds),
-                    .transport = transport,
-                    .log = flags.parent != 0 ? NoLog : Say},
-                   should_stop);
+  absl::Status status =
+      RunWorker({.coordinator = flags.coordinator,
+                 .threads = flags.gpu >= 0      ? 1
+                            : flags.threads > 0 ? flags.threads
+                                                : UsableCpus(),
+                 .device = device,
+                 .cache = flags.cache.empty() ? DefaultCache() : Path(flags.cache),
+                 .wait = std::chrono::seconds(flags.wait_seconds),
+                 .timeout = std::chrono::seconds(flags.timeout_seconds),
+                 .transport = transport,
+                 .log = flags.quiet ? NoLog : Say},
+                should_stop);
+  if (HealthOf(*device).ok()) return status;
+  Say(MessageOf(HealthOf(*device)));
+  std::_Exit(kRestartWorker);  // The driver's own clean-up might wait for the GPU.
 }
 
 }  // namespace samesum

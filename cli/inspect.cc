@@ -35,7 +35,8 @@ absl::Status ShowStatus(const InspectFlags& flags) {
   Print(line);
   std::vector<std::vector<std::string>> rows = {{"PROCESS", "WORKERS", "DEVICE"}};
   for (const v1::WorkerProcess& process : workers.processes()) {
-    rows.push_back({process.name(), std::to_string(process.workers()), process.device()});
+    rows.push_back({process.name(), std::to_string(process.workers()),
+                    process.gpu().empty() ? process.device() : process.gpu()});
   }
   if (rows.size() > 1) PrintTable(rows);
   return absl::OkStatus();

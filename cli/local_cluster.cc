@@ -2,9 +2,11 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <numeric>
 
 #include "base/machine.h"
-#include "kernels/isa.h"
+#include "cli/console.h"
+#include "cli/devices.h"
 #include "worker/worker.h"
 
 namespace samesum {
@@ -25,21 +27,9 @@ absl::StatusOr<Path> MakePrivateFolder() {
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterFlags& flags,
                                                                   std::optional<Path> run_folder,
                                                                   bool overwrite) {
-  ASSIGN_OR_RETURN(const Device* const device, Within("--isa", FindCpuDevice(flags.isa)));
+  ASSIGN_OR_RETURN(const int gpus, CountGpusFor(flags.device, flags.isa));
   ASSIGN_OR_RETURN(const TransportKind transport,
                    Within("--transport", ParseTransportKind(flags.transport)));
-  const bool for_processes =
-      transport == TransportKind::kSharedMemory || transport == TransportKind::kUcx;
-  const int workers = flags.workers > 0 ? flags.workers : std::max(UsableCpus(), flags.processes);
-  const int processes = flags.processes > 0 ? flags.processes : for_processes ? workers : 1;
-  if (processes > workers)
-    return Invalid("--processes: %d need as many --workers, not %d", processes, workers);
-  if (processes > 1 && transport == TransportKind::kThreads)
-    return Invalid("--transport: threads cannot connect %d --processes", processes);
-  const auto threads_of = [&](int process) {
-    return static_cast<int>(Share{process, processes}.Of(workers).size());
-  };
-
   ASSIGN_OR_RETURN(const Path folder, MakePrivateFolder());
   std::unique_ptr<LocalCluster> cluster(new LocalCluster(folder));
   ASSIGN_OR_RETURN(cluster->server_,
@@ -48,30 +38,72 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterF
                                   .state = folder,
                                   .only_run = std::move(run_folder),
                                   .overwrite = overwrite}));
-  const WorkerOptions options{.coordinator = cluster->address(),
+  RETURN_IF_ERROR(gpus > 0 ? cluster->StartGpus(flags, transport, gpus)
+                           : cluster->StartCpus(flags, transport));
+  return cluster;
+}
+
+std::vector<std::string> LocalCluster::ChildArguments(const ClusterFlags& flags) const {
+  return {"--coordinator", address(), "--transport", flags.transport,
+          "--cache",       folder_,   "--quiet"};
+}
+
+absl::Status LocalCluster::StartGpus(const ClusterFlags& flags, TransportKind transport,
+                                     int present) {
+  workers_ = flags.workers > 0 ? flags.workers : flags.processes > 0 ? flags.processes : present;
+  if (workers_ > present)
+    return Invalid("--workers: each needs a GPU of its own, and there are %d, not %d", present,
+                   workers_);
+  if ((flags.processes > 0 && flags.processes != workers_) ||
+      transport == TransportKind::kThreads) {
+    return Invalid(
+        "--device cuda: each worker is a process, so leave out --processes and `--transport "
+        "threads`");
+  }
+  std::vector<int> gpus(workers_);
+  std::iota(gpus.begin(), gpus.end(), 0);
+  launcher_.emplace(gpus,
+                    GpuLauncher::Options{ChildArguments(flags), LocalNcclSettings(), {}, Say});
+  return absl::OkStatus();
+}
+
+absl::Status LocalCluster::StartCpus(const ClusterFlags& flags, TransportKind transport) {
+  ASSIGN_OR_RETURN(const Device* const device, OpenDevice(-1, flags.isa));
+  const bool for_processes =
+      transport == TransportKind::kSharedMemory || transport == TransportKind::kUcx;
+  workers_ = flags.workers > 0 ? flags.workers : std::max(UsableCpus(), flags.processes);
+  const int processes = flags.processes > 0 ? flags.processes : for_processes ? workers_ : 1;
+  if (processes > workers_)
+    return Invalid("--processes: %d need as many --workers, not %d", processes, workers_);
+  if (processes > 1 && transport == TransportKind::kThreads)
+    return Invalid("--transport: threads cannot connect %d --processes", processes);
+  const auto threads_of = [&](int process) {
+    return static_cast<int>(Share{process, processes}.Of(workers_).size());
+  };
+
+  const WorkerOptions options{.coordinator = address(),
                               .threads = threads_of(0),
                               .device = device,
-                              .cache = folder,
+                              .cache = folder_,
                               .transport = transport};
-  cluster->worker_ = std::async(std::launch::async, [options, &stopping = cluster->stopping_] {
-    return RunWorker(options, [&] { return stopping.load(); });
+  worker_ = std::async(std::launch::async, [this, options] {
+    return RunWorker(options, [this] { return stopping_.load(); });
   });
-  cluster->workers_ = workers;
-  // Detached, so that Ctrl-C reaches only this process, which needs the others to save.
   for (int process = 1; process < processes; ++process) {
-    ASSIGN_OR_RETURN(
-        Child child,
-        Child::Start({"worker", "--coordinator", cluster->address(), "--threads",
-                      std::to_string(threads_of(process)), "--isa", device->name(), "--transport",
-                      flags.transport, "--cache", folder, "--parent", std::to_string(getpid())},
-                     {}, /*detached=*/true));
-    cluster->others_.push_back(std::move(child));
+    std::vector<std::string> arguments = ChildArguments(flags);
+    arguments.insert(arguments.begin(),
+                     {"worker", "--threads", std::to_string(threads_of(process)), "--isa",
+                      device->name(), "--parent", std::to_string(getpid())});
+    // Detached, so that Ctrl-C reaches only this process, which needs the others to save.
+    ASSIGN_OR_RETURN(Child child, Child::Start(arguments, {}, /*detached=*/true));
+    others_.push_back(std::move(child));
   }
-  return cluster;
+  return absl::OkStatus();
 }
 
 LocalCluster::~LocalCluster() {
   server_.reset();
+  launcher_.reset();
   others_.clear();
   stopping_ = true;
   if (worker_.valid()) worker_.wait();
@@ -80,6 +112,7 @@ LocalCluster::~LocalCluster() {
 }
 
 absl::Status LocalCluster::CheckWorkers() {
+  if (launcher_) return launcher_->status();
   for (Child& child : others_) {
     if (child.Wait({}).value_or(0) > 0) return absl::InternalError("a worker process has failed");
   }

@@ -8,6 +8,8 @@
 
 #include "base/child.h"
 #include "cli/commands.h"
+#include "cli/launcher.h"
+#include "samesum/communicator.h"
 #include "server/server.h"
 
 namespace samesum {
@@ -32,12 +34,17 @@ class LocalCluster {
  private:
   explicit LocalCluster(Path folder) : folder_(std::move(folder)) {}
 
+  absl::Status StartCpus(const ClusterFlags& flags, TransportKind transport);
+  absl::Status StartGpus(const ClusterFlags& flags, TransportKind transport, int present);
+  std::vector<std::string> ChildArguments(const ClusterFlags& flags) const;
+
   const Path folder_;
   std::unique_ptr<Server> server_;
   std::atomic<bool> stopping_ = false;
   int workers_ = 0;
-  std::shared_future<absl::Status> worker_;  // The first process is this one.
+  std::shared_future<absl::Status> worker_;  // Without GPUs, the first process is this one.
   std::vector<Child> others_;
+  std::optional<GpuLauncher> launcher_;
 };
 
 }  // namespace samesum

@@ -70,6 +70,7 @@ class CommandLine {
     AddCheckGrads();
     AddReduce();
     AddBench();
+    AddSelfTest();
     AddServe();
     AddWorker();
     AddInspection("status", "Show a coordinator's workers and how many jobs it has", ShowStatus);
@@ -118,6 +119,10 @@ class CommandLine {
     return command.add_option("--transport", transport, help)->capture_default_str();
   }
 
+  static void AddDevice(CLI::App& command, std::string& device) {
+    command.add_option("--device", device, "cpu or cuda")->capture_default_str();
+  }
+
   static void AddJson(CLI::App& command, bool& json) {
     command.add_flag("--json", json, "Print the result as JSON");
   }
@@ -125,10 +130,10 @@ class CommandLine {
   static void AddCluster(CLI::App& command, ClusterFlags& flags, bool remote) {
     command
         .add_option("--workers", flags.workers,
-                    std::string("How many; default: one for each processor") +
+                    std::string("How many; default: one for each processor or GPU") +
                         (remote ? ". With --coordinator, wait for this many" : ""))
         ->transform(Between(1, kMaxThreads));
-    command.add_option("--device", flags.device, "cpu")->capture_default_str();
+    AddDevice(command, flags.device);
     CLI::Option* const isa = AddIsa(command, flags.isa);
     CLI::Option* const processes =
         command
@@ -215,6 +220,14 @@ class CommandLine {
     AddJson(command, bench_.json);
   }
 
+  void AddSelfTest() {
+    CLI::App& command = Add(app_, "selftest", "Hold this machine's kernels to their known answers",
+                            SelfTest, selftest_);
+    AddDevice(command, selftest_.device);
+    AddIsa(command, selftest_.isa);
+    AddJson(command, selftest_.json);
+  }
+
   void AddServe() {
     CLI::App& command = Add(app_, "serve", "Run a coordinator", Serve, serve_);
     command.option_defaults()->always_capture_default();
@@ -232,6 +245,10 @@ class CommandLine {
     command.add_option("--threads", worker_.threads, "Workers; default: one for each processor")
         ->transform(Between(1, kMaxThreads));
     AddIsa(command, worker_.isa);
+    command.add_option("--gpus", worker_.gpus, "`all`, or such as 0,1. Each gets a worker process")
+        ->excludes("--threads", "--isa");
+    command.add_option("--gpu", worker_.gpu)->group("");
+    command.add_flag("--quiet", worker_.quiet)->group("");
     command.add_option("--cache", worker_.cache, "For fetched data; default: ~/.cache/samesum");
     AddTransport(command, worker_.transport, "To processes on this host: shm or ucx");
     command
@@ -259,6 +276,7 @@ class CommandLine {
   CheckGradsFlags check_;
   ReduceFlags reduce_;
   BenchFlags bench_;
+  SelfTestFlags selftest_;
   ServeFlags serve_;
   WorkerFlags worker_;
   InspectFlags inspect_;

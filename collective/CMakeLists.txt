@@ -3,8 +3,16 @@ samesum_part(collective
     arguments.cc c_api.cc call.cc communicator.cc engine.cc environment.cc hierarchy.cc meeting.cc
     mesh.cc network.cc ring_writer.cc rings.cc schedule.cc secret.cc segments.cc shares.cc stores.cc
     waiter.cc
+    gpu/gpu_rank.cc gpu/nccl_engine.cc gpu/pattern.cc
   PUBLIC samesum_kernels
   PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
+
+if(CUDAToolkit_FOUND AND NCCL_INCLUDE_DIR)
+  target_sources(samesum_collective PRIVATE gpu/nccl.cc)
+  target_link_libraries(samesum_collective PRIVATE cuda_headers)
+else()
+  target_sources(samesum_collective PRIVATE gpu/no_nccl.cc)
+endif()
 
 # libsamesum: the same code, exporting only what include/samesum declares.
 add_library(samesum_library SHARED $<TARGET_OBJECTS:samesum_collective>)

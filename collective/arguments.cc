@@ -25,17 +25,23 @@ absl::Status CheckCall(const Call& call, int ranks) {
   return absl::OkStatus();
 }
 
+Extents ExtentsOf(const Call& call, int rank, int ranks, int64_t leaves) {
+  const int64_t block = call.count * SizeOf(call.type);
+  const bool sends = call.kind != Kind::kBroadcast || rank == call.root;
+  const bool receives = call.kind != Kind::kReduce || rank == call.root;
+  return {sends ? block * (SendsBlocks(call.kind) ? ranks : 1) * leaves : 0,
+          receives ? block * (ReceivesBlocks(call.kind) ? ranks : 1) : 0};
+}
+
 Fault CheckBuffers(const Call& call, int rank, int ranks, const void* send, int64_t leaves,
                    const void* receive) {
   const int64_t block = call.count * SizeOf(call.type);
-  int64_t sent = 0;
+  int64_t all = 0;
   if (leaves < 0 || leaves > kMaxLeaves ||
-      __builtin_mul_overflow(SendsBlocks(call.kind) ? block * ranks : block, leaves, &sent)) {
+      __builtin_mul_overflow(SendsBlocks(call.kind) ? block * ranks : block, leaves, &all)) {
     return Fault::kLeaves;
   }
-  int64_t received = ReceivesBlocks(call.kind) ? block * ranks : block;
-  if (call.kind == Kind::kBroadcast && rank != call.root) sent = 0;
-  if (call.kind == Kind::kReduce && rank != call.root) received = 0;
+  const auto [sent, received] = ExtentsOf(call, rank, ranks, leaves);
   if ((sent > 0 && send == nullptr) || (received > 0 && receive == nullptr))
     return Fault::kNullBuffer;
 

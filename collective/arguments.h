@@ -12,6 +12,15 @@ namespace samesum::collective {
 // Of those that all ranks share, and so all refuse.
 absl::Status CheckCall(const Call& call, int ranks);
 
+// The bytes of a rank's buffers that a call uses.
+struct Extents {
+  int64_t sent = 0;
+  int64_t received = 0;
+};
+
+// For arguments that have passed both checks.
+Extents ExtentsOf(const Call& call, int rank, int ranks, int64_t leaves);
+
 // Of this rank's own. `call` has passed CheckCall, and `send` holds `leaves` leaves.
 Fault CheckBuffers(const Call& call, int rank, int ranks, const void* send, int64_t leaves,
                    const void* receive);

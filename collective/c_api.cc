@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "base/version.h"
 #include "collective/environment.h"
+#include "kernels/gpu.h"
 #include "samesum/communicator.h"
 #include "samesum/samesum.h"
 
@@ -98,6 +99,7 @@ absl::StatusOr<GroupOptions> OptionsFrom(const samesumConfig_t* config) {
   } else if (config->folder != nullptr) {
     ASSIGN_OR_RETURN(options.store, OpenFolderStore(config->folder));
   }
+  if (config->gpu != SAMESUM_NO_GPU) options.gpu = config->gpu;
   if (config->name != nullptr) options.name = config->name;
   if (config->secret != nullptr) options.secret = config->secret;
   if (config->transport != nullptr) {
@@ -124,10 +126,14 @@ absl::Status InitAll(samesumComm_t* comms, int ranks, const samesumConfig_t* con
   RETURN_IF_ERROR(Put<samesumComm_t>(comms, nullptr));
   ASSIGN_OR_RETURN(GroupOptions options, OptionsFrom(config));
   options.size = ranks;
+  // Now, or the others would wait for a rank that cannot come.
+  for (int rank = 0; options.gpu && rank < ranks; ++rank)
+    RETURN_IF_ERROR(Gpu::Open(*options.gpu + rank).status());
   options.store = NewMemoryStore();
   std::vector<std::future<absl::StatusOr<std::unique_ptr<Communicator>>>> joining;
   for (options.rank = 0; options.rank < ranks; ++options.rank) {
     joining.push_back(std::async(std::launch::async, Communicator::Join, options));
+    if (options.gpu) ++*options.gpu;
   }
   std::vector<std::unique_ptr<Communicator>> joined;
   for (auto& result : joining) {
@@ -274,6 +280,86 @@ samesumResult_t samesumAllToAll(const void* sendbuff, void* recvbuff, size_t cou
 
 samesumResult_t samesumBarrier(samesumComm_t comm) {
   return On(comm, [](Communicator& c) { return c.Barrier(); });
+}
+
+samesumResult_t samesumAllReduceOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                         samesumDataType_t datatype, samesumRedOp_t op,
+                                         samesumComm_t comm, samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.AllReduce(sendbuff, recvbuff, Count(count), Type(datatype), Operation(op), {}, stream);
+  });
+}
+
+samesumResult_t samesumReduceOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                      samesumDataType_t datatype, samesumRedOp_t op, int root,
+                                      samesumComm_t comm, samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.Reduce(sendbuff, recvbuff, Count(count), Type(datatype), Operation(op), root, {},
+                    stream);
+  });
+}
+
+samesumResult_t samesumReduceScatterOnStream(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                             samesumDataType_t datatype, samesumRedOp_t op,
+                                             samesumComm_t comm, samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.ReduceScatter(sendbuff, recvbuff, Count(recvcount), Type(datatype), Operation(op), {},
+                           stream);
+  });
+}
+
+samesumResult_t samesumAllGatherOnStream(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                         samesumDataType_t datatype, samesumComm_t comm,
+                                         samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.AllGather(sendbuff, recvbuff, Count(sendcount), Type(datatype), stream);
+  });
+}
+
+samesumResult_t samesumBroadcastOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                         samesumDataType_t datatype, int root, samesumComm_t comm,
+                                         samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.Broadcast(sendbuff, recvbuff, Count(count), Type(datatype), root, stream);
+  });
+}
+
+samesumResult_t samesumAllToAllOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                        samesumDataType_t datatype, samesumComm_t comm,
+                                        samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.AllToAll(sendbuff, recvbuff, Count(count), Type(datatype), stream);
+  });
+}
+
+samesumResult_t samesumAllReduceLeavesOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                               size_t leaves, samesumDataType_t datatype,
+                                               samesumRedOp_t op, samesumComm_t comm,
+                                               samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.AllReduce(sendbuff, recvbuff, Count(count), Type(datatype), Operation(op),
+                       Count(leaves), stream);
+  });
+}
+
+samesumResult_t samesumReduceLeavesOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                            size_t leaves, samesumDataType_t datatype,
+                                            samesumRedOp_t op, int root, samesumComm_t comm,
+                                            samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.Reduce(sendbuff, recvbuff, Count(count), Type(datatype), Operation(op), root,
+                    Count(leaves), stream);
+  });
+}
+
+samesumResult_t samesumReduceScatterLeavesOnStream(const void* sendbuff, void* recvbuff,
+                                                   size_t recvcount, size_t leaves,
+                                                   samesumDataType_t datatype, samesumRedOp_t op,
+                                                   samesumComm_t comm, samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.ReduceScatter(sendbuff, recvbuff, Count(recvcount), Type(datatype), Operation(op),
+                           Count(leaves), stream);
+  });
 }
 
 }  // extern "C"

@@ -11,6 +11,8 @@ namespace samesum::collective {
 std::string FaultText(Fault fault) {
   if (fault == Fault::kNullBuffer) return "a buffer is null";
   if (fault == Fault::kOverlap) return "the buffers overlap, but are not in place";
+  if (fault == Fault::kNoGpu) return "it has a stream, but joined without a GPU";
+  if (fault == Fault::kNotOnGpu) return "a buffer is not in the memory of its GPU";
   return "the leaves that it holds do not add up";
 }
 
@@ -25,6 +27,7 @@ std::string Call::Text() const {
   if (kind == Kind::kBroadcast) text += absl::StrFormat(" from root %d", root);
   if (input != Input::kOneLeaf) text += " over runs of leaves";
   if (leaves > 0) text += absl::StrFormat(" (%d in all, cut as %04x)", leaves, runs & 0xFFFF);
+  if (over_nccl != 0) text += " on GPUs";
   if (fault != Fault::kNone) text += ", where " + FaultText(fault);
   return text;
 }

@@ -28,7 +28,7 @@ enum class Input : uint8_t {
 };
 
 // Why a rank cannot do its part. The others learn of it from the call that it announces.
-enum class Fault : uint8_t { kNone, kNullBuffer, kOverlap, kLeaves };
+enum class Fault : uint8_t { kNone, kNullBuffer, kOverlap, kLeaves, kNoGpu, kNotOnGpu };
 
 // All that ranks must agree on in one call. Every message carries it, as these very bytes.
 struct Call {
@@ -47,8 +47,8 @@ struct Call {
   uint64_t runs = 0;
   int32_t leaves = 0;
   Fault fault = Fault::kNone;
-  uint8_t unused = 0;  // So that no byte is padding.
-  uint16_t also_unused = 0;
+  uint8_t over_nccl = 0;
+  uint16_t unused = 0;  // So that no byte is padding.
 };
 static_assert(sizeof(Call) == 32);
 

@@ -6,6 +6,7 @@
 
 #include "collective/arguments.h"
 #include "collective/engine.h"
+#include "collective/gpu/gpu_rank.h"
 #include "collective/schedule.h"
 #include "collective/secret.h"
 #include "kernels/digest.h"
@@ -30,34 +31,36 @@ class Group final : public Communicator {
     options.store = nullptr;
     std::unique_ptr<Group> group(new Group(std::move(mesh), std::move(options), meeting.key()));
     // This also connects the links by which news of a failure will travel.
-    RETURN_IF_ERROR(group->Barrier());
+    RETURN_IF_ERROR(group->gpu_.Connect(*group));
     return group;
   }
 
   int rank() const override { return options_.rank; }
   int size() const override { return options_.size; }
+  std::string WhyNoNccl() const override { return gpu_.why_no_nccl(); }
 
   absl::Status AllReduce(const void* send, void* receive, int64_t count, DataType type, Op op,
-                         Leaves leaves) override {
+                         Leaves leaves, Stream stream) override {
     return Perform({.kind = Kind::kAllReduce, .type = type, .op = op, .count = count}, send,
-                   receive, leaves);
+                   receive, stream, leaves);
   }
 
   absl::Status Reduce(const void* send, void* receive, int64_t count, DataType type, Op op,
-                      int root, Leaves leaves) override {
+                      int root, Leaves leaves, Stream stream) override {
     return Perform({.kind = Kind::kReduce, .type = type, .op = op, .root = root, .count = count},
-                   send, receive, leaves);
+                   send, receive, stream, leaves);
   }
 
   absl::Status ReduceScatter(const void* send, void* receive, int64_t count, DataType type, Op op,
-                             Leaves leaves) override {
+                             Leaves leaves, Stream stream) override {
     return Perform({.kind = Kind::kReduceScatter, .type = type, .op = op, .count = count}, send,
-                   receive, leaves);
+                   receive, stream, leaves);
   }
 
   absl::Status SumSubtrees(std::span<const float* const> sums, float* receive, int64_t count,
-                           std::span<const int64_t> cuts) override {
+                           std::span<const int64_t> cuts, Stream stream) override {
     Call call{Kind::kAllReduce, DataType::kFloat32, Op::kSum, Input::kSubtrees, 0, count};
+    call.over_nccl = stream && gpu_.uses_nccl() ? 1 : 0;
     if (const absl::Status sound = CheckCall(call, size()); !sound.ok()) return Refuse(call, sound);
     int64_t subtrees = -1;
     if (NoteCuts(call, cuts)) {
@@ -70,26 +73,28 @@ class Group final : public Communicator {
       if (call.fault == Fault::kNone)
         call.fault = CheckBuffers(call, rank(), size(), sum, 1, receive);
     }
-    if (call.fault != Fault::kNone) return Refuse(call, Invalid("%s", FaultText(call.fault)));
     inputs_.assign(sums.begin(), sums.end());
-    return Run(call, call, cuts, {inputs_, receive});
+    const Buffers buffers{inputs_, receive};
+    if (call.fault == Fault::kNone && stream)
+      call.fault = gpu_.CheckBuffers(buffers, ExtentsOf(call, rank(), size(), 1));
+    if (call.fault != Fault::kNone) return Refuse(call, Invalid("%s", FaultText(call.fault)));
+    return Deliver(call, cuts, buffers, 1, stream);
   }
 
-  absl::Status AllGather(const void* send, void* receive, int64_t count, DataType type) override {
-    return Perform({.kind = Kind::kAllGather, .type = type, .count = count}, send, receive);
+  absl::Status AllGather(const void* send, void* receive, int64_t count, DataType type,
+                         Stream stream) override {
+    return Perform({.kind = Kind::kAllGather, .type = type, .count = count}, send, receive, stream);
   }
 
-  absl::Status Broadcast(const void* send, void* receive, int64_t count, DataType type,
-                         int root) override {
-    RETURN_IF_ERROR(Perform({.kind = Kind::kBroadcast, .type = type, .root = root, .count = count},
-                            send, receive));
-    if (rank() == root && send != receive && count > 0)
-      std::memcpy(receive, send, count * SizeOf(type));
-    return absl::OkStatus();
+  absl::Status Broadcast(const void* send, void* receive, int64_t count, DataType type, int root,
+                         Stream stream) override {
+    return Perform({.kind = Kind::kBroadcast, .type = type, .root = root, .count = count}, send,
+                   receive, stream);
   }
 
-  absl::Status AllToAll(const void* send, void* receive, int64_t count, DataType type) override {
-    return Perform({.kind = Kind::kAllToAll, .type = type, .count = count}, send, receive);
+  absl::Status AllToAll(const void* send, void* receive, int64_t count, DataType type,
+                        Stream stream) override {
+    return Perform({.kind = Kind::kAllToAll, .type = type, .count = count}, send, receive, stream);
   }
 
   absl::Status Barrier() override { return Run({}, {}, {}, {}); }
@@ -107,6 +112,7 @@ class Group final : public Communicator {
     GroupOptions options = options_;
     options.rank = static_cast<int>(std::ranges::find(members, rank()) - members.begin());
     options.size = static_cast<int>(members.size());
+    if (color < 0) options.gpu.reset();
     SplitMeeting meeting(*this, members,
                          Prove(key_, absl::StrFormat("split %d %d", ++splits_, color)));
     // Until the new group stands, only the old one can tell that a rank has died.
@@ -142,7 +148,7 @@ class Group final : public Communicator {
       std::string all(longest * whole_.size(), '\0');
       char* const own = all.data() + longest * whole_.rank();
       card.copy(own, card.size());
-      RETURN_IF_ERROR(whole_.AllGather(own, all.data(), longest, DataType::kUint8));
+      RETURN_IF_ERROR(whole_.AllGather(own, all.data(), longest, DataType::kUint8, {}));
       Fields cards;
       for (const int member : members_)
         cards.push_back(all.substr(longest * member, sizes[member]));
@@ -160,10 +166,16 @@ class Group final : public Communicator {
   Group(Mesh mesh, GroupOptions options, std::string key)
       : mesh_(std::move(mesh)), options_(std::move(options)), key_(std::move(key)) {}
 
-  absl::Status Perform(Call call, const void* send, void* receive, Leaves leaves = {}) {
+  absl::Status Perform(Call call, const void* send, void* receive, Stream stream,
+                       Leaves leaves = {}) {
     if (leaves) call.input = Input::kLeaves;
+    call.over_nccl = stream && gpu_.uses_nccl() ? 1 : 0;
     if (const absl::Status sound = CheckCall(call, size()); !sound.ok()) return Refuse(call, sound);
     call.fault = CheckBuffers(call, rank(), size(), send, leaves.value_or(1), receive);
+    const Buffers buffers{{&send, 1}, receive};
+    if (call.fault == Fault::kNone && stream) {
+      call.fault = gpu_.CheckBuffers(buffers, ExtentsOf(call, rank(), size(), leaves.value_or(1)));
+    }
     if (call.fault != Fault::kNone) return Refuse(call, Invalid("%s", FaultText(call.fault)));
 
     std::vector<int64_t> cuts;
@@ -176,7 +188,28 @@ class Group final : public Communicator {
                        kMaxLeaves);
       }
     }
-    return Run(call, call, cuts, {{&send, 1}, receive});
+    return Deliver(call, cuts, buffers, leaves.value_or(1), stream);
+  }
+
+  // Does a call whose arguments are sound. Each input holds `leaves` leaves.
+  absl::Status Deliver(const Call& call, std::span<const int64_t> cuts, const Buffers& buffers,
+                       int64_t leaves, Stream stream) {
+    const auto on_host = [&](const Buffers& host) {
+      RETURN_IF_ERROR(Run(call, call, cuts, host));
+      if (call.kind == Kind::kBroadcast && rank() == call.root && host.inputs[0] != host.output &&
+          call.count > 0) {
+        std::memcpy(host.output, host.inputs[0], call.count * SizeOf(call.type));
+      }
+      return absl::OkStatus();
+    };
+    if (!stream) return on_host(buffers);
+    if (!gpu_.uses_nccl())
+      return gpu_.RunStaged(buffers, ExtentsOf(call, rank(), size(), leaves), *stream, on_host);
+    // NCCL would hang on ranks that disagree, so they compare calls first. They meet again
+    // afterwards, so that a rank that is gone in between is known to have failed.
+    RETURN_IF_ERROR(Run(call, {}, {}, {}));
+    RETURN_IF_ERROR(gpu_.RunOverNccl(call, cuts, buffers, *stream));
+    return Run(call, {}, {}, {});
   }
 
   // Returns false unless `cuts` are the ends of a run for each rank.
@@ -227,6 +260,7 @@ class Group final : public Communicator {
   const Hierarchy hierarchy_{mesh_.hosts};
   Waiter waiter_{mesh_, options_};
   Engine engine_{mesh_, waiter_};
+  GpuRank gpu_{options_, waiter_};
   std::map<Call, Plan> plans_;
   std::vector<const void*> inputs_;
   int splits_ = 0;
@@ -243,6 +277,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Join(const GroupOpti
     return Invalid("the rank must be from 0 to %d, not %d", options.size - 1, options.rank);
   }
   if (options.timeout.count() <= 0) return Invalid("the timeout must be positive");
+  if (options.gpu) RETURN_IF_ERROR(Gpu::Open(*options.gpu).status());
   GroupOptions complete = options;
   complete.timeout = collective::Bounded(options.timeout);
   if (options.size == 1) complete.store = NewMemoryStore();

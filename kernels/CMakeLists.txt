@@ -1,12 +1,26 @@
 samesum_part(kernels
   SOURCES
-    digest.cc elementary.cc host_device.cc host_loops.cc isa.cc optimizer.cc random.cc reducer.cc
+    digest.cc host_device.cc host_loops.cc isa.cc optimizer.cc random.cc reducer.cc selftest.cc
     tree.cc
     reference/device.cc reference/linear.cc reference/pool.cc reference/selection.cc
     reference/sums.cc
     simd/contraction.cc simd/device.cc simd/linear.cc simd/reducers.cc
   PUBLIC samesum_base
   PRIVATE PkgConfig::hwy PkgConfig::xxhash)
+
+if(CUDAToolkit_FOUND)
+  target_sources(samesum_kernels PRIVATE
+    cuda/context.cc cuda/device.cc cuda/driver.cc cuda/image.cc cuda/linear.cc cuda/queue.cc)
+  target_link_libraries(samesum_kernels PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+  set_source_files_properties(cuda/image.cc PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON
+    COMPILE_DEFINITIONS SAMESUM_CUDA_IMAGE="${SAMESUM_CUDA_IMAGE}"
+    OBJECT_DEPENDS ${SAMESUM_CUDA_IMAGE})
+  # It includes xxHash in another way than digest.cc does.
+  set_source_files_properties(digest.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+else()
+  target_sources(samesum_kernels PRIVATE no_gpu.cc)
+endif()
 
 # Highway compiles these files once for each instruction set. Only those with a fused multiply-add
 # and a vector length known to the compiler are of use.

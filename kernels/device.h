@@ -4,6 +4,9 @@
 // are free, until Check replaces them. Pointers are to the device's memory unless they are called
 // `host`. Arrays hold whole rows, one after the other. Any number of threads may call one device,
 // each holding a FloatMode.
+//
+// A call may only queue its work, which then runs in order. What it writes to `host` memory is
+// there after the next Wait, unless it says otherwise.
 
 #ifndef SAMESUM_KERNELS_DEVICE_H_
 #define SAMESUM_KERNELS_DEVICE_H_
@@ -18,43 +21,16 @@
 #include "base/range.h"
 #include "base/status.h"
 #include "kernels/digest.h"
+#include "kernels/functions.h"
 #include "kernels/optimizer.h"
 #include "kernels/philox.h"
 #include "kernels/tree.h"
 #include "kernels/window.h"
+#include "samesum/types.h"
 
 namespace samesum {
 
-enum class Function : uint8_t {
-  kExp,
-  kLog,
-  kLog1p,
-  kRelu,
-  kSigmoid,
-  kSoftplus,
-  kTanh,
-  kLeakyRelu,
-  kThreshold
-};
-
-// A function, and for the last two their positive slope or threshold.
-struct Activation {
-  constexpr Activation(Function function, float setting = 0)  // NOLINT(google-explicit-constructor)
-      : function(function), setting(setting) {}
-
-  Function function;
-  float setting;
-};
-
-enum class LossKind : uint8_t {
-  kSoftmaxCrossEntropy,
-  kSigmoidCrossEntropy,
-  kSumSquaredError,
-  kMeanSquaredError,
-};
-
-// Whether ApplyGradient wants the function's output, and not its input.
-constexpr bool GradientReadsOutput(Function function) { return function != Function::kSoftplus; }
+class Gpu;
 
 // Owns floats on a device.
 using DeviceArray = std::shared_ptr<float[]>;
@@ -92,8 +68,22 @@ class Device {
   // `n` zeros, aligned to 64 bytes.
   virtual absl::StatusOr<DeviceArray> Allocate(int64_t n) const = 0;
 
+  // Returns once all work is done. Only this reports a failure of the work.
+  virtual absl::Status Wait() const = 0;
+
+  // Where the work runs. `gpu` is null for the processor.
+  struct Place {
+    Gpu* gpu = nullptr;
+    GpuStream stream = nullptr;
+  };
+  virtual Place place() const = 0;
+
   // Has `fill` write `n` values to host memory, and brings them to `x`.
   virtual void Upload(int64_t n, float* x, absl::FunctionRef<void(float* host)> fill) const = 0;
+  // The same, but beside the queued work, which must leave `x` alone until the next Wait.
+  virtual void UploadAhead(int64_t n, float* x,
+                           absl::FunctionRef<void(float* host)> fill) const = 0;
+  // Returns with the values in `host`.
   virtual void Download(int64_t n, const float* x, float* host) const = 0;
   virtual void Copy(int64_t n, const float* x, float* y) const = 0;
 
@@ -159,8 +149,8 @@ class Device {
   virtual void Adam(const AdamRule& rule, int64_t n, const float* gradient, BeforeAfter w,
                     BeforeAfter m, BeforeAfter v) const = 0;
 
-  // Counts the values that are not finite, and makes each NaN the canonical one.
-  virtual NonFinite Check(int64_t n, float* x) const = 0;
+  // Adds the values that are not finite to `host_counts`, and makes each NaN the canonical one.
+  virtual void Check(int64_t n, float* x, NonFinite& host_counts) const = 0;
 
   // Writes the digest of each kDigestBlock values of `x`, which has passed through Check.
   virtual void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const = 0;

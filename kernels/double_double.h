@@ -7,6 +7,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "kernels/portable.h"
+
 namespace samesum {
 
 struct DoubleDouble {
@@ -15,30 +17,30 @@ struct DoubleDouble {
 };
 
 // a + b without error (Knuth).
-inline DoubleDouble ExactSum(double a, double b) {
+SAMESUM_PORTABLE DoubleDouble TwoSum(double a, double b) {
   const double sum = a + b;
   const double from_b = sum - a;
   return {sum, (a - (sum - from_b)) + (b - from_b)};
 }
 
-inline DoubleDouble operator+(DoubleDouble a, DoubleDouble b) {
-  const DoubleDouble sum = ExactSum(a.high, b.high);
-  return ExactSum(sum.high, sum.low + (a.low + b.low));
+SAMESUM_PORTABLE DoubleDouble operator+(DoubleDouble a, DoubleDouble b) {
+  const DoubleDouble sum = TwoSum(a.high, b.high);
+  return TwoSum(sum.high, sum.low + (a.low + b.low));
 }
 
-inline DoubleDouble operator*(DoubleDouble a, DoubleDouble b) {
+SAMESUM_PORTABLE DoubleDouble operator*(DoubleDouble a, DoubleDouble b) {
   const double product = a.high * b.high;
-  return ExactSum(product, std::fma(a.high, b.high, -product) + (a.high * b.low + a.low * b.high));
+  return TwoSum(product, std::fma(a.high, b.high, -product) + (a.high * b.low + a.low * b.high));
 }
 
-inline DoubleDouble operator/(DoubleDouble a, DoubleDouble b) {
+SAMESUM_PORTABLE DoubleDouble operator/(DoubleDouble a, DoubleDouble b) {
   const double quotient = a.high / b.high;
   const DoubleDouble remainder = a + b * DoubleDouble{-quotient};
-  return ExactSum(quotient, remainder.high / b.high);
+  return TwoSum(quotient, remainder.high / b.high);
 }
 
 // Rounds once. An inexact `high` first moves to its odd neighbour, which is never a tie.
-inline float RoundToFloat(DoubleDouble x) {
+SAMESUM_PORTABLE float RoundToFloat(DoubleDouble x) {
   auto bits = std::bit_cast<uint64_t>(x.high);
   if (x.low != 0 && bits % 2 == 0) bits = (x.low > 0) == (x.high > 0) ? bits + 1 : bits - 1;
   return static_cast<float>(std::bit_cast<double>(bits));

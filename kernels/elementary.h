@@ -8,17 +8,19 @@
 #ifndef SAMESUM_KERNELS_ELEMENTARY_H_
 #define SAMESUM_KERNELS_ELEMENTARY_H_
 
+#include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+
 #include <cstdint>
+#include "kernels/digest.h"
+#include "kernels/double_double.h"
+#include "kernels/portable.h"
 
 namespace samesum {
 
-float Exp(float x);
-float Log(float x);
-float Log1p(float x);
-float Tanh(float x);
-
-// What the vector versions share with the scalar ones.
 namespace elementary {
 
 // Relative. The polynomials' own errors are below 2^-41.
@@ -52,7 +54,97 @@ inline constexpr std::array<double, 11> kExpSeries = {
 inline constexpr std::array<double, 8> kLogSeries = {2.0 / 15, 2.0 / 13, 2.0 / 11, 2.0 / 9,
                                                      2.0 / 7,  2.0 / 5,  2.0 / 3,  2};
 
+// The first `kTerms` coefficients of `kSeries`, by Horner's rule.
+template <auto kSeries, size_t kTerms = kSeries.size()>
+SAMESUM_PORTABLE double Polynomial(double x) {
+  constexpr double kCoefficient = kSeries[kTerms - 1];
+  if constexpr (kTerms == 1) {
+    return kCoefficient;
+  } else {
+    return Polynomial<kSeries, kTerms - 1>(x) * x + kCoefficient;
+  }
+}
+
+// Rounds `estimate`, and says whether its error leaves no doubt about the result.
+SAMESUM_PORTABLE bool RoundIfCertain(double estimate, float& rounded) {
+  rounded = static_cast<float>(estimate * (1 - kEstimateError));
+  return rounded == static_cast<float>(estimate * (1 + kEstimateError));
+}
+
+SAMESUM_PORTABLE DoubleDouble PreciseLn2() { return {kLn2, 0x1.abc9e3b39803fp-56}; }
+
+SAMESUM_RARE float PreciseLog(double e, double m) {
+  const DoubleDouble s = DoubleDouble{m - 1} / TwoSum(m, 1);
+  DoubleDouble sum;
+  for (int n = 41; n >= 1; n -= 2) {
+    sum = sum * s * s + DoubleDouble{2} / DoubleDouble{static_cast<double>(n)};
+  }
+  return RoundToFloat(DoubleDouble{e} * PreciseLn2() + s * sum);
+}
+
+// log(u) = e ln(2) + 2 atanh(s), where u = 2^e m and s = (m - 1) / (m + 1).
+SAMESUM_PORTABLE float LogOfDouble(double u) {
+  if (std::isnan(u) || u < 0) return kCanonicalNan;
+  if (u == 0) return -std::numeric_limits<float>::infinity();
+  if (std::isinf(u)) return std::numeric_limits<float>::infinity();
+  const auto bits = std::bit_cast<int64_t>(u);
+  const int64_t exponent = (bits - std::bit_cast<int64_t>(double{kSqrtHalf})) >> 52;
+  const auto m = std::bit_cast<double>(bits - (exponent << 52));
+  const auto e = static_cast<double>(exponent);
+  const double s = (m - 1) / (m + 1);
+  float y = 0;
+  return RoundIfCertain(e * kLn2 + s * Polynomial<kLogSeries>(s * s), y) ? y : PreciseLog(e, m);
+}
+
+// exp(x) = 2^k exp(r), where r = x - k ln(2).
+struct Reduced {
+  double x, k, r, scale;
+};
+
+SAMESUM_PORTABLE Reduced Reduce(double x) {
+  const double k = (x * kLog2E + kRoundingShift) - kRoundingShift;
+  return {x, k, x - k * kLn2, std::bit_cast<double>((static_cast<int64_t>(k) + 1023) << 52)};
+}
+
+SAMESUM_RARE DoubleDouble PreciseExp(Reduced a) {
+  const DoubleDouble r = DoubleDouble{a.x} + DoubleDouble{-a.k} * PreciseLn2();
+  DoubleDouble sum{1};
+  for (int n = 22; n >= 1; --n)
+    sum = sum * r / DoubleDouble{static_cast<double>(n)} + DoubleDouble{1};
+  return sum * DoubleDouble{a.scale};
+}
+
 }  // namespace elementary
+
+SAMESUM_PORTABLE float Exp(float x) {
+  namespace e = elementary;
+  if (std::isnan(x)) return kCanonicalNan;
+  const e::Reduced a = e::Reduce(std::clamp(x, float{e::kExpLowest}, float{e::kExpHighest}));
+  float y = 0;
+  if (e::RoundIfCertain(a.scale * e::Polynomial<e::kExpSeries>(a.r), y)) return y;
+  return RoundToFloat(e::PreciseExp(a));
+}
+
+// tanh(x) = g / (g + 2), where g = exp(2 x) - 1. The series leaves out its own 1, which would
+// cancel.
+SAMESUM_PORTABLE float Tanh(float x) {
+  namespace e = elementary;
+  if (std::isnan(x)) return kCanonicalNan;
+  if (std::abs(x) < e::kTanhIdentity) return x;
+  const e::Reduced a = e::Reduce(2 * std::min(std::abs(x), float{e::kTanhFlat}));
+  const double g = a.scale * a.r * e::Polynomial<e::kExpSeries, 10>(a.r) + (a.scale - 1);
+  float y = 0;
+  if (e::RoundIfCertain(g / (g + 2), y)) return std::copysign(y, x);
+  const DoubleDouble power = e::PreciseExp(a);
+  return std::copysign(RoundToFloat((power + DoubleDouble{-1}) / (power + DoubleDouble{1})), x);
+}
+
+SAMESUM_PORTABLE float Log(float x) { return elementary::LogOfDouble(x); }
+
+SAMESUM_PORTABLE float Log1p(float x) {
+  return std::abs(x) < elementary::kLog1pIdentity ? x : elementary::LogOfDouble(1.0 + x);
+}
+
 }  // namespace samesum
 
 #endif  // SAMESUM_KERNELS_ELEMENTARY_H_

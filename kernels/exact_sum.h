@@ -6,6 +6,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "kernels/portable.h"
+
 namespace samesum {
 
 // A sum of IEEE numbers with no error at all: an integer, in units of the least subnormal. Its
@@ -13,7 +15,7 @@ namespace samesum {
 template <int kFraction, int kExponent>
 class ExactSum {
  public:
-  static ExactSum Of(uint64_t bits) {
+  static SAMESUM_PORTABLE ExactSum Of(uint64_t bits) {
     const bool negative = (bits & kSign) != 0;
     const uint64_t magnitude = bits & ~kSign;
     ExactSum sum{};
@@ -31,14 +33,14 @@ class ExactSum {
     return sum;
   }
 
-  friend ExactSum operator+(ExactSum a, const ExactSum& b) {
+  friend SAMESUM_PORTABLE ExactSum operator+(ExactSum a, const ExactSum& b) {
     for (int i = 0; i < kDigits; ++i) a.digits_[i] += b.digits_[i];
     a.seen_ |= b.seen_;
     return a;
   }
 
   // The bits of the nearest number. A tie goes to the even one.
-  uint64_t Rounded() const {
+  SAMESUM_PORTABLE uint64_t Rounded() const {
     if ((seen_ & kNan) == kNan) return kInfinity | uint64_t{1} << (kFraction - 1);
     if ((seen_ & kNan) != 0) return kInfinity | ((seen_ & kMinusInfinity) != 0 ? kSign : 0);
     if (seen_ == 0) return kSign;
@@ -61,7 +63,7 @@ class ExactSum {
     const uint64_t exponent = dropped + 32 * low;
     // The leading one, or a carry out of it, adds itself to the exponent.
     const uint64_t bits = (exponent << kFraction) + static_cast<uint64_t>(window >> dropped);
-    return std::min(bits, kInfinity) | (negative ? kSign : 0);
+    return std::min(bits, uint64_t{kInfinity}) | (negative ? kSign : 0);
   }
 
  private:
@@ -72,7 +74,7 @@ class ExactSum {
   static constexpr uint64_t kPlusInfinity = 1, kMinusInfinity = 2, kNan = 3, kNotMinusZero = 4;
 
   // Writes `sign` times the sum in two's complement, and returns what is carried out.
-  int64_t Carry(int sign, std::array<uint32_t, kDigits>& digits) const {
+  SAMESUM_PORTABLE int64_t Carry(int sign, std::array<uint32_t, kDigits>& digits) const {
     int64_t carry = 0;
     for (int i = 0; i < kDigits; ++i) {
       carry += sign * digits_[i];

@@ -15,6 +15,11 @@ class HostDevice : public Device {
   int64_t working_set_bytes() const final;
   absl::StatusOr<DeviceArray> Allocate(int64_t n) const final { return AllocateOnHost(n); }
   void Upload(int64_t n, float* x, absl::FunctionRef<void(float*)> fill) const final;
+  void UploadAhead(int64_t n, float* x, absl::FunctionRef<void(float*)> fill) const final {
+    Upload(n, x, fill);
+  }
+  absl::Status Wait() const final { return absl::OkStatus(); }
+  Place place() const final { return {}; }
   void Download(int64_t n, const float* x, float* host) const final { Copy(n, x, host); }
   void Copy(int64_t n, const float* x, float* y) const final;
   void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const final;

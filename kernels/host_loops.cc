@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "kernels/formulas.h"
 #include "kernels/host_device.h"
 #include "kernels/random.h"
 
@@ -29,8 +30,7 @@ void HostDevice::Dropout(const RandomAddress& address, int64_t first, float rate
     const int64_t count = std::min(std::ssize(draws), n - at);
     FillUniform(address, first + at, 0, 1, std::span(draws).first(count));
     for (int64_t i = 0; i < count; ++i) {
-      const float kept = x[at + i] * scale;
-      y[at + i] = draws[i] < rate ? 0 : kept;
+      y[at + i] = formula::Dropout(x[at + i], draws[i], rate, scale);
     }
   }
 }
@@ -48,7 +48,7 @@ void HostDevice::NormalizeGradient(int64_t lines, int64_t n, const float* unit, 
                                    float* gradient) const {
   for (int64_t line = 0; line < lines; ++line, unit += n, gradient += n) {
     const float along = TreeOfProducts(*this, n, gradient, unit);
-    for (int64_t i = 0; i < n; ++i) gradient[i] -= along * unit[i];
+    for (int64_t i = 0; i < n; ++i) gradient[i] = formula::Across(gradient[i], along, unit[i]);
     Divide(n, norms[line], gradient);
   }
 }

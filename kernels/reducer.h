@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/tree.h"
 #include "samesum/types.h"
 
 namespace samesum {
@@ -20,16 +21,6 @@ inline constexpr int64_t kMaxLeaves = int64_t{1} << 30;
 // Such as "bfloat16" and "exact_sum".
 std::string NameOf(DataType type);
 std::string NameOf(Op op);
-
-// One step of a stack program: push an array, then combine the top two `merges` times.
-struct Term {
-  const std::byte* data = nullptr;
-  bool wide = false;  // A partial result, not a leaf.
-  int merges = 0;
-  // With more than one leaf, what is pushed is the tree over them. They lie `stride` bytes apart.
-  int64_t leaves = 1;
-  int64_t stride = 0;
-};
 
 // Partial results are kept *wide*, so that nothing is rounded before the end: in binary32 for the
 // 16-bit floats, and as a long integer for an exact sum. Arrays may have any alignment, and an

@@ -14,6 +14,7 @@
 #define SAMESUM_KERNELS_TREE_H_
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 
@@ -84,6 +85,16 @@ inline double WideTree(std::span<double> values) {
 struct Addend {
   const float* values;
   int merges;
+};
+
+// The same for any reduction: push an array, then combine the top two `merges` times.
+struct Term {
+  const std::byte* data = nullptr;
+  bool wide = false;  // A partial result, not a leaf.
+  int merges = 0;
+  // With more than one leaf, what is pushed is the tree over them. They lie `stride` bytes apart.
+  int64_t leaves = 1;
+  int64_t stride = 0;
 };
 
 }  // namespace samesum

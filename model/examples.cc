@@ -125,12 +125,13 @@ Sampler::Sampler(const v1::Job& job, Examples examples)
 
 Batch Sampler::BatchOf(int64_t step) {
   const int64_t steps_per_epoch = CeilDiv(examples_.rows(), batch_size_);
-  if (const int64_t epoch = (step - 1) / steps_per_epoch; shuffle_ && epoch != epoch_) {
-    order_ = ShuffledRows(seed_, static_cast<uint32_t>(epoch), examples_.rows());
-    epoch_ = epoch;
+  const int64_t epoch = (step - 1) / steps_per_epoch;
+  Order& order = orders_[epoch % 2];
+  if (shuffle_ && epoch != order.epoch) {
+    order = {epoch, ShuffledRows(seed_, static_cast<uint32_t>(epoch), examples_.rows())};
   }
   const int64_t first = (step - 1) % steps_per_epoch * batch_size_;
-  return {&examples_, {first, std::min(first + batch_size_, examples_.rows())}, order_};
+  return {&examples_, {first, std::min(first + batch_size_, examples_.rows())}, order.rows};
 }
 
 }  // namespace samesum

@@ -55,14 +55,21 @@ struct Batch {
   const Examples* examples = nullptr;
   Range positions;
   std::span<const int64_t> order;
+
+  // Rows that are on the device already.
+  struct Arrived {
+    Range rows;
+    const float* inputs = nullptr;
+    const float* targets = nullptr;
+  } arrived;
 };
 
-// Says which rows each step takes. It keeps one epoch's order.
+// Says which rows each step takes. It keeps the order of two epochs.
 class Sampler {
  public:
   Sampler(const v1::Job& job, Examples examples);
 
-  // Valid until the next call. Steps count from 1.
+  // Steps count from 1. The batch is valid until a call for a step two epochs away.
   Batch BatchOf(int64_t step);
 
  private:
@@ -70,8 +77,11 @@ class Sampler {
   const uint64_t seed_;
   const int64_t batch_size_;
   const bool shuffle_;
-  int64_t epoch_ = -1;
-  std::vector<int64_t> order_;
+  struct Order {
+    int64_t epoch = -1;
+    std::vector<int64_t> rows;
+  };
+  std::array<Order, 2> orders_;
 };
 
 }  // namespace samesum

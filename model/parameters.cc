@@ -1,7 +1,6 @@
 #include "model/parameters.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <cstring>
 
@@ -79,6 +78,7 @@ absl::Status Parameters::Load(const Tensors& tensors) {
       float* const array = &current_.arrays[slot][layout_->offsets[i]];
       device_->Upload(n, array, [&](float* host) { tensor.ReadFloats(0, {host, host + n}); });
       device_->DigestBlocks(n, array, &current_.block_digests[slot][first_blocks_[i]]);
+      RETURN_IF_ERROR(device_->Wait());
     }
   }
   ASSIGN_OR_RETURN(const Tensor powers, find(kPowersTensor, v1::F64, {2}));
@@ -86,7 +86,7 @@ absl::Status Parameters::Load(const Tensors& tensors) {
   return absl::OkStatus();
 }
 
-Tensors Parameters::Save() const {
+absl::StatusOr<Tensors> Parameters::Save() const {
   Tensors tensors = {{kPowersTensor, {v1::F64, {2}, Bytes::Own(current_.powers)}}};
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     for (size_t i = 0; i < graph_->parameters.size(); ++i) {
@@ -98,14 +98,16 @@ Tensors Parameters::Save() const {
           Tensor::FromFloats(parameter.shape, std::move(values));
     }
   }
+  RETURN_IF_ERROR(device_->Wait());
   return tensors;
 }
 
-NonFinite Parameters::UpdatePiece(const Piece& piece, const Update& update, float* sums, float rows,
-                                  float clip) {
+void Parameters::UpdatePiece(Piece& piece, const Update& update, float* sums, float rows,
+                             float clip) {
   float* const gradient = sums + piece.offset;
   if (rows != 1) device_->Divide(piece.size, rows, gradient);
-  NonFinite found = device_->Check(piece.size, gradient);
+  piece.found = {};
+  device_->Check(piece.size, gradient, piece.found);
   device_->DigestBlocks(piece.size, gradient, &gradient_digests_[piece.first_block]);
   if (clip != 1) device_->Multiply(piece.size, clip, gradient);
 
@@ -115,14 +117,13 @@ NonFinite Parameters::UpdatePiece(const Piece& piece, const Update& update, floa
   }
   update.Apply(*device_, piece.size, gradient, slots);
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
-    found += device_->Check(piece.size, slots[slot].after);
+    device_->Check(piece.size, slots[slot].after, piece.found);
     device_->DigestBlocks(piece.size, slots[slot].after,
                           &next_.block_digests[slot][piece.first_block]);
   }
-  return found;
 }
 
-void Parameters::ForEachPiece(Team& team, absl::FunctionRef<void(const Piece&)> work) const {
+void Parameters::ForEachPiece(Team& team, absl::FunctionRef<void(Piece&)> work) {
   team.Run([&](Share share) {
     const FloatMode mode;
     const Range mine = share.Of(std::ssize(pieces_));
@@ -131,16 +132,17 @@ void Parameters::ForEachPiece(Team& team, absl::FunctionRef<void(const Piece&)> 
 }
 
 // In binary64 no square of a binary32 overflows or vanishes.
-double Parameters::NormOf(Team& team, const float* sums) const {
+absl::StatusOr<double> Parameters::NormOf(Team& team, const float* sums) {
   std::vector<double> blocks(first_blocks_.back());
   ForEachPiece(team, [&](const Piece& piece) {
     device_->SumSquares(piece.size, sums + piece.offset, &blocks[piece.first_block]);
   });
+  RETURN_IF_ERROR(device_->Wait());
   return std::sqrt(WideTree(blocks));
 }
 
-NonFinite Parameters::Prepare(Team& team, float* sums, int64_t rows, int64_t step,
-                              const std::function<void(Share)>& finish) {
+absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, int64_t rows, int64_t step,
+                                              const std::function<void(Share)>& finish) {
   const v1::Optimizer& optimizer = graph_->job.optimizer();
   // The division shares the update's pass over memory, unless something must come between them.
   auto divisor = static_cast<float>(rows);
@@ -153,22 +155,19 @@ NonFinite Parameters::Prepare(Team& team, float* sums, int64_t rows, int64_t ste
   if (finish) team.Run(finish);
   float clip = 1;
   if (optimizer.has_clip_norm()) {
-    const double norm = gradient_norm_.emplace(NormOf(team, sums));
+    ASSIGN_OR_RETURN(const double norm, NormOf(team, sums));
+    gradient_norm_ = norm;
     if (std::isfinite(norm) && norm > optimizer.clip_norm())
       clip = static_cast<float>(optimizer.clip_norm() / norm);
   }
 
   const Update update(optimizer, current_.powers, step);
   next_.powers = update.powers();
-  std::atomic<int64_t> nans = 0;
-  std::atomic<int64_t> infinities = 0;
-  ForEachPiece(team, [&](const Piece& piece) {
-    if (const NonFinite found = UpdatePiece(piece, update, sums, divisor, clip); found.any()) {
-      nans += found.nan;
-      infinities += found.inf;
-    }
-  });
-  return {nans, infinities};
+  ForEachPiece(team, [&](Piece& piece) { UpdatePiece(piece, update, sums, divisor, clip); });
+  RETURN_IF_ERROR(device_->Wait());
+  NonFinite found;
+  for (const Piece& piece : pieces_) found += piece.found;
+  return found;
 }
 
 void Parameters::ShowPrepared(const float* sums, SourceFinder& finder) const {

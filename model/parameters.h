@@ -41,16 +41,16 @@ class Parameters {
 
   // From and to the tensors of a checkpoint.
   absl::Status Load(const Tensors& tensors);
-  Tensors Save() const;
+  absl::StatusOr<Tensors> Save() const;
 
   // Flat, and committed.
   float* weights() const { return current_.arrays[0].get(); }
 
   // Divides the flat `sums` by `rows`, and prepares the update of `step`. `finish`, if given, is
-  // called in between, on each thread. Returns what is not finite among the gradients, the new
-  // weights and the new state.
-  NonFinite Prepare(Team& team, float* sums, int64_t rows, int64_t step,
-                    const std::function<void(Share)>& finish);
+  // called in between, on each thread. Waits for the device, and returns what is not finite among
+  // the gradients, the new weights and the new state.
+  absl::StatusOr<NonFinite> Prepare(Team& team, float* sums, int64_t rows, int64_t step,
+                                    const std::function<void(Share)>& finish);
   // Tells `finder` about those.
   void ShowPrepared(const float* sums, SourceFinder& finder) const;
   void Commit() { std::swap(current_, next_); }
@@ -67,6 +67,7 @@ class Parameters {
     int64_t offset;
     int64_t size;
     int64_t first_block;
+    NonFinite found;  // In the latest update.
   };
 
   struct State {
@@ -77,10 +78,9 @@ class Parameters {
 
   Parameters(const Graph& graph, const Layout& layout, const Device& device);
 
-  void ForEachPiece(Team& team, absl::FunctionRef<void(const Piece&)> work) const;
-  double NormOf(Team& team, const float* sums) const;
-  NonFinite UpdatePiece(const Piece& piece, const Update& update, float* sums, float rows,
-                        float clip);
+  void ForEachPiece(Team& team, absl::FunctionRef<void(Piece&)> work);
+  absl::StatusOr<double> NormOf(Team& team, const float* sums);
+  void UpdatePiece(Piece& piece, const Update& update, float* sums, float rows, float clip);
   uint64_t DigestOf(size_t parameter, std::span<const uint64_t> block_digests) const;
 
   const Graph* graph_;

@@ -75,23 +75,28 @@ absl::StatusOr<Pass> Pass::Create(const Graph& graph, const Layers& layers, cons
   return pass;
 }
 
-NonFinite Pass::Forward(const Batch& batch, Range rows, int64_t step, const Observer& observe) {
+void Pass::Forward(const Batch& batch, Range rows, int64_t step, NonFinite& in_data,
+                   const Observer& observe) {
   rows_ = {rows.size(), rows.begin, step};
+  const auto bring = [&](const Tensor& tensor, const float* arrived, int64_t size, float* x) {
+    if (const Range there = batch.arrived.rows;
+        rows.begin >= there.begin && rows.end <= there.end) {
+      return device_->Copy(rows.size() * size, arrived + (rows.begin - there.begin) * size, x);
+    }
+    device_->Upload(rows.size() * size, x, [&](float* host) { batch.Gather(tensor, rows, host); });
+  };
   const int64_t inputs = rows_.count * graph_->input().size();
-  device_->Upload(inputs, value(0),
-                  [&](float* host) { batch.Gather(batch.examples->inputs, rows, host); });
+  bring(batch.examples->inputs, batch.arrived.inputs, graph_->input().size(), value(0));
   if (const auto divisor = static_cast<float>(graph_->job.data().divide_by()); divisor != 1) {
     device_->Divide(inputs, divisor, value(0));
   }
-  NonFinite found = device_->Check(inputs, value(0));
+  device_->Check(inputs, value(0), in_data);
   if (observe) observe({Sight::kValue, 0, 0, value(0), graph_->input().size()});
 
   float* const targets = buffer(plan_->targets);
   if (batch.examples->targets) {
-    const int64_t count = rows_.count * graph_->target_size();
-    device_->Upload(count, targets,
-                    [&](float* host) { batch.Gather(*batch.examples->targets, rows, host); });
-    found += device_->Check(count, targets);
+    bring(*batch.examples->targets, batch.arrived.targets, graph_->target_size(), targets);
+    device_->Check(rows_.count * graph_->target_size(), targets, in_data);
     if (observe) observe({Sight::kTargets, 0, 0, targets, graph_->target_size()});
   }
 
@@ -102,7 +107,7 @@ NonFinite Pass::Forward(const Batch& batch, Range rows, int64_t step, const Obse
     (*layers_)[index]->Forward(rows_, arguments_, value(index));
     if (observe) observe({Sight::kValue, index, index, value(index), graph_->nodes[index].size()});
   }
-  if (!batch.examples->targets) return found;
+  if (!batch.examples->targets) return;
 
   float* const gradient = buffer(plan_->nodes.back().from_readers[0]);
   device_->Loss(graph_->loss, rows_.count, graph_->output().size(), outputs(), targets, losses(),
@@ -111,7 +116,6 @@ NonFinite Pass::Forward(const Batch& batch, Range rows, int64_t step, const Obse
     observe({Sight::kLosses, last, last, losses(), 1});
     observe({Sight::kLossGradient, last, last, gradient, graph_->output().size()});
   }
-  return found;
 }
 
 void Pass::Backward(absl::FunctionRef<void(int, const float*, const float*)> use,

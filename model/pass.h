@@ -47,9 +47,11 @@ class Pass {
   static absl::StatusOr<Pass> Create(const Graph& graph, const Layers& layers, const PassPlan& plan,
                                      const Device& device, int64_t max_rows);
 
-  // Computes the outputs of `rows` of the batch, and if it has targets, each row's loss. Returns
-  // what is not finite among the inputs and targets. `step` is zero outside training.
-  NonFinite Forward(const Batch& batch, Range rows, int64_t step, const Observer& observe = {});
+  // Computes the outputs of `rows` of the batch, and if it has targets, each row's loss. What is
+  // not finite among the inputs and targets is added to `in_data`, by the device's next Wait.
+  // `step` is zero outside training.
+  void Forward(const Batch& batch, Range rows, int64_t step, NonFinite& in_data,
+               const Observer& observe = {});
 
   float* outputs() const { return buffer(plan_->nodes.back().value); }
   float* losses() const { return buffer(plan_->losses); }

@@ -23,6 +23,14 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Devi
   return replica;
 }
 
+// The device may still be about to write to members.
+Replica::~Replica() { device_.Wait().IgnoreError(); }
+
+absl::StatusOr<Checkpoint> Replica::Save() const {
+  ASSIGN_OR_RETURN(Tensors tensors, parameters_->Save());
+  return Checkpoint{step_, std::move(tensors)};
+}
+
 absl::Status Replica::Allocate() {
   ASSIGN_OR_RETURN(layers_, MakeLayers(graph_, device_));
   plan_.emplace(graph_, layers_);
@@ -46,13 +54,16 @@ absl::Status Replica::Allocate() {
   const double per_worker =
       static_cast<double>(pass_rows) * static_cast<double>(row_bytes) +
       static_cast<double>(waiting) * static_cast<double>(layout_.folded_size * sizeof(float));
-  RETURN_IF_ERROR(CheckFitsInMemory(
-      (2 * slots + 3) * static_cast<double>(layout_.size * sizeof(float)) +
-          static_cast<double>(std::min<int64_t>(team_.size(), grains)) * per_worker,
-      "grain: with this grain and these layers, a step"));
+  // A GPU refuses what it cannot hold by itself.
+  if (device_.place().gpu == nullptr)
+    RETURN_IF_ERROR(CheckFitsInMemory(
+        (2 * slots + 3) * static_cast<double>(layout_.size * sizeof(float)) +
+            static_cast<double>(std::min<int64_t>(team_.size(), grains)) * per_worker,
+        "grain: with this grain and these layers, a step"));
 
   ASSIGN_OR_RETURN(Parameters parameters, Parameters::Create(graph_, layout_, device_));
   parameters_.emplace(std::move(parameters));
+  ASSIGN_OR_RETURN(feed_, Feed::Create(graph_, device_));
   for (int i = 0; i < team_.size(); ++i) {
     ASSIGN_OR_RETURN(Pass pass, Pass::Create(graph_, layers_, *plan_, device_, pass_rows));
     ASSIGN_OR_RETURN(PartialSums sums, PartialSums::Create(device_, waiting, layout_.folded_size));
@@ -112,7 +123,7 @@ void Replica::RunGrains(const Batch& batch, Range run, Worker& worker, Share sha
     const Range subtree = FirstSubtree({first, std::min(first + pass_grains_, end)}, grains);
     const Range rows = RowsOf(subtree, batch);
     float* const sum = worker.sums.next();
-    worker.in_data += worker.pass.Forward(batch, rows, step_ + 1);
+    worker.pass.Forward(batch, rows, step_ + 1, worker.in_data);
     // A grain is a power of two, so these rows are also a subtree of the tree over rows.
     device_.Tree(rows.size(), worker.pass.losses(), sum + Layout::kLoss);
     worker.pass.Backward([&](int node, const float* x, const float* dy) {
@@ -180,37 +191,46 @@ absl::StatusOr<v1::NonFiniteSource> Replica::FindSource(const Batch& batch, Rang
       const Range rows =
           RowsOf({first, std::min(first + pass_grains_, run.begin + mine.end)}, batch);
       const Pass::Observer observe = finder.Watch(rows);
-      worker.pass.Forward(batch, rows, step_ + 1, observe);
+      worker.pass.Forward(batch, rows, step_ + 1, worker.unwanted, observe);
       worker.pass.Backward([](int, const float*, const float*) {}, observe);
     }
   });
   RETURN_IF_ERROR(peers.Total(finder.findings()));
   finder.NoteLoss(NonFiniteKinds::Count(device_, 1, sums_[0] + Layout::kLoss));
   parameters_->ShowPrepared(sums_[0], finder);
+  RETURN_IF_ERROR(device_.Wait());
   return finder.Source();
 }
 
-absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers) {
+absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers, const Batch* next) {
   SAMESUM_CHECK(batch.rows() >= 1 && batch.rows() <= graph_.job.batch_size());
   const FloatMode mode;
   const int64_t grains = CeilDiv(batch.rows(), graph_.job.grain());
   const Range run = peers.RunOf(grains);
-  OnWorkers([&](Worker& worker, Share share) { RunGrains(batch, run, worker, share); });
+  const Batch fed = feed_->Collect(batch, step_ + 1);
+  OnWorkers([&](Worker& worker, Share share) { RunGrains(fed, run, worker, share); });
   RETURN_IF_ERROR(SumSubtrees(batch, run));
+  if (next != nullptr) {
+    feed_->Send(*next, RowsOf(peers.RunOf(CeilDiv(next->rows(), graph_.job.grain())), *next),
+                step_ + 2);
+  }
   RETURN_IF_ERROR(peers.Sum(grains, sums_, layout_.size));
 
-  float loss = 0;
   float* const loss_sum = sums_[0] + Layout::kLoss;
   device_.Divide(1, static_cast<float>(batch.rows()), loss_sum);
-  NonFinite found = device_.Check(1, loss_sum);
-  device_.Download(1, loss_sum, &loss);
+  in_loss_ = {};
+  device_.Check(1, loss_sum, in_loss_);
   const std::function<void(Share)> finish = [&](Share share) {
     const FloatMode own_mode;
     for (int node = 1; node < std::ssize(layers_); ++node)
       layers_[node]->FinishGradients(ParametersIn(sums_[0], node), share);
   };
-  found +=
-      parameters_->Prepare(team_, sums_[0], batch.rows(), step_ + 1, derives_ ? finish : nullptr);
+  ASSIGN_OR_RETURN(NonFinite found, parameters_->Prepare(team_, sums_[0], batch.rows(), step_ + 1,
+                                                         derives_ ? finish : nullptr));
+  found += in_loss_;
+  float loss = 0;
+  device_.Download(1, loss_sum, &loss);
+  RETURN_IF_ERROR(device_.Wait());
 
   NonFinite in_data;
   for (const Worker& worker : workers_) in_data += worker.in_data;
@@ -232,36 +252,40 @@ absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers) {
   return result;
 }
 
-void Replica::ForwardAll(const Batch& batch, absl::FunctionRef<void(Pass&, Range)> use) {
+absl::Status Replica::ForwardAll(const Batch& batch, absl::FunctionRef<void(Worker&, Range)> use) {
   const int64_t at_once =
       std::min<int64_t>(pass_grains_ * graph_.job.grain(), graph_.job.batch_size());
   OnWorkers([&](Worker& worker, Share share) {
     const Range mine = share.Of(batch.rows());
     for (int64_t row = mine.begin; row < mine.end; row += at_once) {
       const Range rows{row, std::min(row + at_once, mine.end)};
-      worker.pass.Forward(batch, rows, /*step=*/0);
-      use(worker.pass, rows);
+      worker.pass.Forward(batch, rows, /*step=*/0, worker.unwanted);
+      use(worker, rows);
     }
   });
+  return device_.Wait();
 }
 
-Tensor Replica::Predict(const Tensor& inputs) {
+absl::StatusOr<Tensor> Replica::Predict(const Tensor& inputs) {
   const Examples examples{inputs};
   const int64_t size = graph_.output().size();
   std::vector<float> outputs(examples.rows() * size);
-  ForwardAll(Batch::All(examples), [&](Pass& pass, Range rows) {
-    device_.Check(rows.size() * size, pass.outputs());
+  const absl::Status done = ForwardAll(Batch::All(examples), [&](Worker& worker, Range rows) {
+    const Pass& pass = worker.pass;
+    device_.Check(rows.size() * size, pass.outputs(), worker.unwanted);
     device_.Download(rows.size() * size, pass.outputs(), &outputs[rows.begin * size]);
   });
+  RETURN_IF_ERROR(done);
   Shape shape = graph_.output().shape;
   shape.insert(shape.begin(), examples.rows());
   return Tensor::FromFloats(std::move(shape), std::move(outputs));
 }
 
-v1::Evaluation Replica::Evaluate(const Examples& examples) {
+absl::StatusOr<v1::Evaluation> Replica::Evaluate(const Examples& examples) {
   std::vector<float> losses(examples.rows());
   std::atomic<int64_t> correct = 0;
-  ForwardAll(Batch::All(examples), [&](Pass& pass, Range rows) {
+  const absl::Status done = ForwardAll(Batch::All(examples), [&](Worker& worker, Range rows) {
+    const Pass& pass = worker.pass;
     device_.Download(rows.size(), pass.losses(), &losses[rows.begin]);
     if (!graph_.classifies()) return;
     const int64_t classes = graph_.output().size();
@@ -276,6 +300,7 @@ v1::Evaluation Replica::Evaluate(const Examples& examples) {
     }
   });
 
+  RETURN_IF_ERROR(done);
   const FloatMode mode;
   float loss = 0;
   FastestCpu().Tree(examples.rows(), losses.data(), &loss);

@@ -6,6 +6,7 @@
 
 #include "base/team.h"
 #include "formats/checkpoint.h"
+#include "model/feed.h"
 #include "model/parameters.h"
 #include "model/partial_sums.h"
 #include "model/pass.h"
@@ -21,27 +22,32 @@ class Replica {
   static absl::StatusOr<std::unique_ptr<Replica>> Create(Graph graph, const Device& device,
                                                          Team& team, const Checkpoint& start);
 
+  ~Replica();
+
   const Graph& graph() const { return graph_; }
 
   // The last step taken.
   int64_t step() const { return step_; }
 
   // Takes the next step. A non-finite one counts, but changes no weight, and is run again to find
-  // its source. After an error the replica is as it was before.
-  absl::StatusOr<v1::StepResult> Step(const Batch& batch, Peers& peers);
+  // its source. After an error the replica is as it was before. `next` is the batch of the step
+  // after, if it is known.
+  absl::StatusOr<v1::StepResult> Step(const Batch& batch, Peers& peers,
+                                      const Batch* next = nullptr);
 
-  Checkpoint Save() const { return {step_, parameters_->Save()}; }
+  absl::StatusOr<Checkpoint> Save() const;
 
   // The last layer's outputs, for inputs that passed CheckInputs.
-  Tensor Predict(const Tensor& inputs);
+  absl::StatusOr<Tensor> Predict(const Tensor& inputs);
 
-  v1::Evaluation Evaluate(const Examples& examples);
+  absl::StatusOr<v1::Evaluation> Evaluate(const Examples& examples);
 
  private:
   struct Worker {
     Pass pass;
     PartialSums sums;
     NonFinite in_data;
+    NonFinite unwanted;  // For checks that only make NaNs canonical.
   };
 
   // What a deferred layer keeps of this replica's rows.
@@ -57,8 +63,8 @@ class Replica {
   // Runs `work` on every worker, in the exact floating-point mode.
   void OnWorkers(absl::FunctionRef<void(Worker&, Share)> work);
 
-  // Calls `use(pass, rows)` after the forward pass of each few rows, on all workers at once.
-  void ForwardAll(const Batch& batch, absl::FunctionRef<void(Pass&, Range)> use);
+  // Calls `use(worker, rows)` after the forward pass of each few rows, on all workers at once.
+  absl::Status ForwardAll(const Batch& batch, absl::FunctionRef<void(Worker&, Range)> use);
 
   // The places of a node's parameters in a flat array. Valid until this thread's next call.
   std::span<float* const> ParametersIn(float* flat, int node) const;
@@ -80,7 +86,9 @@ class Replica {
   Layers layers_;
   std::optional<PassPlan> plan_;
   std::optional<Parameters> parameters_;
+  std::optional<Feed> feed_;
   std::vector<Worker> workers_;
+  NonFinite in_loss_;
   std::vector<Kept> kept_;  // By node.
 
   // A flat sum for each subtree of this replica's run.

@@ -16,6 +16,9 @@ absl::Status CheckHello(const v1::Report::Hello& hello) {
   if (hello.process().workers() < 1 || hello.process().workers() > kMaxThreads) {
     return Invalid("a process has from 1 to %d workers", kMaxThreads);
   }
+  if (!hello.self_test_failure().empty()) {
+    return absl::DataLossError("it refuses this worker: " + hello.self_test_failure());
+  }
   return absl::OkStatus();
 }
 
@@ -27,7 +30,12 @@ class WorkerService final : public v1::Workers::Service {
                     grpc::ServerReaderWriter<v1::Task, v1::Report>* stream) override {
     v1::Report first;
     stream->Read(&first);
-    if (const absl::Status known = CheckHello(first.hello()); !known.ok()) return ToGrpc(known);
+    if (const absl::Status fit = CheckHello(first.hello()); !fit.ok()) {
+      if (absl::IsDataLoss(fit))
+        log_(absl::StrFormat("refused worker %s: %s", first.hello().process().name(),
+                             first.hello().self_test_failure()));
+      return ToGrpc(fit);
+    }
     const auto member = std::make_shared<Member>(
         first.hello(),
         [&](const v1::Task& task, const Tensors& tensors) {

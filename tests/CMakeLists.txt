@@ -23,11 +23,31 @@ endfunction()
 add_custom_target(unit_tests)
 add_custom_target(concurrent_tests)
 
+# samesum_test_on_gpus(NAME FILTER ORDER...)
+#
+# Runs those tests of a program on emulated GPUs, once for each order of their threads.
+function(samesum_test_on_gpus name filter)
+  if(NOT CUDAToolkit_FOUND)
+    return()
+  endif()
+  foreach(order IN LISTS ARGN)
+    add_test(NAME ${name}_gpu_${order} COMMAND ${name} --gtest_brief=1 --gtest_filter=${filter})
+    set_tests_properties(${name}_gpu_${order} PROPERTIES TIMEOUT 900 LABELS gpu
+      ENVIRONMENT "SAMESUM_TEST_GPU=1;SAMESUM_EMULATED_GPUS=64;SAMESUM_EMULATED_ORDER=${order}"
+      ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulation)
+  endforeach()
+endfunction()
+
+if(CUDAToolkit_FOUND)
+  add_subdirectory(emulation)
+endif()
+
 samesum_test(kernels_test
   SOURCES
     kernels/cases_test.cc kernels/elementary_test.cc kernels/layers_test.cc kernels/linear_test.cc
-    kernels/random_test.cc kernels/tree_test.cc
+    kernels/random_test.cc kernels/selftest_test.cc kernels/tree_test.cc
   LINK samesum_kernels PkgConfig::mpfr)
+samesum_test_on_gpus(kernels_test */cuda ascending descending shuffled)
 
 add_executable(check_elementary kernels/check_elementary.cc)
 target_include_directories(check_elementary PRIVATE ${PROJECT_SOURCE_DIR})
@@ -44,6 +64,10 @@ samesum_test(collective_test
   LINK samesum_collective PkgConfig::mpfr
   LABELS concurrent)
 
+if(NCCL_INCLUDE_DIR)
+  samesum_test_on_gpus(collective_test ReducerTest.*:*Results*:*Failures*-*SixtyFour* shuffled)
+endif()
+
 samesum_test(formats_test
   SOURCES formats/arrays_test.cc formats/job_file_test.cc formats/run_folder_test.cc
   LINK samesum_formats ZLIB::ZLIB)
@@ -54,6 +78,17 @@ samesum_test(model_test
   LABELS concurrent)
 target_compile_definitions(model_test
   PRIVATE SAMESUM_KNOWN_ANSWERS="${CMAKE_CURRENT_SOURCE_DIR}/known-answers")
+
+samesum_test_on_gpus(model_test */cuda shuffled)
+
+if(TARGET emulated_nccl)
+  samesum_test(emulation_test
+    SOURCES
+      emulation/doubles_test.cc emulation/grid.cc emulation/nccl_faults_test.cc emulation/steps_test.cc
+    LINK samesum_collective samesum_model emulated_cuda emulated_nccl cuda_headers)
+  target_compile_options(emulation_test PRIVATE -fcf-protection=none)
+  set_tests_properties(emulation_test PROPERTIES ENVIRONMENT SAMESUM_EMULATED_GPUS=3)
+endif()
 
 samesum_test(service_test
   SOURCES service/jobs_test.cc service/reduce_test.cc service/steps_test.cc

@@ -28,7 +28,7 @@ Range Crewmates::RunOf(int64_t grains) const {
 absl::Status Crewmates::Sum(int64_t grains, std::span<float* const> sums, int64_t n) {
   if (group_->size() == 1) return absl::OkStatus();
   return group_->SumSubtrees({sums.data(), RunOf(grains).empty() ? 0 : sums.size()}, sums[0], n,
-                             CutGrains(grains, workers_));
+                             CutGrains(grains, workers_), stream_);
 }
 
 absl::StatusOr<NonFinite> Crewmates::Agree(uint64_t digest, NonFinite counts) {

@@ -14,9 +14,10 @@ std::vector<int64_t> CutGrains(int64_t grains, std::span<const int> workers);
 // The worker processes of one crew, as ranks of a group.
 class Crewmates final : public Peers {
  public:
-  // `workers` is by rank.
-  Crewmates(std::unique_ptr<Communicator> group, std::vector<int> workers)
-      : group_(std::move(group)), workers_(std::move(workers)) {}
+  // `workers` is by rank. With a `stream`, the sums are on a GPU.
+  Crewmates(std::unique_ptr<Communicator> group, std::vector<int> workers,
+            Communicator::Stream stream)
+      : group_(std::move(group)), workers_(std::move(workers)), stream_(stream) {}
 
   Communicator& group() const { return *group_; }
 
@@ -31,6 +32,7 @@ class Crewmates final : public Peers {
  private:
   const std::unique_ptr<Communicator> group_;
   const std::vector<int> workers_;
+  const Communicator::Stream stream_;
 };
 
 }  // namespace samesum

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "formats/job_file.h"
 #include "formats/ledger.h"
+#include "kernels/gpu.h"
 #include "model/data_files.h"
 #include "model/synthetic.h"
 #include "worker/reduction.h"
@@ -49,9 +50,17 @@ absl::Status Executor::Form(const v1::Task& task) {
   options.secret = form.secret();
   options.timeout = std::min(group_.timeout, kLongestJoin);
   options.should_stop = [this, id = task.id()] { return id < oldest_wanted_; };
+  const auto [gpu, stream] = device_.place();
+  if (gpu != nullptr && options.size > 1) options.gpu = gpu->facts().index;
   ASSIGN_OR_RETURN(auto group, Communicator::Join(options));
+  if (options.gpu && options.rank == 0) {
+    log_(group->WhyNoNccl().empty()
+             ? "the crew uses NCCL"
+             : "the crew stages through host memory, because of " + group->WhyNoNccl());
+  }
   group->SetTimeout(group_.timeout);
-  crew_.emplace(std::move(group), std::vector(form.workers().begin(), form.workers().end()));
+  crew_.emplace(std::move(group), std::vector(form.workers().begin(), form.workers().end()),
+                options.gpu ? Communicator::Stream(stream) : std::nullopt);
   return absl::OkStatus();
 }
 
@@ -103,7 +112,9 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
   while (!job.halted && replica.step() < last_step) {
     const Batch rows =
         submitted ? Batch::All(*submitted) : job.sampler->BatchOf(replica.step() + 1);
-    ASSIGN_OR_RETURN(v1::StepResult result, replica.Step(rows, *crew_));
+    const Batch next = submitted ? Batch() : job.sampler->BatchOf(replica.step() + 2);
+    ASSIGN_OR_RETURN(v1::StepResult result,
+                     replica.Step(rows, *crew_, submitted ? nullptr : &next));
     if (submitted) result.set_batch_digest(DigestText(submitted->Digest()));
     job.halted = result.has_source() && replica.graph().job.on_non_finite() == v1::Job::stop;
     *progress.add_steps() = std::move(result);
@@ -141,16 +152,17 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
   if (task.has_train()) {
     RETURN_IF_ERROR(Train(found->second, task.train().last_step(), tensors, send, report));
   } else if (task.has_save()) {
-    results = replica.Save().tensors;
+    ASSIGN_OR_RETURN(Checkpoint checkpoint, replica.Save());
+    results = std::move(checkpoint.tensors);
   } else if (task.has_predict()) {
     ASSIGN_OR_RETURN(const Tensor inputs, FindTensor(tensors, "inputs"));
     RETURN_IF_ERROR(CheckInputs(replica.graph(), inputs));
-    results["outputs"] = replica.Predict(inputs);
+    ASSIGN_OR_RETURN(results["outputs"], replica.Predict(inputs));
   } else if (task.has_evaluate()) {
     FilesInUse in_use;
     ASSIGN_OR_RETURN(const Examples examples,
                      OpenExamples(replica.graph(), DataSet::kTest, in_use));
-    *report.mutable_evaluation() = replica.Evaluate(examples);
+    ASSIGN_OR_RETURN(*report.mutable_evaluation(), replica.Evaluate(examples));
   }
   report.set_step(replica.step());
   return results;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "base/log.h"
 #include "model/replica.h"
 #include "samesum/v1/workers.pb.h"
 #include "worker/crewmates.h"
@@ -22,8 +23,12 @@ class Executor {
   using Send = absl::FunctionRef<bool(v1::Report, const Tensors&)>;
 
   // The references must outlive the executor. `group` holds what is the same for every crew.
-  Executor(const Device& device, Team& team, DataFiles& files, GroupOptions group)
-      : device_(device), team_(team), files_(files), group_(std::move(group)) {}
+  Executor(const Device& device, Team& team, DataFiles& files, GroupOptions group, Log log)
+      : device_(device),
+        team_(team),
+        files_(files),
+        group_(std::move(group)),
+        log_(std::move(log)) {}
 
   // Ends the waits of all tasks before that one, now and later. Thread-safe.
   void Supersede(uint64_t task_id) { oldest_wanted_ = task_id; }
@@ -58,6 +63,7 @@ class Executor {
   Team& team_;
   DataFiles& files_;
   const GroupOptions group_;
+  const Log log_;
   std::atomic<uint64_t> oldest_wanted_ = 0;
   std::optional<Crewmates> crew_;
   std::map<std::string, LoadedJob> jobs_;

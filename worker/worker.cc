@@ -8,6 +8,8 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "formats/chunks.h"
+#include "kernels/gpu.h"
+#include "kernels/selftest.h"
 #include "proto/rpc.h"
 #include "samesum/v1/workers.grpc.pb.h"
 #include "worker/executor.h"
@@ -31,23 +33,29 @@ absl::Status FetchFile(v1::Workers::Stub& stub, const std::string& sha256, NewFi
   return written;
 }
 
-v1::Report Hello(const WorkerOptions& options) {
+absl::StatusOr<v1::Report> Hello(const WorkerOptions& options) {
+  ASSIGN_OR_RETURN(const std::vector<KernelCheck> checks, CheckKernels(*options.device));
   v1::Report report;
+  report.mutable_hello()->set_self_test_failure(
+      Printable(MessageOf(VerdictOn(checks, *options.device))));
   report.mutable_hello()->set_version(kVersion);
   report.mutable_hello()->set_machine(Printable(MachineId()));
   v1::WorkerProcess& process = *report.mutable_hello()->mutable_process();
   process.set_name(Printable(absl::StrFormat("%s:%d", HostName(), getpid())));
   process.set_workers(options.threads);
   process.set_device(options.device->name());
+  if (options.device->place().gpu != nullptr)
+    process.set_gpu(Printable(DescribeDevice(*options.device)));
   return report;
 }
 
 // One membership, from the hello until the stream ends. Returns why it did.
 absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executor& executor,
                   const std::function<bool()>& should_stop) {
+  ASSIGN_OR_RETURN(const v1::Report hello, Hello(options));
   grpc::ClientContext context;
   const auto stream = stub.Join(&context);
-  stream->Write(Hello(options));
+  stream->Write(hello);
 
   // The next task arrives while this one runs.
   Queue<std::pair<v1::Task, Tensors>> tasks;
@@ -79,7 +87,10 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
     if (options.grace.count() > 0 && send(leaving, {})) reader.wait_for(options.grace);
     context.TryCancel();
   });
-  while (const auto next = tasks.Pop()) executor.Execute(next->first, next->second, send);
+  while (const auto next = tasks.Pop()) {
+    executor.Execute(next->first, next->second, send);
+    if (!HealthOf(*options.device).ok()) context.TryCancel();
+  }
   watcher.join();
 
   const absl::Status read = reader.get();
@@ -104,13 +115,15 @@ absl::Status RunWorker(const WorkerOptions& options, const std::function<bool()>
     if (should_stop()) return absl::OkStatus();
     RETURN_IF_ERROR(up);
     options.log(absl::StrFormat("joining %s with %d workers on %s", options.coordinator,
-                                options.threads, options.device->name()));
+                                options.threads, DescribeDevice(*options.device)));
     Executor executor(*options.device, team, files,
                       {.store = NewCoordinatorStore(channel),
                        .timeout = options.timeout,
-                       .transport = options.transport});
+                       .transport = options.transport},
+                      options.log);
     const absl::Status ended = Join(*stub, options, executor, should_stop);
     if (should_stop()) return absl::OkStatus();
+    RETURN_IF_ERROR(HealthOf(*options.device));
     if (!ended.ok() && !absl::IsUnavailable(ended) && !absl::IsCancelled(ended)) {
       return Within("the coordinator at " + options.coordinator, ended);
     }

@@ -31,8 +31,8 @@ struct WorkerOptions {
   Log log = NoLog;
 };
 
-// Joins the coordinator and does its tasks, and joins again if the connection breaks. Returns OK
-// soon after `should_stop` says so; another thread asks it a few times a second.
+// Tests its kernels, joins the coordinator and does its tasks, and joins again if the connection
+// breaks. Returns OK soon after `should_stop` says so; another thread asks it a few times a second.
 absl::Status RunWorker(const WorkerOptions& options, const std::function<bool()>& should_stop);
 
 }  // namespace samesum

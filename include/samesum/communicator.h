@@ -47,6 +47,9 @@ struct SAMESUM_EXPORT GroupOptions {
   std::string host;
   // Asked every 20 ms during a wait. If it says true, the call fails as after Abort.
   std::function<bool()> should_stop;
+
+  // The GPU of this rank's buffers, as CUDA numbers them, for the calls that are given a stream.
+  std::optional<int> gpu;
 };
 
 // One rank of a group. All ranks make the same calls in the same order, each from one thread at a
@@ -70,6 +73,12 @@ class SAMESUM_EXPORT Communicator {
   // none.
   using Leaves = std::optional<int64_t>;
 
+  // With a stream, the buffers are on this rank's GPU, and the call follows the work that is on
+  // that stream. The bits are the same. If all ranks have GPUs of their own, and the transport is
+  // kAuto, NCCL moves the bytes, and then all must give a stream or none. Else they pass through
+  // the host.
+  using Stream = std::optional<GpuStream>;
+
   // Returns once all ranks have joined.
   static absl::StatusOr<std::unique_ptr<Communicator>> Join(const GroupOptions& options);
 
@@ -78,31 +87,36 @@ class SAMESUM_EXPORT Communicator {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  // Empty if calls on a stream use NCCL.
+  virtual std::string WhyNoNccl() const = 0;
 
   // In place if `receive` is `send`.
   virtual absl::Status AllReduce(const void* send, void* receive, int64_t count, DataType type,
-                                 Op op, Leaves leaves = {}) = 0;
+                                 Op op, Leaves leaves = {}, Stream stream = {}) = 0;
   // Only the root receives.
   virtual absl::Status Reduce(const void* send, void* receive, int64_t count, DataType type, Op op,
-                              int root, Leaves leaves = {}) = 0;
+                              int root, Leaves leaves = {}, Stream stream = {}) = 0;
   // A leaf has a block of `count` for each rank, and rank r receives the reduction of block r. In
   // place if `receive` is that block of `send`.
   virtual absl::Status ReduceScatter(const void* send, void* receive, int64_t count, DataType type,
-                                     Op op, Leaves leaves = {}) = 0;
+                                     Op op, Leaves leaves = {}, Stream stream = {}) = 0;
 
   // For those who have added their leaves as far as the tree allows. Rank r has the leaves from
   // cuts[r] up to cuts[r + 1], and `sums` has an array for each of the fewest subtrees that cover
   // them, left to right. `receive` may be one of them.
   virtual absl::Status SumSubtrees(std::span<const float* const> sums, float* receive,
-                                   int64_t count, std::span<const int64_t> cuts) = 0;
+                                   int64_t count, std::span<const int64_t> cuts,
+                                   Stream stream = {}) = 0;
 
   // Block r of `receive` gets rank r's `send`. In place if `send` is this rank's block.
-  virtual absl::Status AllGather(const void* send, void* receive, int64_t count, DataType type) = 0;
+  virtual absl::Status AllGather(const void* send, void* receive, int64_t count, DataType type,
+                                 Stream stream = {}) = 0;
   // Only the root sends.
   virtual absl::Status Broadcast(const void* send, void* receive, int64_t count, DataType type,
-                                 int root) = 0;
+                                 int root, Stream stream = {}) = 0;
   // Block j of rank i's `send` becomes block i of rank j's `receive`, which may be `send`.
-  virtual absl::Status AllToAll(const void* send, void* receive, int64_t count, DataType type) = 0;
+  virtual absl::Status AllToAll(const void* send, void* receive, int64_t count, DataType type,
+                                Stream stream = {}) = 0;
   virtual absl::Status Barrier() = 0;
 
   // A new group of the ranks that give the same `color`, in the order of their `key` and then of

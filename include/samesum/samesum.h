@@ -69,9 +69,11 @@ typedef struct {
   const char* secret;
   const char* transport; /* "auto", "threads", "shm" or "ucx". */
   int64_t timeoutMs;
+  int gpu; /* Of this rank's buffers, as CUDA numbers them, or SAMESUM_NO_GPU. */
 } samesumConfig_t;
+#define SAMESUM_NO_GPU (-1)
 #define SAMESUM_CONFIG_INITIALIZER \
-  { sizeof(samesumConfig_t), NULL, NULL, NULL, NULL, NULL, 0 }
+  { sizeof(samesumConfig_t), NULL, NULL, NULL, NULL, NULL, 0, SAMESUM_NO_GPU }
 
 const char* samesumGetVersion(void);
 const char* samesumGetErrorString(samesumResult_t result);
@@ -84,7 +86,7 @@ const char* samesumGetLastError(void);
 samesumResult_t samesumCommInit(samesumComm_t* comm, const samesumConfig_t* config);
 samesumResult_t samesumCommInitRank(samesumComm_t* comm, int nranks, int rank,
                                     const samesumConfig_t* config);
-/* All ranks at once, for as many threads of this process. */
+/* All ranks at once, for as many threads of this process. With a `gpu`, rank r has GPU gpu + r. */
 samesumResult_t samesumCommInitAll(samesumComm_t* comms, int nranks, const samesumConfig_t* config);
 
 #define SAMESUM_SPLIT_NOCOLOR (-1)
@@ -125,6 +127,40 @@ samesumResult_t samesumBroadcast(const void* sendbuff, void* recvbuff, size_t co
 samesumResult_t samesumAllToAll(const void* sendbuff, void* recvbuff, size_t count,
                                 samesumDataType_t datatype, samesumComm_t comm);
 samesumResult_t samesumBarrier(samesumComm_t comm);
+
+/* The same calls, for buffers on the GPU that the config named. Each follows the work that is on
+ * `stream`, a cudaStream_t, and returns when its result is complete. */
+typedef struct CUstream_st* samesumStream_t;
+samesumResult_t samesumAllReduceOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                         samesumDataType_t datatype, samesumRedOp_t op,
+                                         samesumComm_t comm, samesumStream_t stream);
+samesumResult_t samesumReduceOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                      samesumDataType_t datatype, samesumRedOp_t op, int root,
+                                      samesumComm_t comm, samesumStream_t stream);
+samesumResult_t samesumReduceScatterOnStream(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                             samesumDataType_t datatype, samesumRedOp_t op,
+                                             samesumComm_t comm, samesumStream_t stream);
+samesumResult_t samesumAllGatherOnStream(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                         samesumDataType_t datatype, samesumComm_t comm,
+                                         samesumStream_t stream);
+samesumResult_t samesumBroadcastOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                         samesumDataType_t datatype, int root, samesumComm_t comm,
+                                         samesumStream_t stream);
+samesumResult_t samesumAllToAllOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                        samesumDataType_t datatype, samesumComm_t comm,
+                                        samesumStream_t stream);
+samesumResult_t samesumAllReduceLeavesOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                               size_t leaves, samesumDataType_t datatype,
+                                               samesumRedOp_t op, samesumComm_t comm,
+                                               samesumStream_t stream);
+samesumResult_t samesumReduceLeavesOnStream(const void* sendbuff, void* recvbuff, size_t count,
+                                            size_t leaves, samesumDataType_t datatype,
+                                            samesumRedOp_t op, int root, samesumComm_t comm,
+                                            samesumStream_t stream);
+samesumResult_t samesumReduceScatterLeavesOnStream(const void* sendbuff, void* recvbuff,
+                                                   size_t recvcount, size_t leaves,
+                                                   samesumDataType_t datatype, samesumRedOp_t op,
+                                                   samesumComm_t comm, samesumStream_t stream);
 
 /* NOLINTEND(readability-identifier-naming,modernize-redundant-void-arg) */
 

@@ -7,7 +7,12 @@
 
 #define SAMESUM_EXPORT __attribute__((visibility("default")))
 
+struct CUstream_st;  // NOLINT(readability-identifier-naming)
+
 namespace samesum {
+
+// A cudaStream_t. Null is the GPU's default stream.
+using GpuStream = CUstream_st*;
 
 enum class DataType : uint8_t {
   kFloat32,

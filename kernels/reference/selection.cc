@@ -1,28 +1,22 @@
 #include "kernels/reference/selection.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <vector>
 
+#include "kernels/formulas.h"
+
 namespace samesum::reference {
 namespace {
-
-bool RanksAbove(float a, float b) { return std::isnan(a) ? !std::isnan(b) : a > b; }
 
 // The place in `x` that output number `output` takes.
 int64_t Winner(const Window& window, const float* x, int64_t output) {
   const int64_t channels = window.in_channels;
   const int64_t image = output / window.out_size() * window.in_size();
   const int64_t pixel = output % window.out_size() / channels;
-  int64_t best = -1;
-  for (int64_t tap = 0; tap < window.taps(); ++tap) {
-    const int64_t ih = window.h.InputAt(pixel / window.w.out, tap / window.w.size);
-    const int64_t iw = window.w.InputAt(pixel % window.w.out, tap % window.w.size);
-    const int64_t at = image + (ih * window.w.in + iw) * channels + output % channels;
-    if (ih >= 0 && iw >= 0 && (best < 0 || RanksAbove(x[at], x[best]))) best = at;
-  }
-  return best;
+  const int64_t channel = image + output % channels;
+  return channel +
+         formula::PoolWinner(window, x + channel, pixel / window.w.out, pixel % window.w.out);
 }
 
 }  // namespace
@@ -41,7 +35,8 @@ void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* 
   std::vector<int64_t> order(n);
   for (int64_t line = 0; line < lines; ++line) {
     std::iota(order.begin(), order.end(), line * n);
-    std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return RanksAbove(x[a], x[b]); });
+    std::ranges::stable_sort(order,
+                             [&](int64_t a, int64_t b) { return formula::RanksAbove(x[a], x[b]); });
     for (int64_t rank = 0; rank < n; ++rank) y[order[rank]] = rank < k ? values[order[rank]] : 0;
   }
 }

@@ -121,8 +121,8 @@ class VectorDevice final : public HostDevice {
     UpdateAdam(rule, n, gradient, w, m, v);
   }
 
-  NonFinite Check(int64_t n, float* x) const override {
-    return AllFinite(n, x) ? NonFinite{} : reference::TheDevice().Check(n, x);
+  void Check(int64_t n, float* x, NonFinite& host_counts) const override {
+    if (!AllFinite(n, x)) reference::TheDevice().Check(n, x, host_counts);
   }
 
   void RandomBlocks(const RandomAddress& address, uint64_t first, int64_t n,

@@ -68,62 +68,10 @@ struct Loops {
   }
 };
 
-template <typename T, int kFraction>
-Reducer OfFloats(Op op) {
-  switch (op) {
-    case Op::kSum:
-      return Loops<FloatRule<T, Op::kSum>>::Make();
-    case Op::kProd:
-      return Loops<FloatRule<T, Op::kProd>>::Make();
-    case Op::kAvg:
-      return Loops<FloatRule<T, Op::kAvg>>::Make();
-    case Op::kMin:
-      return Loops<FloatRule<T, Op::kMin>>::Make();
-    case Op::kMax:
-      return Loops<FloatRule<T, Op::kMax>>::Make();
-    case Op::kExactSum:
-      return Loops<ExactRule<T, kFraction>>::Make();
-  }
-  return {};
-}
-
-template <typename T>
-Reducer OfIntegers(Op op) {
-  if (op == Op::kSum || op == Op::kExactSum) return Loops<IntegerRule<T, Op::kSum>>::Make();
-  if (op == Op::kProd) return Loops<IntegerRule<T, Op::kProd>>::Make();
-  if (op == Op::kMin) return Loops<IntegerRule<T, Op::kMin>>::Make();
-  if (op == Op::kMax) return Loops<IntegerRule<T, Op::kMax>>::Make();
-  return {};
-}
-
-Reducer OfBools(Op op) {
-  if (op == Op::kAvg) return {};
-  if (op == Op::kProd || op == Op::kMin) return Loops<BoolRule<Op::kMin>>::Make();
-  return Loops<BoolRule<Op::kMax>>::Make();
-}
-
 Reducer MakeReducer(DataType type, Op op) {
-  switch (type) {
-    case DataType::kFloat32:
-      return OfFloats<float, 23>(op);
-    case DataType::kFloat64:
-      return OfFloats<double, 52>(op);
-    case DataType::kFloat16:
-      return OfFloats<Float16, 10>(op);
-    case DataType::kBFloat16:
-      return OfFloats<BFloat16, 7>(op);
-    case DataType::kInt8:
-      return OfIntegers<int8_t>(op);
-    case DataType::kUint8:
-      return OfIntegers<uint8_t>(op);
-    case DataType::kInt32:
-      return OfIntegers<int32_t>(op);
-    case DataType::kInt64:
-      return OfIntegers<int64_t>(op);
-    case DataType::kBool:
-      return OfBools(op);
-  }
-  return {};
+  Reducer reducer;
+  VisitRule(type, op, [&]<typename Rule>(Rule) { reducer = Loops<Rule>::Make(); });
+  return reducer;
 }
 
 }  // namespace

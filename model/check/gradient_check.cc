@@ -58,7 +58,8 @@ absl::StatusOr<Trace> TracePass(const Graph& graph, const Device& device, const 
   };
   const PassPlan plan(graph, layers);
   ASSIGN_OR_RETURN(Pass pass, Pass::Create(graph, layers, plan, device, rows));
-  pass.Forward(Batch::All(examples), {0, rows}, kCheckedStep, observe);
+  NonFinite in_data;
+  pass.Forward(Batch::All(examples), {0, rows}, kCheckedStep, in_data, observe);
   pass.Backward(
       [&](int node, const float* x, const float* dy) {
         layers[node]->ParameterGradients(rows, graph.job.grain(), x, dy, {}, arrays_of(sums, node));

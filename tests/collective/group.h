@@ -7,6 +7,7 @@
 
 #include "base/machine.h"
 #include "samesum/communicator.h"
+#include "tests/collective/mirrored_group.h"
 #include "tests/collective/oracle.h"
 
 namespace samesum {
@@ -16,14 +17,24 @@ struct Wiring {
   const char* name;
   TransportKind transport;
   int (*host_of)(int rank) = [](int) { return 0; };
+  std::optional<int> (*gpu_of)(int rank) = [](int) { return std::optional<int>(); };
 };
 
-inline const Wiring kWirings[] = {
+inline const std::vector<Wiring> kWirings = {
     {"threads", TransportKind::kThreads},
     {"shm", TransportKind::kSharedMemory},
     {"ucx", TransportKind::kUcx},
     // Hosts of 2, 3, 3, ... ranks, and the first comes back later.
     {"mixed", TransportKind::kAuto, [](int rank) { return (rank + 1) / 3 % 3; }}};
+
+// With fewer GPUs than ranks, the first also stages.
+inline const std::vector<Wiring> kGpuWirings = {
+    {.name = "nccl",
+     .transport = TransportKind::kAuto,
+     .gpu_of = [](int rank) { return std::optional(rank % OrDie(Gpu::Count())); }},
+    {.name = "staged", .transport = TransportKind::kAuto, .gpu_of = [](int rank) {
+       return rank % 2 == 1 ? std::optional(0) : std::nullopt;
+     }}};
 
 inline void OnThreads(int count, const std::function<void(int)>& work) {
   std::vector<std::jthread> threads(count);
@@ -41,13 +52,19 @@ class GroupTest : public ::testing::TestWithParam<Wiring> {
             .store = store,
             .timeout = std::chrono::seconds(120),
             .transport = GetParam().transport,
-            .host = std::to_string(GetParam().host_of(rank))};
+            .host = std::to_string(GetParam().host_of(rank)),
+            .gpu = GetParam().gpu_of(rank)};
   }
 
   void OnRanks(int size, const std::function<void(Communicator&)>& work) const {
     OnThreads(size, [&](int rank) {
-      const auto joined = Communicator::Join(OptionsOf(rank, size));
+      auto joined = Communicator::Join(OptionsOf(rank, size));
       ASSERT_OK(joined);
+      if (GetParam().gpu_of(0) && size <= OrDie(Gpu::Count())) {
+        ASSERT_EQ((*joined)->WhyNoNccl(), "");
+      }
+      if (const auto gpu = GetParam().gpu_of(rank))
+        *joined = std::make_unique<MirroredGroup>(*std::move(joined), *gpu);
       work(**joined);
     });
   }
@@ -55,8 +72,8 @@ class GroupTest : public ::testing::TestWithParam<Wiring> {
   std::shared_ptr<Store> store = NewMemoryStore();
 };
 
-#define SAMESUM_ON_EVERY_WIRING(suite)                               \
-  INSTANTIATE_TEST_SUITE_P(On, suite, ::testing::ValuesIn(kWirings), \
+#define SAMESUM_ON_EVERY_WIRING(suite)                                                           \
+  INSTANTIATE_TEST_SUITE_P(On, suite, ::testing::ValuesIn(TestsGpus() ? kGpuWirings : kWirings), \
                            [](const auto& test) { return test.param.name; })
 
 // In place.

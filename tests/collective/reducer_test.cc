@@ -3,12 +3,29 @@
 #include "base/half.h"
 #include "kernels/tree.h"
 #include "tests/collective/oracle.h"
+#include "tests/support/mirror.h"
 
 namespace samesum {
 namespace {
 
+using FoldFunction = std::function<void(const std::vector<Term>&, int64_t n, int64_t leaves,
+                                        std::span<std::byte> out)>;
+
+void FoldOnGpu(DataType type, Op op, std::vector<Term> terms, int64_t n, int64_t leaves,
+               std::span<std::byte> out) {
+  std::vector<Mirror::Array> arrays = {{out.data(), std::ssize(out)}};
+  for (const Term& term : terms) {
+    arrays.emplace_back(term.data, term.wide ? n * OrDie(Reducer::Find(type, op))->wide_size
+                                             : term.leaves * term.stride);
+  }
+  Gpu& gpu = *OrDie(Gpu::Open(0));
+  const Mirror on({&gpu, nullptr}, arrays);
+  for (Term& term : terms) term.data = on(term.data);
+  EXPECT_OK(gpu.Fold(nullptr, type, op, terms, n, leaves, on(out.data()), nullptr));
+}
+
 // By way of a wide result for the left subtree, from bytes that are not aligned.
-Array Folded(const Reducer& reducer, const std::vector<Array>& leaves) {
+Array Folded(const Reducer& reducer, const FoldFunction& fold, const std::vector<Array>& leaves) {
   Array all = "?";
   for (const Array& leaf : leaves) all += leaf;
   const auto* const first = reinterpret_cast<const std::byte*>(all.data() + 1);
@@ -17,19 +34,25 @@ Array Folded(const Reducer& reducer, const std::vector<Array>& leaves) {
   const int64_t n = stride / reducer.size;
   const int64_t left = total > 1 ? LeftLeaves(total) : 1;
   std::vector<std::byte> wide(n * reducer.wide_size);
-  reducer.Fold(std::vector<Term>{{first, false, 0, left, stride}}, n, 0, wide.data());
+  fold({{first, false, 0, left, stride}}, n, 0, wide);
   std::vector<Term> terms = {{wide.data(), true}};
   if (total > 1) terms.push_back({first + left * stride, false, 1, total - left, stride});
   Array result(stride, '?');
-  reducer.Fold(terms, n, total, reinterpret_cast<std::byte*>(result.data()));
+  fold(terms, n, total, std::as_writable_bytes(std::span(result)));
   return result;
 }
 
 void ExpectOracle(const std::vector<Array>& leaves, DataType type, Op op) {
   const Array expected = Reduced(leaves, type, op);
   for (const Reducer& reducer : ReducersFor(type, op)) {
-    EXPECT_TRUE(SameBytes(Folded(reducer, leaves), expected))
+    const auto fold = [&](const std::vector<Term>& terms, int64_t n, int64_t total,
+                          std::span<std::byte> out) {
+      TestsGpus() ? FoldOnGpu(type, op, terms, n, total, out)
+                  : reducer.Fold(terms, n, total, out.data());
+    };
+    EXPECT_TRUE(SameBytes(Folded(reducer, fold, leaves), expected))
         << NameOf(op) << " of " << leaves.size() << " " << NameOf(type);
+    if (TestsGpus()) break;
   }
 }
 

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -15,6 +16,8 @@ SAMESUM = BUILD / "samesum"
 CNN = ROOT / "examples" / "cnn.json"
 KNOWN_ANSWERS = ROOT / "tests" / "known-answers"
 TIMEOUT = 180
+
+needs_cuda = pytest.mark.skipif(not (BUILD / "emulation").exists(), reason="built without CUDA")
 
 
 def samesum(*arguments, status=0, **options):

@@ -89,7 +89,7 @@ TEST_P(KnownFaultTest, TheCallersRoundingModeIsSetAsideAndRestored) {
     device().Tree(2, x.data(), &sum);
   }
   float callers_sum = kUnwritten;
-  device().Tree(2, x.data(), &callers_sum);
+  plain().Tree(2, x.data(), &callers_sum);
   std::fesetround(FE_TONEAREST);
   EXPECT_EQ(sum, 1);
   EXPECT_GT(callers_sum, 1);

@@ -20,6 +20,12 @@ class LayersTest : public DeviceTest {
     return SameBits(actual, expected);
   }
 
+  static NonFinite Check(std::vector<float>& x) {
+    NonFinite counts;
+    device().Check(std::ssize(x), x.data(), counts);
+    return counts;
+  }
+
   static std::vector<float> WithSpecials(Dice& dice, int64_t n) {
     std::vector<float> values = dice.Mixed(n, 7);
     dice.Sprinkle(values, 40, {0.0F, -0.0F, 0x1p-149F, -0x1p-130F, kInf, -kInf, kNan});
@@ -146,12 +152,60 @@ TEST_P(LayersTest, Optimizers) {
 TEST_P(LayersTest, CheckFindsOneValueAnywhereAndMakesNanCanonical) {
   for (int at = 0; at < 37; ++at) {
     std::vector<float> x = Dice(at).Mixed(37, 126);
-    EXPECT_EQ(device().Check(37, x.data()), NonFinite{});
+    EXPECT_EQ(Check(x), NonFinite{});
     x[at] = -kInf;
-    EXPECT_EQ(device().Check(37, x.data()), NonFinite{.inf = 1});
+    EXPECT_EQ(Check(x), NonFinite{.inf = 1});
     x[at] = std::bit_cast<float>(0xFFC12345U);
-    EXPECT_EQ(device().Check(37, x.data()), NonFinite{.nan = 1});
+    EXPECT_EQ(Check(x), NonFinite{.nan = 1});
     EXPECT_EQ(std::bit_cast<uint32_t>(x[at]), 0x7FC00000U);
+  }
+}
+
+TEST_P(LayersTest, CheckCountsALongArray) {
+  std::vector<float> x(5003, kInf);
+  std::fill_n(x.begin() + 999, 2050, kNan);
+  EXPECT_EQ(Check(x), (NonFinite{2050, 2953}));
+}
+
+TEST_P(LayersTest, DropoutAndScalingFromAnyOffset) {
+  Dice dice(1);
+  const std::vector<float> x = WithSpecials(dice, 2100);
+  for (const int64_t n : {1, 2, 7, 2051}) {
+    for (int64_t first = 0; first < 5; ++first) {
+      EXPECT_TRUE(Agree(n + first, [&](const Device& on, float* y) {
+        on.Dropout({7, Purpose::kDropout, 1, 2}, (int64_t{1} << 34) + 3 * first, 0.4F, 1.7F, n,
+                   &x[first], y + first);
+        on.Divide(n, 3, y + first);
+        on.Multiply(n, 0.7F, y + first);
+      }));
+    }
+  }
+}
+
+TEST_P(LayersTest, Norms) {
+  for (const int64_t n : {1, 5, 1024, 4099}) {
+    const std::vector<float> x = Dice(n).Mixed(3 * n);
+    EXPECT_TRUE(Agree(6 * n + 3, [&](const Device& on, float* out) {
+      std::ranges::reverse_copy(x, out + 3 * n);
+      on.Normalize(3, n, x.data(), out, out + 6 * n);
+      on.NormalizeGradient(3, n, out, out + 6 * n, out + 3 * n);
+    }));
+    std::vector<double> sums(CeilDiv(3 * n, kDigestBlock), -1);
+    std::vector<double> expected = sums;
+    device().SumSquares(3 * n, x.data(), sums.data());
+    plain().SumSquares(3 * n, x.data(), expected.data());
+    EXPECT_EQ(sums, expected);
+  }
+}
+
+TEST_P(LayersTest, DigestsAreThoseOfXxHashAtEveryLength) {
+  const std::vector<float> x = Dice(1).Mixed(10 * kDigestBlock);
+  std::vector<int64_t> lengths = {511, 512, 513, 4095, 4096, 4097, 9 * kDigestBlock + 770};
+  for (int n = 1; n < 300; ++n) lengths.push_back(n);
+  for (const int64_t n : lengths) {
+    std::vector<uint64_t> digests(CeilDiv(n, kDigestBlock));
+    device().DigestBlocks(n, &x[n % 3], digests.data());
+    EXPECT_EQ(CombineDigests(digests), DigestArray(std::span(x).subspan(n % 3, n))) << n;
   }
 }
 

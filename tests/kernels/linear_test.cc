@@ -75,6 +75,13 @@ TEST_P(LinearTest, DenseMatchesTheReferenceOverManyChainsAndBlocks) {
   }
 }
 
+TEST_P(LinearTest, MatchesTheReferenceWhereRowsAreWholeVectors) {
+  Dice dice(5);
+  ExpectPlainBits({{.in_channels = 260, .out_channels = 132}, 120, dice}, 1);
+  ExpectPlainBits({{.in_channels = 780, .out_channels = 4}, 3300, dice}, 1);
+  ExpectPlainBits({{{9, 5, 3, 2, 1}, {12, 12, 3, 1, 1}, 32, 64}, 5, dice}, 1);
+}
+
 TEST_P(LinearTest, ConvolutionMatchesTheReferenceOverOddShapes) {
   for (int seed = 0; seed < 80; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);

@@ -82,7 +82,7 @@ TEST_P(TreeTest, RandomCutsOfManyLeavesGiveOneSum) {
 TEST_P(TreeTest, FoldsEachElementAloneAndInPlace) {
   for (int seed = 0; seed < 30; ++seed) {
     Dice dice(seed);
-    const int64_t leaves = dice.Between(1, 11);
+    const int64_t leaves = dice.Between(1, seed < 25 ? 11 : 70);
     const int64_t n = dice.Between(4, 700);
     std::vector<std::vector<float>> arrays(leaves);
     std::vector<Addend> addends;

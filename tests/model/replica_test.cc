@@ -4,6 +4,7 @@
 #include "formats/ledger.h"
 #include "formats/safetensors.h"
 #include "model/initial_state.h"
+#include "tests/model/no_peers.h"
 #include "tests/model/plain_step.h"
 #include "tests/model/random_job.h"
 #include "tests/support/devices.h"
@@ -44,7 +45,8 @@ class ReplicaTest : public DeviceTest {};
 
 TEST_P(ReplicaTest, GivesTheKnownAnswers) {
   for (const char* name : {"cnn", "conv7", "logistic", "long-sums"}) {
-    const Path folder = Path(SAMESUM_KNOWN_ANSWERS) / name;
+    const char* const moved = std::getenv("SAMESUM_KNOWN_ANSWERS");
+    const Path folder = Path(moved != nullptr ? moved : SAMESUM_KNOWN_ANSWERS) / name;
     const Graph graph = Must(Graph::Build(Must(ReadJobFile(folder / "job.json"))));
     const Examples examples =
         Must(Examples::Check(graph, Must(OpenArray(folder / "x.npy")).array, "x",
@@ -52,16 +54,17 @@ TEST_P(ReplicaTest, GivesTheKnownAnswers) {
     const Checkpoint start =
         Must(InitialState(graph, Must(ReadSafetensors(folder / "start.safetensors")).tensors));
     const Tensors expected = Must(ReadSafetensors(folder / "after-5-steps.safetensors")).tensors;
-    // The reference is a few hundred times slower than the others.
-    for (const int workers : &device() == &plain() ? std::vector{2} : std::vector{1, 2, 3, 8}) {
+    // The reference and an emulated GPU are a few hundred times slower than the others.
+    for (const int workers :
+         &bare_device() == &plain() || TestsGpus() ? std::vector{2} : std::vector{1, 2, 3, 8}) {
       SCOPED_TRACE(absl::StrFormat("%s on %d workers", name, workers));
-      Trainer trainer(graph, device(), workers, start);
+      Trainer trainer(graph, bare_device(), workers, start);
       Sampler sampler(graph.job, examples);
       std::vector<float> losses;
       for (int step = 1; step <= 5; ++step)
         losses.push_back(trainer.Step(sampler.BatchOf(step)).loss());
       EXPECT_TRUE(SameBits(losses, Must(OpenArray(folder / "losses.npy")).array.ToFloats()));
-      const Tensors weights = trainer.replica->Save().Weights();
+      const Tensors weights = Must(trainer.replica->Save()).Weights();
       ASSERT_EQ(weights.size(), expected.size());
       for (const auto& [tensor, values] : expected) {
         EXPECT_TRUE(SameBits(weights.at(tensor).ToFloats(), values.ToFloats())) << tensor;
@@ -75,15 +78,15 @@ TEST_P(ReplicaTest, MatchesThePlainStepOnRandomGraphs) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
     const Graph graph = RandomGraph(dice);
-    Trainer trainer(graph, device(), dice.OneOf({1, 2, 3, 7}), Must(InitialState(graph, {})));
+    Trainer trainer(graph, bare_device(), dice.OneOf({1, 2, 3, 7}), Must(InitialState(graph, {})));
     const int64_t full = graph.job.batch_size();
     for (const int64_t rows : {full, dice.Between(1, full)}) {
       const Examples examples = RandomExamples(dice, graph, rows);
-      const PlainStep expected(graph, trainer.replica->Save().Weights(), examples,
+      const PlainStep expected(graph, Must(trainer.replica->Save()).Weights(), examples,
                                trainer.replica->step() + 1);
       const v1::StepResult result = trainer.Step(Batch::All(examples));
       ASSERT_TRUE(SameBits({result.loss()}, {expected.loss()}));
-      const Tensors after = trainer.replica->Save().Weights();
+      const Tensors after = Must(trainer.replica->Save()).Weights();
       for (int i = 0; i < std::ssize(graph.parameters); ++i) {
         const v1::TensorDigests& tensor = result.tensors(i);
         ASSERT_EQ(tensor.gradient(), DigestOf(expected.gradient(i))) << tensor.name();
@@ -97,11 +100,11 @@ TEST_P(ReplicaTest, ARowHasTheSameBitsAloneAndInAnyBatch) {
   for (uint64_t seed = 100; seed < 120; ++seed) {
     Dice dice(seed);
     const Graph graph = RandomGraph(dice);
-    Trainer trainer(graph, device(), 3, Must(InitialState(graph, {})));
+    Trainer trainer(graph, bare_device(), 3, Must(InitialState(graph, {})));
     const Tensor inputs = RandomExamples(dice, graph, 37).inputs;
-    const Tensor together = trainer.replica->Predict(inputs);
+    const Tensor together = Must(trainer.replica->Predict(inputs));
     for (int64_t row = 0; row < 37; row += 4) {
-      ASSERT_TRUE(SameBits(trainer.replica->Predict(inputs.Rows({row, row + 1})).ToFloats(),
+      ASSERT_TRUE(SameBits(Must(trainer.replica->Predict(inputs.Rows({row, row + 1}))).ToFloats(),
                            together.Rows({row, row + 1}).ToFloats()))
           << "seed " << seed << ", row " << row;
     }
@@ -110,8 +113,8 @@ TEST_P(ReplicaTest, ARowHasTheSameBitsAloneAndInAnyBatch) {
 
 TEST_P(ReplicaTest, TakesTheMeanOverRowsNotOverWorkers) {
   const Graph graph = Line(R"("batch_size": 3, "optimizer": {"sgd": {"learning_rate": 1}})");
-  const v1::StepResult result =
-      Trainer(graph, device(), 2, LineAt(graph, 1)).Step(Batch::All(Points({1, 1, 1}, {0, 0, -3})));
+  const v1::StepResult result = Trainer(graph, bare_device(), 2, LineAt(graph, 1))
+                                    .Step(Batch::All(Points({1, 1, 1}, {0, 0, -3})));
   EXPECT_EQ(result.loss(), 6);
   EXPECT_EQ(result.tensors(0).gradient(), DigestOf({4}));
 }
@@ -124,7 +127,7 @@ TEST_P(ReplicaTest, TheOrderFollowsTheGrainNotTheThreads) {
     const Graph graph = Line(absl::StrFormat(
         R"("batch_size": 64, "grain": %d, "optimizer": {"sgd": {"learning_rate": 0}})", grain));
     for (const int workers : {1, 2, 3, 5}) {
-      Trainer trainer(graph, device(), workers, LineAt(graph, 0));
+      Trainer trainer(graph, bare_device(), workers, LineAt(graph, 0));
       for (int run = 0; run < 200; ++run) {
         ASSERT_EQ(trainer.Step(Batch::All(examples)).tensors(1).gradient(), DigestOf({gradient}));
       }
@@ -137,10 +140,10 @@ TEST_P(ReplicaTest, ACheckpointHoldsAllThatTheNextStepNeeds) {
     Dice dice(seed);
     const Graph graph = RandomGraph(dice);
     const Examples examples = RandomExamples(dice, graph, graph.job.batch_size());
-    Trainer unbroken(graph, device(), 2, Must(InitialState(graph, {})));
+    Trainer unbroken(graph, bare_device(), 2, Must(InitialState(graph, {})));
     unbroken.Step(Batch::All(examples));
     unbroken.Step(Batch::All(examples));
-    Trainer resumed(graph, plain(), 3, unbroken.replica->Save());
+    Trainer resumed(graph, plain(), 3, Must(unbroken.replica->Save()));
     EXPECT_EQ(LedgerText(resumed.Step(Batch::All(examples))),
               LedgerText(unbroken.Step(Batch::All(examples))));
   }
@@ -150,21 +153,21 @@ TEST_P(ReplicaTest, AdamResumesWithItsMomentsAndPowers) {
   const Graph graph = Line(R"("batch_size": 2, "optimizer": {"adam": {"learning_rate": 0.1}})");
   // The two rows cancel for the bias, and give the weight the gradient asked for.
   const auto step = [](Trainer& trainer, float gradient) {
-    const float w = trainer.replica->Save().Weights().at("d.weight").ToFloats()[0];
+    const float w = Must(trainer.replica->Save()).Weights().at("d.weight").ToFloats()[0];
     return LedgerText(
         trainer.Step(Batch::All(Points({1, -1}, {w - gradient / 2, gradient / 2 - w}))));
   };
-  Trainer unbroken(graph, device(), 1, LineAt(graph, 1));
+  Trainer unbroken(graph, bare_device(), 1, LineAt(graph, 1));
   step(unbroken, 1);
   step(unbroken, 1);
-  Trainer resumed(graph, device(), 2, unbroken.replica->Save());
+  Trainer resumed(graph, bare_device(), 2, Must(unbroken.replica->Save()));
   EXPECT_EQ(step(resumed, -1), step(unbroken, -1));
-  EXPECT_NEAR(resumed.replica->Save().Weights().at("d.weight").ToFloats()[0], 0.773801, 1e-6);
+  EXPECT_NEAR(Must(resumed.replica->Save()).Weights().at("d.weight").ToFloats()[0], 0.773801, 1e-6);
 }
 
 TEST_P(ReplicaTest, ANonFiniteStepChangesNothing) {
   const Graph graph = Line(R"("batch_size": 3, "optimizer": {"adam": {"learning_rate": 0.1}})");
-  Trainer trainer(graph, device(), 2, LineAt(graph, 1));
+  Trainer trainer(graph, bare_device(), 2, LineAt(graph, 1));
   const v1::StepResult good = trainer.Step(Batch::All(Points({1, 2, 3}, {0, 0, 0})));
   const v1::StepResult bad = trainer.Step(Batch::All(Points({1, kNan, 3}, {0, 0, 0})));
   EXPECT_EQ(bad.step(), 2);

@@ -1,0 +1,86 @@
+"""Packs what `check` needs into one folder, for a machine with a GPU but no packages."""
+
+import gzip
+import json
+import math
+import re
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS = [
+    "samesum",
+    "bench/gpu_bench",
+    "tests/kernels_test",
+    "tests/model_test",
+    "tests/collective_test",
+]
+STEPS = {"cnn": 20, "conv7": 2, "autoencoder": 2, "logistic": 40, "batch_invariance": 1}
+ROWS_OF_DATA = 2000
+LIMIT = 50_000_000
+# The C library must match the machine's loader, and CUDA's are too large.
+NOT_PACKED = re.compile(r"lib(c|m|dl|rt|pthread|resolv|cud\w+|cublas\w*|nccl)\.so")
+
+
+def pack_programs(build: Path, bundle: Path) -> None:
+    for name in PROGRAMS:
+        program = build / name
+        if not program.exists():
+            print(f"bundle: {name} was not built, so its part will fail", file=sys.stderr)
+            continue
+        subprocess.run(["strip", program, "-o", bundle / "bin" / program.name], check=True)
+        needs = subprocess.run(["ldd", program], check=True, capture_output=True, text=True)
+        for library, path in re.findall(r"(\S+) => (/\S+)", needs.stdout):
+            if not NOT_PACKED.match(library):
+                shutil.copyfile(path, bundle / "lib" / library)
+
+
+def first_rows(idx: bytes) -> bytes:
+    rank = idx[3]
+    _, *row_shape = struct.unpack_from(f">{rank}I", idx, 4)
+    end = 4 + 4 * rank + ROWS_OF_DATA * math.prod(row_shape)
+    return idx[:4] + struct.pack(">I", ROWS_OF_DATA) + idx[8:end]
+
+
+def pack_example(name: str, examples: Path) -> Path:
+    """With the first rows of any data set that it names."""
+    text = (ROOT / "examples" / f"{name}.json").read_text()
+    for quoted in re.findall(r'"/[^"]+\.gz"', text):
+        source = Path(json.loads(quoted))
+        rows = first_rows(gzip.decompress(source.read_bytes()))
+        (examples / source.name).write_bytes(gzip.compress(rows))
+        text = text.replace(quoted, json.dumps(source.name))
+    job = examples / f"{name}.json"
+    job.write_text(text)
+    return job
+
+
+def main() -> None:
+    build = Path(sys.argv[1])
+    if not (build / "cuda" / "kernels.fatbin").exists():
+        sys.exit("bundle: this build has no CUDA; install the toolkit first")
+    bundle = build / "bundle"
+    shutil.rmtree(bundle, ignore_errors=True)
+    for folder in ("bin", "lib", "examples", "ledgers"):
+        (bundle / folder).mkdir(parents=True)
+    pack_programs(build, bundle)
+    shutil.copy(ROOT / "bench" / "gpu" / "check", bundle)
+    shutil.copytree(ROOT / "tests" / "known-answers", bundle / "known-answers")
+    for name, steps in STEPS.items():
+        job = pack_example(name, bundle / "examples")
+        with tempfile.TemporaryDirectory() as run:
+            train = [str(build / "samesum"), "train", str(job), "--steps", str(steps), "--out", run]
+            subprocess.run(train, check=True, stdout=subprocess.DEVNULL)
+            shutil.copy(Path(run) / "ledger.jsonl", bundle / "ledgers" / f"{name}.jsonl")
+
+    size = sum(path.stat().st_size for path in bundle.rglob("*"))
+    print(f"{bundle} has {size / 1e6:.1f} MB. Copy it to the machine, and run `check` in it.")
+    if size >= LIMIT:
+        sys.exit(f"bundle: that is more than {LIMIT // 10**6} MB")
+
+
+main()

@@ -1,0 +1,42 @@
+# Finds CUDA and NCCL, if they are there. Neither is linked: the build needs nvcc and their headers.
+
+if(SAMESUM_CUDA AND NOT CMAKE_CROSSCOMPILING)
+  find_package(CUDAToolkit 12.0 QUIET)
+endif()
+if(NOT CUDAToolkit_FOUND)
+  message(STATUS "Building without CUDA")
+  return()
+endif()
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
+
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+if(NCCL_INCLUDE_DIR)
+  target_include_directories(cuda_headers SYSTEM INTERFACE ${NCCL_INCLUDE_DIR})
+endif()
+
+if(SAMESUM_CUDA_IMAGE)
+  return()
+endif()
+
+# One PTX file is the source of all machine code, so a test that reads it has seen everything. The
+# bits depend on the first four flags.
+set(stem ${PROJECT_BINARY_DIR}/cuda/kernels)
+set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} --fmad=false --ftz=false --prec-div=true --prec-sqrt=true
+         -ccbin ${CMAKE_CXX_COMPILER})
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/cuda)
+add_custom_command(OUTPUT ${stem}.ptx
+  COMMAND ${nvcc} -std=c++20 --expt-relaxed-constexpr -Werror all-warnings -arch=compute_75 -ptx
+          -I ${PROJECT_SOURCE_DIR} -I ${PROJECT_SOURCE_DIR}/include -MD -MF ${stem}.d
+          ${PROJECT_SOURCE_DIR}/kernels/cuda/kernels.cu -o ${stem}.ptx
+  DEPFILE ${stem}.d
+  VERBATIM)
+# The log has each kernel's registers and spills.
+add_custom_command(OUTPUT ${stem}.fatbin
+  COMMAND sh -c [["$@" 2>"$0" || { cat "$0"; false; }]] ${stem}.log
+          ${nvcc} -fatbin -Xptxas=-v --generate-code=arch=compute_75,code=[compute_75,sm_80,sm_90]
+          ${stem}.ptx -o ${stem}.fatbin
+  DEPENDS ${stem}.ptx
+  VERBATIM)
+add_custom_target(cuda_image DEPENDS ${stem}.fatbin)
+set(SAMESUM_CUDA_IMAGE ${stem}.fatbin)

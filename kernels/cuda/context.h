@@ -1,0 +1,68 @@
+#ifndef SAMESUM_KERNELS_CUDA_CONTEXT_H_
+#define SAMESUM_KERNELS_CUDA_CONTEXT_H_
+
+#include <cuda.h>
+
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <type_traits>
+
+#include "kernels/cuda/arguments.h"
+#include "kernels/cuda/driver.h"
+#include "kernels/gpu.h"
+
+namespace samesum::cuda {
+
+// The one Gpu there is, with what only the code in this folder needs. Every call to the driver goes
+// through here.
+class Context final : public Gpu {
+ public:
+  explicit Context(const Driver& driver) : driver_(driver) {}
+  absl::Status Start(int index);
+
+  const Facts& facts() const override { return facts_; }
+  absl::StatusOr<const Device*> device() override;
+  absl::StatusOr<GpuMemory> Allocate(int64_t bytes) override;
+  absl::StatusOr<GpuMemory> AllocatePinned(int64_t bytes) override;
+  bool Holds(const void* pointer) override;
+  absl::Status Copy(GpuStream stream, void* to, const void* from, int64_t bytes) override;
+  absl::Status Fold(GpuStream stream, DataType type, Op op, std::span<const Term> terms, int64_t n,
+                    int64_t leaves, std::byte* out, std::byte* spare) override;
+  absl::Status Await(GpuStream stream, std::chrono::milliseconds timeout,
+                     absl::FunctionRef<absl::Status()> check) override;
+  absl::Status WhileCurrent(absl::FunctionRef<absl::Status()> work) override;
+  absl::Status health() const override;
+  absl::Status Fail(const std::string& why) override;
+
+  // It does not wait for the default stream, and lasts as long as the process.
+  absl::StatusOr<GpuStream> NewStream();
+  absl::Status Clear(GpuStream stream, void* memory, int64_t bytes);
+
+  template <typename Arguments>
+  absl::Status Launch(GpuStream stream, Kernel<Arguments> kernel, int64_t blocks,
+                      std::type_identity_t<Arguments> arguments) {
+    return Launch(stream, kernel.index, kernel.threads, blocks, &arguments);
+  }
+
+ private:
+  absl::Status Launch(GpuStream stream, int index, int threads, int64_t blocks, void* arguments);
+  // Makes a call in this context. Any failure but a lack of memory is the end of the GPU.
+  absl::Status Call(const char* what, absl::FunctionRef<CUresult()> call);
+
+  const Driver& driver_;
+  Facts facts_;
+  CUcontext context_ = nullptr;
+  std::array<CUfunction, std::size(kKernelNames)> functions_{};
+
+  std::atomic<bool> failed_ = false;
+  std::once_flag failure_once_;
+  absl::Status failure_;  // Set before failed_.
+
+  std::mutex device_mutex_;
+  std::unique_ptr<Device> device_;  // Guarded by device_mutex_.
+};
+
+}  // namespace samesum::cuda
+
+#endif  // SAMESUM_KERNELS_CUDA_CONTEXT_H_

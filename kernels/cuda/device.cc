@@ -1,0 +1,238 @@
+#include "kernels/cuda/device.h"
+
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "kernels/cuda/linear.h"
+#include "kernels/cuda/queue.h"
+#include "kernels/formulas.h"
+
+namespace samesum::cuda {
+namespace {
+
+class GpuDevice final : public Device {
+ public:
+  explicit GpuDevice(std::unique_ptr<Queue> queue) : queue_(std::move(queue)) {
+    XXH3_generateSecret_fromSeed(digest_.secret, 0);
+  }
+
+  std::string name() const override { return "cuda"; }
+  Place place() const override { return {&gpu(), queue_->stream()}; }
+
+  // A GPU wants large passes. One may take 32 times this.
+  int64_t working_set_bytes() const override { return gpu().facts().memory_bytes / 128; }
+
+  absl::StatusOr<DeviceArray> Allocate(int64_t n) const override {
+    const int64_t bytes = n * int64_t{sizeof(float)};
+    ASSIGN_OR_RETURN(const GpuMemory memory, gpu().Allocate(bytes));
+    RETURN_IF_ERROR(gpu().Clear(queue_->stream(), memory.get(), bytes));
+    return DeviceArray(memory, reinterpret_cast<float*>(memory.get()));
+  }
+
+  absl::Status Wait() const override {
+    const Queue::Lock lock(queue_->mutex());
+    return queue_->Wait();
+  }
+
+  void Upload(int64_t n, float* x, absl::FunctionRef<void(float*)> fill) const override {
+    const Queue::Lock lock(queue_->mutex());
+    queue_->Upload(n, x, fill, /*ahead=*/false);
+  }
+
+  void UploadAhead(int64_t n, float* x, absl::FunctionRef<void(float*)> fill) const override {
+    const Queue::Lock lock(queue_->mutex());
+    queue_->Upload(n, x, fill, /*ahead=*/true);
+  }
+
+  void Download(int64_t n, const float* x, float* host) const override {
+    const Queue::Lock lock(queue_->mutex());
+    queue_->Download(n, x, host);
+  }
+
+  void Copy(int64_t n, const float* x, float* y) const override {
+    const Queue::Lock lock(queue_->mutex());
+    queue_->Note(gpu().Copy(queue_->stream(), y, x, n * int64_t{sizeof(float)}));
+  }
+
+  void Tree(int64_t n, const float* x, float* sum) const override {
+    SumLines(kernel::kSumLines, 1, {.n = n, .x = x, .sums = sum, .divisor = 1});
+  }
+
+  void Fold(std::span<const Addend> addends, Range elements, float* sum) const override {
+    const Queue::Lock lock(queue_->mutex());
+    terms_.clear();
+    for (const auto& [values, merges] : addends) {
+      terms_.push_back({reinterpret_cast<const std::byte*>(values + elements.begin), true, merges});
+    }
+    queue_->Note(gpu().Fold(queue_->stream(), DataType::kFloat32, Op::kSum, terms_, elements.size(),
+                            0, reinterpret_cast<std::byte*>(sum + elements.begin),
+                            reinterpret_cast<std::byte*>(queue_->scratch())));
+  }
+
+  absl::StatusOr<std::unique_ptr<Linear>> PrepareLinear(const Window& window,
+                                                        bool input_gradient) const override {
+    return PrepareContractions(*queue_, window, input_gradient);
+  }
+
+  void AvgPool(const Window& window, int64_t rows, const float* x, float* y) const override {
+    Launch(kernel::kAvgPool, CeilDiv(rows * window.out_size(), kThreads),
+           {window, rows, x, nullptr, y});
+  }
+
+  void AvgPoolGradient(const Window& window, int64_t rows, const float* dy,
+                       float* dx) const override {
+    Launch(kernel::kAvgPoolGradient, CeilDiv(rows * window.in_size(), kThreads),
+           {window, rows, nullptr, dy, dx});
+  }
+
+  void MaxPool(const Window& window, int64_t rows, const float* x, float* y) const override {
+    Launch(kernel::kMaxPool, CeilDiv(rows * window.out_size(), kThreads),
+           {window, rows, x, nullptr, y});
+  }
+
+  void MaxPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
+                       float* dx) const override {
+    Launch(kernel::kMaxPoolGradient, CeilDiv(rows * window.in_size(), kThreads),
+           {window, rows, x, dy, dx});
+  }
+
+  void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* values,
+                float* y) const override {
+    Launch(kernel::kKeepTopK, lines, {.n = n, .x = x, .other = values, .y = y, .k = k});
+  }
+
+  void Dropout(const RandomAddress& address, int64_t first, float rate, float scale, int64_t n,
+               const float* x, float* y) const override {
+    Launch(kernel::kDropout, CeilDiv(first % kQuad + n, kBlockElements),
+           {address, static_cast<uint64_t>(first), n, x, y, rate, scale});
+  }
+
+  void Normalize(int64_t lines, int64_t n, const float* x, float* unit,
+                 float* norms) const override {
+    Launch(kernel::kNormalize, lines, {.n = n, .x = x, .y = unit, .sums = norms});
+  }
+
+  void NormalizeGradient(int64_t lines, int64_t n, const float* unit, const float* norms,
+                         float* gradient) const override {
+    Launch(kernel::kNormalizeGradient, lines, {.n = n, .x = unit, .other = norms, .y = gradient});
+  }
+
+  void Apply(Activation function, int64_t n, const float* x, float* y) const override {
+    Launch(IsGate(function.function) ? kernel::kApplyGate : kernel::kApply,
+           CeilDiv(n, kBlockElements), {n, x, nullptr, y, function});
+  }
+
+  void ApplyGradient(Activation function, int64_t n, const float* saved, const float* dy,
+                     float* dx) const override {
+    Launch(kernel::kApplyGradient, CeilDiv(n, kBlockElements), {n, saved, dy, dx, function});
+  }
+
+  void Loss(LossKind kind, int64_t rows, int64_t n, const float* x, const float* targets,
+            float* losses, float* dx) const override {
+    const LineArguments lines{.n = n,
+                              .x = x,
+                              .other = targets,
+                              .y = dx,
+                              .sums = losses,
+                              .divisor = formula::LossDivisor(kind, n),
+                              .loss = kind};
+    if (kind == LossKind::kSoftmaxCrossEntropy) return Launch(kernel::kSoftmaxLoss, rows, lines);
+    SumLines(kernel::kLossTerms, rows, lines);
+  }
+
+  void Divide(int64_t n, float divisor, float* x) const override {
+    Launch(kernel::kDivide, CeilDiv(n, kBlockElements),
+           {.n = n, .x = x, .y = x, .operand = divisor});
+  }
+
+  void Multiply(int64_t n, float factor, float* x) const override {
+    Launch(kernel::kMultiply, CeilDiv(n, kBlockElements),
+           {.n = n, .x = x, .y = x, .operand = factor});
+  }
+
+  void SumSquares(int64_t n, const float* x, double* host_sums) const override {
+    const Queue::Lock lock(queue_->mutex());
+    const int64_t blocks = CeilDiv(n, kDigestBlock);
+    queue_->Launch(kernel::kSumSquares, blocks, {n, x, queue_->ResultsFor(host_sums, blocks)});
+  }
+
+  void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
+           BeforeAfter v) const override {
+    Launch(kernel::kSgd, CeilDiv(n, kBlockElements),
+           {.n = n, .gradient = gradient, .w = w, .v = v, .sgd = rule});
+  }
+
+  void Adam(const AdamRule& rule, int64_t n, const float* gradient, BeforeAfter w, BeforeAfter m,
+            BeforeAfter v) const override {
+    Launch(kernel::kAdam, CeilDiv(n, kBlockElements), {n, gradient, w, m, v, {}, rule});
+  }
+
+  void Check(int64_t n, float* x, NonFinite& host_counts) const override {
+    const Queue::Lock lock(queue_->mutex());
+    queue_->Launch(kernel::kCheck, CeilDiv(n, kBlockElements),
+                   {n, x, queue_->CountsFor(host_counts)});
+  }
+
+  void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const override {
+    const Queue::Lock lock(queue_->mutex());
+    const int64_t blocks = CeilDiv(n, kDigestBlock);
+    DigestArguments arguments = digest_;
+    arguments.n = n;
+    arguments.x = x;
+    arguments.digests = queue_->ResultsFor(host_digests, blocks);
+    queue_->Launch(kernel::kDigest, CeilDiv(blocks * kWarp, kThreads), arguments);
+  }
+
+  void RandomBlocks(const RandomAddress& address, uint64_t first, int64_t n,
+                    PhiloxBlock* blocks) const override {
+    Launch(kernel::kRandomBlocks, CeilDiv(n, kThreads),
+           {.address = address, .first = first, .n = n, .blocks = blocks});
+  }
+
+ private:
+  Context& gpu() const { return queue_->gpu(); }
+
+  template <typename Arguments>
+  void Launch(Kernel<Arguments> kernel, int64_t blocks,
+              const std::type_identity_t<Arguments>& arguments) const {
+    const Queue::Lock lock(queue_->mutex());
+    queue_->Launch(kernel, blocks, arguments);
+  }
+
+  // A few long lines are cut into subtrees, so that they fill the GPU, and a second pass adds
+  // those.
+  void SumLines(Kernel<LineArguments> kernel, int64_t lines, LineArguments whole) const {
+    const Queue::Lock lock(queue_->mutex());
+    const int64_t wanted = CeilDiv(16 * gpu().facts().multiprocessors, lines);
+    whole.part = static_cast<int64_t>(
+        std::bit_ceil<uint64_t>(std::max<int64_t>(CeilDiv(whole.n, wanted), kBlockElements)));
+    const int64_t parts = CeilDiv(whole.n, whole.part);
+    if (parts == 1) return queue_->Launch(kernel, lines, whole);
+    LineArguments first = whole;
+    first.sums = queue_->scratch();
+    first.divisor = 1;
+    queue_->Launch(kernel, lines * parts, first);
+    queue_->Launch(
+        kernel::kSumLines, lines,
+        {.n = parts, .x = first.sums, .sums = whole.sums, .part = parts, .divisor = whole.divisor});
+  }
+
+  const std::unique_ptr<Queue> queue_;
+  DigestArguments digest_{};
+  mutable std::vector<Term> terms_;  // Guarded by the queue's mutex.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> NewDevice(Context& gpu) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Queue> queue, Queue::Create(gpu));
+  return std::make_unique<GpuDevice>(std::move(queue));
+}
+
+}  // namespace samesum::cuda

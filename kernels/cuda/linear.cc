@@ -1,0 +1,216 @@
+#include "kernels/cuda/linear.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "base/status.h"
+
+namespace samesum::cuda {
+namespace {
+
+// The kernels count pixels and terms in 32 bits, with room to spare for padding.
+constexpr int64_t kMostIndices = 1 << 28;
+
+struct TileKernel {
+  TileShape shape;
+  bool quads;
+  Kernel<Contraction> plain;
+  Kernel<Contraction> transposed;
+};
+
+#define SAMESUM_LIST(name, shape, quads) \
+  {shape, quads, kernel::kContract##name, kernel::kContractTransposed##name},
+constexpr TileKernel kTileKernels[] = {SAMESUM_TILES(SAMESUM_LIST)};
+#undef SAMESUM_LIST
+
+int64_t TilesOf(const Contraction& problem, const TileShape& shape) {
+  return CeilDiv(problem.rows, shape.rows) * CeilDiv(problem.columns, shape.columns);
+}
+
+// The tile with the least work, counting its empty parts. Beside its multiply-adds, a term costs a
+// few operations for each value that is staged, and more if those come one at a time.
+const TileKernel& ChooseTile(const Contraction& problem) {
+  const auto in_quads = [](const float* start, int64_t line) {
+    return reinterpret_cast<uintptr_t>(start) % (kQuad * sizeof(float)) == 0 && line % kQuad == 0;
+  };
+  return *std::ranges::min_element(kTileKernels, {}, [&](const TileKernel& tile) {
+    const TileShape& shape = tile.shape;
+    const bool fits = in_quads(problem.a.images, problem.a.channels.value) &&
+                      (shape.columns <= 2 * kQuad || in_quads(problem.b, problem.columns));
+    if (tile.quads && !fits) return INT64_MAX;
+    return TilesOf(problem, shape) *
+           (shape.rows * shape.columns + (tile.quads ? 8 : 20) * (shape.rows + shape.columns));
+  });
+}
+
+Chains ChainsOf(int64_t terms, int64_t grain_terms) {
+  const int64_t grains = CeilDiv(terms, grain_terms);
+  const auto shift = std::bit_width(static_cast<uint64_t>(CeilDiv(grain_terms, kChainLength) - 1));
+  const int64_t leaves =
+      ((grains - 1) << shift) + CeilDiv(terms - (grains - 1) * grain_terms, kChainLength);
+  return {static_cast<int>(terms), static_cast<int>(grain_terms), static_cast<int>(shift),
+          static_cast<int>(leaves)};
+}
+
+// Cuts the tree into up to `wanted` subtrees, so that a small result can still fill the GPU.
+void CutIntoPieces(Chains& chains, int64_t wanted) {
+  constexpr int64_t kLeastTerms = 64;
+  const int64_t most =
+      std::clamp<int64_t>(chains.terms / kLeastTerms, 1, std::max<int64_t>(wanted, 1));
+  chains.piece_leaves = static_cast<int>(std::bit_ceil<uint64_t>(CeilDiv(chains.leaves, most)));
+  chains.pieces = static_cast<int>(CeilDiv(chains.leaves, chains.piece_leaves));
+}
+
+// The patches that outputs read of the input, or going `back`, that inputs read of the outputs.
+Patches PatchesOf(const Window& window, const float* images, bool back) {
+  const auto along = [&](const Axis& axis) -> Patches::Along {
+    const auto pad = static_cast<int>(axis.pad);
+    const auto stride = static_cast<int>(std::min(axis.stride, kMostIndices));
+    if (back) return {static_cast<int>(axis.out), 1, pad, Divisor::Of(stride)};
+    return {static_cast<int>(axis.in), stride, -pad, Divisor::Of(1)};
+  };
+  return {.images = images,
+          .image_size = back ? window.out_size() : window.in_size(),
+          .h = along(window.h),
+          .w = along(window.w),
+          .direction = back ? -1 : 1,
+          .spaced = back && (window.h.stride > 1 || window.w.stride > 1),
+          .channels = Divisor::Of(back ? window.out_channels : window.in_channels),
+          .taps_across = Divisor::Of(window.w.size),
+          .pixels_across = Divisor::Of(back ? window.w.in : window.w.out),
+          .pixels_per_image = Divisor::Of(back ? window.h.in * window.w.in : window.out_pixels())};
+}
+
+class GpuLinear final : public Linear {
+ public:
+  GpuLinear(Queue& queue, const Window& window, GpuMemory transposed)
+      : queue_(queue), window_(window), transposed_(std::move(transposed)) {}
+
+  void SetWeights(const float* weights, Share share) override {
+    if (share.index > 0) return;
+    weights_ = weights;
+    if (!transposed_) return;
+    const Queue::Lock lock(queue_.mutex());
+    queue_.Launch(
+        kernel::kTransposeTaps,
+        window_.taps() * CeilDiv(window_.in_channels, kWarp) * CeilDiv(window_.out_channels, kWarp),
+        {.window = window_, .x = weights, .out = transposed()});
+  }
+
+  void Forward(int64_t rows, const float* x, const float* bias, float* y) const override {
+    const int64_t terms = window_.taps() * window_.in_channels;
+    Run({.a = PatchesOf(window_, x, false), .b = weights_, .bias = bias, .c = y},
+        rows * window_.out_pixels(), window_.out_channels, terms, terms);
+  }
+
+  void InputGradient(int64_t rows, const float* dy, float* dx) const override {
+    const int64_t terms = window_.taps() * window_.out_channels;
+    Run({.a = PatchesOf(window_, dy, true), .b = transposed(), .c = dx},
+        rows * window_.h.in * window_.w.in, window_.in_channels, terms, terms);
+  }
+
+  void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy, Share share,
+                          float* dw, float* db) const override {
+    if (share.index > 0) return;
+    const int64_t terms = rows * window_.out_pixels();
+    const int64_t grain_terms = std::min(grain, rows) * window_.out_pixels();
+    Run({.a = PatchesOf(window_, x, false), .transposed = true, .b = dy, .c = dw},
+        window_.taps() * window_.in_channels, window_.out_channels, terms, grain_terms);
+    if (db != nullptr && terms <= kMostIndices) SumColumns(dy, ChainsOf(terms, grain_terms), db);
+  }
+
+ private:
+  float* transposed() const { return reinterpret_cast<float*>(transposed_.get()); }
+
+  // Whether some term adds nothing.
+  bool HasGaps(const Contraction& problem) const {
+    const auto padded = [&](const Axis& a) {
+      if (problem.a.direction < 0) return a.size > 1 || a.stride > 1;
+      return a.pad > 0 || (a.out - 1) * a.stride + a.size > a.in;
+    };
+    return padded(window_.h) || padded(window_.w);
+  }
+
+  // The scratch memory holds the flag for Mend, then the pieces' sums, then the stacks.
+  void Run(Contraction problem, int64_t rows, int64_t columns, int64_t terms,
+           int64_t grain_terms) const {
+    const Queue::Lock lock(queue_.mutex());
+    if (std::max(rows, terms) > kMostIndices) {
+      return queue_.Note(
+          Invalid("grain: %d pixels at once are more than a GPU's %d; choose a smaller one",
+                  std::max(rows, terms), kMostIndices));
+    }
+    problem.rows = static_cast<int>(rows);
+    problem.columns = static_cast<int>(columns);
+    const int64_t size = rows * columns;
+    const TileKernel& tile = ChooseTile(problem);
+    const int64_t tiles = TilesOf(problem, tile.shape);
+    const int multiprocessors = queue_.gpu().facts().multiprocessors;
+    const int64_t resident = int64_t{tile.shape.resident} * multiprocessors;
+
+    problem.chains = ChainsOf(terms, grain_terms);
+    CutIntoPieces(problem.chains,
+                  std::min(2 * resident / tiles, queue_.scratch_floats() / 2 / size));
+    const int64_t pieces = problem.chains.pieces;
+    const int64_t taken = kWarp + (pieces > 1 ? RoundUp(pieces * size, kWarp) : 0);
+    problem.suspect = HasGaps(problem) ? reinterpret_cast<int*>(queue_.scratch()) : nullptr;
+    // The flag is never cleared. An old value that happens to match only costs a look.
+    problem.serial = serial_ = serial_ % INT32_MAX + 1;
+    problem.partials = queue_.scratch() + kWarp;
+    problem.stacks = queue_.scratch() + taken;
+    problem.depth = std::countr_zero(static_cast<unsigned>(problem.chains.piece_leaves));
+
+    int64_t blocks = tiles * pieces;
+    if (const int64_t stack = problem.depth * tile.shape.rows * tile.shape.columns; stack > 0) {
+      blocks = std::min({blocks, resident, (queue_.scratch_floats() - taken) / stack});
+    }
+    queue_.Launch(problem.transposed ? tile.transposed : tile.plain, blocks, problem);
+    if (pieces > 1) queue_.Launch(kernel::kCombine, CeilDiv(size, kWarp), problem);
+    if (problem.suspect != nullptr) {
+      queue_.Launch(kernel::kMend, std::min<int64_t>(CeilDiv(size, kThreads), 4 * multiprocessors),
+                    problem);
+    }
+  }
+
+  void SumColumns(const float* dy, Chains chains, float* db) const {
+    constexpr int64_t kMostPieces = 2048;
+    const Queue::Lock lock(queue_.mutex());
+    const int64_t columns = window_.out_channels;
+    CutIntoPieces(chains, std::min(kMostPieces, queue_.scratch_floats() / columns));
+    const Contraction problem{.b = dy,
+                              .c = db,
+                              .rows = 1,
+                              .columns = static_cast<int>(columns),
+                              .chains = chains,
+                              .partials = chains.pieces > 1 ? queue_.scratch() : db};
+    queue_.Launch(kernel::kColumnSums, CeilDiv(chains.pieces * columns, kThreads), problem);
+    if (chains.pieces > 1) queue_.Launch(kernel::kCombine, CeilDiv(columns, kWarp), problem);
+  }
+
+  Queue& queue_;
+  const Window window_;
+  const GpuMemory transposed_;  // The weights as [kh, kw, out, in], for the input gradient.
+  const float* weights_ = nullptr;
+  mutable int serial_ = 0;  // Guarded by the queue's mutex.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Linear>> PrepareContractions(Queue& queue, const Window& window,
+                                                            bool input_gradient) {
+  const int64_t widest = std::max(window.in_channels, window.out_channels);
+  if (std::max({window.taps() * widest, window.h.in * window.w.in, window.out_pixels()}) >
+      kMostIndices) {
+    return Invalid("layers: on a GPU, a layer has at most %d pixels, and as many terms in a sum",
+                   kMostIndices);
+  }
+  GpuMemory transposed;
+  if (input_gradient) {
+    ASSIGN_OR_RETURN(transposed,
+                     queue.gpu().Allocate(window.weight_size() * int64_t{sizeof(float)}));
+  }
+  return std::make_unique<GpuLinear>(queue, window, std::move(transposed));
+}
+
+}  // namespace samesum::cuda

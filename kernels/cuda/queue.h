@@ -1,0 +1,86 @@
+#ifndef SAMESUM_KERNELS_CUDA_QUEUE_H_
+#define SAMESUM_KERNELS_CUDA_QUEUE_H_
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <type_traits>
+#include <vector>
+
+#include "kernels/cuda/context.h"
+
+namespace samesum::cuda {
+
+// A device's streams, and the memory that its work passes through. After its first few rounds of
+// work and Wait, it allocates nothing. Hold a Lock to use it.
+class Queue {
+ public:
+  using Lock = std::lock_guard<std::mutex>;
+
+  static absl::StatusOr<std::unique_ptr<Queue>> Create(Context& gpu);
+
+  std::mutex& mutex() { return mutex_; }
+  Context& gpu() const { return gpu_; }
+  GpuStream stream() const { return stream_; }
+
+  // For the kernels of one call.
+  float* scratch() const { return reinterpret_cast<float*>(scratch_.get()); }
+  int64_t scratch_floats() const { return scratch_floats_; }
+
+  // Keeps the first failure for Wait.
+  void Note(const absl::Status& status) { failure_.Update(status); }
+
+  template <typename Arguments>
+  void Launch(Kernel<Arguments> kernel, int64_t blocks,
+              const std::type_identity_t<Arguments>& arguments) {
+    if (failure_.ok()) Note(gpu_.Launch(stream_, kernel, blocks, arguments));
+  }
+
+  // See Device.
+  void Upload(int64_t n, float* x, absl::FunctionRef<void(float*)> fill, bool ahead);
+  void Download(int64_t n, const float* x, float* host);
+  absl::Status Wait();
+
+  // Where a kernel can write `n` results that Wait then copies to `host`.
+  template <typename T>
+  T* ResultsFor(T* host, int64_t n) {
+    return reinterpret_cast<T*>(Expect({.to = host, .bytes = n * int64_t{sizeof(T)}}));
+  }
+  // Counts from zero, which Wait adds to `host`.
+  NonFinite* CountsFor(NonFinite& host);
+
+ private:
+  struct Block {
+    GpuMemory memory;
+    int64_t size = 0;
+    int64_t used = 0;
+  };
+
+  struct Delivery {
+    const std::byte* from = nullptr;
+    void* to = nullptr;
+    int64_t bytes = 0;
+    bool counts = false;
+  };
+
+  explicit Queue(Context& gpu) : gpu_(gpu) {}
+
+  // Pinned memory until the streams are next empty. Null after a failure.
+  std::byte* Borrow(int64_t bytes);
+  std::byte* Expect(Delivery delivery);
+  void Drain();
+
+  Context& gpu_;
+  std::mutex mutex_;
+  GpuStream stream_ = nullptr;
+  GpuStream ahead_ = nullptr;
+  GpuMemory scratch_;
+  int64_t scratch_floats_ = 0;
+  std::vector<Block> pinned_;
+  std::vector<Delivery> deliveries_;
+  absl::Status failure_;
+};
+
+}  // namespace samesum::cuda
+
+#endif  // SAMESUM_KERNELS_CUDA_QUEUE_H_

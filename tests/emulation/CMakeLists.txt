@@ -1,0 +1,28 @@
+# libcuda.so.1 and libnccl.so.2 for machines without a GPU. With build/emulation first in
+# LD_LIBRARY_PATH, any of samesum's programs runs on them unchanged.
+
+add_library(emulated_cuda SHARED driver.cc grid.cc kernels.cc memory.cc)
+set_target_properties(emulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+target_compile_options(emulated_cuda PRIVATE -fno-strict-aliasing -fcf-protection=none -O1)
+# Only the kernels know CUDA's words. Without the instruction, each fma would be a call.
+set_source_files_properties(kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+file(STRINGS /proc/cpuinfo has_fma REGEX "^flags.* fma " LIMIT_COUNT 1)
+if(has_fma)
+  set_source_files_properties(kernels.cc PROPERTIES COMPILE_OPTIONS -mfma)
+endif()
+set(libraries emulated_cuda)
+
+if(NCCL_INCLUDE_DIR)
+  add_library(emulated_nccl SHARED nccl.cc)
+  set_target_properties(emulated_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
+  target_compile_options(emulated_nccl PRIVATE -O0)
+  target_link_libraries(emulated_nccl PRIVATE emulated_cuda)
+  list(APPEND libraries emulated_nccl)
+endif()
+
+foreach(library IN LISTS libraries)
+  set_target_properties(${library} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulation)
+  target_include_directories(${library} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${library} PRIVATE cuda_headers)
+  add_dependencies(unit_tests ${library})
+endforeach()

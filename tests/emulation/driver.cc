@@ -1,0 +1,314 @@
+// A libcuda.so.1 that runs samesum's kernels on the CPU.
+//
+// It is as unhelpful as a GPU may be: no work runs until its stream is polled, new memory holds
+// NaNs, and the host cannot touch it. Variables of the environment shape it:
+//
+//   SAMESUM_EMULATED_GPUS    how many there are; default 2
+//   SAMESUM_EMULATED_WRONG   a kernel that does nothing
+//   SAMESUM_EMULATED_CRASH   a file; when it appears, one process removes it, and its GPU fails
+
+#include "tests/emulation/driver.h"
+
+#include <cuda.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "tests/emulation/grid.h"
+#include "tests/emulation/memory.h"
+
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr)
+struct CUstream_st {
+  int gpu = 0;
+  bool has_run_kernels = false;
+  std::deque<std::function<bool()>> work;
+};
+
+struct CUctx_st {
+  CUresult failure = CUDA_SUCCESS;
+  std::deque<CUstream_st> streams;  // The default one first.
+};
+
+namespace emulation {
+namespace {
+
+constexpr size_t kGpuBytes = 512 << 20;
+
+struct Machine {
+  std::recursive_mutex mutex;
+  int gpus = 0;
+  std::array<CUctx_st, 64> contexts;
+  Memory memory;
+  std::map<const std::byte*, size_t> pinned;
+  Tally tally{};
+  std::map<const Kernel*, int64_t> launches;
+};
+
+Machine& machine = *new Machine;
+thread_local std::vector<CUcontext> current;
+
+// Holds the machine for one call that needs a context.
+struct InContext {
+  InContext() : lock(machine.mutex) {
+    if (current.empty()) Misuse("a call without a current context");
+  }
+
+  static CUresult status() { return current.back()->failure; }
+
+  static CUstream_st& Stream(CUstream stream) {
+    if (stream != nullptr && stream->gpu != CurrentGpu()) Misuse("a stream of another GPU");
+    return stream != nullptr ? *stream : current.back()->streams.front();
+  }
+
+  std::lock_guard<std::recursive_mutex> lock;
+};
+
+bool Advance(CUstream_st& stream) {
+  if (stream.work.empty()) return true;
+  const Memory::Open open(machine.memory);
+  while (!stream.work.empty() && stream.work.front()()) stream.work.pop_front();
+  return stream.work.empty();
+}
+
+// Freeing waits for the whole GPU.
+void Finish() {
+  for (CUstream_st& stream : current.back()->streams) {
+    if (!Advance(stream)) Misuse("memory is freed while NCCL waits, which could block for good");
+  }
+}
+
+bool IsPinned(const std::byte* start, size_t bytes) {
+  const auto after = machine.pinned.upper_bound(start);
+  return after != machine.pinned.begin() &&
+         start + bytes <= std::prev(after)->first + std::prev(after)->second;
+}
+
+}  // namespace
+
+int CurrentGpu() {
+  return current.empty() ? -1 : static_cast<int>(current.back() - machine.contexts.data());
+}
+
+bool IsOnGpu(const void* start, size_t bytes, int gpu) {
+  const std::lock_guard lock(machine.mutex);
+  return machine.memory.OwnerOf(start, bytes) == gpu;
+}
+
+void Enqueue(int gpu, CUstream_st* stream, std::function<bool()> work) {
+  const std::lock_guard lock(machine.mutex);
+  (stream != nullptr ? *stream : machine.contexts[gpu].streams.front())
+      .work.push_back(std::move(work));
+}
+
+int64_t LaunchesOf(const char* kernel) {
+  const std::lock_guard lock(machine.mutex);
+  return machine.launches[FindKernel(kernel)];
+}
+
+Tally TallySoFar() {
+  const std::lock_guard lock(machine.mutex);
+  return machine.tally;
+}
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+CUresult cuInit(unsigned /*flags*/) {
+  const std::string gpus = Setting("SAMESUM_EMULATED_GPUS");
+  machine.gpus = gpus.empty() ? 2 : std::stoi(gpus);
+  for (int gpu = 0; gpu < machine.gpus; ++gpu) machine.contexts.at(gpu).streams.resize(1, {gpu});
+  return machine.gpus > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  *text =
+      error == CUDA_ERROR_ILLEGAL_ADDRESS ? "an illegal memory access was encountered" : "an error";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  *count = machine.gpus;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice* device, int index) {
+  *device = index;
+  return index >= 0 && index < machine.gpus ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
+  std::snprintf(name, size, "emulated GPU");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  *uuid = {{static_cast<char>(device + 1)}};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice /*device*/) {
+  *bytes = kGpuBytes;
+  return CUDA_SUCCESS;
+}
+
+// GPUs differ in size, which must change no bit.
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9
+           : attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT   ? (device % 2 == 0 ? 3 : 1)
+                                                                     : 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  *context = &machine.contexts.at(device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  current.push_back(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  const InContext call;
+  *context = current.back();
+  current.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  constexpr uint32_t kFatbinMagic = 0xBA55ED50;
+  const InContext call;
+  *module = nullptr;
+  return std::memcmp(image, &kFatbinMagic, sizeof kFatbinMagic) == 0 ? CUDA_SUCCESS
+                                                                     : CUDA_ERROR_INVALID_IMAGE;
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
+  *function = reinterpret_cast<CUfunction>(const_cast<Kernel*>(FindKernel(name)));
+  return *function != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  const InContext call;
+  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
+  ++machine.tally.allocations;
+  *address = reinterpret_cast<CUdeviceptr>(machine.memory.Allocate(bytes, CurrentGpu(), kGpuBytes));
+  return *address != 0 ? InContext::status() : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  const InContext call;
+  Finish();
+  machine.memory.Free(reinterpret_cast<std::byte*>(address));
+  return InContext::status();
+}
+
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
+  const InContext call;
+  ++machine.tally.allocations;
+  *address = std::memset(::operator new (bytes, std::align_val_t{256}), 0xFF, bytes);
+  machine.pinned[static_cast<std::byte*>(*address)] = bytes;
+  return InContext::status();
+}
+
+CUresult cuMemFreeHost(void* address) {
+  const InContext call;
+  Finish();
+  machine.pinned.erase(static_cast<std::byte*>(address));
+  ::operator delete (address, std::align_val_t{256});
+  return InContext::status();
+}
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  const InContext call;
+  const int gpu = machine.memory.OwnerOf(reinterpret_cast<void*>(address), 1);
+  if (gpu < 0) return CUDA_ERROR_INVALID_VALUE;
+  *static_cast<int*>(value) =
+      attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ? CU_MEMORYTYPE_DEVICE : gpu;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
+  const InContext call;
+  *stream = &current.back()->streams.emplace_back(CUstream_st{CurrentGpu()});
+  return InContext::status();
+}
+
+CUresult cuStreamQuery(CUstream stream) {
+  static const std::string crash = Setting("SAMESUM_EMULATED_CRASH");
+  const InContext call;
+  if (!crash.empty() && unlink(crash.c_str()) == 0)
+    current.back()->failure = CUDA_ERROR_ILLEGAL_ADDRESS;
+  if (InContext::status() != CUDA_SUCCESS) return InContext::status();
+  return Advance(InContext::Stream(stream)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to_address, CUdeviceptr from_address, size_t bytes,
+                       CUstream stream) {
+  const InContext call;
+  auto* const to = reinterpret_cast<std::byte*>(to_address);
+  const auto* const from = reinterpret_cast<const std::byte*>(from_address);
+  for (const std::byte* side : {static_cast<const std::byte*>(to), from}) {
+    if (!IsOnGpu(side, bytes, CurrentGpu()) && !IsPinned(side, bytes)) {
+      Misuse("a copy of memory that is neither this GPU's nor pinned");
+    }
+  }
+  if (to < from + bytes && from < to + bytes) Misuse("a copy onto itself");
+  const bool beside = !InContext::Stream(stream).has_run_kernels &&
+                      std::ranges::any_of(current.back()->streams, [](const CUstream_st& other) {
+                        return other.has_run_kernels && !other.work.empty();
+                      });
+  const auto size = static_cast<int64_t>(bytes);
+  if (IsPinned(from, bytes))
+    (beside ? machine.tally.bytes_ahead : machine.tally.uploaded_bytes) += size;
+  if (IsPinned(to, bytes)) machine.tally.downloaded_bytes += size;
+  Enqueue(CurrentGpu(), stream, [=] { return std::memcpy(to, from, bytes) != nullptr; });
+  return InContext::status();
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t bytes, CUstream stream) {
+  const InContext call;
+  Enqueue(CurrentGpu(), stream,
+          [=] { return std::memset(reinterpret_cast<void*>(address), byte, bytes) != nullptr; });
+  return InContext::status();
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
+                        unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** parameters, void** /*extra*/) {
+  static const std::string wrong = Setting("SAMESUM_EMULATED_WRONG");
+  const InContext call;
+  const Kernel& kernel = *reinterpret_cast<const Kernel*>(function);
+  if (blocks == 0 || static_cast<int>(threads) != kernel.threads || shared_bytes != 0 ||
+      grid_y * grid_z * block_y * block_z != 1 || kernel.argument_bytes > 4096) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  const auto* const first = static_cast<const std::byte*>(parameters[0]);
+  InContext::Stream(stream).has_run_kernels = true;
+  ++machine.launches[&kernel];
+  Enqueue(CurrentGpu(), stream,
+          [&kernel, blocks, arguments = std::vector(first, first + kernel.argument_bytes)] {
+            if (kernel.name != wrong) RunGrid(kernel, blocks, arguments.data());
+            return true;
+          });
+  return InContext::status();
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
+}  // namespace emulation
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr)

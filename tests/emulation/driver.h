@@ -1,0 +1,36 @@
+// What the emulated libcuda.so.1 offers beside CUDA's own functions, to the NCCL double and to
+// tests.
+
+#ifndef SAMESUM_TESTS_EMULATION_DRIVER_H_
+#define SAMESUM_TESTS_EMULATION_DRIVER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+struct CUstream_st;  // NOLINT(readability-identifier-naming)
+
+#pragma GCC visibility push(default)
+namespace emulation {
+
+// `work` is tried whenever the stream has reached it and is polled, until it returns true.
+void Enqueue(int gpu, CUstream_st* stream, std::function<bool()> work);
+
+// Of this thread's context, or -1.
+int CurrentGpu();
+bool IsOnGpu(const void* start, size_t bytes, int gpu);
+
+// So far, in this process.
+struct Tally {
+  int64_t allocations;     // Pinned ones too.
+  int64_t uploaded_bytes;  // On a stream that has run kernels,
+  int64_t bytes_ahead;     // and on one that has not, while another had kernels waiting.
+  int64_t downloaded_bytes;
+};
+Tally TallySoFar();
+int64_t LaunchesOf(const char* kernel);
+
+}  // namespace emulation
+#pragma GCC visibility pop
+
+#endif  // SAMESUM_TESTS_EMULATION_DRIVER_H_

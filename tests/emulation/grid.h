@@ -1,0 +1,52 @@
+// Runs a grid of blocks on the calling thread. Each GPU thread is a fiber that runs until it must
+// wait for others, so a missing barrier gives wrong results in one order or another.
+
+#ifndef SAMESUM_TESTS_EMULATION_GRID_H_
+#define SAMESUM_TESTS_EMULATION_GRID_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace emulation {
+
+struct Index {
+  unsigned x = 0;
+};
+// NOLINTNEXTLINE(readability-identifier-naming)
+inline Index threadIdx, blockIdx, gridDim;
+
+struct Kernel {
+  std::string name;
+  int threads;
+  size_t argument_bytes;
+  std::function<void(const void*)> run;
+};
+
+bool Register(Kernel kernel);
+const Kernel* FindKernel(const std::string& name);
+
+template <typename Arguments>
+bool Register(const char* name, int threads, void (*kernel)(const Arguments&)) {
+  return Register({name, threads, sizeof(Arguments),
+                   [kernel](const void* in) { kernel(*static_cast<const Arguments*>(in)); }});
+}
+
+// Blocks, warps and lanes take their turns in the order that SAMESUM_EMULATED_ORDER names:
+// ascending, descending or, by default, shuffled. One grid runs at a time.
+void RunGrid(const Kernel& kernel, unsigned blocks, const void* arguments);
+
+// For kernels. All threads of the block, or all lanes of the warp, must make the call.
+void Barrier();
+uint64_t Shuffle(unsigned lanes, uint64_t value, unsigned from_thread);
+
+// Stops the process, for a use of CUDA or NCCL that their documentation forbids.
+[[noreturn]] void Misuse(const std::string& what);
+
+// A variable of the environment, or "".
+std::string Setting(const char* name);
+
+}  // namespace emulation
+
+#endif  // SAMESUM_TESTS_EMULATION_GRID_H_

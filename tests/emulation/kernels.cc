@@ -1,0 +1,5 @@
+// The GPU's kernels, compiled for the CPU.
+
+#include "tests/emulation/dialect.h"
+// Only now.
+#include "kernels/cuda/kernels.cu"

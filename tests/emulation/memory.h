@@ -1,0 +1,45 @@
+#ifndef SAMESUM_TESTS_EMULATION_MEMORY_H_
+#define SAMESUM_TESTS_EMULATION_MEMORY_H_
+
+#include <cstddef>
+#include <map>
+
+namespace emulation {
+
+// The memory of all emulated GPUs. The host cannot touch it but while it is Open, and
+// AddressSanitizer guards each allocation's edges. Not thread-safe.
+class Memory {
+ public:
+  Memory();
+
+  // Starts as NaNs. Null if that GPU would have more than `limit` bytes.
+  std::byte* Allocate(size_t bytes, int gpu, size_t limit);
+  void Free(std::byte* start);
+  // The GPU that has all of these bytes, or -1.
+  int OwnerOf(const void* start, size_t bytes) const;
+
+  class Open {
+   public:
+    explicit Open(const Memory& memory);
+    ~Open();
+
+   private:
+    const Memory& memory_;
+  };
+
+ private:
+  struct Allocation {
+    size_t bytes;
+    int gpu;
+  };
+
+  std::byte* const arena_;
+  size_t used_ = 0;
+  std::map<const std::byte*, Allocation> allocations_;
+  std::multimap<size_t, std::byte*> spare_;  // By the room that they have.
+  std::map<int, size_t> totals_;
+};
+
+}  // namespace emulation
+
+#endif  // SAMESUM_TESTS_EMULATION_MEMORY_H_

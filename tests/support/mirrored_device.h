@@ -1,0 +1,227 @@
+#ifndef SAMESUM_TESTS_SUPPORT_MIRRORED_DEVICE_H_
+#define SAMESUM_TESTS_SUPPORT_MIRRORED_DEVICE_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/host_device.h"
+#include "tests/support/mirror.h"
+
+namespace samesum {
+
+// A GPU's kernels on host memory. Each call is complete when it returns.
+class MirroredDevice final : public Device {
+ public:
+  explicit MirroredDevice(const Device& gpu) : gpu_(gpu) {}
+
+  std::string name() const override { return gpu_.name(); }
+  int64_t working_set_bytes() const override { return gpu_.working_set_bytes(); }
+  Place place() const override { return {}; }
+  absl::Status Wait() const override { return gpu_.Wait(); }
+  absl::StatusOr<DeviceArray> Allocate(int64_t n) const override { return AllocateOnHost(n); }
+  void Upload(int64_t /*n*/, float* x, absl::FunctionRef<void(float*)> fill) const override {
+    fill(x);
+  }
+  void UploadAhead(int64_t /*n*/, float* x, absl::FunctionRef<void(float*)> fill) const override {
+    fill(x);
+  }
+  void Download(int64_t n, const float* x, float* host) const override { Copy(n, x, host); }
+
+  void Copy(int64_t n, const float* x, float* y) const override {
+    const Call on(gpu_, {{x, n}, {y, n}});
+    gpu_.Copy(n, on(x), on(y));
+  }
+
+  void Tree(int64_t n, const float* x, float* sum) const override {
+    const Call on(gpu_, {{x, n}, {sum, 1}});
+    gpu_.Tree(n, on(x), on(sum));
+  }
+
+  void Fold(std::span<const Addend> addends, Range elements, float* sum) const override {
+    std::vector<Mirror::Array> arrays = {{sum, elements.end}};
+    for (const Addend& addend : addends) arrays.emplace_back(addend.values, elements.end);
+    const Call on(gpu_, arrays);
+    std::vector<Addend> there(addends.begin(), addends.end());
+    for (Addend& addend : there) addend.values = on(addend.values);
+    gpu_.Fold(there, elements, on(sum));
+  }
+
+  absl::StatusOr<std::unique_ptr<Linear>> PrepareLinear(const Window& window,
+                                                        bool input_gradient) const override {
+    return std::make_unique<MirroredLinear>(gpu_, window,
+                                            OrDie(gpu_.PrepareLinear(window, input_gradient)));
+  }
+
+  void AvgPool(const Window& w, int64_t rows, const float* x, float* y) const override {
+    const Call on(gpu_, {{x, rows * w.in_size()}, {y, rows * w.out_size()}});
+    gpu_.AvgPool(w, rows, on(x), on(y));
+  }
+
+  void AvgPoolGradient(const Window& w, int64_t rows, const float* dy, float* dx) const override {
+    const Call on(gpu_, {{dx, rows * w.in_size()}, {dy, rows * w.out_size()}});
+    gpu_.AvgPoolGradient(w, rows, on(dy), on(dx));
+  }
+
+  void MaxPool(const Window& w, int64_t rows, const float* x, float* y) const override {
+    const Call on(gpu_, {{x, rows * w.in_size()}, {y, rows * w.out_size()}});
+    gpu_.MaxPool(w, rows, on(x), on(y));
+  }
+
+  void MaxPoolGradient(const Window& w, int64_t rows, const float* x, const float* dy,
+                       float* dx) const override {
+    const Call on(gpu_,
+                  {{x, rows * w.in_size()}, {dx, rows * w.in_size()}, {dy, rows * w.out_size()}});
+    gpu_.MaxPoolGradient(w, rows, on(x), on(dy), on(dx));
+  }
+
+  void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* values,
+                float* y) const override {
+    const Call on(gpu_, {{x, lines * n}, {values, lines * n}, {y, lines * n}});
+    gpu_.KeepTopK(lines, n, k, on(x), on(values), on(y));
+  }
+
+  void Dropout(const RandomAddress& address, int64_t first, float rate, float scale, int64_t n,
+               const float* x, float* y) const override {
+    const Call on(gpu_, {{x, n}, {y, n}});
+    gpu_.Dropout(address, first, rate, scale, n, on(x), on(y));
+  }
+
+  void Normalize(int64_t lines, int64_t n, const float* x, float* unit,
+                 float* norms) const override {
+    const Call on(gpu_, {{x, lines * n}, {unit, lines * n}, {norms, lines}});
+    gpu_.Normalize(lines, n, on(x), on(unit), on(norms));
+  }
+
+  void NormalizeGradient(int64_t lines, int64_t n, const float* unit, const float* norms,
+                         float* gradient) const override {
+    const Call on(gpu_, {{gradient, lines * n}, {unit, lines * n}, {norms, lines}});
+    gpu_.NormalizeGradient(lines, n, on(unit), on(norms), on(gradient));
+  }
+
+  void Apply(Activation function, int64_t n, const float* x, float* y) const override {
+    const Call on(gpu_, {{x, n}, {y, n}});
+    gpu_.Apply(function, n, on(x), on(y));
+  }
+
+  void ApplyGradient(Activation function, int64_t n, const float* saved, const float* dy,
+                     float* dx) const override {
+    const Call on(gpu_, {{saved, n}, {dy, n}, {dx, n}});
+    gpu_.ApplyGradient(function, n, on(saved), on(dy), on(dx));
+  }
+
+  void Loss(LossKind kind, int64_t rows, int64_t n, const float* x, const float* targets,
+            float* losses, float* dx) const override {
+    const int64_t target_count = kind == LossKind::kSoftmaxCrossEntropy ? rows : rows * n;
+    const Call on(gpu_, {{x, rows * n}, {targets, target_count}, {losses, rows}, {dx, rows * n}});
+    gpu_.Loss(kind, rows, n, on(x), on(targets), on(losses), on(dx));
+  }
+
+  void Divide(int64_t n, float divisor, float* x) const override {
+    const Call on(gpu_, {{x, n}});
+    gpu_.Divide(n, divisor, on(x));
+  }
+
+  void Multiply(int64_t n, float factor, float* x) const override {
+    const Call on(gpu_, {{x, n}});
+    gpu_.Multiply(n, factor, on(x));
+  }
+
+  void SumSquares(int64_t n, const float* x, double* host_sums) const override {
+    const Call on(gpu_, {{x, n}});
+    gpu_.SumSquares(n, on(x), host_sums);
+  }
+
+  void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
+           BeforeAfter v) const override {
+    const Call on(gpu_, {{gradient, n}, {w.before, n}, {w.after, n}, {v.before, n}, {v.after, n}});
+    gpu_.Sgd(rule, n, on(gradient), on(w), on(v));
+  }
+
+  void Adam(const AdamRule& rule, int64_t n, const float* gradient, BeforeAfter w, BeforeAfter m,
+            BeforeAfter v) const override {
+    const Call on(gpu_, {{gradient, n},
+                         {w.before, n},
+                         {w.after, n},
+                         {m.before, n},
+                         {m.after, n},
+                         {v.before, n},
+                         {v.after, n}});
+    gpu_.Adam(rule, n, on(gradient), on(w), on(m), on(v));
+  }
+
+  void Check(int64_t n, float* x, NonFinite& host_counts) const override {
+    const Call on(gpu_, {{x, n}});
+    gpu_.Check(n, on(x), host_counts);
+  }
+
+  void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const override {
+    const Call on(gpu_, {{x, n}});
+    gpu_.DigestBlocks(n, on(x), host_digests);
+  }
+
+  void RandomBlocks(const RandomAddress& address, uint64_t first, int64_t n,
+                    PhiloxBlock* blocks) const override {
+    const Call on(gpu_, {{blocks, n}});
+    gpu_.RandomBlocks(address, first, n, on(blocks));
+  }
+
+ private:
+  class Call : public Mirror {
+   public:
+    Call(const Device& gpu, std::vector<Array> arrays)
+        : Mirror(gpu.place(), std::move(arrays)), device_(gpu) {}
+    ~Call() { SAMESUM_CHECK(device_.Wait().ok()); }
+
+   private:
+    const Device& device_;
+  };
+
+  class MirroredLinear final : public Linear {
+   public:
+    MirroredLinear(const Device& gpu, const Window& window, std::unique_ptr<Linear> linear)
+        : gpu_(gpu),
+          w_(window),
+          linear_(std::move(linear)),
+          weights_(OrDie(gpu.Allocate(window.weight_size()))) {}
+
+    void SetWeights(const float* weights, Share share) override {
+      gpu_.Upload(w_.weight_size(), weights_.get(),
+                  [&](float* host) { std::copy_n(weights, w_.weight_size(), host); });
+      linear_->SetWeights(weights_.get(), share);
+    }
+
+    void Forward(int64_t rows, const float* x, const float* bias, float* y) const override {
+      const Call on(gpu_,
+                    {{x, rows * w_.in_size()}, {bias, w_.out_channels}, {y, rows * w_.out_size()}});
+      linear_->Forward(rows, on(x), on(bias), on(y));
+    }
+
+    void InputGradient(int64_t rows, const float* dy, float* dx) const override {
+      const Call on(gpu_, {{dx, rows * w_.in_size()}, {dy, rows * w_.out_size()}});
+      linear_->InputGradient(rows, on(dy), on(dx));
+    }
+
+    void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy,
+                            Share share, float* dw, float* db) const override {
+      const Call on(gpu_, {{x, rows * w_.in_size()},
+                           {dy, rows * w_.out_size()},
+                           {dw, w_.weight_size()},
+                           {db, w_.out_channels}});
+      linear_->ParameterGradients(rows, grain, on(x), on(dy), share, on(dw), on(db));
+    }
+
+   private:
+    const Device& gpu_;
+    const Window w_;
+    const std::unique_ptr<Linear> linear_;
+    const DeviceArray weights_;
+  };
+
+  const Device& gpu_;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_TESTS_SUPPORT_MIRRORED_DEVICE_H_
