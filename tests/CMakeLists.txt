@@ -1,6 +1,10 @@
 find_package(GTest CONFIG REQUIRED)
 pkg_check_modules(mpfr REQUIRED IMPORTED_TARGET mpfr)
 
+# To find the thread-local storage of a library that dlopen loaded, AddressSanitizer guesses at
+# glibc's layout from an address. Now and then it guesses wrong, and the leak check crashes.
+set(sanitizer_settings ASAN_OPTIONS=string_append::intercept_tls_get_addr=0)
+
 # samesum_test(NAME SOURCES ... LINK ... [LABELS ...])
 #
 # One program for each part. The label `concurrent` marks those that ThreadSanitizer runs.
@@ -15,6 +19,7 @@ function(samesum_test name)
   # A sanitizer's dlopen ignores the program's run path.
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS "${arg_LABELS}"
     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION ${sanitizer_settings})
   add_dependencies(unit_tests ${name})
   if(concurrent IN_LIST arg_LABELS)
     add_dependencies(concurrent_tests ${name})
@@ -35,6 +40,7 @@ function(samesum_test_on_gpus name filter)
     set_tests_properties(${name}_gpu_${order} PROPERTIES TIMEOUT 900 LABELS gpu
       ENVIRONMENT "SAMESUM_TEST_GPU=1;SAMESUM_EMULATED_GPUS=64;SAMESUM_EMULATED_ORDER=${order}"
       ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulation)
+    set_property(TEST ${name}_gpu_${order} APPEND PROPERTY ENVIRONMENT_MODIFICATION ${sanitizer_settings})
   endforeach()
 endfunction()
 

@@ -98,13 +98,14 @@ class TreeSum {
 };
 
 // Every thread gets the tree of `combine` over the block's values, in the order of the threads.
-// Lanes pair up with their nearest neighbours first, so each shuffle is one level of the tree.
+// Lanes pair up with their nearest neighbours first, so each shuffle is one level of the tree. A
+// warp may be `idle` if all its values are the one that changes nothing.
 template <typename T, typename Combine>
-__device__ T AcrossBlock(T value, Combine combine) {
+__device__ T AcrossBlock(T value, Combine combine, bool idle = false) {
   constexpr int kWarps = kThreads / kWarp;
   __shared__ T of_warp[kWarps];
   SAMESUM_UNROLL
-  for (int distance = 1; distance < kWarp; distance *= 2) {
+  for (int distance = 1; distance < kWarp && !idle; distance *= 2) {
     value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
   }
   __syncthreads();  // The last call's values have been read.
@@ -113,6 +114,11 @@ __device__ T AcrossBlock(T value, Combine combine) {
   static_assert(kWarps == 8);
   return combine(combine(combine(of_warp[0], of_warp[1]), combine(of_warp[2], of_warp[3])),
                  combine(combine(of_warp[4], of_warp[5]), combine(of_warp[6], of_warp[7])));
+}
+
+// The first element of this warp, where this thread's quad starts at `own`.
+__device__ __forceinline__ int64_t WarpBegins(int64_t own) {
+  return own - kQuad * (ThreadInBlock() % kWarp);
 }
 
 // Every thread gets the tree over `n` leaves. `leaves_at(i)` gives those from i to i + 3.
@@ -128,7 +134,7 @@ __device__ T BlockTree(int64_t n, Leaves leaves_at) {
       if (i + lane >= n) leaves[lane] = -T{0};
     }
     tree.Push(AcrossBlock((leaves[0] + leaves[1]) + (leaves[2] + leaves[3]),
-                          [](T a, T b) { return a + b; }));
+                          [](T a, T b) { return a + b; }, WarpBegins(i) >= n));
   }
   return tree.Total();
 }

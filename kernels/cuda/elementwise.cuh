@@ -96,7 +96,8 @@ SAMESUM_KERNEL(Check) {
     if (std::isnan(x[lane])) x[lane] = kCanonicalNan;
   }
   if (counts != 0) mine.Write(x, in.x);
-  counts = AcrossBlock(counts, [](int a, int b) { return a + b; });
+  counts = AcrossBlock(
+      counts, [](int a, int b) { return a + b; }, WarpBegins(mine.first) >= in.n);
   if (counts == 0 || ThreadInBlock() > 0) return;
   // Whole numbers, so the order of the blocks is free.
   using Count = unsigned long long;

@@ -5,16 +5,19 @@
 
 #include <bit>
 #include <cstring>
+#include <new>
 
 #include "tests/emulation/grid.h"
 
 namespace emulation {
 namespace {
 
-constexpr size_t kArenaBytes = size_t{64} << 30;
-constexpr size_t kPage = 4096;
+constexpr size_t kArenaBytes = size_t{4} << 30;
+constexpr size_t kAlignment = 256;
+// Hiding and showing a page takes time, so larger allocations come from the heap.
+constexpr size_t kMostHidden = 16 << 10;
 
-size_t RoomFor(size_t bytes) { return std::bit_ceil(bytes + kPage); }
+size_t RoomFor(size_t bytes) { return std::bit_ceil(bytes + kAlignment); }
 
 }  // namespace
 
@@ -24,9 +27,8 @@ Memory::Memory()
   if (arena_ == MAP_FAILED) Misuse("no address space for the GPUs' memory");
 }
 
-std::byte* Memory::Allocate(size_t bytes, int gpu, size_t limit) {
+std::byte* Memory::Hidden(size_t bytes) {
   const size_t room = RoomFor(bytes);
-  if (totals_[gpu] + bytes > limit || used_ + room > kArenaBytes) return nullptr;
   std::byte* start = arena_ + used_;
   if (auto spare = spare_.extract(room)) {
     start = spare.mapped();
@@ -35,9 +37,17 @@ std::byte* Memory::Allocate(size_t bytes, int gpu, size_t limit) {
     ASAN_POISON_MEMORY_REGION(start, room);
   }
   ASAN_UNPOISON_MEMORY_REGION(start, bytes);
-  mprotect(start, room, PROT_READ | PROT_WRITE);
+  return start;
+}
+
+std::byte* Memory::Allocate(size_t bytes, int gpu, size_t limit) {
+  if (totals_[gpu] + bytes > limit) return nullptr;
+  std::byte* const start =
+      bytes <= kMostHidden
+          ? Hidden(bytes)
+          : static_cast<std::byte*>(::operator new (bytes, std::align_val_t{kAlignment}));
+  const Open open(*this);
   std::memset(start, 0xFF, bytes);
-  mprotect(start, room, PROT_NONE);
   totals_[gpu] += bytes;
   allocations_[start] = {bytes, gpu};
   return start;
@@ -47,9 +57,9 @@ void Memory::Free(std::byte* start) {
   const auto allocation = allocations_.extract(start);
   if (!allocation) Misuse("freeing what was not allocated");
   const auto [bytes, gpu] = allocation.mapped();
-  ASAN_POISON_MEMORY_REGION(start, bytes);
-  if (bytes > 16 * kPage) madvise(start, RoomFor(bytes), MADV_DONTNEED);
   totals_[gpu] -= bytes;
+  if (bytes > kMostHidden) return ::operator delete (start, std::align_val_t{kAlignment});
+  ASAN_POISON_MEMORY_REGION(start, bytes);
   spare_.emplace(RoomFor(bytes), start);
 }
 

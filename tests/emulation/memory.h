@@ -6,8 +6,8 @@
 
 namespace emulation {
 
-// The memory of all emulated GPUs. The host cannot touch it but while it is Open, and
-// AddressSanitizer guards each allocation's edges. Not thread-safe.
+// The memory of all emulated GPUs. AddressSanitizer guards each allocation's edges, and the host
+// cannot touch the small ones but while the memory is Open. Not thread-safe.
 class Memory {
  public:
   Memory();
@@ -32,6 +32,8 @@ class Memory {
     size_t bytes;
     int gpu;
   };
+
+  std::byte* Hidden(size_t bytes);
 
   std::byte* const arena_;
   size_t used_ = 0;

@@ -1,6 +1,6 @@
 """What nvcc made of the kernels, and how the program meets a machine without a GPU."""
 
-import ctypes.util
+import ctypes
 import os
 import re
 import shutil
@@ -76,7 +76,14 @@ def commands(folder):
     ]
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda"), reason="this machine has NVIDIA's driver")
+def has_driver():
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(has_driver(), reason="this machine has NVIDIA's driver")
 def test_without_a_driver_cuda_is_bad_usage(tmp_path):
     for command in commands(tmp_path):
         error = samesum(*command, status=2).stderr

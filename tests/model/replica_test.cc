@@ -120,6 +120,7 @@ TEST_P(ReplicaTest, TakesTheMeanOverRowsNotOverWorkers) {
 }
 
 TEST_P(ReplicaTest, TheOrderFollowsTheGrainNotTheThreads) {
+  const int runs = TestsGpus() ? 4 : 200;  // A GPU takes its threads' calls one at a time.
   std::vector<float> targets;
   for (int i = 0; i < 16; ++i) targets.insert(targets.end(), {-0x1p23F, -0.5F, -0.5F, 0x1p23F});
   const Examples examples = Points(std::vector<float>(64), targets);
@@ -128,7 +129,7 @@ TEST_P(ReplicaTest, TheOrderFollowsTheGrainNotTheThreads) {
         R"("batch_size": 64, "grain": %d, "optimizer": {"sgd": {"learning_rate": 0}})", grain));
     for (const int workers : {1, 2, 3, 5}) {
       Trainer trainer(graph, bare_device(), workers, LineAt(graph, 0));
-      for (int run = 0; run < 200; ++run) {
+      for (int run = 0; run < runs; ++run) {
         ASSERT_EQ(trainer.Step(Batch::All(examples)).tensors(1).gradient(), DigestOf({gradient}));
       }
     }
