@@ -1,6 +1,9 @@
 add_executable(traffic traffic.cc)
 target_link_libraries(traffic PRIVATE samesum_collective)
 
+add_executable(checks EXCLUDE_FROM_ALL checks.cc)
+target_link_libraries(checks PRIVATE samesum_worker)
+
 # The peer. `./dev bench` and `./dev lint` install it.
 pkg_check_modules(mpi QUIET IMPORTED_TARGET ompi-c)
 if(mpi_FOUND)
@@ -9,14 +12,22 @@ if(mpi_FOUND)
   target_link_libraries(mpi_allreduce PRIVATE PkgConfig::mpi)
 endif()
 
-# The peers on a GPU. Only `./dev bundle` builds this.
+# A timing program for each peer on a GPU, so that one which is missing costs only its own figures.
+# Only `./dev bundle` builds them.
+add_custom_target(gpu_bench)
+function(samesum_gpu_bench name)
+  add_executable(time_${name} EXCLUDE_FROM_ALL gpu/${name}.cc)
+  target_include_directories(time_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(time_${name} PRIVATE samesum_kernels CUDA::cudart_static ${ARGN})
+  add_dependencies(gpu_bench time_${name})
+endfunction()
 if(CUDAToolkit_FOUND)
+  samesum_gpu_bench(reduction)
+  if(TARGET CUDA::cublas)
+    samesum_gpu_bench(matmul CUDA::cublas)
+  endif()
   find_library(CUDNN cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
-endif()
-if(CUDNN AND TARGET CUDA::cublas)
-  add_executable(gpu_bench EXCLUDE_FROM_ALL gpu/convolution.cc gpu/main.cc gpu/matmul.cc gpu/reduction.cc)
-  target_include_directories(gpu_bench PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(gpu_bench PRIVATE samesum_kernels CUDA::cudart_static CUDA::cublas ${CUDNN})
-else()
-  add_custom_target(gpu_bench COMMAND echo "gpu_bench needs cuBLAS and cuDNN")
+  if(CUDNN)
+    samesum_gpu_bench(convolution ${CUDNN})
+  endif()
 endif()

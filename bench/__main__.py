@@ -5,10 +5,11 @@ import os
 import re
 from pathlib import Path
 
-from bench import allreduce, training
+from bench import allreduce, checks, training
 
 BENCHMARKS = {
     "training": training.run,
+    "checks": checks.run,
     "allreduce": allreduce.run,
     "crowded": allreduce.run_crowded,
     "memory": allreduce.measure_memory,

@@ -4,6 +4,7 @@
 #define SAMESUM_CLI_COMMANDS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct ClusterFlags {
   std::string device = "cpu";
   std::string isa;
   int wait_seconds = 600;
+  std::string http;  // For the dashboard of a cluster on this machine.
+  bool insecure = false;
 };
 
 struct TrainFlags {
@@ -30,6 +33,8 @@ struct TrainFlags {
   int64_t steps = 0;
   std::string out;
   bool overwrite = false;
+  std::optional<double> audit;
+  std::string baseline;
   bool json = false;
 };
 absl::Status Train(const TrainFlags& flags);
@@ -64,6 +69,23 @@ struct ReduceFlags {
   bool json = false;
 };
 absl::Status Reduce(const ReduceFlags& flags);
+
+struct DiffFlags {
+  std::string a;
+  std::string b;
+  bool json = false;
+};
+absl::Status Diff(const DiffFlags& flags);
+
+struct VerifyFlags {
+  std::string run;
+  int64_t step = 0;  // Zero: all.
+  int workers = 0;
+  std::string device = "cpu";
+  std::string isa;
+  bool json = false;
+};
+absl::Status Verify(const VerifyFlags& flags);
 
 struct SelfTestFlags {
   std::string device = "cpu";

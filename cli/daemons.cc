@@ -25,6 +25,11 @@ Path DefaultCache() {
   return Path(home != nullptr ? home : ".") / ".cache" / "samesum";
 }
 
+[[noreturn]] void AskForRestart(const absl::Status& why) {
+  Say(MessageOf(why));
+  std::_Exit(kRestartWorker);  // The driver's own clean-up might wait for the GPU.
+}
+
 absl::Status WorkOnGpus(const WorkerFlags& flags) {
   ASSIGN_OR_RETURN(const std::vector<int> gpus, Within("--gpus", ChooseGpus(flags.gpus)));
   std::vector<std::string> arguments = {"--coordinator", flags.coordinator,
@@ -54,7 +59,10 @@ absl::Status Serve(const ServeFlags& flags) {
     PrintJson({{"listen", server->address()}, {"http", server->http_address()}});
   } else {
     Print("listening on " + server->address());
-    if (!flags.http.empty()) Print("metrics at http://" + server->http_address() + "/metrics");
+    if (!flags.http.empty()) {
+      Print("dashboard at http://" + server->http_address() + "/");
+      Print("metrics at http://" + server->http_address() + "/metrics");
+    }
   }
   while (!StopRequested()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
   Say("saving the jobs; signal again to stop at once");
@@ -65,7 +73,9 @@ absl::Status Work(const WorkerFlags& flags) {
   ASSIGN_OR_RETURN(const TransportKind transport,
                    Within("--transport", ParseTransportKind(flags.transport)));
   if (!flags.gpus.empty()) return WorkOnGpus(flags);
-  ASSIGN_OR_RETURN(const Device* const device, OpenDevice(flags.gpu, flags.isa));
+  const absl::StatusOr<const Device*> opened = OpenDevice(flags.gpu, flags.isa);
+  if (absl::IsUnavailable(opened.status())) AskForRestart(opened.status());
+  ASSIGN_OR_RETURN(const Device* const device, opened);
   const auto should_stop = [&] {
     return StopRequested() || (flags.parent != 0 && getppid() != flags.parent);
   };
@@ -81,9 +91,8 @@ absl::Status Work(const WorkerFlags& flags) {
                  .transport = transport,
                  .log = flags.quiet ? NoLog : Say},
                 should_stop);
-  if (HealthOf(*device).ok()) return status;
-  Say(MessageOf(HealthOf(*device)));
-  std::_Exit(kRestartWorker);  // The driver's own clean-up might wait for the GPU.
+  if (!HealthOf(*device).ok()) AskForRestart(HealthOf(*device));
+  return status;
 }
 
 }  // namespace samesum

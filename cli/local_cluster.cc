@@ -34,10 +34,13 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterF
   std::unique_ptr<LocalCluster> cluster(new LocalCluster(folder));
   ASSIGN_OR_RETURN(cluster->server_,
                    Server::Start({.listen = "unix:" + (folder / "socket").string(),
+                                  .http = flags.http,
+                                  .insecure = flags.insecure,
                                   .data_root = "/",
                                   .state = folder,
                                   .only_run = std::move(run_folder),
                                   .overwrite = overwrite}));
+  if (!flags.http.empty()) Say("dashboard at http://" + cluster->server_->http_address() + "/");
   RETURN_IF_ERROR(gpus > 0 ? cluster->StartGpus(flags, transport, gpus)
                            : cluster->StartCpus(flags, transport));
   return cluster;
@@ -111,13 +114,18 @@ LocalCluster::~LocalCluster() {
   remove_all(folder_, ignored);
 }
 
-absl::Status LocalCluster::CheckWorkers() {
-  if (launcher_) return launcher_->status();
-  for (Child& child : others_) {
-    if (child.Wait({}).value_or(0) > 0) return absl::InternalError("a worker process has failed");
-  }
+absl::Status LocalCluster::CheckWorkers(bool all_needed) {
+  if (launcher_)
+    return all_needed || !launcher_->running() ? launcher_->status() : absl::OkStatus();
   const bool ended = worker_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  return ended ? worker_.get() : absl::OkStatus();
+  absl::Status status = ended ? worker_.get() : absl::OkStatus();
+  bool any_left = !ended;
+  for (Child& child : others_) {
+    const std::optional<int> ending = child.Wait({});
+    any_left = any_left || !ending;
+    if (ending.value_or(0) > 0) status.Update(absl::InternalError("a worker process has failed"));
+  }
+  return all_needed || !any_left ? status : absl::OkStatus();
 }
 
 }  // namespace samesum

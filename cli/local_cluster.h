@@ -28,8 +28,8 @@ class LocalCluster {
 
   int workers() const { return workers_; }
 
-  // Fails once a process has given up. One that was killed is only lost, and the others go on.
-  absl::Status CheckWorkers();
+  // Fails once no worker is left, or with `all_needed`, once one has given up.
+  absl::Status CheckWorkers(bool all_needed);
 
  private:
   explicit LocalCluster(Path folder) : folder_(std::move(folder)) {}

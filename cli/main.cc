@@ -68,6 +68,8 @@ class CommandLine {
     AddTrain();
     AddPredict();
     AddCheckGrads();
+    AddDiff();
+    AddVerify();
     AddReduce();
     AddBench();
     AddSelfTest();
@@ -156,7 +158,15 @@ class CommandLine {
         ->transform(Between(1, int64_t{1} << 50));
     command.add_option("--out", train_.out, "The run folder; default: a new one under runs/");
     command.add_flag("--overwrite", train_.overwrite, "Replace a run that is in --out");
+    command.add_option("--audit", train_.audit,
+                       "The share of grains that are computed twice, from 0 to 1; default: 0.01");
+    command.add_option("--baseline", train_.baseline,
+                       "A run folder, or a job's id, to compare each step with");
     AddCluster(command, train_.cluster, true);
+    command.add_option("--http", train_.cluster.http, "HOST:PORT for the dashboard and /metrics")
+        ->excludes("--coordinator");
+    command.add_flag("--insecure", train_.cluster.insecure,
+                     "Allow an --http that other hosts can reach");
     AddJson(command, train_.json);
   }
 
@@ -190,6 +200,26 @@ class CommandLine {
         ->capture_default_str();
     AddIsa(command, check_.isa);
     AddJson(command, check_.json);
+  }
+
+  void AddDiff() {
+    CLI::App& command = Add(app_, "diff", "Say where two runs first differ", Diff, diff_);
+    command.add_option("a", diff_.a, "A run folder")->required();
+    command.add_option("b", diff_.b, "Another")->required();
+    AddJson(command, diff_.json);
+  }
+
+  void AddVerify() {
+    CLI::App& command =
+        Add(app_, "verify", "Check a run's files, and run its steps again here", Verify, verify_);
+    command.add_option("run", verify_.run, "A run folder")->required();
+    command.add_option("--step", verify_.step, "Only up to this one, from the nearest checkpoint")
+        ->transform(Between(1, int64_t{1} << 50));
+    command.add_option("--workers", verify_.workers, "Threads; default: one for each processor")
+        ->transform(Between(1, kMaxThreads));
+    AddDevice(command, verify_.device);
+    AddIsa(command, verify_.isa);
+    AddJson(command, verify_.json);
   }
 
   void AddReduce() {
@@ -232,7 +262,7 @@ class CommandLine {
     CLI::App& command = Add(app_, "serve", "Run a coordinator", Serve, serve_);
     command.option_defaults()->always_capture_default();
     command.add_option("--listen", serve_.listen, "HOST:PORT for clients and workers");
-    command.add_option("--http", serve_.http, "HOST:PORT for /metrics");
+    command.add_option("--http", serve_.http, "HOST:PORT for the dashboard and /metrics");
     command.add_option("--state", serve_.state, "The folder that gets a run folder for each job");
     command.add_option("--data-root", serve_.data_root, "Jobs read only files under this folder");
     command.add_flag("--insecure", serve_.insecure, "Allow addresses that other hosts can reach");
@@ -274,6 +304,8 @@ class CommandLine {
   TrainFlags train_;
   PredictFlags predict_;
   CheckGradsFlags check_;
+  DiffFlags diff_;
+  VerifyFlags verify_;
   ReduceFlags reduce_;
   BenchFlags bench_;
   SelfTestFlags selftest_;

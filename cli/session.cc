@@ -18,7 +18,7 @@ absl::Status AwaitWorkers(const Session& session, int wanted, bool on_gpus, int 
     const auto gpus = std::ranges::count(list.processes(), "cuda", &v1::WorkerProcess::device);
     const int have = on_gpus ? static_cast<int>(gpus) : CountWorkers(list);
     if (have >= wanted) return absl::OkStatus();
-    RETURN_IF_ERROR(session.CheckWorkers());
+    RETURN_IF_ERROR(session.CheckWorkers(/*all_needed=*/true));
     const auto waited = std::chrono::steady_clock::now() - start;
     if (StopRequested()) return absl::CancelledError("stopped while waiting for workers");
     if (waited > std::chrono::seconds(wait_seconds)) {

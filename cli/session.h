@@ -18,7 +18,9 @@ struct Session {
                                       std::optional<Path> run_folder = std::nullopt,
                                       bool overwrite = false);
 
-  absl::Status CheckWorkers() const { return local ? local->CheckWorkers() : absl::OkStatus(); }
+  absl::Status CheckWorkers(bool all_needed = false) const {
+    return local ? local->CheckWorkers(all_needed) : absl::OkStatus();
+  }
 
   std::unique_ptr<LocalCluster> local;
   Client client;

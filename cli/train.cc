@@ -69,6 +69,10 @@ void ReportAsText(const v1::JobStatus& status, const std::optional<v1::Evaluatio
   if (status.step() > 0) Print(absl::StrFormat("step %d, loss %.6g", status.step(), status.loss()));
   if (status.skipped_steps() > 0)
     Print(absl::StrFormat("%d non-finite steps were skipped", status.skipped_steps()));
+  if (const v1::Checks& checks = status.checks(); checks.verdict() != v1::Checks::unchecked) {
+    Print(absl::StrFormat("compared %s; divergences: %d", checks.compared(),
+                          checks.divergence_count()));
+  }
   if (test) Print(absl::StrFormat("test loss %.6g", test->loss()));
   if (test && test->has_correct_rows()) {
     Print(absl::StrFormat("test accuracy %.2f%% (%d of %d)", 100 * Accuracy(*test),
@@ -86,6 +90,33 @@ void ReportAsJson(const v1::JobStatus& status, const std::optional<v1::Evaluatio
   if (test && test->has_correct_rows()) result["test"]["accuracy"] = Accuracy(*test);
   if (!folder.empty()) result["run_folder"] = folder.string();
   PrintJson(result);
+}
+
+// A run that goes on to its end may still have left its baseline.
+absl::Status BaselineOutcome(const v1::JobStatus& status) {
+  const v1::Checks& checks = status.checks();
+  for (const v1::Divergence& divergence : checks.divergences()) {
+    if (divergence.kind() == v1::Divergence::baseline)
+      return absl::AbortedError(divergence.message());
+  }
+  if (!checks.baseline().empty() && checks.baseline_steps() < status.step()) {
+    Say(absl::StrFormat("warning: the baseline covers only the first %d steps",
+                        checks.baseline_steps()));
+  }
+  return absl::OkStatus();
+}
+
+v1::CreateJobRequest RequestFor(const TrainFlags& flags, const v1::Job& job) {
+  v1::CreateJobRequest request;
+  *request.mutable_job() = job;
+  request.set_name(Path(flags.job).stem());
+  if (flags.audit) request.set_audit(*flags.audit);
+  std::error_code ignored;
+  const bool is_folder = !flags.baseline.empty() && (flags.cluster.coordinator.empty() ||
+                                                     is_directory(Path(flags.baseline), ignored));
+  request.set_baseline(is_folder ? absolute(Path(flags.baseline), ignored).string()
+                                 : flags.baseline);
+  return request;
 }
 
 absl::Status Outcome(const v1::JobStatus& status) {
@@ -132,7 +163,7 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
   const Client& client = session.client;
   const v1::Job& job = graph.job;
   ASSIGN_OR_RETURN(v1::JobStatus status,
-                   Within(flags.job, client.CreateJob(job, Path(flags.job).stem())));
+                   Within(flags.job, client.CreateJob(RequestFor(flags, job))));
   const std::string id = status.job_id();
   if (!session.local) Say("the job's id is " + id);
   RETURN_IF_ERROR(Within("--steps", client.RunJob(id, flags.steps).status()));
@@ -141,6 +172,7 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
   absl::Status outcome = Outcome(status);
   std::optional<v1::Evaluation> test;
   if (outcome.ok() && graph.names_test_data()) outcome = Test(client, id, test);
+  outcome.Update(BaselineOutcome(status));
   const bool failed = status.state() == v1::JobStatus::FAILED;
   const bool worth_keeping = !failed || status.step() > 0;
   absl::Status copied;

@@ -74,7 +74,14 @@ absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientO
 absl::StatusOr<v1::JobStatus> Client::CreateJob(const v1::Job& job, const std::string& name) const {
   v1::CreateJobRequest request;
   *request.mutable_job() = job;
-  request.set_name(ValidUtf8(name));
+  request.set_name(name);
+  return CreateJob(std::move(request));
+}
+
+absl::StatusOr<v1::JobStatus> Client::CreateJob(v1::CreateJobRequest request) const {
+  request.set_name(ValidUtf8(request.name()));
+  if (ValidUtf8(request.baseline()) != request.baseline())
+    return Invalid("baseline: %s is not UTF-8", Quoted(request.baseline()));
   for (const auto& [field, path] : PathsIn(*request.mutable_job())) {
     if (ValidUtf8(*path) != *path) return Invalid("%s: %s is not UTF-8", field, Quoted(*path));
   }

@@ -34,7 +34,8 @@ add_custom_command(OUTPUT ${stem}.ptx
 # The log has each kernel's registers and spills.
 add_custom_command(OUTPUT ${stem}.fatbin
   COMMAND sh -c [["$@" 2>"$0" || { cat "$0"; false; }]] ${stem}.log
-          ${nvcc} -fatbin -Xptxas=-v --generate-code=arch=compute_75,code=[compute_75,sm_80,sm_90]
+          ${nvcc} -fatbin -Xfatbin=-compress-all -Xptxas=-v
+          --generate-code=arch=compute_75,code=[compute_75,sm_80,sm_90]
           ${stem}.ptx -o ${stem}.fatbin
   DEPENDS ${stem}.ptx
   VERBATIM)

@@ -37,6 +37,7 @@ class Group final : public Communicator {
 
   int rank() const override { return options_.rank; }
   int size() const override { return options_.size; }
+  int64_t sent_bytes() const override { return engine_.sent_bytes() + gpu_.sent_bytes(); }
   std::string WhyNoNccl() const override { return gpu_.why_no_nccl(); }
 
   absl::Status AllReduce(const void* send, void* receive, int64_t count, DataType type, Op op,

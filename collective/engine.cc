@@ -76,6 +76,7 @@ absl::Status Engine::Send(const Call& call, const Chunk& chunk, const Stage& sta
       message += piece.bytes;
     }
     link.Commit();
+    sent_bytes_ += kHeaderBytes + exchange.sent_bytes;
   }
   return absl::OkStatus();
 }

@@ -21,6 +21,8 @@ class Engine {
   // Every message announces `call`, and one that announces another breaks the group.
   absl::Status Run(const Call& call, const Plan& plan, const Buffers& buffers);
 
+  int64_t sent_bytes() const { return sent_bytes_; }
+
  private:
   // One chunk of a run.
   struct Chunk {
@@ -42,6 +44,7 @@ class Engine {
   std::vector<std::byte> scratch_;
   std::vector<const std::byte*> messages_;  // Of the stage at hand, past their headers.
   std::vector<Term> terms_;
+  int64_t sent_bytes_ = 0;
 };
 
 }  // namespace samesum::collective

@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::string_view kLineStart = "{\"step\":";
 
+constexpr std::string_view kChainKey = R"(,"chain":")";
+
 // Nine digits read back to the same binary32, even by way of a binary64, which needs seventeen.
 std::string NumberText(double number, int digits) {
   if (std::isnan(number)) return "\"nan\"";
@@ -122,10 +124,19 @@ absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line) {
   }
 }
 
+std::string Chain::Extend(std::string_view text) {
+  hash_ = Sha256(hash_.append(text));
+  return std::string(text).append(kChainKey) + hash_ + "\"}";
+}
+
+bool Chain::Accept(std::string_view line, int64_t step) {
+  return line.starts_with(absl::StrFormat("%s%d,", std::string(kLineStart), step)) &&
+         Extend(line.substr(0, line.rfind(kChainKey))) == line;
+}
+
 absl::Status Ledger::Append(const v1::StepResult& step) {
-  const std::string text = LedgerText(step);
-  const std::string chain = Sha256(chain_ + text);
-  const std::string line = text + R"(,"chain":")" + chain + "\"}\n";
+  Chain chain = chain_;
+  const std::string line = chain.Extend(LedgerText(step)) + "\n";
   if (absl::Status written = WriteAll(file_, line, path_); !written.ok()) {
     if (ftruncate(file_.get(), size_) == 0) lseek(file_.get(), size_, SEEK_SET);
     return written;

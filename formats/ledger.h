@@ -21,6 +21,19 @@ std::string LedgerText(const v1::StepResult& step);
 
 absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line);
 
+// The hash that ties each line to all before it.
+class Chain {
+ public:
+  // The next line, without its newline, for a step whose LedgerText is `text`.
+  std::string Extend(std::string_view text);
+
+  // Extends the chain, and says whether `line` is what should come next, as `step`.
+  bool Accept(std::string_view line, int64_t step);
+
+ private:
+  std::string hash_ = std::string(64, '0');
+};
+
 // One thread at a time may append, while any number read and sync.
 class Ledger {
  public:
@@ -38,7 +51,7 @@ class Ledger {
  private:
   const Path path_;
   const Descriptor file_;
-  std::string chain_ = std::string(64, '0');
+  Chain chain_;
   std::atomic<int64_t> size_ = 0;
 };
 

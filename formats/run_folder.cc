@@ -13,35 +13,27 @@
 namespace samesum {
 namespace {
 
-constexpr const char* kJobFile = "job.json";
-constexpr const char* kLedgerFile = "ledger.jsonl";
-constexpr const char* kWeightsFile = "weights.safetensors";
-constexpr const char* kEventsFile = "events.jsonl";
-constexpr const char* kCheckpoints = "checkpoints";
-constexpr const char* kBatches = "batches";
 constexpr size_t kCheckpointsKept = 2;
 
-Path StepFile(const Path& folder, int64_t step) {
-  return folder / absl::StrFormat("step-%09d.safetensors", step);
-}
-
 bool IsRunFile(const Path& name) {
-  if (name.parent_path() == kCheckpoints || name.parent_path() == kBatches) {
+  const RunFiles run;
+  if (name.parent_path() == run.checkpoints() || name.parent_path() == run.batches()) {
     return name.filename().string().starts_with("step-") && name.extension() == ".safetensors";
   }
-  return name == kJobFile || name == kLedgerFile || name == kWeightsFile || name == kEventsFile;
+  return name == run.job() || name == run.ledger() || name == run.weights() || name == run.events();
 }
 
 // The files of a run that exist, relative to `folder`.
 std::vector<Path> RunFilesIn(const Path& folder) {
+  const RunFiles run;
   std::vector<Path> files;
   std::error_code ignored;
-  for (const char* name : {kCheckpoints, kBatches}) {
+  for (const Path& name : {run.checkpoints(), run.batches()}) {
     for (const auto& entry : std::filesystem::directory_iterator(folder / name, ignored)) {
       if (const Path file = name / entry.path().filename(); IsRunFile(file)) files.push_back(file);
     }
   }
-  for (const char* name : {kWeightsFile, kEventsFile, kJobFile, kLedgerFile}) {
+  for (const Path& name : {run.weights(), run.events(), run.job(), run.ledger()}) {
     if (exists(folder / name, ignored)) files.emplace_back(name);
   }
   return files;
@@ -65,7 +57,7 @@ absl::Status CheckRunFolderIsFree(const Path& folder, bool overwrite) {
   if (!exists(folder, error)) return absl::OkStatus();
   if (!is_directory(folder, error)) return taken("is a file, not a folder");
   if (is_empty(folder, error)) return absl::OkStatus();
-  const absl::StatusOr<Descriptor> ledger = OpenFile(folder / kLedgerFile, O_RDONLY);
+  const absl::StatusOr<Descriptor> ledger = OpenFile(RunFiles{folder}.ledger(), O_RDONLY);
   if (!ledger.ok()) return taken("is not empty, and holds no run; choose another folder");
   if (flock(ledger->get(), LOCK_SH | LOCK_NB) != 0) return taken("holds a run that is under way");
   if (!overwrite) return taken("holds a run; choose another folder, or pass --overwrite");
@@ -80,7 +72,8 @@ bool BelongsToRun(const Path& file, const Path& folder) {
 
 void RemoveRunFolder(const Path& folder) {
   RemoveRun(folder).IgnoreError();
-  for (const Path& empty : {folder / kCheckpoints, folder / kBatches, folder}) rmdir(empty.c_str());
+  for (const Path& empty : {RunFiles{folder}.checkpoints(), RunFiles{folder}.batches(), folder})
+    rmdir(empty.c_str());
 }
 
 absl::StatusOr<RunCopy> RunCopy::Start(const Path& folder, bool overwrite) {
@@ -107,7 +100,7 @@ absl::Status RunCopy::Commit() {
 }
 
 RunFolder::RunFolder(const Path& folder, Descriptor ledger)
-    : path_(folder), ledger_(folder / kLedgerFile, std::move(ledger)) {}
+    : files_{folder}, ledger_(files_.ledger(), std::move(ledger)) {}
 
 absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Create(const Path& folder, bool overwrite,
                                                              const v1::Job& job) {
@@ -115,11 +108,12 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Create(const Path& folder,
   if (overwrite) RETURN_IF_ERROR(RemoveRun(folder));
   RETURN_IF_ERROR(MakeFolders(folder));
   // Of two processes that race for the folder, only one creates the ledger.
-  ASSIGN_OR_RETURN(Descriptor ledger, OpenFile(folder / kLedgerFile, O_RDWR | O_CREAT | O_EXCL));
+  ASSIGN_OR_RETURN(Descriptor ledger,
+                   OpenFile(RunFiles{folder}.ledger(), O_RDWR | O_CREAT | O_EXCL));
   flock(ledger.get(), LOCK_EX | LOCK_NB);
   const Bytes text = Bytes::Own(MessageToJson(job, true) + "\n");
-  RETURN_IF_ERROR(WriteFile(folder / kJobFile, {&text, 1}));
-  RETURN_IF_ERROR(MakeFolders(folder / kCheckpoints));
+  RETURN_IF_ERROR(WriteFile(RunFiles{folder}.job(), {&text, 1}));
+  RETURN_IF_ERROR(MakeFolders(RunFiles{folder}.checkpoints()));
   return std::unique_ptr<RunFolder>(new RunFolder(folder, std::move(ledger)));
 }
 
@@ -128,18 +122,18 @@ absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
   const std::vector<Bytes> weights = SerializeSafetensors({checkpoint.Weights()});
   if (checkpoints_.empty() || checkpoint.step > *checkpoints_.rbegin()) {
     RETURN_IF_ERROR(ledger_.Sync());
-    RETURN_IF_ERROR(WriteCheckpoint(StepFile(path_ / kCheckpoints, checkpoint.step), checkpoint));
-    RETURN_IF_ERROR(WriteFile(path_ / kWeightsFile, weights));
+    RETURN_IF_ERROR(WriteCheckpoint(files_.checkpoint(checkpoint.step), checkpoint));
+    RETURN_IF_ERROR(WriteFile(files_.weights(), weights));
     checkpoints_.insert(checkpoint.step);
   }
   while (checkpoints_.size() > kCheckpointsKept) {
-    unlink(StepFile(path_ / kCheckpoints, *checkpoints_.begin()).c_str());
+    unlink(files_.checkpoint(*checkpoints_.begin()).c_str());
     checkpoints_.erase(checkpoints_.begin());
   }
   std::error_code ignored;
-  if (exists(path_ / kBatches, ignored)) {
+  if (exists(files_.batches(), ignored)) {
     while (oldest_batch_ <= *checkpoints_.begin()) {
-      unlink(StepFile(path_ / kBatches, oldest_batch_++).c_str());
+      unlink(files_.batch(oldest_batch_++).c_str());
     }
   }
   return Sha256(weights);
@@ -147,17 +141,18 @@ absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
 
 absl::StatusOr<Checkpoint> RunFolder::LatestCheckpoint() {
   const std::lock_guard lock(save_mutex_);
-  if (checkpoints_.empty()) return absl::NotFoundError(path_.string() + ": has no checkpoint");
-  return ReadCheckpoint(StepFile(path_ / kCheckpoints, *checkpoints_.rbegin()));
+  if (checkpoints_.empty())
+    return absl::NotFoundError(files_.folder.string() + ": has no checkpoint");
+  return ReadCheckpoint(files_.checkpoint(*checkpoints_.rbegin()));
 }
 
 absl::Status RunFolder::SaveBatch(int64_t step, const Tensors& batch) const {
-  RETURN_IF_ERROR(MakeFolders(path_ / kBatches));
-  return WriteFile(StepFile(path_ / kBatches, step), SerializeSafetensors({batch}));
+  RETURN_IF_ERROR(MakeFolders(files_.batches()));
+  return WriteFile(files_.batch(step), SerializeSafetensors({batch}));
 }
 
 absl::StatusOr<Tensors> RunFolder::LoadBatch(int64_t step) const {
-  ASSIGN_OR_RETURN(Safetensors content, ReadSafetensors(StepFile(path_ / kBatches, step)));
+  ASSIGN_OR_RETURN(Safetensors content, ReadSafetensors(files_.batch(step)));
   return std::move(content.tensors);
 }
 
@@ -168,16 +163,16 @@ void RunFolder::Log(const std::string& event, const EventDetails& details) const
     std::visit([&](const auto& value) { line[detail.first] = value; }, detail.second);
   }
   const std::string text = line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-  if (const auto file = OpenFile(path_ / kEventsFile, O_WRONLY | O_CREAT | O_APPEND); file.ok()) {
-    WriteAll(*file, text, path_ / kEventsFile).IgnoreError();
+  if (const auto file = OpenFile(files_.events(), O_WRONLY | O_CREAT | O_APPEND); file.ok()) {
+    WriteAll(*file, text, files_.events()).IgnoreError();
   }
 }
 
 absl::StatusOr<std::map<std::string, Bytes>> RunFolder::Snapshot() {
   const std::lock_guard lock(save_mutex_);
   std::map<std::string, Bytes> files;
-  for (const Path& file : RunFilesIn(path_)) {
-    ASSIGN_OR_RETURN(Bytes bytes, MapFile(path_ / file));
+  for (const Path& file : RunFilesIn(files_.folder)) {
+    ASSIGN_OR_RETURN(Bytes bytes, MapFile(files_.folder / file));
     // A line that is being written is left out.
     if (file.extension() == ".jsonl") {
       bytes = bytes.Slice(0, static_cast<int64_t>(bytes.view().rfind('\n') + 1));

@@ -12,6 +12,7 @@
 
 #include "formats/checkpoint.h"
 #include "formats/ledger.h"
+#include "formats/run_files.h"
 #include "samesum/v1/job.pb.h"
 
 namespace samesum {
@@ -51,7 +52,7 @@ class RunFolder {
   static absl::StatusOr<std::unique_ptr<RunFolder>> Create(const Path& folder, bool overwrite,
                                                            const v1::Job& job);
 
-  const Path& path() const { return path_; }
+  const RunFiles& files() const { return files_; }
   Ledger& ledger() { return ledger_; }
 
   // Syncs the ledger, writes the checkpoint and weights.safetensors, and removes what is older than
@@ -72,7 +73,7 @@ class RunFolder {
  private:
   RunFolder(const Path& folder, Descriptor ledger);
 
-  const Path path_;
+  const RunFiles files_;
   Ledger ledger_;
 
   std::mutex save_mutex_;

@@ -44,6 +44,9 @@ class Linear {
   // called, and no other call may run meanwhile. `weights` must stay unchanged while in use.
   virtual void SetWeights(const float* weights, Share share) = 0;
 
+  // For tests: from now on, small arrays take the paths that on this device only large ones would.
+  virtual void ActAsIfLarge() {}
+
   // `bias` may be null.
   virtual void Forward(int64_t rows, const float* x, const float* bias, float* y) const = 0;
 

@@ -21,6 +21,10 @@
 
 namespace samesum {
 
+// The kernels count the pixels of one call, and the terms of a sum, in 32 bits, with room for
+// padding.
+inline constexpr int64_t kMostGpuIndices = 1 << 28;
+
 using GpuMemory = std::shared_ptr<std::byte>;
 
 // One GPU, in its primary context, which the CUDA runtime and so PyTorch and NCCL also use. It

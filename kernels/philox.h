@@ -32,7 +32,8 @@ enum class Purpose : uint8_t {
   kInitialWeights = 1,
   kShuffle = 2,
   kDropout = 3,
-  kSyntheticData = 4
+  kSyntheticData = 4,
+  kAudit = 5  // It decides no bit.
 };
 
 // A numbered sequence of random blocks.

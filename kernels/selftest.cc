@@ -19,7 +19,7 @@ class Trial {
  public:
   static constexpr int64_t kFloats = 1 << 19;
 
-  // `memory` has kFloats zeros.
+  // `memory` has kFloats values.
   Trial(const Device& device, float* memory) : device(device), memory_(memory) {}
 
   // The same values everywhere, from 2^-6 to 2^6 in size. `edges` come first.
@@ -27,10 +27,12 @@ class Trial {
     float* const x = New(n);
     const auto round = static_cast<uint32_t>(used_);
     device.Upload(n, x, [&](float* host) {
+      PhiloxBlock draws{};
       for (int64_t i = 0; i < n; ++i) {
-        const PhiloxBlock bits = RandomAddress{.round = round}.At(i);
-        const uint32_t digits = bits[0] & (positive ? 0x007FFFFF : 0x807FFFFF);
-        host[i] = std::bit_cast<float>(digits | (121 + bits[1] % 12) << 23);
+        if (i % 4 == 0) draws = RandomAddress{.round = round}.At(i);
+        const uint32_t bits = draws[i % 4];
+        host[i] = std::bit_cast<float>((bits & (positive ? 0x007FFFFF : 0x807FFFFF)) |
+                                       (121 + (bits >> 23) % 12) << 23);
       }
       std::ranges::copy(edges, host);
     });
@@ -96,6 +98,7 @@ void TryLinear(Trial& t, const Window& window, int64_t rows, Direction direction
                bool infinite = false) {
   absl::StatusOr<std::unique_ptr<Linear>> linear = t.device.PrepareLinear(window, true);
   if (!linear.ok()) return t.Note(linear.status());
+  if (direction == Direction::kParameters && window.taps() == 1) (*linear)->ActAsIfLarge();
   const auto in = [&](int64_t n) {
     return infinite ? t.In(n, {std::numeric_limits<float>::infinity()}) : t.In(n);
   };
@@ -128,6 +131,26 @@ void TryDense(Trial& t) {
       if (kDirection == Direction::kInputs && columns > 50)
         TryLinear(t, {{}, {}, columns, terms}, tall, kDirection);
     }
+  }
+}
+
+// Each tile again, as in a large layer: one block takes the whole sum, and merges its chains
+// itself.
+void TryLongSums(Trial& t) {
+  const float* const values = t.In(101 * 517);
+  for (const auto& [rows, columns] : {std::pair{100, 100},
+                                      {100, 52},
+                                      {101, 51},
+                                      {100, 28},
+                                      {101, 27},
+                                      {100, 8},
+                                      {101, 3},
+                                      {27, 27}}) {
+    auto linear = t.device.PrepareLinear({{}, {}, 516 + rows % 2, columns}, false);
+    if (!linear.ok()) return t.Note(linear.status());
+    (*linear)->ActAsIfLarge();
+    (*linear)->SetWeights(values + 16, {});
+    (*linear)->Forward(rows, values, nullptr, t.Out(rows * columns));
   }
 }
 
@@ -267,47 +290,48 @@ constexpr struct {
   void (*run)(Trial&);
   uint64_t known;
 } kKnownAnswers[] = {
-    {"tree", TryTree, 0x979105a501abcc6b},
-    {"fold", TryFold, 0x4c3a2a8cb580915a},
-    {"reduce", TryReducers, 0xdfc853cf68d708bc},
-    {"dense", TryDense<Direction::kForward>, 0x5b0ad41c55c67dc1},
-    {"dense input gradient", TryDense<Direction::kInputs>, 0x53a973a4b484a402},
-    {"dense parameter gradients", TryDense<Direction::kParameters>, 0x7d3770244cc82832},
-    {"conv2d", TryConvolution<Direction::kForward>, 0xcadc15b87aa1c1ba},
-    {"conv2d input gradient", TryConvolution<Direction::kInputs>, 0x5aae01d70654fc92},
-    {"conv2d parameter gradients", TryConvolution<Direction::kParameters>, 0xa0c3d6407aaa132d},
-    {"avg_pool", TryAvgPool, 0x6b8552715962e8bb},
-    {"max_pool", TryMaxPool, 0xedc6918bd04e0480},
-    {"top_k", TryTopK, 0x608efa1581c3404b},
-    {"dropout", TryRandom, 0x22b3d540b37bf7ec},
-    {"normalize", TryNormalize, 0xea2b12396572ef45},
-    {"exp", TryFunction<Function::kExp>, 0x026602b5c470e50d},
-    {"log", TryFunction<Function::kLog>, 0x7a0ca1f38c6111c1},
-    {"log1p", TryFunction<Function::kLog1p>, 0xfa8a0b569cb5eca0},
-    {"relu", TryFunction<Function::kRelu>, 0xe1df193181c28162},
-    {"relu with a threshold", TryFunction<Function::kThreshold>, 0x600e751d940396dc},
-    {"leaky_relu", TryFunction<Function::kLeakyRelu>, 0xa81b96d4752a9d2f},
-    {"sigmoid", TryFunction<Function::kSigmoid>, 0xccd63e673b4b848e},
-    {"softplus", TryFunction<Function::kSoftplus>, 0xdd7133bd35ac1d27},
-    {"tanh", TryFunction<Function::kTanh>, 0xe05d4b25c4fe76df},
-    {"softmax_cross_entropy", TryLoss<LossKind::kSoftmaxCrossEntropy>, 0x249d78947de6a87d},
-    {"sigmoid_cross_entropy", TryLoss<LossKind::kSigmoidCrossEntropy>, 0x6998dba1176462b3},
-    {"sum_squared_error", TryLoss<LossKind::kSumSquaredError>, 0x44f4fc6cf99a253b},
-    {"mean_squared_error", TryLoss<LossKind::kMeanSquaredError>, 0xaf5ff30a8b069809},
-    {"scale", TryScaling, 0x4892b5f47463fd9f},
-    {"sgd", TrySgd, 0x5c8cad8c36cf57fb},
-    {"adam", TryAdam, 0x2ed05073477a9e9e},
+    {"tree", TryTree, 0x0bc6413d52d03847},
+    {"fold", TryFold, 0x593c189fb1e0a8b7},
+    {"reduce", TryReducers, 0xc6e68dc9bfd653a3},
+    {"dense", TryDense<Direction::kForward>, 0xc5a80fd603017cf7},
+    {"dense over long sums", TryLongSums, 0xbb2d35b84191fcfc},
+    {"dense input gradient", TryDense<Direction::kInputs>, 0x0fad68846fc50aea},
+    {"dense parameter gradients", TryDense<Direction::kParameters>, 0x9bc10836e21fe316},
+    {"conv2d", TryConvolution<Direction::kForward>, 0x1d48ec9d21625f47},
+    {"conv2d input gradient", TryConvolution<Direction::kInputs>, 0x156d120c7798a300},
+    {"conv2d parameter gradients", TryConvolution<Direction::kParameters>, 0xf36c9e4a699a29a2},
+    {"avg_pool", TryAvgPool, 0xffae511ff9c218ab},
+    {"max_pool", TryMaxPool, 0xdbff9f7b19818c27},
+    {"top_k", TryTopK, 0xfae1de0a8388549b},
+    {"dropout", TryRandom, 0x347c685b87b836a9},
+    {"normalize", TryNormalize, 0x2cb3c94e65947a3d},
+    {"exp", TryFunction<Function::kExp>, 0x20ec8558da589644},
+    {"log", TryFunction<Function::kLog>, 0x34356b5dcb3eba40},
+    {"log1p", TryFunction<Function::kLog1p>, 0xcbec1b941d45ba00},
+    {"relu", TryFunction<Function::kRelu>, 0x52cd883eb50bad87},
+    {"relu with a threshold", TryFunction<Function::kThreshold>, 0x97ea80222eb43adc},
+    {"leaky_relu", TryFunction<Function::kLeakyRelu>, 0xd611833039872329},
+    {"sigmoid", TryFunction<Function::kSigmoid>, 0x4f52614ec0087c5d},
+    {"softplus", TryFunction<Function::kSoftplus>, 0xb499cee3a9c1d2c4},
+    {"tanh", TryFunction<Function::kTanh>, 0xd4369a19fc963810},
+    {"softmax_cross_entropy", TryLoss<LossKind::kSoftmaxCrossEntropy>, 0x32b4d124ff2bd0a4},
+    {"sigmoid_cross_entropy", TryLoss<LossKind::kSigmoidCrossEntropy>, 0x759f35b5f1297056},
+    {"sum_squared_error", TryLoss<LossKind::kSumSquaredError>, 0xb21cc25c4c867526},
+    {"mean_squared_error", TryLoss<LossKind::kMeanSquaredError>, 0x795938b7c92d0b19},
+    {"scale", TryScaling, 0xdb45567a8c888916},
+    {"sgd", TrySgd, 0xf75059f08c555f8f},
+    {"adam", TryAdam, 0x0970cc9569b2cdd0},
     {"non-finite count", TryCheck, 0xed62896ac372bf73},
-    {"digest", TryDigest, 0x56379a1b95604ab6},
+    {"digest", TryDigest, 0xcd4478d9387e7eaa},
 };
 
 }  // namespace
 
 absl::StatusOr<std::vector<KernelCheck>> CheckKernels(const Device& device) {
   const FloatMode mode;
+  ASSIGN_OR_RETURN(const DeviceArray memory, device.Allocate(Trial::kFloats));
   std::vector<KernelCheck> checks;
   for (const auto& [kernel, run, known] : kKnownAnswers) {
-    ASSIGN_OR_RETURN(const DeviceArray memory, device.Allocate(Trial::kFloats));
     Trial trial(device, memory.get());
     run(trial);
     ASSIGN_OR_RETURN(const uint64_t digest,

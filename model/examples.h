@@ -49,6 +49,10 @@ struct Batch {
     return order.empty() ? positions.begin + row : order[positions.begin + row];
   }
 
+  Range RowsOf(Range grains, int64_t grain) const {
+    return {grains.begin * grain, std::min(grains.end * grain, rows())};
+  }
+
   // Writes `rows` of this batch, taken from `tensor`, which is the examples' inputs or targets.
   void Gather(const Tensor& tensor, Range rows, float* out) const;
 

@@ -6,6 +6,7 @@
 
 #include "formats/ledger.h"
 #include "kernels/float_mode.h"
+#include "kernels/isa.h"
 
 namespace samesum {
 
@@ -30,6 +31,22 @@ Layout::Layout(const Graph& graph) : offsets(graph.parameters.size()) {
   }
 }
 
+std::span<float* const> Layout::ParametersIn(float* flat, const Node& node) const {
+  thread_local std::vector<float*> places;
+  places.clear();
+  for (const int index : node.parameters) places.push_back(flat + offsets[index]);
+  return places;
+}
+
+std::vector<NamedArray> Layout::GradientsIn(float* flat, const Graph& graph) const {
+  std::vector<NamedArray> arrays = {{"loss", flat + kLoss, 1}};
+  for (size_t i = 0; i < offsets.size(); ++i) {
+    arrays.push_back(
+        {GradientName(graph.parameters[i]), flat + offsets[i], graph.parameters[i].size()});
+  }
+  return arrays;
+}
+
 Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& device)
     : graph_(&graph),
       layout_(&layout),
@@ -47,6 +64,8 @@ Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& d
     first_blocks_.push_back(first_blocks_.back() + CeilDiv(size, kDigestBlock));
   }
   gradient_digests_.resize(first_blocks_.back());
+  for (size_t slot = 0; slot < slots_.size(); ++slot)
+    fresh_digests_[slot].resize(first_blocks_.back());
 }
 
 absl::StatusOr<Parameters> Parameters::Create(const Graph& graph, const Layout& layout,
@@ -86,7 +105,32 @@ absl::Status Parameters::Load(const Tensors& tensors) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Tensors> Parameters::Save() const {
+std::vector<NamedArray> Parameters::ArraysOf(const State& state, const std::string& prefix) const {
+  std::vector<NamedArray> arrays;
+  // The optimizer's state is computed before the weights.
+  for (size_t turn = 1; turn <= slots_.size(); ++turn) {
+    const size_t slot = turn % slots_.size();
+    for (size_t i = 0; i < graph_->parameters.size(); ++i) {
+      const Parameter& parameter = graph_->parameters[i];
+      arrays.push_back({prefix + slots_[slot] + parameter.name,
+                        &state.arrays[slot][layout_->offsets[i]], parameter.size()});
+    }
+  }
+  return arrays;
+}
+
+std::string Parameters::StaleTensor() const {
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    const std::vector<uint64_t>& fresh = fresh_digests_[slot];
+    const auto changed = std::ranges::mismatch(fresh, current_.block_digests[slot]).in1;
+    if (changed == fresh.end()) continue;
+    const auto after = std::ranges::upper_bound(first_blocks_, changed - fresh.begin());
+    return slots_[slot] + graph_->parameters[after - first_blocks_.begin() - 1].name;
+  }
+  return "";
+}
+
+absl::StatusOr<Tensors> Parameters::Save() {
   Tensors tensors = {{kPowersTensor, {v1::F64, {2}, Bytes::Own(current_.powers)}}};
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     for (size_t i = 0; i < graph_->parameters.size(); ++i) {
@@ -94,6 +138,8 @@ absl::StatusOr<Tensors> Parameters::Save() const {
       std::vector<float> values(parameter.size());
       device_->Download(parameter.size(), &current_.arrays[slot][layout_->offsets[i]],
                         values.data());
+      FastestCpu().DigestBlocks(parameter.size(), values.data(),
+                                &fresh_digests_[slot][first_blocks_[i]]);
       tensors[slots_[slot] + parameter.name] =
           Tensor::FromFloats(parameter.shape, std::move(values));
     }
@@ -117,6 +163,7 @@ void Parameters::UpdatePiece(Piece& piece, const Update& update, float* sums, fl
   }
   update.Apply(*device_, piece.size, gradient, slots);
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    device_->DigestBlocks(piece.size, slots[slot].before, &fresh_digests_[slot][piece.first_block]);
     device_->Check(piece.size, slots[slot].after, piece.found);
     device_->DigestBlocks(piece.size, slots[slot].after,
                           &next_.block_digests[slot][piece.first_block]);
@@ -142,7 +189,7 @@ absl::StatusOr<double> Parameters::NormOf(Team& team, const float* sums) {
 }
 
 absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, int64_t rows, int64_t step,
-                                              const std::function<void(Share)>& finish) {
+                                              const std::function<void()>& finish) {
   const v1::Optimizer& optimizer = graph_->job.optimizer();
   // The division shares the update's pass over memory, unless something must come between them.
   auto divisor = static_cast<float>(rows);
@@ -152,7 +199,7 @@ absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, int64_t r
     });
     divisor = 1;
   }
-  if (finish) team.Run(finish);
+  if (finish) finish();
   float clip = 1;
   if (optimizer.has_clip_norm()) {
     ASSIGN_OR_RETURN(const double norm, NormOf(team, sums));
@@ -168,6 +215,10 @@ absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, int64_t r
   NonFinite found;
   for (const Piece& piece : pieces_) found += piece.found;
   return found;
+}
+
+absl::StatusOr<double> Parameters::GradientNorm(Team& team, const float* sums) {
+  return gradient_norm_ ? *gradient_norm_ : NormOf(team, sums);
 }
 
 void Parameters::ShowPrepared(const float* sums, SourceFinder& finder) const {
@@ -191,9 +242,10 @@ uint64_t Parameters::DigestOf(size_t parameter, std::span<const uint64_t> block_
 }
 
 uint64_t Parameters::PreparedDigest() const {
-  std::array<uint64_t, kMaxSlots + 2> digests = {std::bit_cast<uint64_t>(next_.powers[0]),
+  std::array<uint64_t, kMaxSlots + 3> digests = {CombineDigests(gradient_digests_),
+                                                 std::bit_cast<uint64_t>(next_.powers[0]),
                                                  std::bit_cast<uint64_t>(next_.powers[1])};
-  std::ranges::transform(next_.block_digests, digests.begin() + 2, &CombineDigests);
+  std::ranges::transform(next_.block_digests, digests.begin() + 3, &CombineDigests);
   return CombineDigests(digests);
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/team.h"
 #include "formats/tensor.h"
+#include "model/evidence.h"
 #include "model/graph.h"
 #include "model/non_finite.h"
 #include "model/optimizer.h"
@@ -25,11 +26,20 @@ struct Layout {
   // The sum of the losses travels with the gradients, as their first element.
   static constexpr int64_t kLoss = 0;
 
+  // The places of a node's parameters in a flat array. Valid until this thread's next call.
+  std::span<float* const> ParametersIn(float* flat, const Node& node) const;
+  // The loss and each gradient in a flat sum.
+  std::vector<NamedArray> GradientsIn(float* flat, const Graph& graph) const;
+
   std::vector<bool> deferred;    // By node.
   std::vector<int64_t> offsets;  // By parameter. Those of deferred layers come last.
   int64_t folded_size = 0;       // Up to there.
   int64_t size = 0;
 };
+
+inline std::string GradientName(const Parameter& parameter) {
+  return "gradient of " + parameter.name;
+}
 
 // A replica's weights and optimizer state. An update writes to a second copy, which counts only
 // once it is committed.
@@ -41,21 +51,31 @@ class Parameters {
 
   // From and to the tensors of a checkpoint.
   absl::Status Load(const Tensors& tensors);
-  absl::StatusOr<Tensors> Save() const;
+  absl::StatusOr<Tensors> Save();
 
-  // Flat, and committed.
-  float* weights() const { return current_.arrays[0].get(); }
+  // Flat. Slot 0 is the weights.
+  float* committed(int slot) const { return current_.arrays[slot].get(); }
+
+  // Each array by itself, named as in a checkpoint.
+  std::vector<NamedArray> Committed() const { return ArraysOf(current_, ""); }
+  std::vector<NamedArray> Prepared() const { return ArraysOf(next_, "new "); }
+
+  // Prepare and Save hash the committed state afresh. This names the first array that has changed
+  // since it was committed, or is empty.
+  std::string StaleTensor() const;
 
   // Divides the flat `sums` by `rows`, and prepares the update of `step`. `finish`, if given, is
-  // called in between, on each thread. Waits for the device, and returns what is not finite among
+  // called in between. Waits for the device, and returns what is not finite among
   // the gradients, the new weights and the new state.
   absl::StatusOr<NonFinite> Prepare(Team& team, float* sums, int64_t rows, int64_t step,
-                                    const std::function<void(Share)>& finish);
+                                    const std::function<void()>& finish);
+  // Of the gradients that the latest Prepare had in `sums`, before clipping.
+  absl::StatusOr<double> GradientNorm(Team& team, const float* sums);
   // Tells `finder` about those.
   void ShowPrepared(const float* sums, SourceFinder& finder) const;
   void Commit() { std::swap(current_, next_); }
 
-  // One digest of all that Commit would make current.
+  // One digest of the gradients, and of all that Commit would make current.
   uint64_t PreparedDigest() const;
 
   // The digests of the latest gradients, and of the committed weights and state.
@@ -78,6 +98,7 @@ class Parameters {
 
   Parameters(const Graph& graph, const Layout& layout, const Device& device);
 
+  std::vector<NamedArray> ArraysOf(const State& state, const std::string& prefix) const;
   void ForEachPiece(Team& team, absl::FunctionRef<void(Piece&)> work);
   absl::StatusOr<double> NormOf(Team& team, const float* sums);
   void UpdatePiece(Piece& piece, const Update& update, float* sums, float rows, float clip);
@@ -89,7 +110,8 @@ class Parameters {
   std::vector<std::string> slots_;
   std::vector<int64_t> first_blocks_;  // By parameter, and one past the last.
   std::vector<Piece> pieces_;
-  std::vector<uint64_t> gradient_digests_;  // By block.
+  std::vector<uint64_t> gradient_digests_;                      // By block.
+  std::array<std::vector<uint64_t>, kMaxSlots> fresh_digests_;  // Of current_.
   std::optional<double> gradient_norm_;
   State current_;
   State next_;

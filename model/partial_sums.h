@@ -26,7 +26,7 @@ class PartialSums {
   // The sums that wait, from left to right.
   int size() const { return stack_.size(); }
   Range subtree(int index) const { return stack_[index]; }
-  const float* sum(int index) const { return arrays_[index].get(); }
+  float* sum(int index) const { return arrays_[index].get(); }
 
  private:
   PartialSums(const Device& device, int64_t floats) : device_(&device), floats_(floats) {}

@@ -118,8 +118,7 @@ void Pass::Forward(const Batch& batch, Range rows, int64_t step, NonFinite& in_d
   }
 }
 
-void Pass::Backward(absl::FunctionRef<void(int, const float*, const float*)> use,
-                    const Observer& observe) {
+void Pass::Backward(absl::FunctionRef<void(int, float*, float*)> use, const Observer& observe) {
   for (int index = static_cast<int>(graph_->nodes.size()) - 1; index > 0; --index) {
     const Node& node = graph_->nodes[index];
     const PassPlan::Buffers& mine = plan_->nodes[index];

@@ -57,8 +57,7 @@ class Pass {
   float* losses() const { return buffer(plan_->losses); }
 
   // Follows a Forward with targets. Calls `use(node, x, dy)` for each layer that has parameters.
-  void Backward(absl::FunctionRef<void(int, const float*, const float*)> use,
-                const Observer& observe = {});
+  void Backward(absl::FunctionRef<void(int, float*, float*)> use, const Observer& observe = {});
 
  private:
   Pass(const Graph& graph, const Layers& layers, const PassPlan& plan, const Device& device)

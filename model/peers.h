@@ -1,32 +1,34 @@
 #ifndef SAMESUM_MODEL_PEERS_H_
 #define SAMESUM_MODEL_PEERS_H_
 
-#include <span>
+#include <absl/status/status.h>
 
-#include "base/range.h"
-#include "base/status.h"
-#include "kernels/digest.h"
+#include <cstdint>
+#include <span>
 
 namespace samesum {
 
 // The replicas that take a step together, as one of them sees them. All make the same calls in the
-// same order.
+// same order. Only Sum works on the device's memory.
 class Peers {
  public:
   virtual ~Peers() = default;
 
-  // This replica's run of a step's grains. It may be empty.
-  virtual Range RunOf(int64_t grains) const = 0;
+  virtual int rank() const = 0;
+  // By rank.
+  virtual std::span<const int> workers() const = 0;
 
-  // `sums` has an array of `n` for each subtree of this replica's run, and at least one. Afterwards
-  // the first holds the tree over all grains.
-  virtual absl::Status Sum(int64_t grains, std::span<float* const> sums, int64_t n) = 0;
+  // Rank r has the grains from cuts[r] up to cuts[r + 1]. `sums` has an array of `n` for each
+  // subtree of this replica's run, and at least one. Afterwards the first holds the tree over all.
+  virtual absl::Status Sum(std::span<const int64_t> cuts, std::span<float* const> sums,
+                           int64_t n) = 0;
 
-  // Fails unless all replicas bring the same `digest`. Returns the total of their `counts`.
-  virtual absl::StatusOr<NonFinite> Agree(uint64_t digest, NonFinite counts) = 0;
-
-  // Adds up all replicas' `counts`.
+  virtual absl::Status AllGather(const void* own, void* all, int64_t bytes) = 0;
+  virtual absl::Status Broadcast(void* data, int64_t bytes, int root) = 0;
+  // Adds up all replicas' `counts`, which wrap.
   virtual absl::Status Total(std::span<int64_t> counts) = 0;
+
+  int size() const { return static_cast<int>(workers().size()); }
 };
 
 }  // namespace samesum

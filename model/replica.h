@@ -6,95 +6,112 @@
 
 #include "base/team.h"
 #include "formats/checkpoint.h"
+#include "model/agreement.h"
 #include "model/feed.h"
+#include "model/gradients.h"
 #include "model/parameters.h"
-#include "model/partial_sums.h"
-#include "model/pass.h"
 #include "model/peers.h"
 
 namespace samesum {
 
+// Neither changes a bit of a run that is computed correctly.
+struct ReplicaOptions {
+  double audit_share = 0;
+  Tamper tamper;
+};
+
+// Seconds of steps, by what a replica was doing.
+struct PhaseTimes {
+  double compute = 0;
+  double reduce = 0;
+  double update = 0;
+  double agree = 0;
+  double idle = 0;  // The part of `compute` in which an average worker waited for the slowest.
+};
+
 // One copy of a model, and the workers that share it: the threads of a team. Their number, like
 // that of the peers, changes no bit. Not thread-safe.
-class Replica {
+class Replica final : private Contestant {
  public:
   // `device` and `team` must outlive the replica.
   static absl::StatusOr<std::unique_ptr<Replica>> Create(Graph graph, const Device& device,
-                                                         Team& team, const Checkpoint& start);
-
+                                                         Team& team, const Checkpoint& start,
+                                                         ReplicaOptions options = {});
   ~Replica();
 
   const Graph& graph() const { return graph_; }
-
   // The last step taken.
   int64_t step() const { return step_; }
 
-  // Takes the next step. A non-finite one counts, but changes no weight, and is run again to find
-  // its source. After an error the replica is as it was before. `next` is the batch of the step
-  // after, if it is known.
+  // Takes the next step, once all replicas agree on it. A non-finite one counts, but changes no
+  // weight. After an error the step has not been taken. `next` is the batch of the step after, if
+  // it is known.
   absl::StatusOr<v1::StepResult> Step(const Batch& batch, Peers& peers,
                                       const Batch* next = nullptr);
 
-  absl::StatusOr<Checkpoint> Save() const;
+  // Of the latest step: its audited grains, who had which, and its gradients' norm before clipping.
+  std::span<const int64_t> audited() const { return audited_; }
+  const Deal& deal() const { return *deal_; }
+  absl::StatusOr<double> GradientNorm();
+
+  // Since the last call.
+  std::vector<v1::Divergence> TakeDivergences() { return std::exchange(agreement_.findings(), {}); }
+  PhaseTimes TakeTimes();
+
+  // Unavailable, with a divergence, if the state is no longer the one that was agreed on.
+  absl::StatusOr<Checkpoint> Save();
+  // The digests of the weights and the state, as a ledger line would have them.
+  v1::StepResult DescribeState() const;
 
   // The last layer's outputs, for inputs that passed CheckInputs.
   absl::StatusOr<Tensor> Predict(const Tensor& inputs);
-
   absl::StatusOr<v1::Evaluation> Evaluate(const Examples& examples);
 
  private:
-  struct Worker {
-    Pass pass;
-    PartialSums sums;
-    NonFinite in_data;
-    NonFinite unwanted;  // For checks that only make NaNs canonical.
-  };
+  Replica(Graph graph, const Device& device, Team& team, ReplicaOptions options);
 
-  // What a deferred layer keeps of this replica's rows.
-  struct Kept {
-    DeviceArray x;
-    DeviceArray dy;
-  };
+  absl::StatusOr<Vote> Run(bool again) override;
+  absl::StatusOr<Evidence> OwnEvidence() override;
+  absl::StatusOr<Evidence> SharedEvidence() override;
+  absl::StatusOr<int64_t> DisputedGrain() override;
+  absl::StatusOr<Evidence> Recompute(int64_t grain) override {
+    return gradients_->Recompute(grain);
+  }
+  std::vector<NamedArray> AgreedState() override { return parameters_->Committed(); }
+  std::string StaleTensor() override { return parameters_->StaleTensor(); }
 
-  Replica(Graph graph, const Device& device, Team& team);
-
-  absl::Status Allocate();
-
-  // Runs `work` on every worker, in the exact floating-point mode.
-  void OnWorkers(absl::FunctionRef<void(Worker&, Share)> work);
-
-  // Calls `use(worker, rows)` after the forward pass of each few rows, on all workers at once.
-  absl::Status ForwardAll(const Batch& batch, absl::FunctionRef<void(Worker&, Range)> use);
-
-  // The places of a node's parameters in a flat array. Valid until this thread's next call.
-  std::span<float* const> ParametersIn(float* flat, int node) const;
-
-  Range RowsOf(Range grains, const Batch& batch) const;
+  float* sum() const { return gradients_->sums()[0]; }
+  // Calls `work` for each layer on each worker.
+  void OnLayers(absl::FunctionRef<void(Layer&, const Node&, Share)> work);
   void ShowWeightsToLayers();
-  void RunGrains(const Batch& batch, Range run, Worker& worker, Share share);
-  absl::Status SumSubtrees(const Batch& batch, Range run);
-  absl::StatusOr<v1::NonFiniteSource> FindSource(const Batch& batch, Range run, Peers& peers);
+  void Expose(Exposed::Site site, float* flat) const;
+  void SendAhead(const Batch& next);
+  absl::StatusOr<v1::NonFiniteSource> FindSource();
 
   const Graph graph_;
   const Layout layout_;
   const Device& device_;
   Team& team_;
-  int64_t step_ = 0;
-  int64_t pass_grains_ = 1;
+  const ReplicaOptions options_;
   const bool derives_ = std::ranges::any_of(graph_.parameters, &Parameter::normalized);
+  int64_t step_ = 0;
 
   Layers layers_;
-  std::optional<PassPlan> plan_;
+  std::unique_ptr<Gradients> gradients_;
   std::optional<Parameters> parameters_;
   std::optional<Feed> feed_;
-  std::vector<Worker> workers_;
-  NonFinite in_loss_;
-  std::vector<Kept> kept_;  // By node.
+  Agreement agreement_{device_};
+  PhaseTimes times_;
+  double agree_seconds_taken_ = 0;
 
-  // A flat sum for each subtree of this replica's run.
-  std::vector<DeviceArray> sum_arrays_;
-  std::vector<float*> sums_;
-  std::vector<Addend> addends_;
+  // The step at hand.
+  Batch batch_;
+  const Batch* next_ = nullptr;
+  Peers* peers_ = nullptr;
+  std::optional<Deal> deal_;
+  std::vector<int64_t> audited_;
+  float loss_ = 0;
+  NonFinite in_loss_;
 };
 
 }  // namespace samesum

@@ -1,6 +1,26 @@
+# The dashboard's files become part of the program, so that it needs no other server.
+find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3, for browsers")
+set(page index.html icon.svg style.css app.js charts.js compare.js dom.js grid.js tables.js tree.js verdicts.js)
+list(TRANSFORM page PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/page/)
+list(APPEND page ${CHART_JS})
+foreach(path IN LISTS page)
+  get_filename_component(name ${path} NAME)
+  string(MAKE_C_IDENTIFIER page_${name} symbol)
+  string(APPEND embedded
+    "asm(R\"(.pushsection .rodata\n${symbol}: .incbin \"${path}\"\n.byte 0\n.popsection)\");\n"
+    "extern \"C\" [[gnu::visibility(\"hidden\")]] const char ${symbol}[];\n")
+  string(APPEND table "      {\"${name}\", ${symbol}},\n")
+endforeach()
+configure_file(page_files.cc.in page_files.cc @ONLY)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/page_files.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON OBJECT_DEPENDS "${page}")
+
 samesum_part(server
   SOURCES
-    board.cc client_service.cc crew.cc dispatcher.cc job.cc job_setup.cc metrics.cc
-    reductions.cc server.cc values.cc worker_service.cc
+    board.cc client_service.cc crew.cc dashboard.cc dispatcher.cc findings.cc history.cc http.cc job.cc
+    job_setup.cc metrics.cc recorder.cc reductions.cc server.cc values.cc worker_service.cc
+    ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc
   PUBLIC samesum_formats
-  PRIVATE samesum_model samesum_rpc PkgConfig::prometheus ${GRPC_REFLECTION})
+  PRIVATE
+    samesum_model samesum_rpc PkgConfig::prometheus nlohmann_json::nlohmann_json ${CIVETWEB}
+    ${GRPC_REFLECTION})

@@ -34,7 +34,7 @@ absl::Status Board::CheckRoomForJob() {
   while (jobs_.size() >= kMaxJobs) {
     // Whoever else holds a job is still at work on it.
     const auto oldest = std::ranges::find_if(jobs_, [&](const std::shared_ptr<Job>& job) {
-      return job.use_count() == 1 && !job->granted && IsOver(job->Describe(workers_).state());
+      return job.use_count() == 1 && !job->granted && IsOver(job->State(workers_));
     });
     if (oldest == jobs_.end()) {
       return absl::ResourceExhaustedError(
@@ -78,6 +78,11 @@ std::vector<v1::JobStatus> Board::DescribeJobs() {
   return jobs;
 }
 
+void Board::Read(absl::FunctionRef<void(const View&)> read) {
+  const Lock lock(mutex_);
+  read({jobs_, members_, departed_, workers_, dismissals_});
+}
+
 std::vector<v1::WorkerProcess> Board::DescribeWorkers() {
   const Lock lock(mutex_);
   std::vector<v1::WorkerProcess> processes(members_.size());
@@ -110,7 +115,7 @@ absl::Status Board::Run(Job& job, int64_t last_step) {
 
 absl::Status Board::Cancel(Job& job, const GaveUp& gave_up) {
   Lock lock(mutex_);
-  const auto over = [&] { return IsOver(job.Describe(workers_).state()); };
+  const auto over = [&] { return IsOver(job.State(workers_)); };
   if (!over()) job.End(v1::JobStatus::CANCELLED, absl::CancelledError("it was cancelled"));
   return Await(lock, gave_up, "the steps under way", over);
 }
@@ -155,9 +160,8 @@ absl::Status Board::Submit(Job& job, int64_t step, const Tensors& batch, const G
     changed_.notify_all();
     RETURN_IF_ERROR(saved);
   }
-  RETURN_IF_ERROR(Await(lock, gave_up, "the step", [&] {
-    return job.step >= step || IsOver(job.Describe(workers_).state());
-  }));
+  RETURN_IF_ERROR(Await(lock, gave_up, "the step",
+                        [&] { return job.step >= step || IsOver(job.State(workers_)); }));
   return job.step >= step ? absl::OkStatus() : CheckGoesOn(job);
 }
 
@@ -204,9 +208,8 @@ absl::Status Board::AwaitSave(Job& job, const GaveUp& gave_up) {
 v1::JobStatus Board::AwaitChange(const Job& job, const v1::JobStatus& seen,
                                  std::chrono::milliseconds timeout) {
   Lock lock(mutex_);
-  changed_.wait_for(lock, timeout, [&] {
-    return job.step != seen.step() || job.Describe(workers_).state() != seen.state();
-  });
+  changed_.wait_for(lock, timeout,
+                    [&] { return job.step != seen.step() || job.State(workers_) != seen.state(); });
   return job.Describe(workers_);
 }
 
@@ -221,6 +224,8 @@ void Board::Join(std::shared_ptr<Member> member) {
 
 void Board::Deliver(Member& member, Reply reply) {
   const Lock lock(mutex_);
+  member.wait_seconds += reply.report.activity().wait_seconds();
+  member.sent_bytes += reply.report.activity().sent_bytes();
   if (reply.report.leaving()) {
     member.leaving = true;
   } else {
@@ -233,7 +238,12 @@ void Board::Leave(Member& member) {
   const Lock lock(mutex_);
   member.gone = true;
   member.hang_up = nullptr;
-  std::erase_if(members_, [](const auto& other) { return other->gone; });
+  constexpr size_t kMostDeparted = 8;
+  const auto place =
+      std::ranges::find(members_, &member, [](const auto& other) { return other.get(); });
+  departed_.push_front(*place);
+  departed_.resize(std::min(departed_.size(), kMostDeparted));
+  members_.erase(place);
   changed_.notify_all();
 }
 

@@ -33,6 +33,16 @@ class Board {
   std::vector<v1::JobStatus> DescribeJobs();
   std::vector<v1::WorkerProcess> DescribeWorkers();
 
+  struct View {
+    const std::vector<std::shared_ptr<Job>>& jobs;
+    const std::vector<std::shared_ptr<Member>>& members;
+    const std::deque<std::shared_ptr<Member>>& departed;  // The last few, newest first.
+    int workers;
+    int64_t dismissals;
+  };
+  // Calls `read` with the lock held.
+  void Read(absl::FunctionRef<void(const View&)> read);
+
   // Zero means the end of the job's epochs.
   absl::Status Run(Job& job, int64_t last_step);
   absl::Status Cancel(Job& job, const GaveUp& gave_up);
@@ -74,6 +84,8 @@ class Board {
   std::vector<std::shared_ptr<Job>> jobs_;
   std::deque<std::weak_ptr<Query>> reductions_;
   std::vector<std::shared_ptr<Member>> members_;
+  std::deque<std::shared_ptr<Member>> departed_;
+  int64_t dismissals_ = 0;
   int workers_ = 0;  // Those that take part in steps.
 };
 

@@ -38,7 +38,7 @@ class ClientService final : public v1::Coordinator::Service {
                          v1::JobStatus* response) override {
     return Answer([&]() -> absl::Status {
       RETURN_IF_ERROR(board_.CheckRoomForJob());
-      ASSIGN_OR_RETURN(const auto job, SetUpJob(*request, options_));
+      ASSIGN_OR_RETURN(const auto job, SetUpJob(*request, options_, board_));
       board_.Add(job);
       options_.log(absl::StrFormat("created job %s, %s", job->id, Quoted(job->name)));
       *response = board_.Describe(*job);

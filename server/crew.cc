@@ -45,6 +45,18 @@ int Crew::workers() const {
   return workers;
 }
 
+std::vector<std::string> Crew::Names() const {
+  std::vector<std::string> names(members_.size());
+  std::ranges::transform(members_, names.begin(), [](auto& m) { return m->process.name(); });
+  return names;
+}
+
+std::vector<int> Crew::WorkersByRank() const {
+  std::vector<int> workers(members_.size());
+  std::ranges::transform(members_, workers.begin(), [](auto& m) { return m->process.workers(); });
+  return workers;
+}
+
 std::optional<std::string> Crew::Missing() const {
   const auto gone = std::ranges::find_if(members_, &Member::gone);
   return gone == members_.end() ? std::nullopt : std::optional((*gone)->process.name());

@@ -20,6 +20,8 @@ class Crew {
 
   const Members& members() const { return members_; }
   int workers() const;
+  std::vector<std::string> Names() const;
+  std::vector<int> WorkersByRank() const;
 
   // The name of a member that has left, if one has.
   std::optional<std::string> Missing() const;

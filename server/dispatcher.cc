@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "model/non_finite.h"
+#include "base/text.h"
+#include "server/recorder.h"
 
 namespace samesum {
 namespace {
@@ -17,38 +18,6 @@ constexpr double kSecondsPerTurn = 0.25;
 constexpr size_t kSpareReplicas = 3;
 
 constexpr int kMaxInterruptions = 20;
-
-// Runs `work` without the lock.
-template <typename Work>
-auto Unlocked(std::unique_lock<std::mutex>& lock, Work work) {
-  lock.unlock();
-  auto result = work();
-  lock.lock();
-  return result;
-}
-
-std::string NonFiniteText(const v1::StepResult& step) {
-  return absl::StrFormat("step %d is not finite, and was not applied: %s", step.step(),
-                         SourceText(step.source()));
-}
-
-void NoteNonFinite(Job& job, const v1::StepResult& step) {
-  job.source = step.source();
-  if (job.graph.job.on_non_finite() != v1::Job::skip) return;
-  if (++job.skipped_steps <= 5) job.Warn(NonFiniteText(step));
-}
-
-// Appends the steps that follow `recorded`, and holds the others to their lines.
-absl::Status AppendOrCompare(Ledger& ledger, const v1::StepResult& step, int64_t recorded) {
-  if (step.step() == recorded + 1) return ledger.Append(step);
-  if (step.step() > recorded) {
-    return absl::InternalError(absl::StrFormat("step %d came after %d", step.step(), recorded));
-  }
-  ASSIGN_OR_RETURN(const auto lines, ledger.Read({step.step(), step.step() + 1}));
-  if (LedgerText(lines[0]) == LedgerText(step)) return absl::OkStatus();
-  return absl::DataLossError(
-      absl::StrFormat("step %d was run again, and differs from its ledger line", step.step()));
-}
 
 }  // namespace
 
@@ -85,7 +54,7 @@ void Dispatcher::Run() {
 }
 
 bool Dispatcher::Advance(Lock& lock) {
-  DismissLeavers();
+  if (DismissLeaver(lock)) return true;
   if (!orders_.empty()) crew_.DropStragglers(orders_[0].task);
   // Nothing follows these two until they have succeeded everywhere.
   const bool preparing =
@@ -117,11 +86,27 @@ Crew::Members Dispatcher::WantedMembers() const {
   return members;
 }
 
-void Dispatcher::DismissLeavers() {
-  for (const auto& member : board_.members_) {
-    const bool needed = std::ranges::find(crew_.members(), member) != crew_.members().end();
-    if (member->leaving && !needed && member->hang_up) std::exchange(member->hang_up, nullptr)();
+bool Dispatcher::DismissLeaver(Lock& lock) {
+  const auto found = std::ranges::find_if(board_.members_, [&](const auto& member) {
+    return member->leaving && member->hang_up && std::ranges::count(crew_.members(), member) == 0;
+  });
+  if (found == board_.members_.end()) return false;
+  const std::shared_ptr<Member> member = *found;
+  const std::function<void()> hang_up = std::exchange(member->hang_up, nullptr);
+  if (member->dismissal.ok()) {
+    hang_up();
+    return true;
   }
+  // It goes by itself, once it has read why.
+  log_("sending away worker " + member->process.name());
+  ++board_.dismissals_;
+  v1::Task task;
+  task.set_refusal(ValidUtf8(MessageOf(member->dismissal)));
+  task.set_refusal_code(member->dismissal.raw_code());
+  lock.unlock();
+  member->Send(task, {});
+  lock.lock();
+  return true;
 }
 
 std::optional<Dispatcher::Order> Dispatcher::NextOrder() {
@@ -160,6 +145,7 @@ bool Dispatcher::NeedsWorkers(const Job& job) const {
 void Dispatcher::PlanLoad(Job& job, v1::Task::Load& load) {
   *load.mutable_job() = job.graph.job;
   load.set_step(job.saved_step);
+  load.set_audit(job.audit_share);
   load.set_will_train(job.saved_step < (job.ending ? job.step : job.last_step));
   std::vector<Job*> spare;
   for (const auto& other : board_.jobs_) {
@@ -226,50 +212,9 @@ void Dispatcher::Send(Lock& lock, Order order) {
   }
 }
 
-absl::Status Dispatcher::RecordSteps(Lock& lock, Job& job, const v1::Report& report) {
-  if (report.steps().empty()) return absl::OkStatus();
-  int64_t recorded = job.step;
-  absl::Status written = Unlocked(lock, [&]() -> absl::Status {
-    for (const v1::StepResult& step : report.steps()) {
-      RETURN_IF_ERROR(AppendOrCompare(job.folder->ledger(), step, recorded));
-      recorded = std::max(recorded, step.step());
-    }
-    return absl::OkStatus();
-  });
-  for (const v1::StepResult& step : report.steps()) {
-    if (step.has_source() && step.step() > job.step && step.step() <= recorded)
-      NoteNonFinite(job, step);
-  }
-  job.step = recorded;
-  RETURN_IF_ERROR(written);
-
-  const v1::StepResult& last = *report.steps().rbegin();
-  job.interruptions = 0;
-  job.seconds_per_step = std::max(report.seconds() / report.steps_size(), 1e-6);
-  job.throughput.Add(report.rows(), report.seconds());
-  if (last.step() == job.step) job.loss = last.loss();
-  if (last.has_source() && job.graph.job.on_non_finite() == v1::Job::stop) {
-    job.granted = last.step();  // The workers ignore the rest.
-    job.End(v1::JobStatus::NON_FINITE, absl::AbortedError(NonFiniteText(last)));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Dispatcher::RecordCheckpoint(Lock& lock, Job& job, const Reply& reply) {
-  const Checkpoint checkpoint{reply.report.step(), reply.tensors};
-  if (checkpoint.step != job.step) return absl::InternalError("a checkpoint is of the wrong step");
-  ASSIGN_OR_RETURN(job.weights_sha256,
-                   Unlocked(lock, [&] { return job.folder->Save(checkpoint); }));
-  job.saving = false;
-  job.saved_step = checkpoint.step;
-  job.saved_at = Clock::now();
-  job.folder->Log("saved", {{"step", checkpoint.step}});
-  return absl::OkStatus();
-}
-
 // One worker that is set up wrongly must not fail everyone's jobs. The first failure may only be a
 // death that has yet to show.
-void Dispatcher::NoteForming(Lock& lock, const absl::Status& outcome) {
+void Dispatcher::NoteForming(const absl::Status& outcome) {
   const Crew::Members& members = crew_.members();
   failures_to_form_ = outcome.ok() ? 0 : failures_to_form_ + 1;
   for (const auto& member : members) member->proven = member->proven || outcome.ok();
@@ -277,23 +222,16 @@ void Dispatcher::NoteForming(Lock& lock, const absl::Status& outcome) {
   if (failures_to_form_ < 2 || members.size() == 1 || newcomer == members.rend() || crew_.Missing())
     return;
   failures_to_form_ = 0;
-  const std::shared_ptr<Member>& member = *newcomer;
-  member->leaving = true;
-  member->hang_up = nullptr;  // It goes by itself, once it has read why.
-  v1::Task task;
-  task.set_refusal("it turned this worker away, since no group formed with it: " +
-                   MessageOf(outcome));
-  log_("turning away worker " + member->process.name());
-  lock.unlock();
-  member->Send(task, {});
-  lock.lock();
+  (*newcomer)->Dismiss(absl::InternalError(
+      "it turned this worker away, since no group formed with it: " + MessageOf(outcome)));
 }
 
 void Dispatcher::Receive(Lock& lock, Reply reply) {
   const v1::Report& report = reply.report;
   absl::Status status(static_cast<absl::StatusCode>(report.error_code()), report.error_message());
   const Order order = orders_.front();
-  if (order.task.has_form()) NoteForming(lock, status);
+  if (order.task.has_form()) NoteForming(status);
+  if (order.job) RecordDivergences(*order.job, crew_, report, log_);
   if (IsInterruption(status.code()) || (order.task.has_form() && !status.ok()))
     return Interrupt(MessageOf(status));
   if (report.done()) orders_.pop_front();
@@ -301,7 +239,8 @@ void Dispatcher::Receive(Lock& lock, Reply reply) {
     order.query->answer = status.ok() ? absl::StatusOr<Reply>(std::move(reply)) : status;
   } else if (order.job && order.job->ending != v1::JobStatus::FAILED) {
     Job& job = *order.job;
-    status.Update(RecordSteps(lock, job, report));
+    status.Update(RecordSteps(lock, job, crew_, report));
+    if (!report.steps().empty()) CompareWithBaselines(job, board_.jobs_);
     if (status.ok() && order.task.has_save()) status = RecordCheckpoint(lock, job, reply);
     if (!status.ok()) Fail(job, status);
   }
@@ -335,6 +274,7 @@ void Dispatcher::Interrupt(const std::string& why) {
     job->folder->Log("interrupted", {{"step", job->step}, {"message", why}});
     job->Warn(absl::StrFormat("interrupted after step %d, which costs time but no bit: %s",
                               job->step, why));
+    ++job->reloads;
     if (++job->interruptions >= kMaxInterruptions) Fail(*job, hopeless);
   }
   for (const Order& order : std::exchange(orders_, {})) {

@@ -47,14 +47,12 @@ class Dispatcher {
   Order Plan(const std::shared_ptr<Job>& job);
   void PlanLoad(Job& job, v1::Task::Load& load);
   void Send(Lock& lock, Order order);
-  void NoteForming(Lock& lock, const absl::Status& outcome);
+  void NoteForming(const absl::Status& outcome);
   void Receive(Lock& lock, Reply reply);
-  absl::Status RecordSteps(Lock& lock, Job& job, const v1::Report& report);
-  absl::Status RecordCheckpoint(Lock& lock, Job& job, const Reply& reply);
   void Fail(Job& job, const absl::Status& why);
   void Interrupt(const std::string& why);
   void ReplaceCrew(Crew::Members members);
-  void DismissLeavers();
+  bool DismissLeaver(Lock& lock);
 
   Board& board_;
   const Log log_;

@@ -1,5 +1,7 @@
 #include "server/job.h"
 
+#include <absl/strings/ascii.h>
+
 #include "base/text.h"
 
 namespace samesum {
@@ -32,21 +34,20 @@ bool Job::SaveIsDue() const {
           (!graph.names_data() && step - saved_step >= kSubmittedStepsPerSave));
 }
 
-v1::JobStatus Job::Describe(int workers) const {
+v1::JobStatus::State Job::State(int workers) const {
   using Status = v1::JobStatus;
   const bool under_way = ending != Status::NON_FINITE && granted > step;
   const bool busy = under_way || (Stopped() ? saved_step < step : step < last_step);
+  if (ending && (!busy || workers == 0 || ended_alone || ending == Status::FAILED)) return *ending;
+  if (busy) return workers > 0 ? Status::RUNNING : Status::WAITING;
+  return graph.names_data() && last_step > 0 ? Status::FINISHED : Status::IDLE;
+}
 
-  Status status;
-  if (ending && (!busy || workers == 0 || ended_alone || ending == Status::FAILED)) {
-    status.set_state(*ending);
-    status.set_message(ValidUtf8(MessageOf(reason)));
-    if (ending == Status::FAILED) status.set_error_code(static_cast<int>(reason.code()));
-  } else if (busy) {
-    status.set_state(workers > 0 ? Status::RUNNING : Status::WAITING);
-  } else {
-    status.set_state(graph.names_data() && last_step > 0 ? Status::FINISHED : Status::IDLE);
-  }
+v1::JobStatus Job::Describe(int workers) const {
+  v1::JobStatus status;
+  status.set_state(State(workers));
+  if (status.state() == ending) status.set_message(ValidUtf8(MessageOf(reason)));
+  if (ending == v1::JobStatus::FAILED) status.set_error_code(static_cast<int>(reason.code()));
   status.set_job_id(id);
   status.set_name(name);
   status.set_step(step);
@@ -59,6 +60,7 @@ v1::JobStatus Job::Describe(int workers) const {
   status.set_skipped_steps(skipped_steps);
   if (source) *status.mutable_source() = *source;
   status.mutable_warnings()->Add(warnings.begin(), warnings.end());
+  *status.mutable_checks() = findings.Describe();
   return status;
 }
 
@@ -74,6 +76,20 @@ void Job::End(v1::JobStatus::State state, absl::Status why) {
   folder->Log("ended", {{"state", v1::JobStatus::State_Name(state)},
                         {"step", step},
                         {"message", MessageOf(reason)}});
+}
+
+std::string StateName(v1::JobStatus::State state) {
+  return absl::AsciiStrToLower(v1::JobStatus::State_Name(state));
+}
+
+std::vector<const Job*> MostRecent(const std::vector<std::shared_ptr<Job>>& jobs, size_t most) {
+  std::vector<const Job*> recent(jobs.size());
+  std::ranges::transform(jobs, recent.begin(), [](const auto& job) { return job.get(); });
+  std::ranges::sort(recent, std::greater(),
+                    [](const Job* job) { return std::max(job->last_turn, job->created_at); });
+  recent.resize(std::min(recent.size(), most));
+  std::ranges::sort(recent, std::greater(), &Job::created_at);
+  return recent;
 }
 
 bool IsOver(v1::JobStatus::State state) {

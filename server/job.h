@@ -8,9 +8,12 @@
 #include <optional>
 #include <string>
 
+#include "formats/comparison.h"
 #include "formats/run_folder.h"
 #include "formats/user_file.h"
 #include "model/graph.h"
+#include "server/findings.h"
+#include "server/history.h"
 #include "server/member.h"
 
 namespace samesum {
@@ -46,6 +49,8 @@ struct Job {
   std::unique_ptr<RunFolder> folder;
   std::map<std::string, UserFile> files;  // By SHA-256.
   int64_t steps_per_epoch = 0;            // Zero without data.
+  double audit_share = 0;
+  std::optional<RunFiles> baseline;
 
   // The rest is guarded by the board's mutex.
 
@@ -59,6 +64,16 @@ struct Job {
   std::optional<v1::NonFiniteSource> source;
   std::vector<std::string> warnings;
   bool warned_of_batch = false;
+
+  static constexpr std::array kPhases = {"compute", "reduce", "update", "agree"};
+  std::array<double, kPhases.size()> phase_seconds{};
+  int64_t rows = 0;
+  std::optional<double> gradient_norm;
+  History history;
+  Findings findings;
+  std::optional<LedgerComparison> comparison;  // With the baseline, until they differ.
+  int64_t repairs = 0;
+  int64_t reloads = 0;
 
   int64_t saved_step = 0;
   int64_t save_wanted = 0;  // A client waits for a checkpoint of this step or a later one.
@@ -77,11 +92,13 @@ struct Job {
   bool saving = false;
   bool just_answered = false;  // Queries and steps alternate, so that neither starves.
   Clock::time_point last_turn;
+  Clock::time_point created_at = Clock::now();
   int interruptions = 0;  // Since a worker last finished a step.
 
   // Whether the job is not going to take another step, as things stand.
   bool Stopped() const;
   bool SaveIsDue() const;
+  v1::JobStatus::State State(int workers) const;
   v1::JobStatus Describe(int workers) const;
 
   void Warn(const std::string& warning);
@@ -91,6 +108,12 @@ struct Job {
 
 // Whether nothing more will happen unless a client asks for it, or ever.
 bool IsOver(v1::JobStatus::State state);
+
+// Such as "non_finite".
+std::string StateName(v1::JobStatus::State state);
+
+// The `most` jobs that were last created or worked on, newest first.
+std::vector<const Job*> MostRecent(const std::vector<std::shared_ptr<Job>>& jobs, size_t most);
 
 }  // namespace samesum
 

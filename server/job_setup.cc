@@ -12,6 +12,7 @@
 #include "formats/safetensors.h"
 #include "formats/sha256.h"
 #include "model/data_files.h"
+#include "model/deal.h"
 #include "model/initial_state.h"
 #include "model/optimizer.h"
 
@@ -116,6 +117,16 @@ absl::StatusOr<Checkpoint> CheckFiles(Job& job, const NamedFiles& files) {
   return FirstCheckpoint(job.graph, files);
 }
 
+absl::StatusOr<RunFiles> FindBaseline(const std::string& name, const Path& root, Board& board) {
+  if (const auto job = board.Find(name); job.ok()) return (*job)->folder->files();
+  ASSIGN_OR_RETURN(const Path folder, Resolve(name, root));
+  const RunFiles run{folder};
+  for (const Path& file : {run.ledger(), run.job()}) RETURN_IF_ERROR(Resolve(file, root).status());
+  RETURN_IF_ERROR(
+      Within("is neither a job's id nor a run folder", LineReader::Open(run.ledger()).status()));
+  return run;
+}
+
 std::string NewJobId() {
   return absl::StrFormat("%s-%06x",
                          absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::UTCTimeZone()),
@@ -125,7 +136,7 @@ std::string NewJobId() {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& request,
-                                              const ServerOptions& options) {
+                                              const ServerOptions& options, Board& board) {
   constexpr size_t kLongestName = 256;
   if (request.name().size() > kLongestName) {
     return Invalid("name: has %d bytes; the limit is %d", request.name().size(), kLongestName);
@@ -133,6 +144,14 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   auto job = std::make_shared<Job>();
   job->id = NewJobId();
   job->name = request.name();
+  job->audit_share = request.has_audit() ? request.audit() : kDefaultAuditShare;
+  if (!(job->audit_share >= 0 && job->audit_share <= 1))
+    return Invalid("audit: must be a share from 0 to 1, not %g", job->audit_share);
+  if (!request.baseline().empty()) {
+    ASSIGN_OR_RETURN(job->baseline, Within("baseline", FindBaseline(request.baseline(),
+                                                                    options.data_root, board)));
+    job->findings.baseline = request.baseline();
+  }
   ASSIGN_OR_RETURN(job->graph, Graph::Build(request.job()));
   ASSIGN_OR_RETURN(const NamedFiles files, OpenFiles(options.data_root, *job));
   const absl::StatusOr<Checkpoint> start = CheckFiles(*job, files);
@@ -145,6 +164,9 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
                    RunFolder::Create(options.only_run.value_or(options.state / job->id),
                                      options.overwrite, job->graph.job));
   ASSIGN_OR_RETURN(job->weights_sha256, job->folder->Save(*start));
+  if (job->baseline) {
+    ASSIGN_OR_RETURN(job->comparison, LedgerComparison::Open(job->folder->files(), *job->baseline));
+  }
   job->folder->Log("created", {{"job_id", job->id}, {"name", job->name}});
   return job;
 }

@@ -6,13 +6,14 @@
 
 #include <memory>
 
+#include "server/board.h"
 #include "server/job.h"
 #include "server/options.h"
 
 namespace samesum {
 
 absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& request,
-                                              const ServerOptions& options);
+                                              const ServerOptions& options, Board& board);
 
 }  // namespace samesum
 

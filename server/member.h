@@ -41,6 +41,12 @@ class Member {
     write_ = nullptr;
   }
 
+  // The dispatcher tells it why, as soon as the crew can do without it. Hold the board's mutex.
+  void Dismiss(absl::Status why) {
+    dismissal = std::move(why);
+    leaving = true;
+  }
+
   const v1::WorkerProcess process;
   const std::string machine;
 
@@ -49,6 +55,10 @@ class Member {
   bool proven = false;  // It has been in a crew that formed.
   bool leaving = false;
   bool gone = false;
+  int faults = 0;  // Times that it was found wrong.
+  absl::Status dismissal;
+  double wait_seconds = 0;
+  int64_t sent_bytes = 0;
   std::function<void()> hang_up;  // Null once it has been called, or the member is gone.
 
  private:

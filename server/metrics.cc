@@ -1,69 +1,145 @@
 #include "server/metrics.h"
 
-#include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <algorithm>
+#include <map>
 
 namespace samesum {
 namespace {
 
-using prometheus::MetricFamily;
-using prometheus::MetricType;
+// These bound the series.
+constexpr size_t kMostJobsExposed = 64;
+constexpr int kMostLayersExposed = 64;
+constexpr const char* kLaterLayers = "(later layers)";
 
-void AddSample(MetricFamily& family, double value,
-               std::vector<prometheus::ClientMetric::Label> labels = {}) {
-  prometheus::ClientMetric& sample = family.metric.emplace_back();
-  sample.label = std::move(labels);
-  sample.counter.value = value;
-  sample.gauge.value = value;
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+class Families {
+ public:
+  // A name that ends in _total is a counter's.
+  void Add(const std::string& name, const char* help, double value, Labels labels = {}) {
+    const auto [place, added] = places_.try_emplace(name, families_.size());
+    if (added) {
+      families_.push_back({"samesum_" + name, help,
+                           name.ends_with("_total") ? prometheus::MetricType::Counter
+                                                    : prometheus::MetricType::Gauge});
+    }
+    prometheus::ClientMetric& sample = families_[place->second].metric.emplace_back();
+    sample.label = std::move(labels);
+    sample.counter.value = sample.gauge.value = value;
+  }
+
+  std::string Text() const { return prometheus::TextSerializer().Serialize(families_); }
+
+ private:
+  std::map<std::string, size_t> places_;
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+// With a zero for every place where a value could first appear.
+std::map<Findings::Place, Findings::Counts> NonFiniteByPlace(const Job& job) {
+  using Source = v1::NonFiniteSource;
+  std::map<Findings::Place, Findings::Counts> places;
+  const auto at = [&](int node, Source::Phase phase) -> Findings::Counts& {
+    return places[{std::min(node, kMostLayersExposed + 1), phase}];
+  };
+  at(0, Source::data);
+  for (int node = 0; node < std::ssize(job.graph.nodes); ++node) {
+    at(node, Source::forward);
+    at(node, Source::backward);
+    if (!job.graph.nodes[node].parameters.empty()) at(node, Source::update);
+  }
+  for (const auto& [place, counts] : job.findings.non_finite) {
+    Findings::Counts& total = at(place.node, place.phase);
+    std::ranges::transform(total, counts, total.begin(), std::plus());
+  }
+  return places;
 }
 
-class BoardMetrics final : public prometheus::Collectable {
- public:
-  explicit BoardMetrics(Board& board) : board_(board) {}
+void AddJob(const Job& job, int workers, Families& families) {
+  // Prometheus keeps the label `job` for itself.
+  const auto add = [&](const char* name, const char* help, auto value, Labels labels = {}) {
+    labels.insert(labels.begin(), {"job_id", job.id});
+    families.Add(name, help, static_cast<double>(value), std::move(labels));
+  };
+  const Findings& findings = job.findings;
+  const v1::JobStatus::State state = job.State(workers);
+  add("job_info", "The job's name and state. Always 1.", 1,
+      {{"name", job.name}, {"state", StateName(state)}});
+  add("steps_total", "Steps in the job's ledger.", job.step);
+  add("rows_total", "Rows that steps have taken, repeated steps included.", job.rows);
+  add("skipped_steps_total", "Non-finite steps that the job skipped.", job.skipped_steps);
+  if (job.step > 0) add("loss", "The loss of the job's latest step.", job.loss);
+  if (job.gradient_norm)
+    add("gradient_norm", "The norm of a recent step's gradients, before clipping.",
+        *job.gradient_norm);
+  for (size_t phase = 0; phase < Job::kPhases.size(); ++phase) {
+    add("phase_seconds_total", "Time in steps, as the first worker process spent it.",
+        job.phase_seconds[phase], {{"phase", Job::kPhases[phase]}});
+  }
 
-  std::vector<MetricFamily> Collect() const override {
-    MetricFamily steps{"samesum_steps_total", "Steps in the job's ledger.", MetricType::Counter};
-    MetricFamily loss{"samesum_loss", "The loss of the job's latest step.", MetricType::Gauge};
-    MetricFamily workers{"samesum_workers", "Workers that have joined.", MetricType::Gauge};
-    for (const v1::JobStatus& job : board_.DescribeJobs()) {
-      // Prometheus keeps the label `job` for itself.
-      AddSample(steps, static_cast<double>(job.step()), {{"job_id", job.job_id()}});
-      if (job.step() > 0) AddSample(loss, job.loss(), {{"job_id", job.job_id()}});
+  add("replica_comparisons_total", "Steps on which two or more replicas agreed.",
+      findings.replica_steps);
+  add("audits_total", "Grains that were computed twice and compared.", findings.audits);
+  add("baseline_steps_total", "Steps that equal the baseline's.", findings.baseline_steps);
+  for (int kind = 0; kind < v1::Divergence::Kind_ARRAYSIZE; ++kind) {
+    add("divergences_total", "Times that two computations of one thing differed.",
+        findings.divergences_by_kind[kind],
+        {{"kind", v1::Divergence::Kind_Name(static_cast<v1::Divergence::Kind>(kind))}});
+  }
+  add("divergence_ulps", "The largest distance in any of the job's divergences.",
+      findings.max_ulps);
+  for (const auto& [cause, count] :
+       {std::pair{"divergence", job.repairs}, {"interruption", job.reloads}}) {
+    add("recoveries_total", "Times that steps were run again to get past a fault.", count,
+        {{"cause", cause}});
+  }
+
+  for (const auto& [place, counts] : NonFiniteByPlace(job)) {
+    const std::string layer = place.node == 0                   ? ""
+                              : place.node > kMostLayersExposed ? kLaterLayers
+                                                                : job.graph.nodes[place.node].name;
+    for (size_t kind = 0; kind < counts.size(); ++kind) {
+      add("nonfinite_values_total",
+          "NaNs and infinities, at the place in their step where they first appeared.",
+          counts[kind],
+          {{"layer", layer},
+           {"phase", v1::NonFiniteSource::Phase_Name(place.phase)},
+           {"kind", Findings::kKinds[kind]}});
     }
-    int joined = 0;
-    for (const v1::WorkerProcess& process : board_.DescribeWorkers()) joined += process.workers();
-    AddSample(workers, joined);
-    return {steps, loss, workers};
   }
-
- private:
-  Board& board_;
-};
-
-class ExposerServer final : public MetricsServer {
- public:
-  ExposerServer(const std::string& address, Board& board)
-      : metrics_(std::make_shared<BoardMetrics>(board)), exposer_(address) {
-    exposer_.RegisterCollectable(metrics_);
-  }
-
-  int port() const override { return exposer_.GetListeningPorts().at(0); }
-
- private:
-  const std::shared_ptr<BoardMetrics> metrics_;
-  prometheus::Exposer exposer_;
-};
+}
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const std::string& address,
-                                                                    Board& board) {
-  try {
-    return std::make_unique<ExposerServer>(address, board);
-  } catch (const std::exception&) {
-    return Invalid("--http: cannot listen on %s; is the port in use?", address);
-  }
+std::string RenderMetrics(Board& board) {
+  Families families;
+  board.Read([&](const Board::View& view) {
+    // Processes in containers with one host name may share a label.
+    std::map<std::string, std::pair<double, int64_t>> processes;
+    int joined = 0;
+    for (const auto& member : view.members) {
+      joined += member->process.workers();
+      processes[member->process.name()].first += member->wait_seconds;
+      processes[member->process.name()].second += member->sent_bytes;
+    }
+    families.Add("workers", "Workers that have joined.", joined);
+    families.Add("dismissed_workers_total",
+                 "Worker processes that were sent away for being wrong or out of reach.",
+                 static_cast<double>(view.dismissals));
+    for (const auto& [name, totals] : processes) {
+      families.Add("worker_wait_seconds_total",
+                   "Time that the process's workers waited for others, each on average.",
+                   totals.first, {{"worker", name}});
+      families.Add("sent_bytes_total", "Bytes that the process sent to other workers.",
+                   static_cast<double>(totals.second), {{"worker", name}});
+    }
+    for (const Job* job : MostRecent(view.jobs, kMostJobsExposed))
+      AddJob(*job, view.workers, families);
+  });
+  return families.Text();
 }
 
 }  // namespace samesum

@@ -11,7 +11,7 @@ namespace samesum {
 
 struct ServerOptions {
   std::string listen;  // HOST:PORT or unix:PATH. Port 0 picks a free one.
-  std::string http;    // HOST:PORT for /metrics, or empty for none.
+  std::string http;    // HOST:PORT for the dashboard and /metrics, or empty for none.
 
   // Allows addresses that other hosts can reach.
   bool insecure = false;

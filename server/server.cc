@@ -8,6 +8,7 @@
 #include "base/address.h"
 #include "grpc/health/v1/health.pb.h"
 #include "proto/rpc.h"
+#include "server/dashboard.h"
 #include "server/dispatcher.h"
 #include "server/metrics.h"
 #include "server/services.h"
@@ -25,6 +26,12 @@ absl::StatusOr<Address> ListeningAddress(const char* flag, const std::string& te
       flag, text);
 }
 
+// A site on the web can point a name of its own at loopback, and have a browser read from there.
+bool IsLoopbackName(const std::string& host) {
+  return host == "localhost" || host == "[::1]" ||
+         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+}
+
 class GrpcServer final : public Server {
  public:
   explicit GrpcServer(ServerOptions options)
@@ -36,6 +43,7 @@ class GrpcServer final : public Server {
     if (!server_) return absl::OkStatus();
     server_->GetHealthCheckService()->Shutdown();
     dispatcher_.WindDown(std::chrono::seconds(30));
+    dashboard_.LetPagesCatchUp();
     std::exchange(server_, nullptr)->Shutdown(std::chrono::system_clock::now());
     std::string unsaved;
     for (const v1::JobStatus& job : board_.DescribeJobs()) {
@@ -47,11 +55,22 @@ class GrpcServer final : public Server {
                            : absl::UnavailableError("no worker saved in time" + unsaved);
   }
 
-  absl::Status ServeMetrics() {
-    ASSIGN_OR_RETURN(Address http, ListeningAddress("--http", options_.http, options_.insecure));
-    ASSIGN_OR_RETURN(metrics_, MetricsServer::Start(http.Text(), board_));
-    http.port = metrics_->port();
-    http_address_ = http.Text();
+  absl::Status ServePages() {
+    ASSIGN_OR_RETURN(Address address, ListeningAddress("--http", options_.http, options_.insecure));
+    const std::string own_name = Address::Parse(options_.http)->host;
+    const auto answer =
+        [this,
+         own_name](const HttpServer::Request& request) -> absl::StatusOr<HttpServer::Response> {
+      if (!options_.insecure && !IsLoopbackName(request.host) && request.host != own_name) {
+        return absl::PermissionDeniedError(
+            "this coordinator answers only to the name of its --http address");
+      }
+      if (request.path != "/metrics") return dashboard_.Answer(request);
+      return HttpServer::Response{"text/plain; version=0.0.4", RenderMetrics(board_)};
+    };
+    ASSIGN_OR_RETURN(http_, HttpServer::Start(address, answer));
+    address.port = http_->port();
+    http_address_ = address.Text();
     return absl::OkStatus();
   }
 
@@ -93,7 +112,8 @@ class GrpcServer final : public Server {
   Dispatcher dispatcher_;
   const std::unique_ptr<grpc::Service> clients_ = MakeClientService(board_, options_);
   const std::unique_ptr<grpc::Service> workers_ = MakeWorkerService(board_, options_);
-  std::unique_ptr<MetricsServer> metrics_;
+  Dashboard dashboard_{board_};
+  std::unique_ptr<HttpServer> http_;
   std::unique_ptr<grpc::Server> server_;
   std::string address_;
   std::string http_address_;
@@ -109,9 +129,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
   }
   options.data_root = root;
   if (!options.only_run) RETURN_IF_ERROR(Within("--state", MakeFolders(options.state)));
-  const bool metrics = !options.http.empty();
+  const bool pages = !options.http.empty();
   auto server = std::make_unique<GrpcServer>(std::move(options));
-  if (metrics) RETURN_IF_ERROR(server->ServeMetrics());
+  if (pages) RETURN_IF_ERROR(server->ServePages());
   RETURN_IF_ERROR(server->ServeCalls());
   return server;
 }

@@ -97,12 +97,17 @@ if(TARGET emulated_nccl)
 endif()
 
 samesum_test(service_test
-  SOURCES service/jobs_test.cc service/reduce_test.cc service/steps_test.cc
+  SOURCES service/divergence_test.cc service/jobs_test.cc service/reduce_test.cc service/steps_test.cc
   LINK samesum_client samesum_server samesum_worker
   LABELS concurrent)
 # The system's gRPC is not instrumented, so ThreadSanitizer cannot see its locks.
 set_tests_properties(service_test
   PROPERTIES ENVIRONMENT TSAN_OPTIONS=ignore_noninstrumented_modules=1)
+
+add_executable(faulty_worker service/faulty_worker.cc)
+target_include_directories(faulty_worker PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(faulty_worker PRIVATE samesum_worker)
+target_compile_options(faulty_worker PRIVATE -O0)
 
 # The real test builds these against an installed copy. Here they are only seen by the linter.
 add_library(samesum::samesum ALIAS samesum_library)

@@ -1,15 +1,13 @@
 #ifndef SAMESUM_WORKER_CREWMATES_H_
 #define SAMESUM_WORKER_CREWMATES_H_
 
+#include <memory>
+#include <vector>
+
 #include "model/peers.h"
 #include "samesum/communicator.h"
 
 namespace samesum {
-
-// Where to cut `grains` grains for processes with so many `workers` each. No worker gets more than
-// its fair share, rounded up. Within that, cuts are as round as they can be, since each subtree of
-// a run is one more array to send.
-std::vector<int64_t> CutGrains(int64_t grains, std::span<const int> workers);
 
 // The worker processes of one crew, as ranks of a group.
 class Crewmates final : public Peers {
@@ -20,10 +18,29 @@ class Crewmates final : public Peers {
       : group_(std::move(group)), workers_(std::move(workers)), stream_(stream) {}
 
   Communicator& group() const { return *group_; }
+  // Since the last call.
+  int64_t TakeSentBytes() {
+    return group_->sent_bytes() - std::exchange(bytes_taken_, group_->sent_bytes());
+  }
 
-  Range RunOf(int64_t grains) const override;
-  absl::Status Sum(int64_t grains, std::span<float* const> sums, int64_t n) override;
-  absl::StatusOr<NonFinite> Agree(uint64_t digest, NonFinite counts) override;
+  int rank() const override { return group_->rank(); }
+  std::span<const int> workers() const override { return workers_; }
+
+  absl::Status Sum(std::span<const int64_t> cuts, std::span<float* const> sums,
+                   int64_t n) override {
+    if (size() == 1) return absl::OkStatus();
+    const bool idle = cuts[rank()] == cuts[rank() + 1];
+    return group_->SumSubtrees({sums.data(), idle ? 0 : sums.size()}, sums[0], n, cuts, stream_);
+  }
+
+  absl::Status AllGather(const void* own, void* all, int64_t bytes) override {
+    return group_->AllGather(own, all, bytes, DataType::kUint8);
+  }
+
+  absl::Status Broadcast(void* data, int64_t bytes, int root) override {
+    return group_->Broadcast(data, data, bytes, DataType::kUint8, root);
+  }
+
   absl::Status Total(std::span<int64_t> counts) override {
     return group_->AllReduce(counts.data(), counts.data(), std::ssize(counts), DataType::kInt64,
                              Op::kSum);
@@ -33,6 +50,7 @@ class Crewmates final : public Peers {
   const std::unique_ptr<Communicator> group_;
   const std::vector<int> workers_;
   const Communicator::Stream stream_;
+  int64_t bytes_taken_ = 0;
 };
 
 }  // namespace samesum

@@ -1,6 +1,9 @@
 #include "worker/data_files.h"
 
+#include "formats/job_file.h"
 #include "formats/sha256.h"
+#include "model/data_files.h"
+#include "model/synthetic.h"
 
 namespace samesum {
 namespace {
@@ -21,6 +24,7 @@ absl::StatusOr<DataFile> DataFiles::Find(const Path& path, const std::string& sh
   if (sha256.size() != 64 || sha256.find_first_not_of("0123456789abcdef") != std::string::npos) {
     return Invalid("%s is not a SHA-256", Quoted(sha256));
   }
+  if (!fetch_) return OpenIfItMatches(path, sha256);
   const Path cached = cache_ / sha256;
   for (const Path& place : {path, cached}) {
     if (absl::StatusOr<DataFile> found = OpenIfItMatches(place, sha256); found.ok()) return found;
@@ -44,6 +48,26 @@ absl::StatusOr<std::shared_ptr<const DataFile>> DataFiles::Get(const Path& path,
   auto shared = std::make_shared<const DataFile>(std::move(found));
   in_use_[sha256] = shared;
   return shared;
+}
+
+absl::StatusOr<Examples> DataFiles::OpenExamples(const Graph& graph, DataSet set, Team& team,
+                                                 InUse& in_use) {
+  if (graph.job.data().has_synthetic()) {
+    const v1::Synthetic& synthetic = graph.job.data().synthetic();
+    return MakeSynthetic(graph, synthetic, set,
+                         set == DataSet::kTest ? synthetic.test_rows() : synthetic.rows(), team);
+  }
+  v1::Job job = graph.job;
+  const std::vector<JobPath> paths = PathsIn(job);
+  std::vector<Bytes> contents;
+  for (const std::string& field : FieldsOf(graph, set)) {
+    const std::string& path = *std::ranges::find(paths, field, &JobPath::field)->path;
+    ASSIGN_OR_RETURN(auto file, Within(field, Get(path, (*job.mutable_sha256())[field])));
+    contents.push_back(file->content);
+    in_use.push_back(std::move(file));
+  }
+  if (contents.empty()) return absl::InternalError("the job names no such data");
+  return ParseExamples(graph, set, contents[0], contents[1]);
 }
 
 }  // namespace samesum

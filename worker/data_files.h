@@ -6,7 +6,9 @@
 #include <memory>
 #include <string>
 
+#include "base/team.h"
 #include "formats/user_file.h"
+#include "model/examples.h"
 
 namespace samesum {
 
@@ -22,9 +24,16 @@ class DataFiles {
   // Appends the file with that SHA-256 to `to`.
   using Fetch = std::function<absl::Status(const std::string& sha256, NewFile& to)>;
 
+  using InUse = std::vector<std::shared_ptr<const DataFile>>;
+
+  // Only where the job says.
+  DataFiles() = default;
   DataFiles(Path cache, Fetch fetch) : cache_(std::move(cache)), fetch_(std::move(fetch)) {}
 
   absl::StatusOr<std::shared_ptr<const DataFile>> Get(const Path& path, const std::string& sha256);
+
+  // The examples lie in the files that are added to `in_use`.
+  absl::StatusOr<Examples> OpenExamples(const Graph& graph, DataSet set, Team& team, InUse& in_use);
 
  private:
   absl::StatusOr<DataFile> Find(const Path& path, const std::string& sha256);

@@ -3,33 +3,53 @@
 #include <chrono>
 
 #include "base/text.h"
-#include "formats/job_file.h"
 #include "formats/ledger.h"
 #include "kernels/gpu.h"
-#include "model/data_files.h"
-#include "model/synthetic.h"
 #include "worker/reduction.h"
 
 namespace samesum {
 
-absl::StatusOr<Examples> Executor::OpenExamples(const Graph& graph, DataSet set,
-                                                FilesInUse& in_use) {
-  if (graph.job.data().has_synthetic()) {
-    const v1::Synthetic& synthetic = graph.job.data().synthetic();
-    return MakeSynthetic(graph, synthetic, set,
-                         set == DataSet::kTest ? synthetic.test_rows() : synthetic.rows(), team_);
+namespace {
+
+v1::Report::Audits AuditsOf(const Replica& replica) {
+  v1::Report::Audits audits;
+  audits.set_grains(std::ssize(replica.audited()));
+  const Deal& deal = replica.deal();
+  for (const int64_t grain : replica.audited()) {
+    for (const int worker :
+         {deal.NumberOf(deal.OwnerOf(grain)), deal.NumberOf(deal.AuditorOf(grain))}) {
+      if (worker < 64) audits.set_workers(audits.workers() | uint64_t{1} << worker);
+    }
   }
-  v1::Job job = graph.job;
-  const std::vector<JobPath> paths = PathsIn(job);
-  std::vector<Bytes> contents;
-  for (const std::string& field : FieldsOf(graph, set)) {
-    const std::string& path = *std::ranges::find(paths, field, &JobPath::field)->path;
-    ASSIGN_OR_RETURN(auto file, Within(field, files_.Get(path, (*job.mutable_sha256())[field])));
-    contents.push_back(file->content);
-    in_use.push_back(std::move(file));
+  return audits;
+}
+
+void AddDivergences(Replica& replica, v1::Report& report) {
+  for (v1::Divergence& found : replica.TakeDivergences())
+    *report.add_divergences() = std::move(found);
+}
+
+}  // namespace
+
+absl::Status Executor::Measure(LoadedJob& job, bool last, v1::Report& report) {
+  // The norm is one more pass over the gradients, which short steps should not pay for each time.
+  constexpr double kSecondsPerNorm = 0.25;
+  if (crew_->rank() == 0 &&
+      (!job.since_norm || job.since_norm->seconds() >= kSecondsPerNorm || (last && job.sampler))) {
+    ASSIGN_OR_RETURN(const double norm, job.replica->GradientNorm());
+    report.set_gradient_norm(norm);
+    job.since_norm.emplace();
   }
-  if (contents.empty()) return absl::InternalError("the job names no such data");
-  return ParseExamples(graph, set, contents[0], contents[1]);
+  const PhaseTimes times = job.replica->TakeTimes();
+  v1::Report::Activity& activity = *report.mutable_activity();
+  activity.set_compute_seconds(times.compute);
+  activity.set_reduce_seconds(times.reduce);
+  activity.set_update_seconds(times.update);
+  activity.set_agree_seconds(times.agree);
+  activity.set_wait_seconds(times.idle + times.reduce + times.agree);
+  activity.set_sent_bytes(crew_->TakeSentBytes());
+  AddDivergences(*job.replica, report);
+  return absl::OkStatus();
 }
 
 absl::Status Executor::Form(const v1::Task& task) {
@@ -78,7 +98,8 @@ absl::StatusOr<Tensors> Executor::Reduce(const v1::Task::Reduce& task, const Ten
 
 absl::Status Executor::OpenTrainingData(const Graph& graph, LoadedJob& job) {
   if (job.sampler || !graph.names_data()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Examples examples, OpenExamples(graph, DataSet::kTraining, job.files));
+  ASSIGN_OR_RETURN(Examples examples,
+                   files_.OpenExamples(graph, DataSet::kTraining, team_, job.files));
   job.sampler.emplace(graph.job, std::move(examples));
   return absl::OkStatus();
 }
@@ -92,7 +113,8 @@ absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
   std::erase_if(jobs_, [](const auto& entry) { return !entry.second.replica; });
   jobs_.erase(task.job_id());
   ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
-                                                {task.load().step(), checkpoint}));
+                                                {task.load().step(), checkpoint},
+                                                {task.load().audit(), tamper_}));
   jobs_.emplace(task.job_id(), std::move(job));
   return absl::OkStatus();
 }
@@ -100,36 +122,41 @@ absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
 absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& batch, Send send,
                              v1::Report& report) {
   // Short steps share a report, so that none of them pays for a whole message.
-  constexpr std::chrono::milliseconds kReportInterval(20);
+  constexpr double kSecondsPerReport = 0.02;
   Replica& replica = *job.replica;
   RETURN_IF_ERROR(OpenTrainingData(replica.graph(), job));
   std::optional<Examples> submitted;
   if (!job.sampler) {
     ASSIGN_OR_RETURN(submitted, Examples::CheckSubmitted(replica.graph(), batch));
   }
+
   v1::Report progress = report;
-  auto since = std::chrono::steady_clock::now();
+  Stopwatch since_report;
   while (!job.halted && replica.step() < last_step) {
     const Batch rows =
         submitted ? Batch::All(*submitted) : job.sampler->BatchOf(replica.step() + 1);
     const Batch next = submitted ? Batch() : job.sampler->BatchOf(replica.step() + 2);
-    ASSIGN_OR_RETURN(v1::StepResult result,
-                     replica.Step(rows, *crew_, submitted ? nullptr : &next));
-    if (submitted) result.set_batch_digest(DigestText(submitted->Digest()));
-    job.halted = result.has_source() && replica.graph().job.on_non_finite() == v1::Job::stop;
-    *progress.add_steps() = std::move(result);
-    progress.set_rows(progress.rows() + rows.rows());
+    absl::StatusOr<v1::StepResult> result = replica.Step(rows, *crew_, submitted ? nullptr : &next);
+    if (result.ok()) {
+      if (submitted) result->set_batch_digest(DigestText(submitted->Digest()));
+      job.halted = result->has_source() && replica.graph().job.on_non_finite() == v1::Job::stop;
+      *progress.add_steps() = *std::move(result);
+      *progress.add_audits() = AuditsOf(replica);
+      progress.set_rows(progress.rows() + rows.rows());
+    }
 
-    const auto now = std::chrono::steady_clock::now();
+    // The steps before a failed one were agreed on, so they are still reported.
     const bool last = job.halted || replica.step() == last_step;
-    if (!last && now - since < kReportInterval) continue;
+    if (result.ok() && !last && since_report.seconds() < kSecondsPerReport) continue;
     for (const auto& data : job.files) RETURN_IF_ERROR(data->file.CheckContentIsIntact());
-    progress.set_seconds(std::chrono::duration<double>(now - std::exchange(since, now)).count());
+    if (result.ok()) RETURN_IF_ERROR(Measure(job, last, progress));
+    progress.set_seconds(since_report.Lap());
     if (last) {
       report = progress;
     } else if (!send(std::exchange(progress, report), {})) {
       return absl::UnavailableError("the coordinator is gone");
     }
+    RETURN_IF_ERROR(result.status());
   }
   return absl::OkStatus();
 }
@@ -159,9 +186,9 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
     RETURN_IF_ERROR(CheckInputs(replica.graph(), inputs));
     ASSIGN_OR_RETURN(results["outputs"], replica.Predict(inputs));
   } else if (task.has_evaluate()) {
-    FilesInUse in_use;
+    DataFiles::InUse in_use;
     ASSIGN_OR_RETURN(const Examples examples,
-                     OpenExamples(replica.graph(), DataSet::kTest, in_use));
+                     files_.OpenExamples(replica.graph(), DataSet::kTest, team_, in_use));
     ASSIGN_OR_RETURN(*report.mutable_evaluation(), replica.Evaluate(examples));
   }
   report.set_step(replica.step());
@@ -172,6 +199,9 @@ void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send) 
   v1::Report report;
   report.set_task_id(task.id());
   const absl::StatusOr<Tensors> results = Dispatch(task, tensors, send, report);
+  if (const auto job = jobs_.find(task.job_id()); job != jobs_.end() && job->second.replica) {
+    AddDivergences(*job->second.replica, report);
+  }
   // The others may be waiting for this process.
   if (!results.ok() && (task.has_train() || task.has_reduce())) crew_.reset();
   report.set_done(true);

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/log.h"
+#include "base/stopwatch.h"
 #include "model/replica.h"
 #include "samesum/v1/workers.pb.h"
 #include "worker/crewmates.h"
@@ -23,12 +24,14 @@ class Executor {
   using Send = absl::FunctionRef<bool(v1::Report, const Tensors&)>;
 
   // The references must outlive the executor. `group` holds what is the same for every crew.
-  Executor(const Device& device, Team& team, DataFiles& files, GroupOptions group, Log log)
+  Executor(const Device& device, Team& team, DataFiles& files, GroupOptions group, Log log,
+           Tamper tamper)
       : device_(device),
         team_(team),
         files_(files),
         group_(std::move(group)),
-        log_(std::move(log)) {}
+        log_(std::move(log)),
+        tamper_(std::move(tamper)) {}
 
   // Ends the waits of all tasks before that one, now and later. Thread-safe.
   void Supersede(uint64_t task_id) { oldest_wanted_ = task_id; }
@@ -37,11 +40,10 @@ class Executor {
   void Execute(const v1::Task& task, const Tensors& tensors, Send send);
 
  private:
-  using FilesInUse = std::vector<std::shared_ptr<const DataFile>>;
-
   struct LoadedJob {
     std::unique_ptr<Replica> replica;
-    FilesInUse files;
+    DataFiles::InUse files;
+    std::optional<Stopwatch> since_norm;
     std::optional<Sampler> sampler;
 
     // After a non-finite step, for the sake of tasks that were already on their way.
@@ -57,13 +59,15 @@ class Executor {
   absl::Status Train(LoadedJob& job, int64_t last_step, const Tensors& batch, Send send,
                      v1::Report& report);
 
-  absl::StatusOr<Examples> OpenExamples(const Graph& graph, DataSet set, FilesInUse& in_use);
+  // Adds what is known beside the steps. `last` is for the end of a task.
+  absl::Status Measure(LoadedJob& job, bool last, v1::Report& report);
 
   const Device& device_;
   Team& team_;
   DataFiles& files_;
   const GroupOptions group_;
   const Log log_;
+  const Tamper tamper_;
   std::atomic<uint64_t> oldest_wanted_ = 0;
   std::optional<Crewmates> crew_;
   std::map<std::string, LoadedJob> jobs_;

@@ -41,7 +41,8 @@ absl::StatusOr<v1::Report> Hello(const WorkerOptions& options) {
   report.mutable_hello()->set_version(kVersion);
   report.mutable_hello()->set_machine(Printable(MachineId()));
   v1::WorkerProcess& process = *report.mutable_hello()->mutable_process();
-  process.set_name(Printable(absl::StrFormat("%s:%d", HostName(), getpid())));
+  process.set_name(Printable(options.name.empty() ? absl::StrFormat("%s:%d", HostName(), getpid())
+                                                  : options.name));
   process.set_workers(options.threads);
   process.set_device(options.device->name());
   if (options.device->place().gpu != nullptr)
@@ -65,7 +66,8 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
       v1::Task task;
       absl::StatusOr<Tensors> tensors = ReadWithTensors(*stream, task, UsableMemory());
       status = tensors.status();
-      if (task.has_refusal()) status = absl::InternalError(task.refusal());
+      if (task.has_refusal())
+        status = {static_cast<absl::StatusCode>(task.refusal_code()), task.refusal()};
       if (task.has_form()) executor.Supersede(task.id());
       if (status.ok()) tasks.Push({std::move(task), *std::move(tensors)});
     }
@@ -120,7 +122,7 @@ absl::Status RunWorker(const WorkerOptions& options, const std::function<bool()>
                       {.store = NewCoordinatorStore(channel),
                        .timeout = options.timeout,
                        .transport = options.transport},
-                      options.log);
+                      options.log, options.tamper);
     const absl::Status ended = Join(*stub, options, executor, should_stop);
     if (should_stop()) return absl::OkStatus();
     RETURN_IF_ERROR(HealthOf(*options.device));

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "formats/file.h"
 #include "kernels/device.h"
+#include "model/tamper.h"
 #include "samesum/communicator.h"
 
 namespace samesum {
@@ -29,6 +30,8 @@ struct WorkerOptions {
   std::chrono::seconds timeout{600};
   TransportKind transport = TransportKind::kAuto;
   Log log = NoLog;
+  Tamper tamper;
+  std::string name;  // Default: the host and the process id.
 };
 
 // Tests its kernels, joins the coordinator and does its tasks, and joins again if the connection

@@ -14,7 +14,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = [
     "samesum",
-    "bench/gpu_bench",
+    "bench/time_convolution",
+    "bench/time_matmul",
+    "bench/time_reduction",
     "tests/kernels_test",
     "tests/model_test",
     "tests/collective_test",

@@ -37,8 +37,84 @@ std::vector<float> Transposed(const std::vector<float>& values, int64_t columns)
   return result;
 }
 
+// The three directions of one convolution in cuDNN, in one layout.
+class Peer {
+ public:
+  static constexpr size_t kWorkspaceBytes = size_t{2} << 30;
+
+  Peer(cudnnHandle_t cudnn, const Convolution& c, cudnnTensorFormat_t layout, float* workspace)
+      : cudnn_(cudnn), workspace_(workspace) {
+    SAMESUM_MUST(cudnnCreateTensorDescriptor(&in_));
+    SAMESUM_MUST(cudnnCreateTensorDescriptor(&out_));
+    SAMESUM_MUST(cudnnCreateFilterDescriptor(&filter_));
+    SAMESUM_MUST(cudnnCreateConvolutionDescriptor(&conv_));
+    SAMESUM_MUST(
+        cudnnSetTensor4dDescriptor(in_, layout, CUDNN_DATA_FLOAT, c.rows, c.ins, c.side, c.side));
+    SAMESUM_MUST(
+        cudnnSetTensor4dDescriptor(out_, layout, CUDNN_DATA_FLOAT, c.rows, c.outs, c.side, c.side));
+    SAMESUM_MUST(cudnnSetFilter4dDescriptor(filter_, CUDNN_DATA_FLOAT, layout, c.outs, c.ins,
+                                            c.kernel, c.kernel));
+    SAMESUM_MUST(cudnnSetConvolution2dDescriptor(conv_, c.kernel / 2, c.kernel / 2, 1, 1, 1, 1,
+                                                 CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
+    SAMESUM_MUST(cudnnSetConvolutionMathType(conv_, CUDNN_FMA_MATH));
+    forward_ = Fastest<cudnnConvolutionFwdAlgoPerf_t>(
+        [&](auto... results) {
+          return cudnnFindConvolutionForwardAlgorithm(cudnn, in_, filter_, conv_, out_, results...);
+        },
+        kWorkspaceBytes);
+    inputs_ = Fastest<cudnnConvolutionBwdDataAlgoPerf_t>(
+        [&](auto... results) {
+          return cudnnFindConvolutionBackwardDataAlgorithm(cudnn, filter_, out_, conv_, in_,
+                                                           results...);
+        },
+        kWorkspaceBytes);
+    weights_ = Fastest<cudnnConvolutionBwdFilterAlgoPerf_t>(
+        [&](auto... results) {
+          return cudnnFindConvolutionBackwardFilterAlgorithm(cudnn, in_, out_, conv_, filter_,
+                                                             results...);
+        },
+        kWorkspaceBytes);
+  }
+
+  ~Peer() {
+    cudnnDestroyConvolutionDescriptor(conv_);
+    cudnnDestroyFilterDescriptor(filter_);
+    cudnnDestroyTensorDescriptor(out_);
+    cudnnDestroyTensorDescriptor(in_);
+  }
+
+  void Forward(const float* x, const float* w, float* y) const {
+    SAMESUM_MUST(cudnnConvolutionForward(cudnn_, &kOne, in_, x, filter_, w, conv_, forward_,
+                                         workspace_, kWorkspaceBytes, &kZero, out_, y));
+  }
+
+  void Inputs(const float* w, const float* dy, float* dx) const {
+    SAMESUM_MUST(cudnnConvolutionBackwardData(cudnn_, &kOne, filter_, w, out_, dy, conv_, inputs_,
+                                              workspace_, kWorkspaceBytes, &kZero, in_, dx));
+  }
+
+  void Weights(const float* x, const float* dy, float* dw) const {
+    SAMESUM_MUST(cudnnConvolutionBackwardFilter(cudnn_, &kOne, in_, x, out_, dy, conv_, weights_,
+                                                workspace_, kWorkspaceBytes, &kZero, filter_, dw));
+  }
+
+ private:
+  static constexpr float kOne = 1;
+  static constexpr float kZero = 0;
+
+  cudnnHandle_t cudnn_;
+  float* workspace_;
+  cudnnTensorDescriptor_t in_ = nullptr;
+  cudnnTensorDescriptor_t out_ = nullptr;
+  cudnnFilterDescriptor_t filter_ = nullptr;
+  cudnnConvolutionDescriptor_t conv_ = nullptr;
+  cudnnConvolutionFwdAlgo_t forward_;
+  cudnnConvolutionBwdDataAlgo_t inputs_;
+  cudnnConvolutionBwdFilterAlgo_t weights_;
+};
+
+// cuDNN's results are checked in our layout, and it gets the better time of its two.
 void CompareOne(Rig& rig, cudnnHandle_t cudnn, const Convolution& c, std::vector<double>& ratios) {
-  constexpr size_t kWorkspaceBytes = size_t{2} << 30;
   const Axis axis{c.side, c.side, c.kernel, 1, c.kernel / 2};
   const Window window{axis, axis, c.ins, c.outs};
   const int64_t x_size = c.rows * window.in_size();
@@ -48,86 +124,39 @@ void CompareOne(Rig& rig, cudnnHandle_t cudnn, const Convolution& c, std::vector
   const DeviceArray y = rig.Random(y_size), dy = rig.Random(y_size);
   const DeviceArray w = rig.Random(w_size), dw = rig.Random(w_size);
   const DeviceArray their_w = rig.Random(w_size), their_dw = rig.Random(w_size);
-  const DeviceArray workspace = rig.device.Allocate(kWorkspaceBytes / sizeof(float)).value();
+  const DeviceArray workspace = rig.device.Allocate(Peer::kWorkspaceBytes / sizeof(float)).value();
   const auto write = [&](const DeviceArray& to, const std::vector<float>& values) {
     rig.device.Upload(w_size, to.get(), [&](float* host) { std::ranges::copy(values, host); });
   };
   write(their_w, Transposed(rig.Read(w, w_size), c.outs));
   const auto linear = rig.device.PrepareLinear(window, true).value();
   linear->SetWeights(w.get(), {});
+  const Peer last(cudnn, c, CUDNN_TENSOR_NHWC, workspace.get());
+  const Peer first(cudnn, c, CUDNN_TENSOR_NCHW, workspace.get());
 
-  cudnnTensorDescriptor_t in = nullptr;
-  cudnnTensorDescriptor_t out = nullptr;
-  cudnnFilterDescriptor_t filter = nullptr;
-  cudnnConvolutionDescriptor_t conv = nullptr;
-  SAMESUM_MUST(cudnnCreateTensorDescriptor(&in));
-  SAMESUM_MUST(cudnnCreateTensorDescriptor(&out));
-  SAMESUM_MUST(cudnnCreateFilterDescriptor(&filter));
-  SAMESUM_MUST(cudnnCreateConvolutionDescriptor(&conv));
-  SAMESUM_MUST(cudnnSetTensor4dDescriptor(in, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, c.rows, c.ins,
-                                          c.side, c.side));
-  SAMESUM_MUST(cudnnSetTensor4dDescriptor(out, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, c.rows, c.outs,
-                                          c.side, c.side));
-  SAMESUM_MUST(cudnnSetFilter4dDescriptor(filter, CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC, c.outs,
-                                          c.ins, c.kernel, c.kernel));
-  SAMESUM_MUST(cudnnSetConvolution2dDescriptor(conv, c.kernel / 2, c.kernel / 2, 1, 1, 1, 1,
-                                               CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
-  SAMESUM_MUST(cudnnSetConvolutionMathType(conv, CUDNN_FMA_MATH));
-
-  const auto forward = Fastest<cudnnConvolutionFwdAlgoPerf_t>(
-      [&](auto... results) {
-        return cudnnFindConvolutionForwardAlgorithm(cudnn, in, filter, conv, out, results...);
-      },
-      kWorkspaceBytes);
-  const auto inputs = Fastest<cudnnConvolutionBwdDataAlgoPerf_t>(
-      [&](auto... results) {
-        return cudnnFindConvolutionBackwardDataAlgorithm(cudnn, filter, out, conv, in, results...);
-      },
-      kWorkspaceBytes);
-  const auto weights = Fastest<cudnnConvolutionBwdFilterAlgoPerf_t>(
-      [&](auto... results) {
-        return cudnnFindConvolutionBackwardFilterAlgorithm(cudnn, in, out, conv, filter,
-                                                           results...);
-      },
-      kWorkspaceBytes);
-
-  const float one = 1;
-  const float zero = 0;
-  const double operations = 2 * static_cast<double>(c.rows * window.out_pixels() * w_size);
-  const std::string name = absl::StrFormat("%d x %d x %d x %d to %d, %d x %d", c.rows, c.side,
-                                           c.side, c.ins, c.outs, c.kernel, c.kernel);
-  ratios.push_back(rig.Compare(
-      name + ", forward", operations, y, y_size,
-      [&] { linear->Forward(c.rows, x.get(), nullptr, y.get()); },
-      [&] {
-        SAMESUM_MUST(cudnnConvolutionForward(cudnn, &one, in, x.get(), filter, their_w.get(), conv,
-                                             forward, workspace.get(), kWorkspaceBytes, &zero, out,
-                                             y.get()));
-      }));
-  ratios.push_back(rig.Compare(
-      name + ", input gradient", operations, dx, x_size,
-      [&] { linear->InputGradient(c.rows, dy.get(), dx.get()); },
-      [&] {
-        SAMESUM_MUST(cudnnConvolutionBackwardData(cudnn, &one, filter, their_w.get(), out, dy.get(),
-                                                  conv, inputs, workspace.get(), kWorkspaceBytes,
-                                                  &zero, in, dx.get()));
-      }));
-  ratios.push_back(rig.Compare(
-      name + ", weight gradient", operations, dw, w_size,
+  const auto compare = [&](const char* direction, const DeviceArray& result, int64_t n,
+                           const std::function<void()>& ours,
+                           const std::function<void(const Peer&)>& theirs,
+                           const std::function<void()>& convert) {
+    const std::string name = absl::StrFormat("%d x %d x %d x %d to %d, %d x %d, %s", c.rows, c.side,
+                                             c.side, c.ins, c.outs, c.kernel, c.kernel, direction);
+    ratios.push_back(rig.Compare(
+        name, 2 * static_cast<double>(c.rows * window.out_pixels() * w_size), result, n, ours,
+        [&] { theirs(last); }, convert, rig.Time([&] { theirs(first); })));
+  };
+  compare(
+      "forward", y, y_size, [&] { linear->Forward(c.rows, x.get(), nullptr, y.get()); },
+      [&](const Peer& peer) { peer.Forward(x.get(), their_w.get(), y.get()); }, [] {});
+  compare(
+      "input gradient", dx, x_size, [&] { linear->InputGradient(c.rows, dy.get(), dx.get()); },
+      [&](const Peer& peer) { peer.Inputs(their_w.get(), dy.get(), dx.get()); }, [] {});
+  compare(
+      "weight gradient", dw, w_size,
       [&] {
         linear->ParameterGradients(c.rows, c.grain, x.get(), dy.get(), {}, dw.get(), nullptr);
       },
-      [&] {
-        SAMESUM_MUST(cudnnConvolutionBackwardFilter(cudnn, &one, in, x.get(), out, dy.get(), conv,
-                                                    weights, workspace.get(), kWorkspaceBytes,
-                                                    &zero, filter, their_dw.get()));
-      },
-      [&] { write(dw, Transposed(rig.Read(their_dw, w_size), w_size / c.outs)); }));
-
-  cudnnDestroyConvolutionDescriptor(conv);
-  cudnnDestroyFilterDescriptor(filter);
-  cudnnDestroyTensorDescriptor(out);
-  cudnnDestroyTensorDescriptor(in);
+      [&](const Peer& peer) { peer.Weights(x.get(), dy.get(), their_dw.get()); },
+      [&] { write(dw, Transposed(rig.Read(their_dw, w_size), w_size / c.outs)); });
 }
 
 }  // namespace
@@ -149,3 +178,10 @@ std::vector<double> BesideCudnn(Rig& rig) {
 }
 
 }  // namespace samesum::bench
+
+int main() {
+  setenv("NVIDIA_TF32_OVERRIDE", "0", /*replace=*/1);
+  return samesum::bench::PrintTable(
+      "| Convolution | samesum, TFLOP/s | cuDNN without TF32 | Ratio |",
+      samesum::bench::BesideCudnn, 0.7);
+}

@@ -42,3 +42,9 @@ std::vector<double> BesideCublas(Rig& rig) {
 }
 
 }  // namespace samesum::bench
+
+int main() {
+  setenv("NVIDIA_TF32_OVERRIDE", "0", /*replace=*/1);
+  return samesum::bench::PrintTable("| Matmul | samesum, TFLOP/s | cuBLAS in float32 | Ratio |",
+                                    samesum::bench::BesideCublas, 0.8);
+}

@@ -36,3 +36,8 @@ std::vector<double> BesideMemory(Rig& rig) {
 }
 
 }  // namespace samesum::bench
+
+int main() {
+  return samesum::bench::PrintTable("| Reduction | samesum, TB/s | A copy | Ratio |",
+                                    samesum::bench::BesideMemory, 0.9);
+}

@@ -62,14 +62,15 @@ class Rig {
   }
 
   // Prints a row of the table, if both write about the same `n` values to `result`. Returns the
-  // ratio of their speeds. `convert`, which is not timed, may bring the peer's values there.
+  // ratio of their speeds. `convert`, which is not timed, may bring the peer's values there. The
+  // peer gets `rival_time`, if it has done better in another way.
   double Compare(
       const std::string& name, double operations, const DeviceArray& result, int64_t n,
       const std::function<void()>& ours, const std::function<void()>& peer,
-      const std::function<void()>& convert = [] {}) const {
+      const std::function<void()>& convert = [] {}, double rival_time = INFINITY) const {
     const double our_time = Time(ours);
     const std::vector<float> our_values = Read(result, n);
-    const double peer_time = Time(peer);
+    const double peer_time = std::min(Time(peer), rival_time);
     convert();
     const std::vector<float> peer_values = Read(result, n);
     double error = 0;
@@ -98,10 +99,24 @@ class Rig {
   uint32_t arrays_ = 0;
 };
 
-// Each prints its rows, and returns their ratios.
-std::vector<double> BesideCublas(Rig& rig);
-std::vector<double> BesideCudnn(Rig& rig);
-std::vector<double> BesideMemory(Rig& rig);
+// The `main` of a timing program. `rows` prints the rows of a Markdown table, and returns their
+// ratios.
+inline int PrintTable(const char* heading, std::vector<double> (*rows)(Rig&), double target) try {
+  const Device& device = *Gpu::Open(0).value()->device().value();
+  SAMESUM_MUST(cudaSetDevice(0));
+  Rig rig(device);
+  std::printf("\n%s\n\n%s\n|---|---|---|---|\n", DescribeDevice(device).c_str(), heading);
+  const std::vector<double> ratios = rows(rig);
+  double product = 1;
+  for (const double ratio : ratios) product *= ratio;
+  const double mean = std::pow(product, 1 / static_cast<double>(ratios.size()));
+  std::printf("\nGeometric mean %.2f; the target of %.1f is %s.\n", mean, target,
+              mean >= target ? "met" : "missed");
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
 
 }  // namespace samesum::bench
 

@@ -56,7 +56,9 @@ absl::Status GpuRank::Connect(Communicator& group) {
 
   constexpr int64_t kMostWorkspace = 256 << 20;
   const int64_t smallest = std::ranges::min(cards, {}, &GpuCard::memory_bytes).memory_bytes;
-  RETURN_IF_ERROR(BreakIfFailed(StartNccl(group, std::min(kMostWorkspace, smallest / 256))));
+  const absl::Status started = StartNccl(group, std::min(kMostWorkspace, smallest / 256));
+  RETURN_IF_ERROR(
+      BreakIfFailed(Within("starting NCCL, which the transport `shm` does without", started)));
   return group.Barrier();  // So that no rank goes on if one has found a fault.
 }
 
@@ -101,7 +103,15 @@ absl::Status GpuRank::BreakIfFailed(const absl::Status& status) {
 
 absl::Status GpuRank::RunOverNccl(const Call& call, std::span<const int64_t> cuts,
                                   const Buffers& buffers, GpuStream stream) {
-  return BreakIfFailed(engine_->Run(call, cuts, buffers, stream));
+  // A non-blocking communicator launches from a thread of its own, whose stream that would be.
+  if (constexpr uintptr_t kPerThreadStream = 2;
+      reinterpret_cast<uintptr_t>(stream) == kPerThreadStream) {
+    RETURN_IF_ERROR(BreakIfFailed(gpu_->Await(stream, options_.timeout, absl::OkStatus)));
+    stream = nullptr;
+  }
+  RETURN_IF_ERROR(BreakIfFailed(engine_->Run(call, cuts, buffers, stream)));
+  sent_bytes_ = engine_->sent_bytes();
+  return absl::OkStatus();
 }
 
 absl::Status GpuRank::CopyAndWait(GpuStream stream, void* to, const void* from, int64_t bytes) {

@@ -28,6 +28,8 @@ class GpuRank {
   const std::string& why_no_nccl() const { return why_no_nccl_; }
   bool uses_nccl() const { return why_no_nccl_.empty(); }
 
+  int64_t sent_bytes() const { return sent_bytes_; }
+
   Fault CheckBuffers(const Buffers& buffers, Extents extents) const;
 
   // A failure of either breaks the group.
@@ -47,6 +49,7 @@ class GpuRank {
   std::unique_ptr<NcclEngine> engine_;
   GpuMemory pinned_;
   int64_t pinned_bytes_ = 0;
+  int64_t sent_bytes_ = 0;
   std::vector<const void*> staged_inputs_;
 };
 

@@ -134,8 +134,7 @@ class NcclEngine::Reduction {
     std::byte* const own = all + rank_ * width_ * reducer_.size;
     RETURN_IF_ERROR(Fold(terms_, mine.size(), leaves_, own));
     if (call_.kind == Kind::kAllReduce) {
-      RETURN_IF_ERROR(engine_.Settle(
-          engine_.nccl_->AllGather(*engine_.stream_, own, all, width_ * reducer_.size)));
+      RETURN_IF_ERROR(engine_.AllGather(own, all, width_ * reducer_.size));
       return engine_.gpu_.Copy(*engine_.stream_, Output(first_), all, length_ * reducer_.size);
     }
     if (!direct)
@@ -208,8 +207,16 @@ absl::Status NcclEngine::Settle(const absl::Status& issued) {
 
 absl::Status NcclEngine::Exchange() {
   const absl::Status issued = nccl_->Exchange(*stream_, transfers_);
+  for (const Nccl::Transfer& transfer : transfers_) {
+    if (transfer.from != nullptr && transfer.peer != options_.rank) sent_bytes_ += transfer.bytes;
+  }
   transfers_.clear();
   return Settle(issued);
+}
+
+absl::Status NcclEngine::AllGather(const void* own, void* all, int64_t bytes) {
+  sent_bytes_ += (options_.size - 1) * bytes;
+  return Settle(nccl_->AllGather(*stream_, own, all, bytes));
 }
 
 // Also after each chunk: with too much on a stream that is stuck, the next launch would block.
@@ -250,15 +257,14 @@ absl::Status NcclEngine::Run(const Call& call, std::span<const int64_t> cuts,
   } else if (call.kind == Kind::kAllToAll) {
     RETURN_IF_ERROR(AllToAll(static_cast<const std::byte*>(buffers.inputs[0]),
                              static_cast<std::byte*>(buffers.output), bytes));
+  } else if (call.kind == Kind::kAllGather) {
+    RETURN_IF_ERROR(AllGather(buffers.inputs[0], buffers.output, bytes));
   } else {
-    const void* const send = call.kind == Kind::kBroadcast && options_.rank != call.root
-                                 ? buffers.output
-                                 : buffers.inputs[0];
-    RETURN_IF_ERROR(Settle(call.kind == Kind::kAllGather
-                               ? nccl_->AllGather(stream, send, buffers.output, bytes)
-                               : nccl_->Broadcast(stream, send, buffers.output, bytes, call.root)));
-    RETURN_IF_ERROR(Finish());
+    const void* const send = options_.rank == call.root ? buffers.inputs[0] : buffers.output;
+    if ((options_.rank + 1) % options_.size != call.root) sent_bytes_ += bytes;
+    RETURN_IF_ERROR(Settle(nccl_->Broadcast(stream, send, buffers.output, bytes, call.root)));
   }
+  RETURN_IF_ERROR(Finish());
   stream_.reset();
   return absl::OkStatus();
 }

@@ -43,6 +43,8 @@ class NcclEngine {
   absl::Status Run(const Call& call, std::span<const int64_t> cuts, const Buffers& buffers,
                    GpuStream stream);
 
+  int64_t sent_bytes() const { return sent_bytes_; }
+
  private:
   class Reduction;
 
@@ -51,6 +53,7 @@ class NcclEngine {
   // Waits until the call that returned `issued` has put its work on the stream.
   absl::Status Settle(const absl::Status& issued);
   absl::Status Exchange();
+  absl::Status AllGather(const void* own, void* all, int64_t bytes);
   absl::Status Finish();
   absl::Status CheckPeers();
   absl::Status AllToAll(const std::byte* send, std::byte* receive, int64_t block);
@@ -61,6 +64,7 @@ class NcclEngine {
   std::unique_ptr<Nccl> nccl_;
   std::optional<GpuStream> stream_;  // While it may have work of ours.
   std::vector<Nccl::Transfer> transfers_;
+  int64_t sent_bytes_ = 0;
   std::chrono::steady_clock::time_point next_check_;
 };
 

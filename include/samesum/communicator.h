@@ -89,6 +89,9 @@ class SAMESUM_EXPORT Communicator {
   virtual int size() const = 0;
   // Empty if calls on a stream use NCCL.
   virtual std::string WhyNoNccl() const = 0;
+  // What this rank has sent to others so far. An all-gather or a broadcast over NCCL counts as a
+  // ring.
+  virtual int64_t sent_bytes() const = 0;
 
   // In place if `receive` is `send`.
   virtual absl::Status AllReduce(const void* send, void* receive, int64_t count, DataType type,

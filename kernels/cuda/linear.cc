@@ -9,9 +9,6 @@
 namespace samesum::cuda {
 namespace {
 
-// The kernels count pixels and terms in 32 bits, with room to spare for padding.
-constexpr int64_t kMostIndices = 1 << 28;
-
 struct TileKernel {
   TileShape shape;
   bool quads;
@@ -66,7 +63,7 @@ void CutIntoPieces(Chains& chains, int64_t wanted) {
 Patches PatchesOf(const Window& window, const float* images, bool back) {
   const auto along = [&](const Axis& axis) -> Patches::Along {
     const auto pad = static_cast<int>(axis.pad);
-    const auto stride = static_cast<int>(std::min(axis.stride, kMostIndices));
+    const auto stride = static_cast<int>(std::min(axis.stride, kMostGpuIndices));
     if (back) return {static_cast<int>(axis.out), 1, pad, Divisor::Of(stride)};
     return {static_cast<int>(axis.in), stride, -pad, Divisor::Of(1)};
   };
@@ -98,6 +95,8 @@ class GpuLinear final : public Linear {
         {.window = window_, .x = weights, .out = transposed()});
   }
 
+  void ActAsIfLarge() override { one_block_ = true; }
+
   void Forward(int64_t rows, const float* x, const float* bias, float* y) const override {
     const int64_t terms = window_.taps() * window_.in_channels;
     Run({.a = PatchesOf(window_, x, false), .b = weights_, .bias = bias, .c = y},
@@ -117,7 +116,7 @@ class GpuLinear final : public Linear {
     const int64_t grain_terms = std::min(grain, rows) * window_.out_pixels();
     Run({.a = PatchesOf(window_, x, false), .transposed = true, .b = dy, .c = dw},
         window_.taps() * window_.in_channels, window_.out_channels, terms, grain_terms);
-    if (db != nullptr && terms <= kMostIndices) SumColumns(dy, ChainsOf(terms, grain_terms), db);
+    if (db != nullptr && terms <= kMostGpuIndices) SumColumns(dy, ChainsOf(terms, grain_terms), db);
   }
 
  private:
@@ -136,10 +135,10 @@ class GpuLinear final : public Linear {
   void Run(Contraction problem, int64_t rows, int64_t columns, int64_t terms,
            int64_t grain_terms) const {
     const Queue::Lock lock(queue_.mutex());
-    if (std::max(rows, terms) > kMostIndices) {
+    if (std::max(rows, terms) > kMostGpuIndices) {
       return queue_.Note(
           Invalid("grain: %d pixels at once are more than a GPU's %d; choose a smaller one",
-                  std::max(rows, terms), kMostIndices));
+                  std::max(rows, terms), kMostGpuIndices));
     }
     problem.rows = static_cast<int>(rows);
     problem.columns = static_cast<int>(columns);
@@ -147,11 +146,11 @@ class GpuLinear final : public Linear {
     const TileKernel& tile = ChooseTile(problem);
     const int64_t tiles = TilesOf(problem, tile.shape);
     const int multiprocessors = queue_.gpu().facts().multiprocessors;
-    const int64_t resident = int64_t{tile.shape.resident} * multiprocessors;
+    const int64_t resident = one_block_ ? 1 : int64_t{tile.shape.resident} * multiprocessors;
 
     problem.chains = ChainsOf(terms, grain_terms);
-    CutIntoPieces(problem.chains,
-                  std::min(2 * resident / tiles, queue_.scratch_floats() / 2 / size));
+    CutIntoPieces(problem.chains, std::min(one_block_ ? 1 : 2 * resident / tiles,
+                                           queue_.scratch_floats() / 2 / size));
     const int64_t pieces = problem.chains.pieces;
     const int64_t taken = kWarp + (pieces > 1 ? RoundUp(pieces * size, kWarp) : 0);
     problem.suspect = HasGaps(problem) ? reinterpret_cast<int*>(queue_.scratch()) : nullptr;
@@ -192,6 +191,7 @@ class GpuLinear final : public Linear {
   const Window window_;
   const GpuMemory transposed_;  // The weights as [kh, kw, out, in], for the input gradient.
   const float* weights_ = nullptr;
+  bool one_block_ = false;
   mutable int serial_ = 0;  // Guarded by the queue's mutex.
 };
 
@@ -201,9 +201,9 @@ absl::StatusOr<std::unique_ptr<Linear>> PrepareContractions(Queue& queue, const 
                                                             bool input_gradient) {
   const int64_t widest = std::max(window.in_channels, window.out_channels);
   if (std::max({window.taps() * widest, window.h.in * window.w.in, window.out_pixels()}) >
-      kMostIndices) {
+      kMostGpuIndices) {
     return Invalid("layers: on a GPU, a layer has at most %d pixels, and as many terms in a sum",
-                   kMostIndices);
+                   kMostGpuIndices);
   }
   GpuMemory transposed;
   if (input_gradient) {

@@ -20,6 +20,7 @@ class MirroredGroup final : public Communicator {
   int rank() const override { return group_->rank(); }
   int size() const override { return group_->size(); }
   std::string WhyNoNccl() const override { return group_->WhyNoNccl(); }
+  int64_t sent_bytes() const override { return group_->sent_bytes(); }
   absl::Status Barrier() override { return group_->Barrier(); }
   void SetTimeout(std::chrono::milliseconds timeout) override { group_->SetTimeout(timeout); }
   void Abort() override { group_->Abort(); }

@@ -49,7 +49,7 @@ struct Machine {
   Memory memory;
   std::map<const std::byte*, size_t> pinned;
   Tally tally{};
-  std::map<const Kernel*, int64_t> launches;
+  std::function<void(const std::string&, const void*)> watch;
 };
 
 Machine& machine = *new Machine;
@@ -108,9 +108,9 @@ void Enqueue(int gpu, CUstream_st* stream, std::function<bool()> work) {
       .work.push_back(std::move(work));
 }
 
-int64_t LaunchesOf(const char* kernel) {
+void WatchLaunches(std::function<void(const std::string&, const void*)> watch) {
   const std::lock_guard lock(machine.mutex);
-  return machine.launches[FindKernel(kernel)];
+  machine.watch = std::move(watch);
 }
 
 Tally TallySoFar() {
@@ -299,7 +299,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
   }
   const auto* const first = static_cast<const std::byte*>(parameters[0]);
   InContext::Stream(stream).has_run_kernels = true;
-  ++machine.launches[&kernel];
+  if (machine.watch) machine.watch(kernel.name, first);
   Enqueue(CurrentGpu(), stream,
           [&kernel, blocks, arguments = std::vector(first, first + kernel.argument_bytes)] {
             if (kernel.name != wrong) RunGrid(kernel, blocks, arguments.data());

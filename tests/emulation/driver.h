@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string>
 
 struct CUstream_st;  // NOLINT(readability-identifier-naming)
 
@@ -28,7 +29,9 @@ struct Tally {
   int64_t downloaded_bytes;
 };
 Tally TallySoFar();
-int64_t LaunchesOf(const char* kernel);
+
+// `watch` is told of each launch, with the kernel's name and arguments, until the next call.
+void WatchLaunches(std::function<void(const std::string&, const void*)> watch);
 
 }  // namespace emulation
 #pragma GCC visibility pop

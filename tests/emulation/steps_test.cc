@@ -2,12 +2,14 @@
 
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "kernels/cuda/arguments.h"
 #include "kernels/selftest.h"
 #include "model/initial_state.h"
+#include "model/lone_peers.h"
 #include "model/replica.h"
 #include "tests/emulation/driver.h"
-#include "tests/model/no_peers.h"
 #include "tests/model/random_job.h"
 #include "tests/support/mirror.h"
 
@@ -16,13 +18,16 @@ namespace {
 
 const Device& FirstGpu() { return *OrDie(OrDie(Gpu::Open(0))->device()); }
 
-TEST(GpuStepsTest, TheSelfTestRunsEveryKernel) {
-  std::vector<int64_t> before;
-  for (const char* name : cuda::kKernelNames) before.push_back(emulation::LaunchesOf(name));
-  ASSERT_OK(CheckKernels(FirstGpu()));
-  for (size_t i = 0; i < before.size(); ++i) {
-    EXPECT_GT(emulation::LaunchesOf(cuda::kKernelNames[i]), before[i]) << cuda::kKernelNames[i];
-  }
+TEST(GpuStepsTest, TheSelfTestRunsEveryKernelAndMakesEveryTileMerge) {
+  std::set<std::string> unseen(std::begin(cuda::kKernelNames), std::end(cuda::kKernelNames));
+  emulation::WatchLaunches([&](const std::string& name, const void* arguments) {
+    if (!name.starts_with("Contract") ||
+        static_cast<const cuda::Contraction*>(arguments)->depth > 1)
+      unseen.erase(name);
+  });
+  EXPECT_OK(CheckKernels(FirstGpu()));
+  emulation::WatchLaunches({});
+  EXPECT_EQ(unseen, std::set<std::string>());
 }
 
 TEST(GpuStepsTest, AStepAllocatesNothingAndOnlyItsBatchAndLossCrossTheBus) {
@@ -35,7 +40,7 @@ TEST(GpuStepsTest, AStepAllocatesNothingAndOnlyItsBatchAndLossCrossTheBus) {
     const Graph graph = Must(Graph::Build(job));
     Sampler sampler(job, RandomExamples(dice, graph, 2 * job.batch_size()));
     Team team(1);
-    NoPeers peers;
+    LonePeers peers{team.size()};
     const auto replica =
         Must(Replica::Create(graph, FirstGpu(), team, Must(InitialState(graph, {}))));
     const auto step = [&] {

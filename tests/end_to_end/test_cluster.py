@@ -2,10 +2,7 @@
 
 import json
 import shutil
-import socket
 import subprocess
-import urllib.error
-import urllib.request
 
 import grpc
 import pytest
@@ -14,7 +11,16 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-from harness import TIMEOUT, bits_of, eventually, ledger_of, report, samesum, write_job
+from harness import (
+    TIMEOUT,
+    bits_of,
+    eventually,
+    free_address,
+    ledger_of,
+    report,
+    samesum,
+    write_job,
+)
 
 # y = w x + b, with b = 0 at first. For x = 0 the first loss is the mean of the squared targets.
 LINE = {
@@ -28,19 +34,6 @@ BATCH = [
     {"name": "inputs", "shape": [2, 1], "values": [0, 0]},
     {"name": "targets", "shape": [2, 1], "values": [1, 3]},
 ]
-
-
-def fetch(url):
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
-            return response.read().decode()
-    except urllib.error.URLError:
-        return ""
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 def test_a_remote_run_waits_for_a_worker_and_equals_a_local_one(tmp_path, coordinator, start):
@@ -181,28 +174,3 @@ def test_grpcurl(coordinator, start):
     job = call("CreateJob", {"job": LINE})
     job_id = job.get("job_id") or job["jobId"]  # The spelling follows grpcurl's release.
     assert call("SubmitStep", {"job_id": job_id, "step": 1, "chunks": BATCH})["loss"] == 5
-
-
-def test_prometheus_scrapes_steps_loss_and_workers(tmp_path, coordinator, start):
-    start("worker", *coordinator.flag, "--threads", 2)
-    job = report("train", write_job(tmp_path), *coordinator.flag)
-    page = fetch(f"http://{coordinator.http}/metrics")
-    ours = "".join(line for line in page.splitlines(keepends=True) if "samesum_" in line)
-    subprocess.run(["promtool", "check", "metrics"], input=ours, text=True, check=True)
-
-    scrape = {"job_name": "samesum", "static_configs": [{"targets": [coordinator.http]}]}
-    config = {"global": {"scrape_interval": "200ms"}, "scrape_configs": [scrape]}
-    (tmp_path / "prometheus.yml").write_text(json.dumps(config))
-    address = free_address()
-    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]
-    start(*flags, f"--web.listen-address={address}", program=["prometheus"], cwd=tmp_path)
-
-    def sample(name):
-        answer = fetch(f"http://{address}/api/v1/query?query={name}")
-        return answer and json.loads(answer)["data"]["result"]
-
-    (steps,) = eventually(lambda: sample("samesum_steps_total"))
-    assert (steps["metric"]["job_id"], steps["value"][1]) == (job["job_id"], "3")
-    assert sample("samesum_workers")[0]["value"][1] == "2"
-    loss = ledger_of(coordinator.state / job["job_id"])[-1]["loss"]
-    assert float(sample("samesum_loss")[0]["value"][1]) == pytest.approx(loss)

@@ -14,7 +14,7 @@ RULES = {
     "flushes subnormals": r"\.ftz\b",
     "approximates": r"\.(?:approx|full)\b",
     "is a float atomic": rf"^(?:atom|red)\..*{FLOAT}",
-    "may be fused or rounded otherwise": rf"^(?:add|sub|mul|mad|fma|div|sqrt|rcp)(?!\.rn\.).*{FLOAT}",
+    "may be fused or misrounded": rf"^(?:add|sub|mul|mad|fma|div|sqrt|rcp)(?!\.rn\.).*{FLOAT}",
     "uses tensor cores": r"^(?:w?mma|wgmma)\.",
 }
 

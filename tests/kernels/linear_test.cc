@@ -21,6 +21,7 @@ struct LinearCase {
     std::vector<float> dw(weights.size(), kUnwritten);
     std::vector<float> db(bias.size(), kUnwritten);
     const std::unique_ptr<Linear> linear = *device.PrepareLinear(window, true);
+    if (as_if_large) linear->ActAsIfLarge();
     for (int i = 0; i < shares; ++i) linear->SetWeights(weights.data(), {i, shares});
     linear->Forward(rows, x.data(), bias.data(), y.data());
     linear->InputGradient(rows, dy.data(), dx.data());
@@ -35,6 +36,7 @@ struct LinearCase {
   int64_t rows;
   int64_t grain;
   std::vector<float> x, weights, bias, dy;
+  bool as_if_large = false;
 };
 
 Axis RandomAxis(Dice& dice) {
@@ -78,8 +80,21 @@ TEST_P(LinearTest, DenseMatchesTheReferenceOverManyChainsAndBlocks) {
 TEST_P(LinearTest, MatchesTheReferenceWhereRowsAreWholeVectors) {
   Dice dice(5);
   ExpectPlainBits({{.in_channels = 260, .out_channels = 132}, 120, dice}, 1);
-  ExpectPlainBits({{.in_channels = 780, .out_channels = 4}, 3300, dice}, 1);
+  ExpectPlainBits({{.in_channels = 780, .out_channels = 4}, 1300, dice}, 1);
   ExpectPlainBits({{{9, 5, 3, 2, 1}, {12, 12, 3, 1, 1}, 32, 64}, 5, dice}, 1);
+}
+
+// On a GPU these are several of the widest tiles, each over three chains, in one block and in many.
+TEST_P(LinearTest, MatchesTheReferenceOnLargeTiles) {
+  Dice dice(6);
+  LinearCase test({.in_channels = 636, .out_channels = 124}, 250, dice);
+  test.grain = 64;
+  const auto expected = test.Run(plain(), 1);
+  for (const bool as_if_large : {false, true}) {
+    test.as_if_large = as_if_large;
+    const auto actual = test.Run(device(), 1);
+    for (int i = 0; i < 4; ++i) EXPECT_TRUE(SameBits(actual[i], expected[i])) << i;
+  }
 }
 
 TEST_P(LinearTest, ConvolutionMatchesTheReferenceOverOddShapes) {

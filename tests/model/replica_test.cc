@@ -4,7 +4,7 @@
 #include "formats/ledger.h"
 #include "formats/safetensors.h"
 #include "model/initial_state.h"
-#include "tests/model/no_peers.h"
+#include "model/lone_peers.h"
 #include "tests/model/plain_step.h"
 #include "tests/model/random_job.h"
 #include "tests/support/devices.h"
@@ -19,7 +19,7 @@ struct Trainer {
   v1::StepResult Step(const Batch& batch) { return Must(replica->Step(batch, peers)); }
 
   Team team;
-  NoPeers peers;
+  LonePeers peers{team.size()};
   std::unique_ptr<Replica> replica;
 };
 

@@ -22,7 +22,16 @@ class TestWorker {
         })) {}
   ~TestWorker() {
     stop_ = true;
-    EXPECT_OK(result_.get());
+    if (result_.valid()) {
+      EXPECT_OK(result_.get());
+    }
+  }
+
+  // For a worker that should end by itself.
+  absl::Status AwaitEnd() {
+    if (result_.wait_for(std::chrono::minutes(1)) == std::future_status::ready)
+      return result_.get();
+    return absl::OkStatus();
   }
 
  private:

@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include "model/deal.h"
 #include "tests/service/cluster.h"
-#include "worker/crewmates.h"
 
 namespace samesum {
 namespace {

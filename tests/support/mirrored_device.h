@@ -192,6 +192,8 @@ class MirroredDevice final : public Device {
       linear_->SetWeights(weights_.get(), share);
     }
 
+    void ActAsIfLarge() override { linear_->ActAsIfLarge(); }
+
     void Forward(int64_t rows, const float* x, const float* bias, float* y) const override {
       const Call on(gpu_,
                     {{x, rows * w_.in_size()}, {bias, w_.out_channels}, {y, rows * w_.out_size()}});

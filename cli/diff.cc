@@ -1,0 +1,73 @@
+#include "base/status.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/json_line.h"
+#include "cli/signals.h"
+#include "formats/comparison.h"
+
+namespace samesum {
+namespace {
+
+// Only runs that were saved at the same step can be held to the same file.
+absl::StatusOr<bool> WeightsDiffer(const RunFiles& a, const RunFiles& b) {
+  const std::vector<int64_t> first = a.CheckpointSteps();
+  const std::vector<int64_t> second = b.CheckpointSteps();
+  if (first.empty() || second.empty() || first.back() != second.back()) return false;
+  ASSIGN_OR_RETURN(const Bytes left, MapFile(a.weights()));
+  ASSIGN_OR_RETURN(const Bytes right, MapFile(b.weights()));
+  return left.view() != right.view();
+}
+
+}  // namespace
+
+absl::Status Diff(const DiffFlags& flags) {
+  StopAtOnceOnSignals();
+  const RunFiles a{flags.a};
+  const RunFiles b{flags.b};
+  ASSIGN_OR_RETURN(LedgerComparison ledgers,
+                   Within("not a run folder", LedgerComparison::Open(a, b)));
+  RETURN_IF_ERROR(ledgers.Advance());
+  ASSIGN_OR_RETURN(const std::vector<std::string> settings, JobDifferences(a, b));
+
+  JsonObject result = {
+      {"identical", false}, {"equal_steps", ledgers.equal_steps()}, {"job_differences", settings}};
+  std::vector<std::vector<std::string>> table = {{"", flags.a, flags.b}};
+  std::string verdict = "identical";
+  if (const auto& difference = ledgers.difference()) {
+    verdict = difference->Text();
+    result["step"] = difference->step;
+    result["tensor"] = difference->first().name;
+    for (const StepDifference::Field& field : difference->fields) {
+      if (!field.differs()) continue;
+      table.push_back({field.name, field.a, field.b});
+      result["values"].push_back({{"name", field.name}, {"a", field.a}, {"b", field.b}});
+    }
+  } else if (ledgers.longer()) {
+    result["step"] = ledgers.equal_steps() + 1;
+    verdict =
+        absl::StrFormat("step %d: only %s has it; the steps before it are the same",
+                        ledgers.equal_steps() + 1, *ledgers.longer() == 0 ? flags.a : flags.b);
+  } else {
+    ASSIGN_OR_RETURN(const bool differ, WeightsDiffer(a, b));
+    if (differ)
+      verdict =
+          "the ledgers are the same, but weights.safetensors differs; `samesum verify` says which "
+          "is wrong";
+    result["identical"] = !differ;
+  }
+
+  result["verdict"] = verdict;
+  if (flags.json) {
+    PrintJson(result);
+  } else {
+    Print(verdict);
+    if (table.size() > 1) PrintTable(table);
+    for (const std::string& setting : settings) Print("the jobs differ in " + setting);
+    if (settings.empty() && table.size() > 1 && exists(a.job()) && exists(b.job())) {
+      Print("the jobs and the files that they name are the same");
+    }
+  }
+  return result["identical"] ? absl::OkStatus() : absl::AbortedError("the runs differ");
+}
+
+}  // namespace samesum

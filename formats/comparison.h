@@ -1,0 +1,70 @@
+// Where two runs differ.
+
+#ifndef SAMESUM_FORMATS_COMPARISON_H_
+#define SAMESUM_FORMATS_COMPARISON_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/line_reader.h"
+#include "formats/run_files.h"
+#include "samesum/v1/step.pb.h"
+
+namespace samesum {
+
+// Two lines of one step, field by field.
+struct StepDifference {
+  struct Field {
+    bool differs() const { return a != b; }
+
+    std::string name;  // Such as "loss" or "gradient of conv.weight".
+    std::string a, b;
+    bool tensor = false;
+  };
+
+  // Nothing, if the numbers are the same. A batch's digest counts only if both lines have one, and
+  // the chain, which follows from the rest, does not count.
+  static std::optional<StepDifference> Between(const v1::StepResult& a, const v1::StepResult& b);
+
+  // The first tensor that differs, or failing that, the first field.
+  const Field& first() const;
+  // Such as "step 7: the gradient of a.weight differs, and so do the loss and 5 more".
+  std::string Text() const;
+
+  int64_t step = 0;
+  std::vector<Field> fields;
+};
+
+// Follows two ledgers, which may still be growing, up to their first difference.
+class LedgerComparison {
+ public:
+  static absl::StatusOr<LedgerComparison> Open(const RunFiles& a, const RunFiles& b);
+
+  // As far as both go now. A line that cannot be read is a DataLoss.
+  absl::Status Advance();
+
+  int64_t equal_steps() const { return a_.lines(); }
+  const std::optional<StepDifference>& difference() const { return difference_; }
+  // After Advance has found no difference: 0 or 1 for the ledger that has a further step, or
+  // nothing.
+  std::optional<int> longer() const { return longer_; }
+
+ private:
+  LedgerComparison(LineReader a, LineReader b) : a_(std::move(a)), b_(std::move(b)) {}
+
+  LineReader a_, b_;
+  std::optional<StepDifference> difference_;
+  std::optional<int> longer_;
+};
+
+// A line for each setting or data file in which two runs' jobs differ. Files count by their
+// content, wherever they lie. A run without a job has no differences.
+absl::StatusOr<std::vector<std::string>> JobDifferences(const RunFiles& a, const RunFiles& b);
+
+// About `count` lines of a ledger, evenly spread, and its last.
+absl::StatusOr<std::vector<v1::StepResult>> SampleLedger(const RunFiles& run, int count);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_FORMATS_COMPARISON_H_

@@ -1,0 +1,30 @@
+#ifndef SAMESUM_FORMATS_RUN_FILES_H_
+#define SAMESUM_FORMATS_RUN_FILES_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "formats/file.h"
+
+namespace samesum {
+
+// Where things lie in a run folder. docs/files.md describes them.
+struct RunFiles {
+  Path job() const { return folder / "job.json"; }
+  Path ledger() const { return folder / "ledger.jsonl"; }
+  Path weights() const { return folder / "weights.safetensors"; }
+  Path events() const { return folder / "events.jsonl"; }
+  Path checkpoints() const { return folder / "checkpoints"; }
+  Path batches() const { return folder / "batches"; }
+  Path checkpoint(int64_t step) const;
+  Path batch(int64_t step) const;
+
+  // Of the files that are there, ascending.
+  std::vector<int64_t> CheckpointSteps() const;
+
+  Path folder;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_FORMATS_RUN_FILES_H_

@@ -1,0 +1,70 @@
+#include "model/evidence.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <map>
+#include <tuple>
+
+namespace samesum {
+namespace {
+
+// Neighbouring numbers get neighbouring places, and -0 comes just before +0.
+int64_t PlaceAmongFloats(float value) {
+  const auto bits = std::bit_cast<int32_t>(std::isnan(value) ? kCanonicalNan : value);
+  return bits >= 0 ? bits : int64_t{INT32_MIN} - bits - 1;
+}
+
+void CountDifferences(const Exhibit& own, const Exhibit& right, v1::Divergence& found) {
+  for (size_t i = 0; i < std::min(own.values.size(), right.values.size()); ++i) {
+    const int64_t ulps =
+        std::abs(PlaceAmongFloats(own.values[i]) - PlaceAmongFloats(right.values[i]));
+    if (ulps > 0) found.set_elements(found.elements() + 1);
+    found.set_max_ulps(std::max(found.max_ulps(), ulps));
+  }
+}
+
+}  // namespace
+
+Exhibit Exhibit::Of(const Device& device, const NamedArray& array, Range grains, int thread) {
+  Exhibit exhibit{array.tensor, grains, thread, 0, std::vector<float>(array.size)};
+  device.Download(array.size, array.values, exhibit.values.data());
+  exhibit.digest = DigestArray(exhibit.values);
+  return exhibit;
+}
+
+uint64_t DigestOf(const Evidence& evidence) {
+  std::vector<uint64_t> digests(evidence.size());
+  std::ranges::transform(evidence, digests.begin(), &Exhibit::digest);
+  return CombineDigests(digests);
+}
+
+std::optional<v1::Divergence> FirstDifference(const Evidence& own, const Evidence& reference) {
+  const auto key = [](const Exhibit& e) {
+    return std::tuple(e.grains.begin, e.grains.end, std::string_view(e.tensor));
+  };
+  std::map<decltype(key(Exhibit())), const Exhibit*> likes;
+  for (const Exhibit& exhibit : reference) {
+    const Exhibit*& like = likes[key(exhibit)];
+    if (like == nullptr || like->values.empty()) like = &exhibit;
+  }
+
+  std::optional<v1::Divergence> found;
+  for (const Exhibit& exhibit : own) {
+    const Exhibit* const right = likes[key(exhibit)];
+    if (right == nullptr || right->digest == exhibit.digest) continue;
+    if (!found) {
+      found.emplace().set_tensor(exhibit.tensor);
+      if (!exhibit.grains.empty()) found->set_thread(exhibit.thread);
+      if (exhibit.grains.size() == 1) found->set_grain(exhibit.grains.begin);
+    }
+    // Of an audited grain only the digest is kept, but the fault may show in its worker's sum.
+    if (exhibit.tensor != found->tensor() || exhibit.grains.empty() == found->has_thread())
+      continue;
+    CountDifferences(exhibit, *right, *found);
+    if (found->elements() > 0) break;
+  }
+  return found;
+}
+
+}  // namespace samesum

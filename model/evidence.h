@@ -1,0 +1,48 @@
+// What one run of a step computed, kept so that a later run can show where it was wrong.
+
+#ifndef SAMESUM_MODEL_EVIDENCE_H_
+#define SAMESUM_MODEL_EVIDENCE_H_
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/range.h"
+#include "kernels/device.h"
+#include "samesum/v1/checks.pb.h"
+
+namespace samesum {
+
+// An array on the device, under the name that a report would give it.
+struct NamedArray {
+  std::string tensor;
+  float* values;
+  int64_t size;
+};
+
+struct Exhibit {
+  // A copy of `array`.
+  static Exhibit Of(const Device& device, const NamedArray& array, Range grains = {},
+                    int thread = 0);
+
+  std::string tensor;
+  // Those that it is the sum of, and who computed it. Empty for what all replicas compute alike.
+  Range grains;
+  int thread = 0;
+  uint64_t digest = 0;
+  std::vector<float> values;  // Empty if only the digest was kept.
+};
+
+// In the order of the step.
+using Evidence = std::vector<Exhibit>;
+
+uint64_t DigestOf(const Evidence& evidence);
+
+// The first of `own` that differs from its like in `reference`. It fills in the tensor and the
+// counts, and for an exhibit of some grains, the thread.
+std::optional<v1::Divergence> FirstDifference(const Evidence& own, const Evidence& reference);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_EVIDENCE_H_

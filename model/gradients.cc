@@ -1,0 +1,284 @@
+#include "model/gradients.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "base/machine.h"
+#include "base/stopwatch.h"
+#include "kernels/float_mode.h"
+#include "kernels/gpu.h"
+#include "model/optimizer.h"
+
+namespace samesum {
+
+absl::StatusOr<std::unique_ptr<Gradients>> Gradients::Create(const Parts& parts) {
+  std::unique_ptr<Gradients> gradients(new Gradients(parts));
+  RETURN_IF_ERROR(gradients->Allocate());
+  return gradients;
+}
+
+absl::Status Gradients::Allocate() {
+  const auto& [graph, layout, layers, device, team, tamper] = parts_;
+  // A pass takes as many grains as stay in the cache, but enough rows to fill the kernels' tiles if
+  // memory allows.
+  const int64_t batch_size = graph.job.batch_size();
+  const int64_t grains = CeilDiv(batch_size, graph.job.grain());
+  const int64_t run = CeilDiv(grains, team.size());
+  const int64_t row_bytes = plan_.floats_per_row() * int64_t{sizeof(float)};
+  int64_t wanted_rows =
+      std::max(device.working_set_bytes() / row_bytes,
+               std::min<int64_t>(32 * device.working_set_bytes() / row_bytes, 48));
+  for (const Node& node : graph.nodes) {
+    const int64_t pixels = std::max(node.window.h.in * node.window.w.in, node.window.out_pixels());
+    wanted_rows = std::min(wanted_rows, kMostGpuIndices / pixels);
+  }
+  pass_grains_ = static_cast<int64_t>(
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(wanted_rows / graph.job.grain(), 1, run)));
+  const int64_t pass_rows = std::min(pass_grains_ * graph.job.grain(), batch_size);
+  const int64_t waiting = PartialSums::MaxWaiting(run);
+
+  // A GPU refuses what it cannot hold by itself.
+  if (device.place().gpu == nullptr) {
+    // Two states, the summed gradient, and two packed copies of the weights.
+    const auto slots = static_cast<double>(SlotPrefixes(graph.job.optimizer()).size());
+    const double per_worker =
+        static_cast<double>(pass_rows) * static_cast<double>(row_bytes) +
+        static_cast<double>(waiting + 1) * static_cast<double>(layout.folded_size * sizeof(float));
+    RETURN_IF_ERROR(CheckFitsInMemory(
+        (2 * slots + 3) * static_cast<double>(layout.size * sizeof(float)) +
+            static_cast<double>(std::min<int64_t>(team.size(), grains)) * per_worker,
+        "grain: with this grain and these layers, a step"));
+  }
+
+  for (int i = 0; i < team.size(); ++i) {
+    ASSIGN_OR_RETURN(Pass pass, Pass::Create(graph, layers, plan_, device, pass_rows));
+    ASSIGN_OR_RETURN(PartialSums sums, PartialSums::Create(device, waiting, layout.folded_size));
+    ASSIGN_OR_RETURN(DeviceArray audit_sum, device.Allocate(layout.folded_size));
+    workers_.push_back(
+        {std::move(pass), std::move(sums), {graph, layout, device}, std::move(audit_sum)});
+  }
+  kept_.resize(graph.nodes.size());
+  for (size_t node = 0; node < kept_.size(); ++node) {
+    if (!layout.deferred[node]) continue;
+    const Window& window = graph.nodes[node].window;
+    ASSIGN_OR_RETURN(kept_[node].x, device.Allocate(batch_size * window.in_size()));
+    ASSIGN_OR_RETURN(kept_[node].dy, device.Allocate(batch_size * window.out_size()));
+  }
+  return absl::OkStatus();
+}
+
+void Gradients::OnWorkers(absl::FunctionRef<void(Worker&, Share)> work) {
+  parts_.team.Run([&](Share share) {
+    const FloatMode mode;
+    work(workers_[share.index], share);
+  });
+}
+
+Range Gradients::RunOf(Share thread) const {
+  return task_.deal->RunOf({task_.rank, static_cast<int>(thread.index)});
+}
+
+Range Gradients::RowsOf(Range grains) const {
+  return task_.batch->RowsOf(grains, parts_.graph.job.grain());
+}
+
+void Gradients::RunPass(Worker& worker, Range subtree, float* sum, bool own,
+                        std::optional<size_t> audit) {
+  const Device& device = parts_.device;
+  const Range rows = RowsOf(subtree);
+  const auto expose = [&](int node, float* values) {
+    if (parts_.tamper)
+      parts_.tamper(
+          {own ? Exposed::kGrain : Exposed::kAudit, task_.step, values, node, subtree.begin});
+  };
+  worker.pass.Forward(*task_.batch, rows, task_.step, own ? worker.in_data : worker.unwanted);
+  // A grain is a power of two, so these rows are also a subtree of the tree over rows.
+  device.Tree(rows.size(), worker.pass.losses(), sum + Layout::kLoss);
+  worker.pass.Backward([&](int node, float* x, float* dy) {
+    if (!parts_.layout.deferred[node]) {
+      const std::span<float* const> gradients =
+          parts_.layout.ParametersIn(sum, parts_.graph.nodes[node]);
+      parts_.layers[node]->ParameterGradients(rows.size(), parts_.graph.job.grain(), x, dy, {},
+                                              gradients);
+      return expose(node, gradients[0]);
+    }
+    expose(node, dy);
+    if (audit) worker.digests.HashKept(*audit, node, rows.size(), x, dy);
+    if (!own) return;
+    const Window& window = parts_.graph.nodes[node].window;
+    const int64_t row = rows.begin - RowsOf(task_.deal->RunOf(task_.rank)).begin;
+    device.Copy(rows.size() * window.in_size(), x, &kept_[node].x[row * window.in_size()]);
+    device.Copy(rows.size() * window.out_size(), dy, &kept_[node].dy[row * window.out_size()]);
+  });
+  if (audit) worker.digests.HashSum(*audit, sum);
+}
+
+void Gradients::RunGrains(Worker& worker, Range run) {
+  const Stopwatch watch;
+  const int64_t grains = task_.deal->grains();
+  worker.sums.Reset(grains);
+  worker.in_data = {};
+  // Each pass is a subtree, so the kernels can add up its grains by themselves.
+  const auto run_until = [&](int64_t end, std::optional<size_t> audit) {
+    while (run.begin < end) {
+      const Range subtree =
+          FirstSubtree({run.begin, std::min(run.begin + pass_grains_, end)}, grains);
+      RunPass(worker, subtree, worker.sums.next(), /*own=*/true, audit);
+      worker.sums.Push(subtree);
+      run.begin = subtree.end;
+    }
+  };
+  // An audited grain is a pass of its own, so that what is hashed is what goes into the sum.
+  for (size_t audit = 0; audit < worker.digests.audits().size(); ++audit) {
+    const auto [grain, owner] = worker.digests.audits()[audit];
+    if (owner) {
+      run_until(grain, std::nullopt);
+      run_until(grain + 1, audit);
+    } else {
+      RunPass(worker, {grain, grain + 1}, worker.audit_sum.get(), /*own=*/false, audit);
+    }
+  }
+  run_until(run.end, std::nullopt);
+  worker.seconds = watch.seconds();
+}
+
+absl::Status Gradients::Compute(const Task& task) {
+  task_ = task;
+  for (Worker& worker : workers_) worker.digests.Clear();
+  for (const int64_t grain : task.audited) {
+    for (const bool owner : {true, false}) {
+      const Deal::Seat seat = owner ? task.deal->OwnerOf(grain) : task.deal->AuditorOf(grain);
+      if (seat.rank == task.rank) workers_[seat.thread].digests.Add(grain, owner);
+    }
+  }
+  OnWorkers([&](Worker& worker, Share share) { RunGrains(worker, RunOf(share)); });
+  return SumSubtrees();
+}
+
+absl::Status Gradients::SumSubtrees() {
+  // Together the workers' partial sums cover the run. `starts` says where each of the run's own
+  // subtrees begins among them.
+  SubtreeStack stack(task_.deal->grains());
+  std::array<size_t, 2 * kMaxTreeDepth + 1> starts{};
+  addends_.clear();
+  for (const Worker& worker : workers_) {
+    for (int i = 0; i < worker.sums.size(); ++i) {
+      addends_.push_back({worker.sums.sum(i), stack.Push(worker.sums.subtree(i))});
+      starts[stack.size()] = addends_.size();
+    }
+  }
+  sums_.clear();
+  for (int i = 0; i < std::max(stack.size(), 1); ++i) {
+    if (i == std::ssize(sum_arrays_)) {
+      ASSIGN_OR_RETURN(DeviceArray array, parts_.device.Allocate(parts_.layout.size));
+      sum_arrays_.push_back(std::move(array));
+    }
+    sums_.push_back(sum_arrays_[i].get());
+  }
+
+  OnWorkers([&](Worker&, Share share) {
+    for (int i = 0; i < stack.size(); ++i) {
+      parts_.device.Fold(std::span(addends_).subspan(starts[i], starts[i + 1] - starts[i]),
+                         share.Of(parts_.layout.folded_size), sums_[i]);
+      const Range rows = RowsOf(stack[i]);
+      const int64_t row = rows.begin - RowsOf(task_.deal->RunOf(task_.rank)).begin;
+      for (size_t index = 1; index < kept_.size(); ++index) {
+        if (!parts_.layout.deferred[index]) continue;
+        const Node& node = parts_.graph.nodes[index];
+        parts_.layers[index]->ParameterGradients(rows.size(), parts_.graph.job.grain(),
+                                                 &kept_[index].x[row * node.window.in_size()],
+                                                 &kept_[index].dy[row * node.window.out_size()],
+                                                 share, parts_.layout.ParametersIn(sums_[i], node));
+      }
+    }
+  });
+  return absl::OkStatus();
+}
+
+NonFinite Gradients::in_data() const {
+  NonFinite total;
+  for (const Worker& worker : workers_) total += worker.in_data;
+  return total;
+}
+
+double Gradients::idle_seconds() const {
+  const double slowest = std::ranges::max_element(workers_, {}, &Worker::seconds)->seconds;
+  double idle = 0;
+  for (const Worker& worker : workers_) idle += slowest - worker.seconds;
+  return idle / static_cast<double>(workers_.size());
+}
+
+void Gradients::ForEachAudit(absl::FunctionRef<void(int64_t, uint64_t)> use) const {
+  for (const Worker& worker : workers_) {
+    for (size_t audit = 0; audit < worker.digests.audits().size(); ++audit) {
+      use(worker.digests.audits()[audit].grain, worker.digests.BalanceOf(audit));
+    }
+  }
+}
+
+void Gradients::ExhibitSum(float* sum, Range grains, int thread, Evidence& evidence) const {
+  for (const NamedArray& array : parts_.layout.GradientsIn(sum, parts_.graph)) {
+    if (array.values < sum + parts_.layout.folded_size)
+      evidence.push_back(Exhibit::Of(parts_.device, array, grains, thread));
+  }
+}
+
+Evidence Gradients::CollectEvidence() const {
+  Evidence evidence;
+  for (int thread = 0; thread < std::ssize(workers_); ++thread) {
+    const GrainDigests& digests = workers_[thread].digests;
+    for (size_t audit = 0; audit < digests.audits().size(); ++audit)
+      digests.Exhibit(audit, thread, evidence);
+  }
+  for (int thread = 0; thread < std::ssize(workers_); ++thread) {
+    const PartialSums& sums = workers_[thread].sums;
+    for (int i = 0; i < sums.size(); ++i)
+      ExhibitSum(sums.sum(i), sums.subtree(i), thread, evidence);
+  }
+  return evidence;
+}
+
+absl::StatusOr<Evidence> Gradients::Recompute(int64_t grain) {
+  Worker& worker = workers_[0];
+  worker.digests.Clear();
+  worker.digests.Add(grain, /*owner=*/false);
+  RunPass(worker, {grain, grain + 1}, worker.audit_sum.get(), /*own=*/false, 0);
+  RETURN_IF_ERROR(parts_.device.Wait());
+  Evidence evidence;
+  worker.digests.Exhibit(0, 0, evidence);
+  ExhibitSum(worker.audit_sum.get(), {grain, grain + 1}, 0, evidence);
+  return evidence;
+}
+
+void Gradients::Retrace(SourceFinder& finder) {
+  OnWorkers([&](Worker& worker, Share share) {
+    const Range run = RunOf(share);
+    for (int64_t first = run.begin; first < run.end; first += pass_grains_) {
+      const Range rows = RowsOf({first, std::min(first + pass_grains_, run.end)});
+      const Pass::Observer observe = finder.Watch(rows);
+      worker.pass.Forward(*task_.batch, rows, task_.step, worker.unwanted, observe);
+      worker.pass.Backward([](int, float*, float*) {}, observe);
+    }
+  });
+}
+
+absl::Status Gradients::ForwardAll(const Batch& batch,
+                                   absl::FunctionRef<void(const Pass&, Range)> use) {
+  const Graph& graph = parts_.graph;
+  const int64_t at_once =
+      std::min<int64_t>(pass_grains_ * graph.job.grain(), graph.job.batch_size());
+  OnWorkers([&](Worker& worker, Share share) {
+    const Range mine = share.Of(batch.rows());
+    for (int64_t row = mine.begin; row < mine.end; row += at_once) {
+      const Range rows{row, std::min(row + at_once, mine.end)};
+      worker.pass.Forward(batch, rows, /*step=*/0, worker.unwanted);
+      parts_.device.Check(rows.size() * graph.output().size(), worker.pass.outputs(),
+                          worker.unwanted);
+      use(worker.pass, rows);
+    }
+  });
+  return parts_.device.Wait();
+}
+
+}  // namespace samesum

@@ -1,0 +1,108 @@
+#ifndef SAMESUM_MODEL_GRADIENTS_H_
+#define SAMESUM_MODEL_GRADIENTS_H_
+
+#include <memory>
+#include <vector>
+
+#include "base/team.h"
+#include "model/deal.h"
+#include "model/grain_digests.h"
+#include "model/non_finite.h"
+#include "model/partial_sums.h"
+#include "model/pass.h"
+#include "model/tamper.h"
+
+namespace samesum {
+
+// A replica's workers, which take its grains forward and backward and add up their gradients. What
+// they report is there after the device's next Wait. Not thread-safe.
+class Gradients {
+ public:
+  struct Parts {
+    const Graph& graph;
+    const Layout& layout;
+    const Layers& layers;
+    const Device& device;
+    Team& team;
+    const Tamper& tamper;
+  };
+
+  // One replica's share of a step.
+  struct Task {
+    const Batch* batch;
+    int64_t step;
+    const Deal* deal;
+    int rank;
+    std::span<const int64_t> audited;
+  };
+
+  // The parts must outlive the result.
+  static absl::StatusOr<std::unique_ptr<Gradients>> Create(const Parts& parts);
+
+  // The calls below refer to the latest `task`, whose parts must still be there.
+  absl::Status Compute(const Task& task);
+
+  // A flat sum for each subtree of the replica's run, and at least one array.
+  std::span<float* const> sums() const { return sums_; }
+  NonFinite in_data() const;
+  // What a worker waited for the slowest, on average.
+  double idle_seconds() const;
+
+  // Calls `use(grain, balance)` for each audit that this replica took part in.
+  void ForEachAudit(absl::FunctionRef<void(int64_t, uint64_t)> use) const;
+  // The audits' digests, and then each worker's partial sums.
+  Evidence CollectEvidence() const;
+  // This forgets the first worker's audits.
+  absl::StatusOr<Evidence> Recompute(int64_t grain);
+
+  // Takes the grains through once more, and shows `finder` every array.
+  void Retrace(SourceFinder& finder);
+
+  // Calls `use(pass, rows)` after the forward pass of each few rows, on all workers at once. It
+  // gets the outputs with canonical NaNs.
+  absl::Status ForwardAll(const Batch& batch, absl::FunctionRef<void(const Pass&, Range)> use);
+
+ private:
+  struct Worker {
+    Pass pass;
+    PartialSums sums;
+    GrainDigests digests;
+    DeviceArray audit_sum;
+    NonFinite in_data;
+    NonFinite unwanted;
+    double seconds = 0;
+  };
+
+  // What a deferred layer keeps of this replica's rows.
+  struct Kept {
+    DeviceArray x;
+    DeviceArray dy;
+  };
+
+  explicit Gradients(const Parts& parts) : parts_(parts), plan_(parts.graph, parts.layers) {}
+  absl::Status Allocate();
+
+  void OnWorkers(absl::FunctionRef<void(Worker&, Share)> work);
+  Range RunOf(Share thread) const;
+  Range RowsOf(Range grains) const;
+  // `subtree` goes into `sum`. Unless it is the worker's `own`, it leaves no other trace.
+  void RunPass(Worker& worker, Range subtree, float* sum, bool own, std::optional<size_t> audit);
+  void RunGrains(Worker& worker, Range run);
+  absl::Status SumSubtrees();
+  void ExhibitSum(float* sum, Range grains, int thread, Evidence& evidence) const;
+
+  const Parts parts_;
+  const PassPlan plan_;
+  int64_t pass_grains_ = 1;
+  std::vector<Worker> workers_;
+  std::vector<Kept> kept_;  // By node.
+  Task task_{};
+
+  std::vector<DeviceArray> sum_arrays_;
+  std::vector<float*> sums_;
+  std::vector<Addend> addends_;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_GRADIENTS_H_

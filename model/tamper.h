@@ -1,0 +1,31 @@
+// The seam through which tests make a worker compute wrongly. No command sets it.
+
+#ifndef SAMESUM_MODEL_TAMPER_H_
+#define SAMESUM_MODEL_TAMPER_H_
+
+#include <cstdint>
+#include <functional>
+
+namespace samesum {
+
+struct Exposed {
+  enum Site : uint8_t {
+    kWeights,  // Before each run of a step,
+    kState,    // and the optimizer's state likewise.
+    kGrain,    // What a pass has just added to one layer's gradient.
+    kAudit,    // The same, when it is computed again.
+    kSum,      // The gradients of all grains, before the update.
+  };
+
+  Site site;
+  int64_t step;
+  float* values;  // On the device: the start of the first parameter, or for a pass, of the layer's.
+  int node = 0;
+  int64_t grain = 0;  // The first of the pass.
+};
+
+using Tamper = std::function<void(const Exposed&)>;
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_TAMPER_H_

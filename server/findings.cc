@@ -1,0 +1,89 @@
+#include "server/findings.h"
+
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/status.h"
+
+namespace samesum {
+namespace {
+
+std::string Counted(int64_t count, const char* noun) {
+  return absl::StrFormat("%d %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+std::string TextOf(const v1::Divergence& d) {
+  std::string text = absl::StrFormat("step %d: ", d.step());
+  text += d.kind() == v1::Divergence::audit   ? "an audit found "
+          : d.kind() == v1::Divergence::rerun ? "a second run found "
+                                              : "the digests showed ";
+  text += d.tensor().empty() ? "a difference" : "a difference in " + Quoted(d.tensor());
+  if (d.has_grain()) text += absl::StrFormat(" for grain %d", d.grain());
+  if (d.elements() > 0)
+    text += absl::StrFormat(" (%s, up to %d ULP)", Counted(d.elements(), "element"), d.max_ulps());
+  if (d.worker().empty()) return text + "; who was wrong is not known";
+  text += "; worker " + d.worker();
+  if (d.has_thread()) text += absl::StrFormat(", thread %d,", d.thread());
+  return text + (d.repeated() ? " was wrong again and again" : " was wrong");
+}
+
+}  // namespace
+
+void Findings::Add(v1::Divergence& divergence) {
+  if (divergence.message().empty()) divergence.set_message(TextOf(divergence));
+  ++divergences_by_kind[divergence.kind()];
+  max_ulps = std::max(max_ulps, divergence.max_ulps());
+  if (divergences.size() < kMostDivergences) divergences.push_back(divergence);
+  if (!divergence.repaired() && !unrepaired) unrepaired = divergence;
+}
+
+void Findings::AddNonFinite(const Graph& graph, const v1::StepResult& step) {
+  if (first_non_finite_step == 0) first_non_finite_step = step.step();
+  const v1::NonFiniteSource& source = step.source();
+  const auto node = std::ranges::find(graph.nodes, source.layer(), &Node::name);
+  Counts& counts =
+      non_finite[{node == graph.nodes.end() ? 0 : static_cast<int>(node - graph.nodes.begin()),
+                  source.phase()}];
+  counts[0] += source.nan_count();
+  counts[1] += source.plus_inf_count();
+  counts[2] += source.minus_inf_count();
+}
+
+v1::Checks Findings::Describe() const {
+  constexpr size_t kMostListed = 16;
+  v1::Checks checks;
+  checks.set_replica_steps(replica_steps);
+  checks.set_audits(audits);
+  checks.set_baseline(baseline);
+  checks.set_baseline_steps(baseline_steps);
+  std::vector<std::string> compared;
+  if (replica_steps > 0) compared.push_back("replicas on " + Counted(replica_steps, "step"));
+  if (audits > 0) compared.push_back(Counted(audits, "audited grain"));
+  if (const int64_t steps = baseline_steps + divergences_by_kind[v1::Divergence::baseline];
+      steps > 0) {
+    compared.push_back("the baseline on " + Counted(steps, "step"));
+  }
+  checks.set_compared(compared.empty() ? "nothing yet" : absl::StrJoin(compared, ", "));
+
+  checks.set_divergence_count(
+      std::accumulate(divergences_by_kind.begin(), divergences_by_kind.end(), int64_t{0}));
+  for (size_t i = 0; i < std::min(divergences.size(), kMostListed); ++i)
+    *checks.add_divergences() = divergences[i];
+  if (unrepaired && std::ranges::all_of(checks.divergences(), &v1::Divergence::repaired))
+    *checks.add_divergences() = *unrepaired;
+
+  if (unrepaired || (first_non_finite_step == 0 && !divergences.empty())) {
+    checks.set_verdict(v1::Checks::diverged);
+    checks.set_verdict_step(unrepaired ? unrepaired->step() : divergences[0].step());
+  } else if (first_non_finite_step > 0) {
+    checks.set_verdict(v1::Checks::non_finite);
+    checks.set_verdict_step(first_non_finite_step);
+  } else if (!compared.empty()) {
+    checks.set_verdict(v1::Checks::identical);
+  }
+  return checks;
+}
+
+}  // namespace samesum

@@ -1,0 +1,76 @@
+// Lines over steps, drawn by Chart.js in the page's colours.
+
+import { byId, whole } from "./dom.js";
+
+const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+
+// An upright line with a label, at each of the chart's marked steps.
+const marker = {
+  id: "marks",
+  afterDatasetsDraw({ ctx, chartArea: area, scales, marks = [] }) {
+    ctx.save();
+    ctx.setLineDash([4, 3]);
+    ctx.font = "bold 12px system-ui, sans-serif";
+    ctx.fillStyle = ctx.strokeStyle = colour("bad");
+    for (const [index, { step, text }] of marks.entries()) {
+      const x = Math.min(scales.x.getPixelForValue(step), area.right);
+      ctx.beginPath();
+      ctx.moveTo(x, area.top);
+      ctx.lineTo(x, area.bottom);
+      ctx.stroke();
+      ctx.textAlign = x > (area.left + area.right) / 2 ? "right" : "left";
+      ctx.fillText(text, x + (ctx.textAlign === "left" ? 5 : -5), area.top + 12 + 15 * index);
+    }
+    ctx.restore();
+  },
+};
+
+// Each of `lines` is a dataset of Chart.js, with a `tone` for its colour.
+export function draw(id, lines, { marks = [], legend = false, fromZero = false } = {}) {
+  const canvas = byId(id);
+  const chart = Chart.getChart(canvas) ?? new Chart(canvas, { type: "line", plugins: [marker] });
+  const axis = (ticks) => ({
+    grid: { color: colour("line"), drawBorder: false },
+    ticks: { color: colour("faint"), maxTicksLimit: 7, ...ticks },
+  });
+  const end = Math.max(2, ...lines.flatMap(({ data }) => data.at(-1)?.x ?? []), ...marks.map(({ step }) => step));
+  chart.marks = marks;
+  chart.data.datasets = lines.map(({ tone, ...line }) => ({
+    borderColor: colour(tone),
+    backgroundColor: colour(tone),
+    borderWidth: 1.6,
+    pointRadius: line.data.length < 20 ? 2 : 0,
+    ...line,
+  }));
+  chart.options = {
+    animation: false,
+    maintainAspectRatio: false,
+    locale: "en-US",
+    interaction: { mode: "nearest", axis: "x", intersect: false },
+    scales: {
+      x: { type: "linear", min: 1, max: end, ...axis({ precision: 0, maxRotation: 0 }) },
+      y: { beginAtZero: fromZero, ...axis({ maxTicksLimit: 5 }) },
+    },
+    plugins: {
+      legend: { display: legend, labels: { color: colour("text"), boxHeight: 0 } },
+      tooltip: { callbacks: { title: ([point]) => `step ${whole(point.parsed.x)}` } },
+    },
+  };
+  chart.update();
+}
+
+export function drawHistory({ buckets, bucket_steps: width }, divergences) {
+  const series = (field) => buckets.map((bucket, i) => ({ x: i * width + bucket.steps, y: bucket[field] }));
+  const band = { tone: "accent-fill", borderWidth: 0, pointRadius: 0 };
+  const range = [
+    { label: "lowest", data: series("low"), ...band },
+    { label: "highest", data: series("high"), fill: "-1", ...band },
+  ];
+  const marks = divergences.slice(0, 1).map(({ step }) => ({ step, text: "diverged" }));
+  const first = buckets.findIndex((bucket) => bucket.non_finite > 0);
+  if (first >= 0) marks.push({ step: first * width + 1, text: "non-finite" });
+
+  const loss = { label: width > 1 ? "mean loss" : "loss", tone: "accent", data: series("loss") };
+  draw("loss", width > 1 ? [loss, ...range] : [loss], { marks });
+  draw("throughput", [{ label: "rows a second", tone: "accent", data: series("rows_per_second") }], { fromZero: true });
+}

@@ -1,0 +1,39 @@
+// Turns workers' reports into ledger lines, checkpoints and findings. Only the dispatcher's thread
+// calls these, with the board's mutex held. Those that take the lock let go of it for files.
+
+#ifndef SAMESUM_SERVER_RECORDER_H_
+#define SAMESUM_SERVER_RECORDER_H_
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/log.h"
+#include "server/crew.h"
+#include "server/job.h"
+
+namespace samesum {
+
+using BoardLock = std::unique_lock<std::mutex>;
+
+// Runs `work` without the lock.
+template <typename Work>
+auto Unlocked(BoardLock& lock, Work work) {
+  lock.unlock();
+  auto result = work();
+  lock.lock();
+  return result;
+}
+
+// Also dismisses a member that has now been wrong twice.
+void RecordDivergences(Job& job, const Crew& crew, const v1::Report& report, const Log& log);
+
+absl::Status RecordSteps(BoardLock& lock, Job& job, const Crew& crew, const v1::Report& report);
+absl::Status RecordCheckpoint(BoardLock& lock, Job& job, const Reply& reply);
+
+// After `job` has new steps: for it, and for those of `jobs` whose baseline it is.
+void CompareWithBaselines(const Job& job, const std::vector<std::shared_ptr<Job>>& jobs);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_SERVER_RECORDER_H_

@@ -1,0 +1,149 @@
+"""The page, in a real browser. Screenshots go to build/screenshots."""
+
+import os
+import re
+import shutil
+import time
+
+import pytest
+from harness import BUILD, TIMEOUT, eventually, write_job
+from playwright.sync_api import expect, sync_playwright
+from scenes import MARKUP, fetch, start_crew, train, train_into_a_nan
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def page():
+    """It must raise no error, and ask no other server for anything."""
+    with sync_playwright() as playwright:
+        program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+        browser = playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
+        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        trouble, hosts = [], set()
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on(
+            "console",
+            lambda m: re.search("Failed to (load|fetch)", m.text) or trouble.append(m.text),
+        )
+        page.on("request", lambda request: hosts.add(request.url.split("/")[2]))
+        yield page
+        browser.close()
+    assert not trouble
+    assert len(hosts) == 1
+
+
+def photograph(page, name):
+    page.screenshot(path=BUILD / "screenshots" / f"{name}.png", full_page=True)
+
+
+def points(page, chart):
+    return page.evaluate("id => Chart.getChart(id)?.data.datasets[0].data.length ?? 0", chart)
+
+
+def test_a_healthy_a_diverged_and_a_nan_run(page, start, coordinator):
+    page.goto(f"http://{coordinator.http}/")
+    expect(page.locator("main")).to_contain_text("No job yet")
+    faulty = start_crew(start, coordinator, wrong_at=40)
+    verdict = page.locator('.verdict[aria-current="true"]')
+    cells = page.locator("#grid .cell")
+
+    healthy = train(coordinator, "healthy", "--audit", 0.1)
+    expect(verdict).to_contain_text("✓ Identical so far")
+    expect(verdict).to_contain_text(
+        f"replicas on 30 steps, {healthy['checks']['audits']} audited grains"
+    )
+    expect(cells).to_have_text([re.compile("✓")] * 3 * 30)
+    expect(page.locator("#tree .run")).to_have_count(3)
+    expect(page.locator("#tree .edge")).to_have_count(15)
+    expect(page.locator("#workers tbody tr")).to_have_text([re.compile("CPU, .*healthy")] * 2)
+    expect(page.locator("#events")).to_contain_text("Saved step 30")
+    assert points(page, "loss") == points(page, "throughput") == 30
+    photograph(page, "healthy")
+
+    train(coordinator, "diverged", steps=48)
+    expect(verdict).to_contain_text("Diverged at step 40, and repaired")
+    row = page.locator("#grid svg > g", has=page.locator(".cell.bad"))
+    expect(row).to_contain_text(f":{faulty.pid}")
+    expect(row.locator(".cell.bad title")).to_have_text("step 40: was wrong")
+    expect(page.locator("#divergences td")).to_contain_text(
+        ["40", "digests", "weights/a.weight", f":{faulty.pid}", "1", "4"]
+    )
+    expect(page.locator("#workers")).to_contain_text("wrong once")
+    page.select_option("#other", healthy["job_id"])
+    expect(page.locator("#comparison-verdict")).to_contain_text("Identical over the 30 steps")
+    photograph(page, "diverged")
+
+    sgd = {
+        "sgd": {"learning_rate": 0.01, "momentum": 0.9},
+        "schedule": {"warmup_steps": 9, "decay": "inverse_sqrt"},
+    }
+    first = train(coordinator, "first", optimizer=sgd)
+    sgd["schedule"] = {"warmup_steps": 9}
+    train(coordinator, "second", "--baseline", first["job_id"], optimizer=sgd, status=1)
+    page.get_by_role("link", name="second").click()
+    expect(verdict).to_contain_text("✕ Diverged at step 10")
+    expect(page.locator("#comparison-verdict")).to_contain_text(
+        "First difference at step 10: the new value of a.weight"
+    )
+    expect(page.locator("#comparison-details")).to_contain_text(
+        'decay: "constant" against "inverse_sqrt"'
+    )
+    assert page.evaluate("Chart.getChart('both').marks[0].step") == 10
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_timeout(1200)
+    photograph(page, "baseline-dark")
+
+    train_into_a_nan(coordinator, MARKUP)
+    page.get_by_role("link", name="Non-finite").click()
+    expect(verdict).to_contain_text("! Non-finite at step 3")
+    expect(verdict).to_contain_text("at row 70")
+    expect(page.locator("#job-title")).to_contain_text(MARKUP)
+    expect(page.locator("#non-finite td").first).to_have_text(MARKUP)
+    assert page.locator("main img").count() == 0
+    photograph(page, "nan-dark")
+
+    page.set_viewport_size({"width": 420, "height": 900})
+    coordinator.process.kill()
+    expect(page.get_by_role("alert")).to_contain_text("The coordinator is not answering")
+    expect(verdict).to_contain_text("Non-finite at step 3")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 420
+    photograph(page, "away-narrow")
+
+
+def test_train_serves_a_live_page_that_stays_small(page, start, tmp_path):
+    steps = 1_000_000 if "SAMESUM_HUGE" in os.environ else 20_000
+    job = write_job(tmp_path, epochs=10**7, batch_size=4)
+    flags = ["--http", "127.0.0.1:0", "--audit", 0, "--workers", 1, "--out", tmp_path / "run"]
+    run = start("train", job, *flags)
+    address = eventually(lambda: re.search(r"dashboard at (\S+)\n", run.errors()))[1]
+    page.goto(address)
+    verdict = page.locator(".verdict")
+    expect(verdict).to_contain_text("Nothing compared yet")
+
+    def shown_step():
+        return int(re.search(r"step ([\d,]+) of", verdict.inner_text())[1].replace(",", ""))
+
+    first = shown_step()
+    eventually(lambda: shown_step() > max(first, steps))
+    assert 0 < points(page, "loss") <= 512
+    assert page.locator("#grid .cell").count() <= 48
+    job_id = page.locator("#job-title span").inner_text()
+    began = time.monotonic()
+    answer = fetch(f"{address}api/job?id={job_id}")
+    print(f"step {shown_step()}: {len(answer)} bytes in {time.monotonic() - began:.3f} s")
+    assert len(answer) < 150_000
+    photograph(page, "long")
+
+    run.terminate()
+    expect(verdict).to_contain_text("cancelled")
+    run.wait(TIMEOUT)
+    expect(page.get_by_role("alert")).to_be_visible()
+
+
+def test_other_paths_and_foreign_host_names_get_nothing(coordinator):
+    base = f"http://{coordinator.http}"
+    assert fetch(f"{base}/api/overview", Host="localhost:1").startswith("{")
+    assert fetch(f"{base}/api/overview", Host="rebound.example") == "403"
+    for path in ("/api/job?id=nothing", "/api/compare", "/state", "/../job.json"):
+        assert fetch(base + path) == "404"

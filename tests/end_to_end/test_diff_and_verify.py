@@ -1,0 +1,141 @@
+"""diff, verify and baselines, on runs that are sound and on runs that were changed."""
+
+import hashlib
+import json
+import shutil
+
+import numpy as np
+import pytest
+from harness import bits_of, report, samesum, write_job
+from safetensors.numpy import load_file, save_file
+
+
+@pytest.fixture
+def run(tmp_path):
+    samesum("train", write_job(tmp_path), "--steps", 8, "--out", tmp_path / "a")
+    return tmp_path / "a"
+
+
+def another(run, *flags, change_row=None, status=0, **changes):
+    """A run of a job with a folder, and data, of its own."""
+    folder = run.parent / f"other-{len(list(run.parent.glob('other-*')))}"
+    folder.mkdir()
+    job = write_job(folder, **changes)
+    if change_row is not None:
+        x = np.load(folder / "x.npy")
+        x[change_row] += 1
+        np.save(folder / "x.npy", x)
+    result = samesum("train", job, "--steps", 8, "--out", folder / "run", *flags, status=status)
+    return folder / "run", result
+
+
+def rewrite_ledger(run, change, rechain):
+    chain, lines = "0" * 64, []
+    for step, line in enumerate((run / "ledger.jsonl").read_text().splitlines(), 1):
+        text, old_end = line.split(',"chain":')
+        text = change(step, text)
+        chain = hashlib.sha256((chain + text).encode()).hexdigest()
+        lines.append(text + ',"chain":' + (f'"{chain}"}}' if rechain else old_end) + "\n")
+    (run / "ledger.jsonl").write_text("".join(lines))
+
+
+def forge_gradient(step, text):
+    digest = json.loads(text + "}")["gradients"]["b.bias"]
+    return text.replace(digest, "0" * 16) if step == 5 else text
+
+
+def test_audits_processes_and_the_place_of_the_data_change_nothing(run):
+    other, result = another(run, "--audit", 1, "--workers", 3, "--processes", 2, "--baseline", run)
+    assert bits_of(other) == bits_of(run)
+    assert "replicas on 8 steps, 122 audited grains, the baseline on 8 steps" in result.stdout
+    assert samesum("diff", run, other).stdout == "identical\n"
+
+
+def test_diff_names_the_step_the_tensor_and_the_data(run):
+    other, result = another(run, "--baseline", run, change_row=70, status=1)
+    assert "step 3: the gradient of a.weight differs from the baseline's" in result.stderr
+    assert len(bits_of(other)[0].splitlines()) == 8
+    text = samesum("diff", run, other, status=1).stdout
+    assert text.startswith("step 3: the gradient of a.weight differs")
+    (line,) = [line for line in text.splitlines() if line.startswith("the jobs differ")]
+    assert "data.inputs" in line
+    assert hashlib.sha256((other.parent / "x.npy").read_bytes()).hexdigest() in line
+
+
+def test_diff_names_a_setting(run):
+    other, _ = another(run, optimizer={"sgd": {"learning_rate": 0.02, "momentum": 0.9}})
+    result = report("diff", run, other, status=1)
+    assert (result["step"], result["tensor"]) == (1, "new value of a.weight")
+    assert result["job_differences"] == ["optimizer.sgd.learning_rate: 0.01 against 0.02"]
+
+
+def test_diff_of_a_shorter_run_of_other_weights_and_of_no_run(run, tmp_path):
+    samesum("train", run / "job.json", "--steps", 5, "--out", tmp_path / "short")
+    assert f"step 6: only {run} has it" in samesum("diff", tmp_path / "short", run, status=1).stdout
+    copy = shutil.copytree(run, tmp_path / "copy")
+    shutil.copy(tmp_path / "short" / "weights.safetensors", copy)
+    assert "weights.safetensors differs" in samesum("diff", run, copy, status=1).stdout
+    assert "not a run folder" in samesum("diff", run, tmp_path, status=2).stderr
+
+
+def test_bad_checks_are_refused_before_a_run_is_made(run, tmp_path):
+    for flags, cause in [
+        (["--audit", 5], "audit: must be a share"),
+        (["--audit", "nan"], "audit: must be a share"),
+        (["--baseline", tmp_path], "baseline: is neither"),
+    ]:
+        other, result = another(run, *flags, status=2)
+        assert cause in result.stderr
+        assert not other.exists()
+
+
+def test_a_baseline_outside_the_data_root_is_refused(coordinator, tmp_path, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside")
+    command = ["train", write_job(tmp_path), "--baseline", outside, *coordinator.flag]
+    assert "outside the coordinator's --data-root" in samesum(*command, status=2).stderr
+
+
+def test_verify_replays_a_run_or_one_step(run):
+    result = report("verify", run, "--workers", 3, "--isa", "reference")
+    assert (result["verified"], result["replayed"]) == (True, {"first": 1, "last": 8})
+    assert report("verify", run, "--step", 2)["replayed"] == {"first": 1, "last": 2}
+    assert "ends at step 8" in samesum("verify", run, "--step", 9, status=2).stderr
+
+
+def test_verify_finds_a_changed_line_by_its_chain(run):
+    rewrite_ledger(run, forge_gradient, rechain=False)
+    assert "step 5: its line breaks the hash chain" in samesum("verify", run, status=1).stderr
+
+
+def test_verify_finds_a_forged_chain_by_running_the_step(run):
+    rewrite_ledger(run, forge_gradient, rechain=True)
+    samesum("verify", run, "--step", 4)
+    assert "step 5: the gradient of b.bias differs" in report("verify", run, status=1)["finding"]
+
+
+def test_verify_finds_changed_weights_checkpoints_and_data(run, tmp_path):
+    def finding(change, status=1):
+        copy = shutil.copytree(run, tmp_path / change.__name__)
+        change(copy)
+        return samesum("verify", copy, status=status).stderr
+
+    def weights(copy):
+        tensors = load_file(copy / "weights.safetensors")
+        tensors["b.bias"].view(np.uint32)[0] ^= 1
+        save_file(tensors, copy / "weights.safetensors")
+
+    def checkpoint(copy):
+        other, _ = another(run, seed=1)
+        shutil.copy(max((other / "checkpoints").iterdir()), copy / "checkpoints")
+
+    def shortened(copy):
+        lines = (copy / "ledger.jsonl").read_text().splitlines(keepends=True)
+        (copy / "ledger.jsonl").write_text("".join(lines[:-1]))
+
+    def data(_):
+        np.save(tmp_path / "y.npy", np.zeros(90))
+
+    assert "is not the weights after step 8" in finding(weights)
+    assert "step 8: the new value of a.weight in" in finding(checkpoint)
+    assert "the ledger ends before it, at step 7" in finding(shortened)
+    assert "y.npy: the file has changed" in finding(data, status=2)

@@ -1,0 +1,231 @@
+// A worker that computes wrongly is found in that step and blamed, and the run keeps every bit.
+
+#include <gmock/gmock.h>
+
+#include <limits>
+#include <list>
+
+#include "model/parameters.h"
+#include "server/history.h"
+#include "tests/service/cluster.h"
+#include "tests/support/faults.h"
+
+namespace samesum {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr int kAlways = std::numeric_limits<int>::max();
+
+class DivergenceTest : public ServiceTest {
+ protected:
+  static constexpr int64_t kSteps = 9;
+
+  // Its first layer's gradient is folded by each worker, and its second's is deferred.
+  static v1::Job Job() {
+    v1::Job job = JobFrom(R"({"input_shape": [6], "batch_size": 24, "grain": 2,
+        "data": {"inputs": "x.npy", "targets": "y.npy"},
+        "layers": [{"name": "a", "dense": {"units": 20}}, {"name": "b", "dense": {"units": 20}}, {"tanh": {}},
+                   {"name": "c", "dense": {"units": 2}}],
+        "loss": "mean_squared_error", "optimizer": {"adam": {"learning_rate": 0.01}}})");
+    EXPECT_EQ(Layout(Must(Graph::Build(job))).deferred,
+              (std::vector{false, false, true, false, false}));
+    return job;
+  }
+
+  // A process of each size, named by its rank. Rank `faulty` suffers `fault`.
+  void StartCrew(const std::vector<int>& threads, int faulty, const Fault& fault) {
+    for (int rank = 0; rank < std::ssize(threads); ++rank) {
+      crew.emplace_back(WorkerOptions{.coordinator = server->address(),
+                                      .threads = threads[rank],
+                                      .device = &FastestCpu(),
+                                      .grace = {},
+                                      .tamper = rank == faulty ? Inflict(fault) : nullptr,
+                                      .name = absl::StrFormat("rank %d", rank)});
+      AwaitProcesses(rank + 1);
+    }
+  }
+
+  void AwaitProcesses(int count) const {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    while (Must(client.ListWorkers()).processes_size() != count) {
+      ASSERT_LT(std::chrono::steady_clock::now(), deadline);
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  }
+
+  v1::JobStatus Train(double audit, const std::string& baseline = "", v1::Job job = Job(),
+                      int64_t steps = kSteps) const {
+    v1::CreateJobRequest request;
+    *request.mutable_job() = std::move(job);
+    request.set_audit(audit);
+    request.set_baseline(baseline);
+    return Await(Must(client.RunJob(Must(client.CreateJob(request)).job_id(), steps)).job_id());
+  }
+
+  // Holds the run to a clean one, and returns its divergences.
+  std::vector<v1::Divergence> Repaired(const v1::JobStatus& run) {
+    EXPECT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
+    EXPECT_EQ(run.checks().verdict(), v1::Checks::diverged);
+    crew.clear();
+    AwaitProcesses(0);
+    const auto worker = StartWorker(1);
+    const v1::JobStatus clean = Train(0);
+    EXPECT_EQ(LedgerOf(run.job_id()), LedgerOf(clean.job_id()));
+    EXPECT_EQ(run.weights_sha256(), clean.weights_sha256());
+    return {run.checks().divergences().begin(), run.checks().divergences().end()};
+  }
+
+  static std::string Brief(const std::vector<v1::Divergence>& divergences) {
+    std::string text;
+    for (const v1::Divergence& d : divergences) {
+      text += absl::StrFormat(
+          "%d %s: %s of %s%s%s", d.step(), v1::Divergence::Kind_Name(d.kind()), d.tensor(),
+          d.worker(),
+          d.has_grain() ? absl::StrFormat(", thread %d, grain %d", d.thread(), d.grain()) : "",
+          d.repeated() ? ", repeated;" : ";");
+    }
+    return text;
+  }
+
+  // The faulty worker, once the coordinator has sent it away.
+  absl::Status Dismissal(int rank) { return std::next(crew.begin(), rank)->AwaitEnd(); }
+
+  std::list<TestWorker> crew;
+};
+
+TEST_F(DivergenceTest, AFlippedWeightIsFoundBlamedAndRepaired) {
+  StartCrew({2, 1}, 0, {.site = Exposed::kWeights, .step = 4, .bits = 8});
+  const auto found = Repaired(Train(0));
+  ASSERT_EQ(Brief(found), "4 replica: weights/a.weight of rank 0;");
+  EXPECT_EQ(found[0].elements(), 1);
+  EXPECT_EQ(found[0].max_ulps(), 8);
+  EXPECT_THAT(found[0].message(), HasSubstr("(1 element, up to 8 ULP); worker rank 0 was wrong"));
+}
+
+TEST_F(DivergenceTest, SoIsTheLastBitOfTheOptimizersState) {
+  StartCrew({1, 1, 1}, 2, {.site = Exposed::kState, .step = 6});
+  const auto found = Repaired(Train(0));
+  ASSERT_EQ(Brief(found), "6 replica: optimizer/m/a.weight of rank 2;");
+  EXPECT_EQ(found[0].max_ulps(), 1);
+}
+
+TEST_F(DivergenceTest, ALoneReplicaGoesBackToItsCheckpoint) {
+  StartCrew({2}, 0, {.site = Exposed::kWeights, .step = 4});
+  EXPECT_EQ(Brief(Repaired(Train(0))), "4 replica: weights/a.weight of rank 0;");
+}
+
+TEST_F(DivergenceTest, AWrongUpdateIsBlamedByTheRerun) {
+  StartCrew({1, 1}, 1, {.site = Exposed::kSum, .step = 2, .bits = 0x100});
+  const auto found = Repaired(Train(0));
+  ASSERT_EQ(Brief(found), "2 replica: gradient of a.weight of rank 1;");
+  EXPECT_EQ(found[0].elements(), 1);
+}
+
+TEST_F(DivergenceTest, AnAuditFindsTheLastBitOfAGrainsGradient) {
+  StartCrew({1, 2}, 1, {.site = Exposed::kGrain, .step = 3, .node = 1, .grain = 9});
+  const v1::JobStatus run = Train(1);
+  EXPECT_EQ(run.checks().audits(), 8 * 12 + 2);
+  EXPECT_EQ(Brief(Repaired(run)), "3 audit: gradient of a.weight of rank 1, thread 1, grain 9;");
+}
+
+TEST_F(DivergenceTest, AnAuditCoversADeferredLayer) {
+  StartCrew({3}, 0, {.site = Exposed::kGrain, .step = 3, .node = 2, .grain = 5});
+  EXPECT_EQ(Brief(Repaired(Train(1))),
+            "3 audit: output gradient of b of rank 0, thread 1, grain 5;");
+}
+
+TEST_F(DivergenceTest, AnAuditorThatIsWrongIsTheOneBlamed) {
+  StartCrew({1, 1}, 1, {.site = Exposed::kAudit, .step = 3, .node = 1, .grain = 2});
+  EXPECT_EQ(Brief(Repaired(Train(1))),
+            "3 audit: gradient of a.weight of rank 1, thread 0, grain 2;");
+}
+
+TEST_F(DivergenceTest, ANanThatDoesNotComeAgainIsAFaultAndNotALedgerLine) {
+  StartCrew({1, 1}, 1, {.site = Exposed::kGrain, .step = 2, .node = 1, .value = kNan});
+  EXPECT_EQ(Brief(Repaired(Train(0))), "2 rerun: gradient of a.weight of rank 1;");
+}
+
+TEST_F(DivergenceTest, AWorkerThatIsWrongTwiceIsNoLongerUsed) {
+  StartCrew({1, 1}, 0, {.site = Exposed::kWeights, .step = 5, .times = 2});
+  const v1::JobStatus run = Train(0);
+  EXPECT_THAT(ErrorOf(Dismissal(0)), HasSubstr("has computed wrongly twice"));
+  AwaitProcesses(1);
+  EXPECT_EQ(Brief(Repaired(run)),
+            "5 replica: weights/a.weight of rank 0;5 replica: weights/a.weight of rank 0;");
+}
+
+TEST_F(DivergenceTest, AMajorityOutvotesAReplicaThatIsAlwaysWrong) {
+  StartCrew({1, 1, 1}, 0, {.site = Exposed::kSum, .step = 5, .times = kAlways, .bits = 0x100});
+  const v1::JobStatus run = Train(0);
+  EXPECT_TRUE(absl::IsDataLoss(Dismissal(0)));
+  EXPECT_EQ(Brief(Repaired(run)), "5 replica: gradient of a.weight of rank 0, repeated;");
+}
+
+TEST_F(DivergenceTest, AThirdComputationSettlesAGrainThatIsAlwaysWrong) {
+  StartCrew({1, 1}, 1,
+            {.site = Exposed::kGrain, .step = 2, .times = kAlways, .node = 1, .grain = 7});
+  const v1::JobStatus run = Train(1);
+  EXPECT_TRUE(absl::IsDataLoss(Dismissal(1)));
+  EXPECT_EQ(Brief(Repaired(run)),
+            "2 audit: gradient of a.weight of rank 1, thread 0, grain 7, repeated;");
+}
+
+TEST_F(DivergenceTest, WithoutAMajorityTheJobFailsAndTheStepIsNotRecorded) {
+  StartCrew({1, 1}, 1, {.site = Exposed::kSum, .step = 5, .times = kAlways, .bits = 0x100});
+  const v1::JobStatus run = Train(0);
+  EXPECT_EQ(run.state(), v1::JobStatus::FAILED);
+  EXPECT_THAT(run.message(), HasSubstr("no majority"));
+  EXPECT_EQ(std::ranges::count(LedgerOf(run.job_id()), '\n'), 4);
+  ASSERT_EQ(run.checks().divergences_size(), 1);
+  EXPECT_THAT(run.checks().divergences(0).message(), HasSubstr("who was wrong is not known"));
+  EXPECT_FALSE(run.checks().divergences(0).repaired());
+}
+
+TEST_F(DivergenceTest, AnUnauditedFaultEscapesButNotFromABaseline) {
+  StartCrew({1, 1}, -1, {});
+  const v1::JobStatus clean = Train(0.3);
+  EXPECT_EQ(clean.checks().verdict(), v1::Checks::identical);
+  EXPECT_EQ(clean.checks().replica_steps(), kSteps);
+  EXPECT_NEAR(clean.checks().audits(), 0.3 * 98, 15);
+  crew.clear();
+  AwaitProcesses(0);
+  StartCrew({1}, 0, {.site = Exposed::kGrain, .step = 7, .node = 1, .bits = 1 << 20});
+  const v1::Checks checks = Train(0, clean.job_id()).checks();
+  EXPECT_EQ(Brief({checks.divergences().begin(), checks.divergences().end()}),
+            "7 baseline: gradient of a.weight of ;");
+  EXPECT_EQ(checks.baseline_steps(), 6);
+}
+
+TEST_F(DivergenceTest, ABaselineThatIsBehindIsComparedAsItCatchesUp) {
+  StartCrew({1}, -1, {});
+  const v1::JobStatus baseline = Train(0, "", Job(), 3);
+  EXPECT_EQ(baseline.checks().compared(), "nothing yet");
+  const v1::JobStatus run = Train(0, baseline.job_id());
+  EXPECT_EQ(run.checks().compared(), "the baseline on 3 steps");
+  EXPECT_OK(client.RunJob(baseline.job_id(), 20));
+  Await(baseline.job_id());
+  EXPECT_EQ(Must(client.GetJob(run.job_id())).checks().baseline_steps(), kSteps);
+}
+
+TEST(HistoryTest, AMillionStepsFitInAFewBucketsThatLoseNothing) {
+  History history;
+  for (int step = 1; step <= 1'000'003; ++step) {
+    const auto loss = static_cast<float>(step);
+    history.Add({.steps = 1,
+                 .non_finite = step == 777'777 ? 1 : 0,
+                 .lowest_loss = loss,
+                 .highest_loss = loss});
+  }
+  ASSERT_LE(history.buckets().size(), History::kMostBuckets);
+  int64_t steps = 0;
+  for (const History::Bucket& bucket : history.buckets()) {
+    EXPECT_EQ(bucket.lowest_loss, steps + 1);
+    EXPECT_EQ(bucket.highest_loss, steps += bucket.steps);
+    EXPECT_EQ(bucket.non_finite, bucket.lowest_loss <= 777'777 && bucket.highest_loss >= 777'777);
+  }
+  EXPECT_EQ(steps, 1'000'003);
+}
+
+}  // namespace
+}  // namespace samesum

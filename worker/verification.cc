@@ -1,0 +1,158 @@
+#include "worker/verification.h"
+
+#include <algorithm>
+
+#include "formats/comparison.h"
+#include "formats/job_file.h"
+#include "formats/ledger.h"
+#include "formats/safetensors.h"
+#include "formats/sha256.h"
+#include "model/initial_state.h"
+#include "model/lone_peers.h"
+#include "worker/data_files.h"
+
+namespace samesum {
+namespace {
+
+template <typename... Args>
+absl::Status Damaged(const absl::FormatSpec<Args...>& format, const Args&... args) {
+  return absl::DataLossError(absl::StrFormat(format, args...));
+}
+
+// For a file of the run's own, which has no business being unreadable.
+template <typename T>
+absl::StatusOr<T> OrDamaged(absl::StatusOr<T> result) {
+  if (result.ok()) return result;
+  return absl::DataLossError(result.status().message());
+}
+
+}  // namespace
+
+absl::StatusOr<Verification> Verification::Open(const RunFiles& run, const Device& device,
+                                                Team& team) {
+  ASSIGN_OR_RETURN(const v1::Job job, ReadJobFile(run.job()));
+  ASSIGN_OR_RETURN(Graph graph, Within(run.job().string(), Graph::Build(job)));
+  return Verification(run, std::move(graph), device, team);
+}
+
+absl::StatusOr<int64_t> Verification::CheckChain() {
+  ASSIGN_OR_RETURN(LineReader ledger, OrDamaged(LineReader::Open(run_.ledger())));
+  for (Chain chain;; ledger.Pop()) {
+    ASSIGN_OR_RETURN(const auto line, ledger.Peek());
+    if (!line) break;
+    const int64_t step = ledger.lines() + 1;
+    if (!chain.Accept(*line, step)) {
+      return Damaged("step %d: its line breaks the hash chain of %s", step, run_.ledger().string());
+    }
+    if (std::ranges::binary_search(checkpoints_, step)) {
+      ASSIGN_OR_RETURN(lines_[step], OrDamaged(ParseLedgerLine(*line)));
+    }
+  }
+  torn_ = ledger.left() > 0;
+  return steps_ = ledger.lines();
+}
+
+absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {
+  if (checkpoints_.empty()) return Damaged("%s: has no checkpoint", run_.folder.string());
+  std::string weights_sha256;
+  for (const int64_t step : checkpoints_) {
+    const std::string path = run_.checkpoint(step);
+    if (step > steps_) return Damaged("%s: the ledger ends before it, at step %d", path, steps_);
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OrDamaged(ReadCheckpoint(path)));
+    if (checkpoint.step != step) return Damaged("%s: is of step %d", path, checkpoint.step);
+    weights_sha256 = Sha256(SerializeSafetensors({checkpoint.Weights()}));
+    if (step == 0) continue;
+
+    ASSIGN_OR_RETURN(const auto replica,
+                     Within(path, Replica::Create(graph_, *device_, *team_, checkpoint)));
+    const v1::StepResult state = replica->DescribeState();
+    v1::StepResult line = lines_[step];
+    line.set_state_digest(state.state_digest());
+    line.mutable_tensors()->CopyFrom(state.tensors());
+    for (int i = 0; i < std::min(line.tensors_size(), lines_[step].tensors_size()); ++i) {
+      line.mutable_tensors(i)->set_gradient(lines_[step].tensors(i).gradient());
+    }
+    if (const auto difference = StepDifference::Between(lines_[step], line)) {
+      return Damaged("step %d: the %s in %s is not the ledger's", step, difference->first().name,
+                     path);
+    }
+  }
+  ASSIGN_OR_RETURN(const Bytes weights, OrDamaged(MapFile(run_.weights())));
+  if (Sha256(weights.view()) == weights_sha256) return checkpoints_;
+  return Damaged("%s: is not the weights after step %d", run_.weights().string(),
+                 checkpoints_.back());
+}
+
+absl::StatusOr<Checkpoint> Verification::StateAfter(int64_t step) const {
+  const std::string& path = graph_.job.initial_weights();
+  // A start that comes from the seed is made again, so that this too is checked.
+  if (step == 0 && path.empty()) return InitialState(graph_, std::nullopt);
+  if (std::ranges::binary_search(checkpoints_, step))
+    return OrDamaged(ReadCheckpoint(run_.checkpoint(step)));
+  DataFiles files;
+  auto digests = graph_.job.sha256();
+  ASSIGN_OR_RETURN(const auto file,
+                   Within("initial_weights", files.Get(path, digests["initial_weights"])));
+  ASSIGN_OR_RETURN(const Safetensors given, Within(path, ParseSafetensors(file->content)));
+  return InitialState(graph_, given.tensors);
+}
+
+absl::StatusOr<int64_t> Verification::ChooseStart(int64_t step) const {
+  if (step > steps_) return Invalid("--step: is %d, but the run ends at step %d", step, steps_);
+  // Submitted batches are kept back to the oldest checkpoint.
+  const int64_t earliest = graph_.names_data() ? 0 : checkpoints_.front();
+  if (step == 0) return earliest;
+  if (step <= earliest)
+    return Invalid("--step: the batches up to step %d are no longer kept", earliest);
+  const auto later = std::ranges::lower_bound(checkpoints_, step);
+  return later == checkpoints_.begin() ? 0 : *std::prev(later);
+}
+
+absl::StatusOr<Range> Verification::Replay(int64_t step,
+                                           const std::function<void(int64_t)>& progress) {
+  ASSIGN_OR_RETURN(const int64_t start, ChooseStart(step));
+  const Range steps{start + 1, (step > 0 ? step : steps_) + 1};
+  if (steps.empty()) return steps;
+  ASSIGN_OR_RETURN(const Checkpoint state, StateAfter(start));
+  ASSIGN_OR_RETURN(const auto replica, Replica::Create(graph_, *device_, *team_, state));
+  DataFiles files;
+  DataFiles::InUse in_use;
+  std::optional<Sampler> sampler;
+  if (graph_.names_data()) {
+    ASSIGN_OR_RETURN(Examples examples,
+                     files.OpenExamples(graph_, DataSet::kTraining, *team_, in_use));
+    sampler.emplace(graph_.job, std::move(examples));
+  }
+
+  LonePeers peers(team_->size());
+  ASSIGN_OR_RETURN(LineReader ledger, LineReader::Open(run_.ledger()));
+  for (; ledger.lines() + 1 < steps.end; ledger.Pop()) {
+    ASSIGN_OR_RETURN(const auto line, ledger.Peek());
+    if (!line) return Damaged("%s: has shrunk", run_.ledger().string());
+    if (ledger.lines() < start) continue;
+
+    std::optional<Examples> submitted;
+    if (!sampler) {
+      ASSIGN_OR_RETURN(const Safetensors batch,
+                       OrDamaged(ReadSafetensors(run_.batch(replica->step() + 1))));
+      ASSIGN_OR_RETURN(submitted, OrDamaged(Examples::CheckSubmitted(graph_, batch.tensors)));
+    }
+    ASSIGN_OR_RETURN(
+        v1::StepResult result,
+        replica->Step(sampler ? sampler->BatchOf(replica->step() + 1) : Batch::All(*submitted),
+                      peers));
+    if (submitted) result.set_batch_digest(DigestText(submitted->Digest()));
+    if (!line->starts_with(LedgerText(result) + ",\"chain\"")) {
+      ASSIGN_OR_RETURN(const v1::StepResult recorded, OrDamaged(ParseLedgerLine(*line)));
+      const auto difference = StepDifference::Between(recorded, result);
+      return Damaged("%s, when it is run again here",
+                     difference
+                         ? difference->Text()
+                         : absl::StrFormat("step %d: its line has other fields", result.step()));
+    }
+    progress(result.step());
+  }
+  return steps;
+}
+
+}  // namespace samesum
