@@ -134,13 +134,15 @@ absl::StatusOr<std::string> Details(Board& board, const std::string& id) {
     history = job->history;
     findings = job->findings;
   });
+  PageJson layers = PageJson::array();
+  for (const v1::Layer& layer : job->graph.job.layers()) layers.push_back(layer.name());
   PageJson divergences = PageJson::array();
   for (const v1::Divergence& divergence : findings.divergences)
     divergences.push_back(JsonOf(divergence));
   return Dump({{"history", DescribeHistory(history)},
                {"divergences", divergences},
                {"tree", DescribeTree(*job, history)},
-               {"layers", job->graph.nodes.size() - 1},
+               {"layers", layers},
                {"non_finite", DescribeNonFinite(*job, findings)},
                {"events", LatestEvents(job->folder->files())}});
 }

@@ -50,10 +50,11 @@ void NoteStep(Job& job, const Crew& crew, const v1::Report& report, int index) {
   const v1::StepResult& step = report.steps(index);
   const v1::Report::Audits audits =
       index < report.audits_size() ? report.audits(index) : v1::Report::Audits();
+  const double rows = static_cast<double>(report.rows()) / report.steps_size();
   History::Bucket bucket{.steps = 1,
                          .compared = crew.members().size() > 1 ? 1 : 0,
-                         .rows = static_cast<double>(report.rows()) / report.steps_size(),
-                         .seconds = report.seconds() / report.steps_size(),
+                         .rows = rows,
+                         .seconds = rows / job.throughput.rows_per_second(),
                          .audited_workers = audits.workers()};
   if (step.has_source()) {
     bucket.non_finite = 1;
@@ -118,6 +119,7 @@ absl::Status RecordSteps(BoardLock& lock, Job& job, const Crew& crew, const v1::
     return absl::OkStatus();
   });
 
+  job.throughput.Add(report.rows(), report.seconds());
   if (recorded > job.step) job.history.NoteCrew(crew.Names(), crew.WorkersByRank());
   for (int i = 0; i < report.steps_size(); ++i) {
     if (const int64_t step = report.steps(i).step(); step > job.step && step <= recorded)
@@ -132,7 +134,6 @@ absl::Status RecordSteps(BoardLock& lock, Job& job, const Crew& crew, const v1::
   const v1::StepResult& last = *report.steps().rbegin();
   job.interruptions = 0;
   job.seconds_per_step = std::max(report.seconds() / report.steps_size(), 1e-6);
-  job.throughput.Add(report.rows(), report.seconds());
   job.rows += report.rows();
   const v1::Report::Activity& activity = report.activity();
   const std::array seconds = {activity.compute_seconds(), activity.reduce_seconds(),

@@ -53,7 +53,12 @@ samesum_test(kernels_test
     kernels/cases_test.cc kernels/elementary_test.cc kernels/layers_test.cc kernels/linear_test.cc
     kernels/random_test.cc kernels/selftest_test.cc kernels/tree_test.cc
   LINK samesum_kernels PkgConfig::mpfr)
-samesum_test_on_gpus(kernels_test */cuda ascending descending shuffled)
+# Between them, the plain build and the sanitized one take all three orders.
+if(SAMESUM_SANITIZE)
+  samesum_test_on_gpus(kernels_test */cuda descending shuffled)
+else()
+  samesum_test_on_gpus(kernels_test */cuda ascending)
+endif()
 
 add_executable(check_elementary kernels/check_elementary.cc)
 target_include_directories(check_elementary PRIVATE ${PROJECT_SOURCE_DIR})

@@ -43,7 +43,7 @@ function showJob(job, { history, divergences, tree, layers, non_finite: places, 
   show("grid", { history, divergences, checks: job.checks }, renderGrid);
   show("divergences", divergences, renderDivergences);
   show("tree", tree, renderTree);
-  show("non-finite", { places, layers, steps: job.step }, renderNonFinite);
+  show("non-finite", { places, layers }, renderNonFinite);
   show("events", events, renderEvents);
 }
 

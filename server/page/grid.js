@@ -9,10 +9,12 @@ const [LABEL, CELL, ROW] = [200, 21, 21];
 
 const KINDS = {
   agreed: { tone: "good", sign: "✓", text: "agreed with other replicas or the baseline" },
-  audited: { tone: "info", sign: "●", text: "a grain was audited" },
+  both: { tone: "good", sign: "●", text: "agreed, and a grain was audited" },
+  audited: { tone: "info", sign: "○", text: "only a grain was audited" },
   unchecked: { tone: "plain", sign: "·", text: "not compared" },
   wrong: { tone: "bad", sign: "✕", text: "was wrong" },
-  disputed: { tone: "warn", sign: "≠", text: "differed, with no one to blame" },
+  disputed: { tone: "warn", sign: "?", text: "differed, and who was wrong is not known" },
+  left: { tone: "warn", sign: "≠", text: "differs from the baseline" },
   nonFinite: { tone: "bad", sign: "!", text: "non-finite" },
 };
 
@@ -51,11 +53,13 @@ function kindOf(row, column, { history, divergences, checks }) {
   const numbers = numbersOf(row, history.crews, column);
   if (numbers.length === 0) return null;
   if (buckets.some((bucket) => bucket.non_finite > 0)) return KINDS.nonFinite;
-  const left = divergences.some(({ kind, step }) => kind === "baseline" && step <= last);
-  if (left || within.some(({ worker }) => !worker)) return KINDS.disputed;
-  if (last <= checks.baseline_steps || buckets.every((bucket) => bucket.compared === bucket.steps)) return KINDS.agreed;
-  const audited = buckets.reduce((mask, bucket) => mask | BigInt(bucket.audited), 0n);
-  return numbers.some((number) => (audited >> BigInt(number)) & 1n) ? KINDS.audited : KINDS.unchecked;
+  if (divergences.some(({ kind, step }) => kind === "baseline" && step <= last)) return KINDS.left;
+  if (within.some(({ worker }) => !worker)) return KINDS.disputed;
+  const mask = buckets.reduce((bits, bucket) => bits | BigInt(bucket.audited), 0n);
+  const audited = numbers.some((number) => (mask >> BigInt(number)) & 1n);
+  const agreed = last <= checks.baseline_steps || buckets.every((bucket) => bucket.compared === bucket.steps);
+  if (agreed) return audited ? KINDS.both : KINDS.agreed;
+  return audited ? KINDS.audited : KINDS.unchecked;
 }
 
 function columnsOf({ buckets, bucket_steps: width }, reach) {

@@ -20,23 +20,22 @@ export function renderDivergences(divergences) {
       (d.worker || "–") + (d.worker && d.thread !== undefined ? `, thread ${d.thread}` : ""),
       known(d.elements),
       known(d.max_ulps),
-      d.repaired ? toned("good", "↻ repaired") : toned("bad", "✕ stands"),
+      d.repaired ? toned("good", "↻ repaired") : toned("bad", "✕ not repaired"),
     ]),
   );
 }
 
-export function renderNonFinite({ places, layers, steps }) {
-  if (steps === 0) return faint("No step yet.");
-  if (places.length === 0) {
-    return html("p", {}, toned("good", "✓ None"), ` in ${counted(layers, "layer")}, over ${counted(steps, "step")}.`);
-  }
-  const rows = places.map(({ layer, phase, counts }) => [
+export function renderNonFinite({ places, layers }) {
+  const found = places.map(({ layer, phase, counts }) => [
     layer || html("i", {}, phase === "data" ? "the data" : "the loss"),
-    phase,
+    toned("bad", `! ${phase}`),
     ...counts.map((count) => (count > 0 ? toned("bad", whole(count)) : "0")),
   ]);
+  const clean = layers
+    .filter((name) => !places.some(({ layer }) => layer === name))
+    .map((name) => [name, toned("good", "✓ none"), "0", "0", "0"]);
   return [
-    table(["Layer", "Phase", "#NaN", "#+Inf", "#−Inf"], rows),
+    table(["Layer", "Found in", "#NaN", "#+Inf", "#−Inf"], [...found, ...clean]),
     faint("Counted where they first appear in a step. Such a step is never applied."),
   ];
 }

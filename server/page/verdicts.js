@@ -10,8 +10,8 @@ export function verdictOf({ checks, source_text: source, skipped_steps: skipped 
     return {
       tone: lasting ? "bad" : "warn",
       sign: lasting ? "✕" : "↻",
-      headline: `Diverged at step ${step}${lasting ? "" : ", and repaired"}`,
-      reason: message.replace(/^step \d+: /, "") + (lasting ? "." : ". The step was run again, so the ledger is unharmed."),
+      headline: `Diverged at step ${step}${lasting ? "" : ", repaired"}`,
+      reason: message.replace(/^step \d+: /, "") + (lasting ? "." : ". The ledger is unharmed."),
     };
   }
   if (checks.verdict === "non_finite") {

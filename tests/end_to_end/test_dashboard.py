@@ -53,7 +53,8 @@ def test_a_healthy_a_diverged_and_a_nan_run(page, start, coordinator):
     expect(verdict).to_contain_text(
         f"replicas on 30 steps, {healthy['checks']['audits']} audited grains"
     )
-    expect(cells).to_have_text([re.compile("✓")] * 3 * 30)
+    expect(cells).to_have_text([re.compile("[✓●]")] * 3 * 30)
+    expect(page.locator("#grid .legend")).to_contain_text("a grain was audited")
     expect(page.locator("#tree .run")).to_have_count(3)
     expect(page.locator("#tree .edge")).to_have_count(15)
     expect(page.locator("#workers tbody tr")).to_have_text([re.compile("CPU, .*healthy")] * 2)
@@ -62,7 +63,7 @@ def test_a_healthy_a_diverged_and_a_nan_run(page, start, coordinator):
     photograph(page, "healthy")
 
     train(coordinator, "diverged", steps=48)
-    expect(verdict).to_contain_text("Diverged at step 40, and repaired")
+    expect(verdict).to_contain_text("Diverged at step 40, repaired")
     row = page.locator("#grid svg > g", has=page.locator(".cell.bad"))
     expect(row).to_contain_text(f":{faulty.pid}")
     expect(row.locator(".cell.bad title")).to_have_text("step 40: was wrong")
