@@ -37,8 +37,7 @@ void Flatten(const Json& value, const std::string& path,
   }
 }
 
-absl::StatusOr<std::map<std::string, std::string>> SettingsOf(const RunFiles& run) {
-  ASSIGN_OR_RETURN(v1::Job job, ReadJobFile(run.job()));
+absl::StatusOr<std::map<std::string, std::string>> SettingsOf(v1::Job job) {
   auto digests = std::exchange(*job.mutable_sha256(), {});
   for (const auto& [field, path] : PathsIn(job)) *path = "SHA-256 " + digests[field];
   std::map<std::string, std::string> settings;
@@ -129,8 +128,15 @@ absl::Status LedgerComparison::Advance() {
 }
 
 absl::StatusOr<std::vector<std::string>> JobDifferences(const RunFiles& a, const RunFiles& b) {
+  if (std::error_code ignored; !exists(a.job(), ignored) || !exists(b.job(), ignored))
+    return std::vector<std::string>();
+  ASSIGN_OR_RETURN(const v1::Job first, ReadJobFile(a.job()));
+  ASSIGN_OR_RETURN(const v1::Job second, ReadJobFile(b.job()));
+  return JobDifferences(first, second);
+}
+
+absl::StatusOr<std::vector<std::string>> JobDifferences(const v1::Job& a, const v1::Job& b) {
   std::vector<std::string> lines;
-  if (std::error_code ignored; !exists(a.job(), ignored) || !exists(b.job(), ignored)) return lines;
   ASSIGN_OR_RETURN(auto first, SettingsOf(a));
   ASSIGN_OR_RETURN(auto second, SettingsOf(b));
   for (const auto& [name, value] : second) first.try_emplace(name, kAbsent);

@@ -9,6 +9,7 @@
 
 #include "formats/line_reader.h"
 #include "formats/run_files.h"
+#include "samesum/v1/job.pb.h"
 #include "samesum/v1/step.pb.h"
 
 namespace samesum {
@@ -61,6 +62,7 @@ class LedgerComparison {
 // A line for each setting or data file in which two runs' jobs differ. Files count by their
 // content, wherever they lie. A run without a job has no differences.
 absl::StatusOr<std::vector<std::string>> JobDifferences(const RunFiles& a, const RunFiles& b);
+absl::StatusOr<std::vector<std::string>> JobDifferences(const v1::Job& a, const v1::Job& b);
 
 // About `count` lines of a ledger, evenly spread, and its last.
 absl::StatusOr<std::vector<v1::StepResult>> SampleLedger(const RunFiles& run, int count);

@@ -130,6 +130,16 @@ std::string Parameters::StaleTensor() const {
   return "";
 }
 
+absl::Status Parameters::HashAfresh() {
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    for (const Piece& piece : pieces_) {
+      device_->DigestBlocks(piece.size, &current_.arrays[slot][piece.offset],
+                            &fresh_digests_[slot][piece.first_block]);
+    }
+  }
+  return device_->Wait();
+}
+
 absl::StatusOr<Tensors> Parameters::Save() {
   Tensors tensors = {{kPowersTensor, {v1::F64, {2}, Bytes::Own(current_.powers)}}};
   for (size_t slot = 0; slot < slots_.size(); ++slot) {

@@ -63,6 +63,8 @@ class Parameters {
   // Prepare and Save hash the committed state afresh. This names the first array that has changed
   // since it was committed, or is empty.
   std::string StaleTensor() const;
+  // Does only that hashing, and waits for the device.
+  absl::Status HashAfresh();
 
   // Divides the flat `sums` by `rows`, and prepares the update of `step`. `finish`, if given, is
   // called in between. Waits for the device, and returns what is not finite among

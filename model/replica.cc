@@ -36,14 +36,14 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Devi
 // The device may still be about to write to members.
 Replica::~Replica() { device_.Wait().IgnoreError(); }
 
-absl::StatusOr<Checkpoint> Replica::Save() {
+absl::StatusOr<Checkpoint> Replica::Save(int rank) {
   ASSIGN_OR_RETURN(Tensors tensors, parameters_->Save());
   const std::string stale = parameters_->StaleTensor();
   if (stale.empty()) return Checkpoint{step_, std::move(tensors)};
   v1::Divergence& finding = agreement_.findings().emplace_back();
   finding.set_step(step_);
   finding.set_tensor(stale);
-  finding.set_rank(0);  // The first replica saves for all.
+  finding.set_rank(rank);
   finding.set_repaired(true);
   return absl::UnavailableError(
       absl::StrFormat("the state after step %d changed before it was saved", step_));

@@ -59,7 +59,10 @@ class Replica final : private Contestant {
   PhaseTimes TakeTimes();
 
   // Unavailable, with a divergence, if the state is no longer the one that was agreed on.
-  absl::StatusOr<Checkpoint> Save();
+  // `rank` is this replica's.
+  absl::StatusOr<Checkpoint> Save(int rank = 0);
+  // Whether it still is.
+  bool IsIntact() { return parameters_->HashAfresh().ok() && StaleTensor().empty(); }
   // The digests of the weights and the state, as a ledger line would have them.
   v1::StepResult DescribeState() const;
 
