@@ -14,14 +14,15 @@ class Queue {
  public:
   void Push(T item) {
     const std::lock_guard lock(mutex_);
-    items_.push_back(std::move(item));
+    if (!closed_) items_.push_back(std::move(item));
     changed_.notify_one();
   }
 
-  // From now on Pop returns nothing, whatever is left.
+  // From now on Pop returns nothing. Whatever is left, or comes later, is dropped.
   void Close() {
     const std::lock_guard lock(mutex_);
     closed_ = true;
+    items_.clear();
     changed_.notify_all();
   }
 

@@ -1,9 +1,10 @@
 samesum_part(cli
   SOURCES
-    bench.cc check_grads.cc console.cc daemons.cc devices.cc diff.cc inspect.cc launcher.cc local_cluster.cc
-    predict.cc progress.cc reduce.cc selftest.cc session.cc signals.cc train.cc verify.cc
+    bench.cc check_grads.cc console.cc credentials.cc daemons.cc devices.cc diff.cc inspect.cc
+    launcher.cc local_cluster.cc predict.cc progress.cc reduce.cc selftest.cc session.cc
+    signals.cc train.cc verify.cc
   PUBLIC samesum_client samesum_server samesum_worker
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
 
 add_executable(samesum main.cc)
 target_link_libraries(samesum PRIVATE samesum_cli CLI11::CLI11)

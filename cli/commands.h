@@ -14,6 +14,22 @@ namespace samesum {
 
 inline constexpr const char* kDefaultAddress = "127.0.0.1:7600";
 
+// Each is a file's path. docs/security.md describes them.
+struct SecurityFlags {
+  std::string token_file;
+  std::string certificate;
+  std::string key;
+  std::string server_authority;
+  std::string client_authority;
+  bool insecure = false;
+};
+
+// How a coordinator prepares for the loss of workers.
+struct RecoveryFlags {
+  int timeout_seconds = 20;
+  int checkpoint_seconds = 30;
+};
+
 // Where a command's work is done: at a coordinator, or without one, on this machine.
 struct ClusterFlags {
   std::string coordinator;
@@ -24,7 +40,8 @@ struct ClusterFlags {
   std::string isa;
   int wait_seconds = 600;
   std::string http;  // For the dashboard of a cluster on this machine.
-  bool insecure = false;
+  SecurityFlags security;
+  RecoveryFlags recovery;
 };
 
 struct TrainFlags {
@@ -33,6 +50,7 @@ struct TrainFlags {
   int64_t steps = 0;
   std::string out;
   bool overwrite = false;
+  bool resume = false;
   std::optional<double> audit;
   std::string baseline;
   bool json = false;
@@ -107,7 +125,8 @@ struct ServeFlags {
   std::string http = "127.0.0.1:7601";
   std::string state = "runs";
   std::string data_root = ".";
-  bool insecure = false;
+  SecurityFlags security;
+  RecoveryFlags recovery;
   bool json = false;
 };
 absl::Status Serve(const ServeFlags& flags);
@@ -124,6 +143,7 @@ struct WorkerFlags {
   int timeout_seconds = 600;
   int parent = 0;  // The process of the command that this worker serves, if any.
   int wait_seconds = 600;
+  SecurityFlags security;
 };
 absl::Status Work(const WorkerFlags& flags);
 
@@ -131,6 +151,7 @@ struct InspectFlags {
   std::string coordinator = kDefaultAddress;
   std::string job_id;
   int wait_seconds = 10;
+  SecurityFlags security;
   bool json = false;
 };
 absl::Status ShowStatus(const InspectFlags& flags);

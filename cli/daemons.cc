@@ -7,6 +7,7 @@
 
 #include "base/machine.h"
 #include "cli/commands.h"
+#include "cli/credentials.h"
 #include "cli/devices.h"
 #include "cli/json_line.h"
 #include "cli/launcher.h"
@@ -30,16 +31,17 @@ Path DefaultCache() {
   std::_Exit(kRestartWorker);  // The driver's own clean-up might wait for the GPU.
 }
 
-absl::Status WorkOnGpus(const WorkerFlags& flags) {
+absl::Status WorkOnGpus(const WorkerFlags& flags, const Credentials& credentials) {
   ASSIGN_OR_RETURN(const std::vector<int> gpus, Within("--gpus", ChooseGpus(flags.gpus)));
   std::vector<std::string> arguments = {"--coordinator", flags.coordinator,
                                         "--transport",   flags.transport,
                                         "--timeout",     std::to_string(flags.timeout_seconds),
                                         "--wait",        std::to_string(flags.wait_seconds)};
   if (!flags.cache.empty()) arguments.insert(arguments.end(), {"--cache", flags.cache});
+  if (flags.security.insecure) arguments.emplace_back("--insecure");
   // A worker that is told to stop first waits for the coordinator to save.
-  GpuLauncher launcher(gpus,
-                       {arguments, {}, WorkerOptions().grace + std::chrono::seconds(10), Say});
+  GpuLauncher launcher(gpus, {arguments, EnvironmentWith(flags.security, credentials.token),
+                              WorkerOptions().grace + std::chrono::seconds(10), Say});
   while (!StopRequested() && launcher.running())
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   launcher.Stop();
@@ -49,19 +51,26 @@ absl::Status WorkOnGpus(const WorkerFlags& flags) {
 }  // namespace
 
 absl::Status Serve(const ServeFlags& flags) {
-  ASSIGN_OR_RETURN(const auto server, Server::Start({.listen = flags.listen,
-                                                     .http = flags.http,
-                                                     .insecure = flags.insecure,
-                                                     .data_root = flags.data_root,
-                                                     .state = flags.state,
-                                                     .log = Say}));
+  ASSIGN_OR_RETURN(const Credentials credentials, CredentialsForServing(flags.security));
+  ASSIGN_OR_RETURN(
+      const auto server,
+      Server::Start({.listen = flags.listen,
+                     .http = flags.http,
+                     .insecure = flags.security.insecure,
+                     .data_root = flags.data_root,
+                     .state = flags.state,
+                     .log = Say,
+                     .credentials = credentials,
+                     .http_credentials = credentials,
+                     .timeout = std::chrono::seconds(flags.recovery.timeout_seconds),
+                     .save_interval = std::chrono::seconds(flags.recovery.checkpoint_seconds)}));
   if (flags.json) {
     PrintJson({{"listen", server->address()}, {"http", server->http_address()}});
   } else {
     Print("listening on " + server->address());
     if (!flags.http.empty()) {
-      Print("dashboard at http://" + server->http_address() + "/");
-      Print("metrics at http://" + server->http_address() + "/metrics");
+      Print("dashboard at " + server->dashboard_url());
+      Print("metrics at " + server->dashboard_url() + "metrics");
     }
   }
   while (!StopRequested()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
@@ -72,7 +81,9 @@ absl::Status Serve(const ServeFlags& flags) {
 absl::Status Work(const WorkerFlags& flags) {
   ASSIGN_OR_RETURN(const TransportKind transport,
                    Within("--transport", ParseTransportKind(flags.transport)));
-  if (!flags.gpus.empty()) return WorkOnGpus(flags);
+  ASSIGN_OR_RETURN(const Credentials credentials,
+                   CredentialsForCalling(flags.security, flags.coordinator));
+  if (!flags.gpus.empty()) return WorkOnGpus(flags, credentials);
   const absl::StatusOr<const Device*> opened = OpenDevice(flags.gpu, flags.isa);
   if (absl::IsUnavailable(opened.status())) AskForRestart(opened.status());
   ASSIGN_OR_RETURN(const Device* const device, opened);
@@ -89,7 +100,8 @@ absl::Status Work(const WorkerFlags& flags) {
                  .wait = std::chrono::seconds(flags.wait_seconds),
                  .timeout = std::chrono::seconds(flags.timeout_seconds),
                  .transport = transport,
-                 .log = flags.quiet ? NoLog : Say},
+                 .log = flags.quiet ? NoLog : Say,
+                 .credentials = credentials},
                 should_stop);
   if (!HealthOf(*device).ok()) AskForRestart(HealthOf(*device));
   return status;

@@ -17,7 +17,8 @@ std::string StateText(const v1::JobStatus& job) {
 }  // namespace
 
 absl::Status ShowStatus(const InspectFlags& flags) {
-  ASSIGN_OR_RETURN(const Client client, ConnectTo(flags.coordinator, flags.wait_seconds));
+  ASSIGN_OR_RETURN(const Client client,
+                   ConnectTo(flags.coordinator, flags.security, flags.wait_seconds));
   ASSIGN_OR_RETURN(const v1::ListWorkersResponse workers, client.ListWorkers());
   ASSIGN_OR_RETURN(const v1::ListJobsResponse jobs, client.ListJobs());
   std::map<std::string, int> by_state;
@@ -43,7 +44,8 @@ absl::Status ShowStatus(const InspectFlags& flags) {
 }
 
 absl::Status ShowJobs(const InspectFlags& flags) {
-  ASSIGN_OR_RETURN(const Client client, ConnectTo(flags.coordinator, flags.wait_seconds));
+  ASSIGN_OR_RETURN(const Client client,
+                   ConnectTo(flags.coordinator, flags.security, flags.wait_seconds));
   ASSIGN_OR_RETURN(const v1::ListJobsResponse jobs, client.ListJobs());
   if (flags.json) {
     PrintJson(JsonObject::parse(MessageToJson(jobs, false)));
@@ -60,7 +62,8 @@ absl::Status ShowJobs(const InspectFlags& flags) {
 }
 
 absl::Status Cancel(const InspectFlags& flags) {
-  ASSIGN_OR_RETURN(const Client client, ConnectTo(flags.coordinator, flags.wait_seconds));
+  ASSIGN_OR_RETURN(const Client client,
+                   ConnectTo(flags.coordinator, flags.security, flags.wait_seconds));
   ASSIGN_OR_RETURN(const v1::JobStatus job, client.CancelJob(flags.job_id));
   if (flags.json) {
     PrintJson(JsonObject::parse(MessageToJson(job, false)));

@@ -6,6 +6,7 @@
 
 #include "base/machine.h"
 #include "cli/console.h"
+#include "cli/credentials.h"
 #include "cli/devices.h"
 #include "worker/worker.h"
 
@@ -30,17 +31,25 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterF
   ASSIGN_OR_RETURN(const int gpus, CountGpusFor(flags.device, flags.isa));
   ASSIGN_OR_RETURN(const TransportKind transport,
                    Within("--transport", ParseTransportKind(flags.transport)));
+  Credentials for_pages;
+  if (!flags.http.empty()) {
+    ASSIGN_OR_RETURN(for_pages, CredentialsForServing(flags.security));
+  }
   ASSIGN_OR_RETURN(const Path folder, MakePrivateFolder());
   std::unique_ptr<LocalCluster> cluster(new LocalCluster(folder));
-  ASSIGN_OR_RETURN(cluster->server_,
-                   Server::Start({.listen = "unix:" + (folder / "socket").string(),
-                                  .http = flags.http,
-                                  .insecure = flags.insecure,
-                                  .data_root = "/",
-                                  .state = folder,
-                                  .only_run = std::move(run_folder),
-                                  .overwrite = overwrite}));
-  if (!flags.http.empty()) Say("dashboard at http://" + cluster->server_->http_address() + "/");
+  ASSIGN_OR_RETURN(
+      cluster->server_,
+      Server::Start({.listen = "unix:" + (folder / "socket").string(),
+                     .http = flags.http,
+                     .insecure = flags.security.insecure,
+                     .data_root = "/",
+                     .state = folder,
+                     .only_run = std::move(run_folder),
+                     .overwrite = overwrite,
+                     .http_credentials = for_pages,
+                     .timeout = std::chrono::seconds(flags.recovery.timeout_seconds),
+                     .save_interval = std::chrono::seconds(flags.recovery.checkpoint_seconds)}));
+  if (!flags.http.empty()) Say("dashboard at " + cluster->server_->dashboard_url());
   RETURN_IF_ERROR(gpus > 0 ? cluster->StartGpus(flags, transport, gpus)
                            : cluster->StartCpus(flags, transport));
   return cluster;
@@ -65,8 +74,9 @@ absl::Status LocalCluster::StartGpus(const ClusterFlags& flags, TransportKind tr
   }
   std::vector<int> gpus(workers_);
   std::iota(gpus.begin(), gpus.end(), 0);
-  launcher_.emplace(gpus,
-                    GpuLauncher::Options{ChildArguments(flags), LocalNcclSettings(), {}, Say});
+  std::map<std::string, std::string> environment = EnvironmentWith({}, "");
+  environment.merge(LocalNcclSettings());
+  launcher_.emplace(gpus, GpuLauncher::Options{ChildArguments(flags), environment, {}, Say});
   return absl::OkStatus();
 }
 
@@ -98,7 +108,8 @@ absl::Status LocalCluster::StartCpus(const ClusterFlags& flags, TransportKind tr
                      {"worker", "--threads", std::to_string(threads_of(process)), "--isa",
                       device->name(), "--parent", std::to_string(getpid())});
     // Detached, so that Ctrl-C reaches only this process, which needs the others to save.
-    ASSIGN_OR_RETURN(Child child, Child::Start(arguments, {}, /*detached=*/true));
+    ASSIGN_OR_RETURN(Child child,
+                     Child::Start(arguments, EnvironmentWith({}, ""), /*detached=*/true));
     others_.push_back(std::move(child));
   }
   return absl::OkStatus();

@@ -13,6 +13,7 @@
 #include "base/version.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/credentials.h"
 #include "cli/signals.h"
 
 namespace samesum {
@@ -33,6 +34,7 @@ int ExitStatus(const absl::Status& status) {
     case absl::StatusCode::kNotFound:
     case absl::StatusCode::kAlreadyExists:
     case absl::StatusCode::kPermissionDenied:
+    case absl::StatusCode::kUnauthenticated:
     case absl::StatusCode::kFailedPrecondition:
     case absl::StatusCode::kOutOfRange:
       return kBadInput;
@@ -129,6 +131,38 @@ class CommandLine {
     command.add_flag("--json", json, "Print the result as JSON");
   }
 
+  static void AddSecurity(CLI::App& command, SecurityFlags& flags, bool calls, bool serves) {
+    const auto add = [&](const char* flag, std::string& path, const char* variable,
+                         const char* help) {
+      command.add_option(flag, path, help)->envname(variable)->type_name("FILE")->group("Security");
+    };
+    add("--token-file", flags.token_file, kTokenFileVariable,
+        "The coordinator's token; or set SAMESUM_TOKEN to it");
+    add("--tls-cert", flags.certificate, kCertificateVariable, "This end's certificate, in PEM");
+    add("--tls-key", flags.key, kKeyVariable, "Its private key");
+    if (calls) {
+      add("--tls-ca", flags.server_authority, kServerAuthorityVariable,
+          "Use TLS, and trust a coordinator whose certificate this has signed");
+    }
+    if (serves) {
+      add("--client-ca", flags.client_authority, kClientAuthorityVariable,
+          "Admit only those whose certificates this has signed");
+    }
+    command.add_flag("--insecure", flags.insecure, "Do without TLS beyond this machine")
+        ->group("Security");
+  }
+
+  static void AddRecovery(CLI::App& command, RecoveryFlags& flags, CLI::Option* unless = nullptr) {
+    const auto add = [&](const char* flag, int& seconds, const char* help) {
+      CLI::Option* const option = command.add_option(flag, seconds, help)
+                                      ->transform(Between(1, 1'000'000))
+                                      ->capture_default_str();
+      if (unless != nullptr) option->excludes(unless);
+    };
+    add("--timeout", flags.timeout_seconds, "Seconds until a silent worker is dropped");
+    add("--checkpoint-every", flags.checkpoint_seconds, "Seconds between checkpoints");
+  }
+
   static void AddCluster(CLI::App& command, ClusterFlags& flags, bool remote) {
     command
         .add_option("--workers", flags.workers,
@@ -158,6 +192,9 @@ class CommandLine {
         ->transform(Between(1, int64_t{1} << 50));
     command.add_option("--out", train_.out, "The run folder; default: a new one under runs/");
     command.add_flag("--overwrite", train_.overwrite, "Replace a run that is in --out");
+    command
+        .add_flag("--resume", train_.resume, "Go on with the run in --out; default: the job's last")
+        ->excludes("--overwrite");
     command.add_option("--audit", train_.audit,
                        "The share of grains that are computed twice, from 0 to 1; default: 0.01");
     command.add_option("--baseline", train_.baseline,
@@ -165,8 +202,8 @@ class CommandLine {
     AddCluster(command, train_.cluster, true);
     command.add_option("--http", train_.cluster.http, "HOST:PORT for the dashboard and /metrics")
         ->excludes("--coordinator");
-    command.add_flag("--insecure", train_.cluster.insecure,
-                     "Allow an --http that other hosts can reach");
+    AddRecovery(command, train_.cluster.recovery, command.get_option("--coordinator"));
+    AddSecurity(command, train_.cluster.security, /*calls=*/true, /*serves=*/true);
     AddJson(command, train_.json);
   }
 
@@ -232,6 +269,7 @@ class CommandLine {
     command.add_option("--op", reduce_.op, "sum, prod, avg, min, max or exact_sum")
         ->capture_default_str();
     AddCluster(command, reduce_.cluster, true);
+    AddSecurity(command, reduce_.cluster.security, /*calls=*/true, /*serves=*/false);
     AddJson(command, reduce_.json);
   }
 
@@ -265,7 +303,8 @@ class CommandLine {
     command.add_option("--http", serve_.http, "HOST:PORT for the dashboard and /metrics");
     command.add_option("--state", serve_.state, "The folder that gets a run folder for each job");
     command.add_option("--data-root", serve_.data_root, "Jobs read only files under this folder");
-    command.add_flag("--insecure", serve_.insecure, "Allow addresses that other hosts can reach");
+    AddRecovery(command, serve_.recovery);
+    AddSecurity(command, serve_.security, /*calls=*/false, /*serves=*/true);
     AddJson(command, serve_.json);
   }
 
@@ -288,6 +327,7 @@ class CommandLine {
         ->capture_default_str();
     command.add_option("--parent", worker_.parent)->group("");
     AddWait(command, worker_.wait_seconds, "a coordinator that is not up, or has gone");
+    AddSecurity(command, worker_.security, /*calls=*/true, /*serves=*/false);
   }
 
   CLI::App& AddInspection(const char* name, const char* summary,
@@ -295,6 +335,7 @@ class CommandLine {
     CLI::App& command = Add(app_, name, summary, run, inspect_);
     command.add_option("--coordinator", inspect_.coordinator, "HOST:PORT")->capture_default_str();
     AddWait(command, inspect_.wait_seconds, "the coordinator");
+    AddSecurity(command, inspect_.security, /*calls=*/true, /*serves=*/false);
     AddJson(command, inspect_.json);
     return command;
   }

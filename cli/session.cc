@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "cli/console.h"
+#include "cli/credentials.h"
 #include "cli/devices.h"
 #include "cli/signals.h"
 
@@ -40,10 +41,13 @@ int CountWorkers(const v1::ListWorkersResponse& list) {
   return workers;
 }
 
-absl::StatusOr<Client> ConnectTo(const std::string& coordinator, int wait_seconds) {
-  return Client::Connect(
-      coordinator,
-      {.wait = std::chrono::seconds(wait_seconds), .log = Say, .should_stop = StopRequested});
+absl::StatusOr<Client> ConnectTo(const std::string& coordinator, const SecurityFlags& security,
+                                 int wait_seconds) {
+  ASSIGN_OR_RETURN(Credentials credentials, CredentialsForCalling(security, coordinator));
+  return Client::Connect(coordinator, {.wait = std::chrono::seconds(wait_seconds),
+                                       .log = Say,
+                                       .should_stop = StopRequested,
+                                       .credentials = std::move(credentials)});
 }
 
 absl::StatusOr<Session> Session::Open(const ClusterFlags& flags, std::optional<Path> run_folder,
@@ -55,7 +59,8 @@ absl::StatusOr<Session> Session::Open(const ClusterFlags& flags, std::optional<P
     ASSIGN_OR_RETURN(local, LocalCluster::Start(flags, std::move(run_folder), overwrite));
   }
   const int wait = local ? kLocalWaitSeconds : flags.wait_seconds;
-  ASSIGN_OR_RETURN(Client client, ConnectTo(local ? local->address() : flags.coordinator, wait));
+  ASSIGN_OR_RETURN(Client client, local ? Client::Connect(local->address())
+                                        : ConnectTo(flags.coordinator, flags.security, wait));
   const int wanted = local ? local->workers() : std::max(flags.workers, on_gpus ? 1 : 0);
   Session session{std::move(local), std::move(client)};
   RETURN_IF_ERROR(AwaitWorkers(session, wanted, on_gpus, wait));

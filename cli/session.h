@@ -9,7 +9,8 @@
 
 namespace samesum {
 
-absl::StatusOr<Client> ConnectTo(const std::string& coordinator, int wait_seconds);
+absl::StatusOr<Client> ConnectTo(const std::string& coordinator, const SecurityFlags& security,
+                                 int wait_seconds);
 
 // A command's connection to the cluster that its flags name, with the workers that they ask for.
 struct Session {

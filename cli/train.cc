@@ -1,3 +1,5 @@
+#include <map>
+#include <set>
 #include "cli/commands.h"
 #include "cli/json_line.h"
 #include "cli/progress.h"
@@ -25,6 +27,26 @@ absl::StatusOr<Path> ClaimRunFolder(const Path& job_file) {
   }
 }
 
+// The folder of a run's own job.json, or else the last of those that ClaimRunFolder has made.
+absl::StatusOr<Path> LastRunFolder(const Path& job_file) {
+  std::error_code ignored;
+  const RunFiles beside{absolute(job_file, ignored).parent_path()};
+  if (equivalent(beside.job(), job_file, ignored) && exists(beside.ledger(), ignored))
+    return beside.folder;
+  const std::string prefix = job_file.stem().string() + "-";
+  std::map<std::filesystem::file_time_type, Path> runs;
+  for (const auto& entry : std::filesystem::directory_iterator("runs", ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(prefix) &&
+        name.find_first_not_of("0123456789", prefix.size()) == std::string::npos &&
+        exists(RunFiles{entry}.ledger(), ignored)) {
+      runs[last_write_time(RunFiles{entry}.ledger(), ignored)] = entry;
+    }
+  }
+  if (!runs.empty()) return runs.rbegin()->second;
+  return Invalid("--resume: runs/ holds no run of %s; name one with --out", job_file.string());
+}
+
 // Shows the job until it is over. Ctrl-C cancels it, which saves it.
 absl::StatusOr<v1::JobStatus> Follow(const Session& session, const std::string& job_id,
                                      int batch_size, int wait_seconds) {
@@ -34,10 +56,12 @@ absl::StatusOr<v1::JobStatus> Follow(const Session& session, const std::string& 
   Progress progress(batch_size);
   std::optional<Clock::time_point> waiting_since;
   absl::Status trouble;
-  int warned = 0;
+  std::set<std::string> warned;
   const auto on_update = [&](const v1::JobUpdate& update) {
-    for (; warned < update.status().warnings_size(); ++warned)
-      Say("warning: " + update.status().warnings(warned));
+    // A coordinator that restarts starts them anew.
+    for (const std::string& warning : update.status().warnings()) {
+      if (warned.insert(warning).second) Say("warning: " + warning);
+    }
     progress.Show(update.status());
     trouble = session.CheckWorkers();
     if (update.status().state() != v1::JobStatus::WAITING) {
@@ -69,10 +93,10 @@ void ReportAsText(const v1::JobStatus& status, const std::optional<v1::Evaluatio
   if (status.step() > 0) Print(absl::StrFormat("step %d, loss %.6g", status.step(), status.loss()));
   if (status.skipped_steps() > 0)
     Print(absl::StrFormat("%d non-finite steps were skipped", status.skipped_steps()));
-  if (const v1::Checks& checks = status.checks(); checks.verdict() != v1::Checks::unchecked) {
-    Print(absl::StrFormat("compared %s; divergences: %d", checks.compared(),
-                          checks.divergence_count()));
-  }
+  const v1::Checks& checks = status.checks();
+  Print(absl::StrFormat("compared %s; divergences: %d",
+                        checks.compared() == "nothing yet" ? "nothing" : checks.compared(),
+                        checks.divergence_count()));
   if (test) Print(absl::StrFormat("test loss %.6g", test->loss()));
   if (test && test->has_correct_rows()) {
     Print(absl::StrFormat("test accuracy %.2f%% (%d of %d)", 100 * Accuracy(*test),
@@ -100,6 +124,11 @@ absl::Status BaselineOutcome(const v1::JobStatus& status) {
       return absl::AbortedError(divergence.message());
   }
   if (!checks.baseline().empty() && checks.baseline_steps() < status.step()) {
+    for (const std::string& warning : status.warnings()) {
+      if (warning.starts_with("the baseline is no longer"))
+        return Invalid("--baseline: %s", warning);
+    }
+    if (checks.baseline_steps() == 0) return Invalid("--baseline: it has no step to compare with");
     Say(absl::StrFormat("warning: the baseline covers only the first %d steps",
                         checks.baseline_steps()));
   }
@@ -116,6 +145,7 @@ v1::CreateJobRequest RequestFor(const TrainFlags& flags, const v1::Job& job) {
                                                      is_directory(Path(flags.baseline), ignored));
   request.set_baseline(is_folder ? absolute(Path(flags.baseline), ignored).string()
                                  : flags.baseline);
+  if (flags.resume) request.set_resume(absolute(Path(flags.out), ignored).string());
   return request;
 }
 
@@ -166,7 +196,9 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
                    Within(flags.job, client.CreateJob(RequestFor(flags, job))));
   const std::string id = status.job_id();
   if (!session.local) Say("the job's id is " + id);
-  RETURN_IF_ERROR(Within("--steps", client.RunJob(id, flags.steps).status()));
+  if (flags.resume) Say(absl::StrFormat("going on after step %d", status.step()));
+  if (!status.has_source() || job.on_non_finite() != v1::Job::stop)
+    RETURN_IF_ERROR(Within("--steps", client.RunJob(id, flags.steps).status()));
   ASSIGN_OR_RETURN(status, Follow(session, id, job.batch_size(), flags.cluster.wait_seconds));
 
   absl::Status outcome = Outcome(status);
@@ -174,10 +206,10 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
   if (outcome.ok() && graph.names_test_data()) outcome = Test(client, id, test);
   outcome.Update(BaselineOutcome(status));
   const bool failed = status.state() == v1::JobStatus::FAILED;
-  const bool worth_keeping = !failed || status.step() > 0;
+  const bool worth_keeping = !failed || status.step() > 0 || (flags.resume && session.local);
   absl::Status copied;
   if (worth_keeping && !folder.empty() && (!session.local || draft != folder)) {
-    copied = Within("--out", client.CopyRun(id, folder, flags.overwrite));
+    copied = Within("--out", client.CopyRun(id, folder, flags.overwrite || flags.resume));
   }
   if (session.local && (!worth_keeping || (draft != folder && copied.ok()))) RemoveRunFolder(draft);
   if (failed) return Within(flags.job, outcome);
@@ -198,6 +230,18 @@ absl::Status Train(const TrainFlags& flags) {
   if (!graph.names_data()) {
     return Invalid("%s: data.inputs: is missing; `train` needs a job that names its data",
                    flags.job);
+  }
+  if (flags.resume) {
+    TrainFlags found = flags;
+    if (found.out.empty()) {
+      ASSIGN_OR_RETURN(found.out, LastRunFolder(flags.job));
+    }
+    if (std::error_code ignored; !exists(RunFiles{found.out}.job(), ignored))
+      return Invalid("--resume: %s holds no run", found.out);
+    // The copy that comes back will replace it.
+    if (!flags.cluster.coordinator.empty())
+      RETURN_IF_ERROR(Within("--out", CheckRunFolderIsFree(found.out, /*overwrite=*/true)));
+    return TrainInto(found, graph, found.out, found.out);
   }
   if (!flags.out.empty()) RETURN_IF_ERROR(Within("--out", CheckOut(flags, job)));
   if (!flags.out.empty() || !flags.cluster.coordinator.empty()) {

@@ -1,5 +1,8 @@
 #include "client/client.h"
 
+#include <random>
+#include <thread>
+
 #include "base/machine.h"
 #include "base/text.h"
 #include "formats/chunks.h"
@@ -13,25 +16,64 @@ namespace samesum {
 using Stub = v1::Coordinator::Stub;
 
 struct Client::Connection {
+  static absl::Status StatusOf(const absl::Status& status) { return status; }
+  template <typename T>
+  static absl::Status StatusOf(const absl::StatusOr<T>& result) {
+    return result.status();
+  }
+
   std::unique_ptr<grpc::ClientContext> NewCall() const {
     auto context = std::make_unique<grpc::ClientContext>();
-    context->set_deadline(std::chrono::system_clock::now() + call_timeout);
+    context->set_deadline(std::chrono::system_clock::now() + options.call_timeout);
     return context;
   }
 
-  absl::Status Outcome(const grpc::Status& status) const {
-    const bool lost =
-        status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED;
-    return lost ? Within("lost the coordinator at " + address, FromGrpc(status)) : FromGrpc(status);
+  // Calls `attempt` until it no longer fails for want of a coordinator.
+  template <typename Attempt>
+  auto Persist(Attempt attempt) const -> decltype(attempt()) {
+    using std::chrono::steady_clock;
+    std::optional<steady_clock::time_point> lost_since;
+    while (true) {
+      const steady_clock::time_point start = steady_clock::now();
+      auto result = attempt();
+      const absl::Status status = StatusOf(result);
+      if (!absl::IsUnavailable(status) && !absl::IsCancelled(status)) return result;
+      const steady_clock::time_point now = steady_clock::now();
+      const std::string lost = "lost the coordinator at " + address;
+      if (!lost_since || now - start > std::chrono::seconds(1)) {
+        options.log(lost);
+        lost_since = now;
+      }
+      if (now - *lost_since >= options.wait) return Within(lost, status);
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      RETURN_IF_ERROR(Within(
+          lost, AwaitChannel(channel, address, options.wait, options.log, options.should_stop)));
+    }
   }
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                              Response*),
                                 const Request& request) const {
-    Response response;
-    RETURN_IF_ERROR(Outcome((*stub.*method)(NewCall().get(), request, &response)));
-    return response;
+    return Persist([&]() -> absl::StatusOr<Response> {
+      Response response;
+      RETURN_IF_ERROR(FromGrpc((*stub.*method)(NewCall().get(), request, &response)));
+      return response;
+    });
+  }
+
+  // Sends `tensors`, and returns the answer's tensor `name`.
+  template <typename Method, typename Request>
+  absl::StatusOr<Tensor> Exchange(Method method, const Request& request, const Tensors& tensors,
+                                  const std::string& name) const {
+    return Persist([&]() -> absl::StatusOr<Tensor> {
+      const auto context = NewCall();
+      const auto stream = (*stub.*method)(context.get());
+      WriteWithTensors(*stream, request, tensors);
+      stream->WritesDone();
+      ASSIGN_OR_RETURN(const Weights results, ReadTensors(*context, *stream));
+      return FindTensor(results.tensors, name);
+    });
   }
 
   template <typename Stream>
@@ -40,15 +82,16 @@ struct Client::Connection {
     absl::StatusOr<Tensors> tensors = ReadWithTensors(stream, response, UsableMemory());
     const bool refused = !tensors.ok() && tensors.status() != StreamEnded();
     if (refused) context.TryCancel();
-    const absl::Status ended = Outcome(stream.Finish());
+    const absl::Status ended = FromGrpc(stream.Finish());
     if (!refused) RETURN_IF_ERROR(ended);
     RETURN_IF_ERROR(tensors.status());
     return Weights{response.step(), *std::move(tensors)};
   }
 
   std::string address;
+  ClientOptions options;
+  std::shared_ptr<grpc::Channel> channel;
   std::unique_ptr<Stub> stub;
-  std::chrono::milliseconds call_timeout;
   std::shared_ptr<Store> store;
 };
 
@@ -64,11 +107,10 @@ Request For(const std::string& job_id) {
 }  // namespace
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
-  ASSIGN_OR_RETURN(const auto channel, OpenChannel(address));
-  RETURN_IF_ERROR(AwaitChannel(*channel, address, options.wait, options.log, options.should_stop));
-  return Client(std::make_shared<const Connection>(
-      Connection{address, v1::Coordinator::NewStub(channel), options.call_timeout,
-                 NewCoordinatorStore(channel)}));
+  ASSIGN_OR_RETURN(const auto channel, OpenChannel(address, options.credentials));
+  RETURN_IF_ERROR(AwaitChannel(channel, address, options.wait, options.log, options.should_stop));
+  return Client(std::make_shared<const Connection>(Connection{
+      address, options, channel, v1::Coordinator::NewStub(channel), NewCoordinatorStore(channel)}));
 }
 
 absl::StatusOr<v1::JobStatus> Client::CreateJob(const v1::Job& job, const std::string& name) const {
@@ -82,6 +124,13 @@ absl::StatusOr<v1::JobStatus> Client::CreateJob(v1::CreateJobRequest request) co
   request.set_name(ValidUtf8(request.name()));
   if (ValidUtf8(request.baseline()) != request.baseline())
     return Invalid("baseline: %s is not UTF-8", Quoted(request.baseline()));
+  if (ValidUtf8(request.resume()) != request.resume())
+    return Invalid("resume: %s is not UTF-8", Quoted(request.resume()));
+  if (request.request_id().empty()) {
+    std::random_device random;
+    request.set_request_id(
+        absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(), random()));
+  }
   for (const auto& [field, path] : PathsIn(*request.mutable_job())) {
     if (ValidUtf8(*path) != *path) return Invalid("%s: %s is not UTF-8", field, Quoted(*path));
   }
@@ -99,22 +148,20 @@ absl::StatusOr<v1::StepResult> Client::SubmitStep(const std::string& job_id, int
                                                   const Tensor& targets) const {
   auto request = For<v1::SubmitStepRequest>(job_id);
   request.set_step(step);
-  v1::StepResult result;
-  const auto context = connection_->NewCall();
-  const auto stream = connection_->stub->SubmitStep(context.get(), &result);
-  WriteWithTensors(*stream, request, {{"inputs", inputs}, {"targets", targets}});
-  stream->WritesDone();
-  RETURN_IF_ERROR(connection_->Outcome(stream->Finish()));
-  return result;
+  return connection_->Persist([&]() -> absl::StatusOr<v1::StepResult> {
+    v1::StepResult result;
+    const auto context = connection_->NewCall();
+    const auto stream = connection_->stub->SubmitStep(context.get(), &result);
+    WriteWithTensors(*stream, request, {{"inputs", inputs}, {"targets", targets}});
+    stream->WritesDone();
+    RETURN_IF_ERROR(FromGrpc(stream->Finish()));
+    return result;
+  });
 }
 
 absl::StatusOr<Tensor> Client::Predict(const std::string& job_id, const Tensor& inputs) const {
-  const auto context = connection_->NewCall();
-  const auto stream = connection_->stub->Predict(context.get());
-  WriteWithTensors(*stream, For<v1::PredictRequest>(job_id), {{"inputs", inputs}});
-  stream->WritesDone();
-  ASSIGN_OR_RETURN(const Weights results, connection_->ReadTensors(*context, *stream));
-  return FindTensor(results.tensors, "outputs");
+  return connection_->Exchange(&Stub::Predict, For<v1::PredictRequest>(job_id),
+                               {{"inputs", inputs}}, "outputs");
 }
 
 absl::StatusOr<v1::Evaluation> Client::Evaluate(const std::string& job_id) const {
@@ -122,26 +169,32 @@ absl::StatusOr<v1::Evaluation> Client::Evaluate(const std::string& job_id) const
 }
 
 absl::StatusOr<Client::Weights> Client::GetWeights(const std::string& job_id) const {
-  const auto context = connection_->NewCall();
-  const auto stream = connection_->stub->GetWeights(context.get(), For(job_id));
-  return connection_->ReadTensors(*context, *stream);
+  return connection_->Persist([&] {
+    const auto context = connection_->NewCall();
+    const auto stream = connection_->stub->GetWeights(context.get(), For(job_id));
+    return connection_->ReadTensors(*context, *stream);
+  });
 }
 
 absl::StatusOr<v1::JobStatus> Client::WatchJob(
     const v1::WatchJobRequest& request,
     const std::function<bool(const v1::JobUpdate&)>& on_update) const {
-  grpc::ClientContext context;
-  const auto stream = connection_->stub->WatchJob(&context, request);
-  v1::JobStatus last;
-  bool wanted = true;
-  for (v1::JobUpdate update; wanted && stream->Read(&update);) {
-    last = update.status();
-    wanted = on_update(update);
-  }
-  if (!wanted) context.TryCancel();
-  const absl::Status ended = connection_->Outcome(stream->Finish());
-  if (wanted) RETURN_IF_ERROR(ended);
-  return last;
+  v1::WatchJobRequest rest = request;
+  return connection_->Persist([&]() -> absl::StatusOr<v1::JobStatus> {
+    grpc::ClientContext context;
+    const auto stream = connection_->stub->WatchJob(&context, rest);
+    v1::JobStatus last;
+    bool wanted = true;
+    for (v1::JobUpdate update; wanted && stream->Read(&update);) {
+      last = update.status();
+      if (!update.steps().empty()) rest.set_after_step(update.steps().rbegin()->step());
+      wanted = on_update(update);
+    }
+    if (!wanted) context.TryCancel();
+    const absl::Status ended = FromGrpc(stream->Finish());
+    if (wanted) RETURN_IF_ERROR(ended);
+    return last;
+  });
 }
 
 absl::StatusOr<v1::JobStatus> Client::GetJob(const std::string& job_id) const {
@@ -164,29 +217,26 @@ absl::StatusOr<Tensor> Client::Reduce(const v1::ReduceRequest& request,
                                       const std::map<int64_t, Tensor>& leaves) const {
   Tensors named;
   for (const auto& [number, leaf] : leaves) named[std::to_string(number)] = leaf;
-  const auto context = connection_->NewCall();
-  const auto stream = connection_->stub->Reduce(context.get());
-  WriteWithTensors(*stream, request, named);
-  stream->WritesDone();
-  ASSIGN_OR_RETURN(const Weights results, connection_->ReadTensors(*context, *stream));
-  return FindTensor(results.tensors, "result");
+  return connection_->Exchange(&Stub::Reduce, request, named, "result");
 }
 
 std::shared_ptr<Store> Client::store() const { return connection_->store; }
 
 absl::Status Client::CopyRun(const std::string& job_id, const Path& folder, bool overwrite) const {
-  ASSIGN_OR_RETURN(RunCopy copy, RunCopy::Start(folder, overwrite));
-  const auto context = connection_->NewCall();
-  const auto stream = connection_->stub->GetRunFiles(context.get(), For(job_id));
-  absl::Status written;
-  for (v1::FileChunk chunk; written.ok() && stream->Read(&chunk);) {
-    if (!chunk.path().empty()) written = copy.StartFile(chunk.path());
-    if (written.ok()) written = copy.Append(chunk.data());
-  }
-  if (!written.ok()) context->TryCancel();
-  written.Update(connection_->Outcome(stream->Finish()));
-  RETURN_IF_ERROR(written);
-  return copy.Commit();
+  return connection_->Persist([&]() -> absl::Status {
+    ASSIGN_OR_RETURN(RunCopy copy, RunCopy::Start(folder, overwrite));
+    const auto context = connection_->NewCall();
+    const auto stream = connection_->stub->GetRunFiles(context.get(), For(job_id));
+    absl::Status written;
+    for (v1::FileChunk chunk; written.ok() && stream->Read(&chunk);) {
+      if (!chunk.path().empty()) written = copy.StartFile(chunk.path());
+      if (written.ok()) written = copy.Append(chunk.data());
+    }
+    if (!written.ok()) context->TryCancel();
+    written.Update(FromGrpc(stream->Finish()));
+    RETURN_IF_ERROR(written);
+    return copy.Commit();
+  });
 }
 
 }  // namespace samesum

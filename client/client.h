@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/credentials.h"
 #include "base/log.h"
 #include "formats/file.h"
 #include "formats/tensor.h"
@@ -18,16 +19,18 @@
 namespace samesum {
 
 struct ClientOptions {
-  // For a coordinator that is not up yet. `log` is told about it, and `should_stop` can end it.
+  // For a coordinator that is not up yet, or has gone. `log` is told, and `should_stop` can end it.
   std::chrono::seconds wait{60};
   Log log = NoLog;
   std::function<bool()> should_stop = [] { return false; };
 
   // For each call but WatchJob, which lasts while the coordinator answers pings.
   std::chrono::milliseconds call_timeout = std::chrono::hours(1);
+  Credentials credentials;
 };
 
-// Cheap to copy, and thread-safe. To pipeline steps, submit them from several threads.
+// Cheap to copy, and thread-safe. To pipeline steps, submit them from several threads. A call
+// that loses the coordinator is made again once it is back, and takes effect once.
 class Client {
  public:
   struct Weights {

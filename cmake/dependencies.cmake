@@ -14,7 +14,7 @@ if(NOT SAMESUM_KERNELS_ONLY)
   find_package(nlohmann_json CONFIG REQUIRED)
   pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
   pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
-  find_library(CIVETWEB civetweb REQUIRED)
+  pkg_check_modules(http REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71 gnutls)
   pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
   pkg_check_modules(ucx IMPORTED_TARGET ucx>=1.12) # Without it, a group stays on one host.
   find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)

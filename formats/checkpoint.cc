@@ -34,7 +34,15 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const Path& path) {
       !absl::SimpleAtoi(content.metadata["step"], &checkpoint.step)) {
     return absl::DataLossError(path.string() + ": the checkpoint does not match its checksum");
   }
+  if (int64_t version = 0; absl::SimpleAtoi(content.metadata["format_version"], &version))
+    RETURN_IF_ERROR(Within(path.string(), CheckFormatVersion(version)));
   return checkpoint;
+}
+
+absl::Status CheckFormatVersion(int64_t version) {
+  if (version <= kFormatVersion) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "format_version: is %d, but this release knows only %d", version, kFormatVersion));
 }
 
 }  // namespace samesum

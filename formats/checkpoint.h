@@ -29,6 +29,13 @@ inline constexpr std::string_view kWeightsPrefix = "weights/";
 // A safetensors file, whose metadata holds the step and a checksum.
 absl::Status WriteCheckpoint(const Path& path, const Checkpoint& checkpoint);
 absl::StatusOr<Checkpoint> ReadCheckpoint(const Path& path);
+// Whether that failed for what is in the file, and not for its version or for the system's sake.
+inline bool IsDamage(const absl::Status& status) {
+  return absl::IsDataLoss(status) || absl::IsInvalidArgument(status);
+}
+
+// Refuses a later format by name.
+absl::Status CheckFormatVersion(int64_t version);
 
 }  // namespace samesum
 

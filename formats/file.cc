@@ -1,11 +1,13 @@
 #include "formats/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <cerrno>
 #include <random>
+#include <thread>
 
 namespace samesum {
 
@@ -49,6 +51,21 @@ absl::Status MakeFolders(const Path& path) {
   return error ? SystemError(error.value(), path.string()) : absl::OkStatus();
 }
 
+absl::Status SyncFolder(const Path& path) {
+  const Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!folder.valid() || fsync(folder.get()) != 0) return SystemError(errno, path.string());
+  return absl::OkStatus();
+}
+
+bool LockAlone(const Descriptor& file) {
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    // Some file systems have no locks.
+    if (flock(file.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return false;
+}
+
 absl::StatusOr<NewFile> NewFile::Create(const Path& path) {
   std::error_code ignored;
   if (exists(path, ignored) && !is_regular_file(path, ignored)) {
@@ -70,10 +87,7 @@ absl::Status NewFile::Commit() {
     return SystemError(errno, path_.string());
   }
   file_ = Descriptor();
-  const Path parent = path_.has_parent_path() ? path_.parent_path() : ".";
-  const Descriptor folder(open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!folder.valid() || fsync(folder.get()) != 0) return SystemError(errno, parent.string());
-  return absl::OkStatus();
+  return SyncFolder(path_.has_parent_path() ? path_.parent_path() : ".");
 }
 
 absl::Status WriteFile(const Path& path, std::span<const Bytes> pieces) {

@@ -26,10 +26,19 @@ absl::Status WriteAll(const Descriptor& file, std::string_view bytes, const Path
 
 absl::Status MakeFolders(const Path& path);
 
+// Makes the names in a folder as durable as fsync makes a file's content.
+absl::Status SyncFolder(const Path& path);
+
+// Takes the advisory lock of a file or folder, until it is closed. Gives a process that is just
+// dying two seconds to let go, and returns false if another still holds it.
+bool LockAlone(const Descriptor& file);
+
 // A file that appears whole, and synced, or not at all.
 class NewFile {
  public:
   static absl::StatusOr<NewFile> Create(const Path& path);
+  // Whether `path` is such a file before its Commit, as a crash may leave one.
+  static bool IsDraft(const Path& path) { return path.filename().string().starts_with(".draft-"); }
   NewFile(NewFile&&) = default;
   ~NewFile();
 

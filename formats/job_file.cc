@@ -47,7 +47,7 @@ absl::StatusOr<v1::Job> ParseJob(std::string_view text) {
   }
   ASSIGN_OR_RETURN(const std::string json, ToStrictJson(std::string(text)));
   v1::Job job;
-  RETURN_IF_ERROR(ParseMessage(json, job));
+  RETURN_IF_ERROR(ParseVersioned(json, job));
   return job;
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "formats/json.h"
+#include "formats/line_reader.h"
 #include "formats/sha256.h"
 
 namespace samesum {
@@ -132,6 +133,31 @@ std::string Chain::Extend(std::string_view text) {
 bool Chain::Accept(std::string_view line, int64_t step) {
   return line.starts_with(absl::StrFormat("%s%d,", std::string(kLineStart), step)) &&
          Extend(line.substr(0, line.rfind(kChainKey))) == line;
+}
+
+absl::StatusOr<LedgerSurvey> LedgerSurvey::Take(const Path& path, Visit visit) {
+  constexpr std::string_view kLossKey = R"(,"loss":)";
+  ASSIGN_OR_RETURN(LineReader reader, LineReader::Open(path));
+  LedgerSurvey survey;
+  for (Chain chain;; reader.Pop()) {
+    ASSIGN_OR_RETURN(const auto line, reader.Peek());
+    if (!line || !chain.Accept(*line, survey.steps + 1)) break;
+    // Parsing every line of a long run would take ten times as long as hashing it.
+    v1::StepResult step;
+    if (line->find(R"(,"nan":0,"inf":0,"chain")") == std::string_view::npos) {
+      ASSIGN_OR_RETURN(step, Within(path.string(), ParseLedgerLine(*line)));
+    } else {
+      float loss = 0;
+      std::from_chars(line->data() + line->find(kLossKey) + kLossKey.size(),
+                      line->data() + line->size(), loss);
+      step.set_step(survey.steps + 1);
+      step.set_loss(loss);
+    }
+    visit(step);
+    survey = {survey.steps + 1, survey.bytes + std::ssize(*line) + 1, chain};
+  }
+  survey.torn = reader.left() > 0;
+  return survey;
 }
 
 absl::Status Ledger::Append(const v1::StepResult& step) {

@@ -3,6 +3,8 @@
 #ifndef SAMESUM_FORMATS_LEDGER_H_
 #define SAMESUM_FORMATS_LEDGER_H_
 
+#include <absl/functional/function_ref.h>
+
 #include <atomic>
 #include <string>
 #include <vector>
@@ -34,11 +36,27 @@ class Chain {
   std::string hash_ = std::string(64, '0');
 };
 
+// How much of a stored ledger keeps its hash chain.
+struct LedgerSurvey {
+  // Gets each step's number and loss, and the whole of a non-finite one.
+  using Visit = absl::FunctionRef<void(const v1::StepResult&)>;
+  static absl::StatusOr<LedgerSurvey> Take(const Path& path, Visit visit);
+
+  int64_t steps = 0;
+  int64_t bytes = 0;
+  Chain chain;
+  bool torn = false;  // Something else follows.
+};
+
 // One thread at a time may append, while any number read and sync.
 class Ledger {
  public:
-  // `file` is empty, and open for reading and writing.
-  Ledger(Path path, Descriptor file) : path_(std::move(path)), file_(std::move(file)) {}
+  // `file` is open for reading and writing, and holds what `content` has found, at whose end it is.
+  Ledger(Path path, Descriptor file, const LedgerSurvey& content = {})
+      : path_(std::move(path)),
+        file_(std::move(file)),
+        chain_(content.chain),
+        size_(content.bytes) {}
 
   // Adds the next step. After a failure the file still ends with a whole line.
   absl::Status Append(const v1::StepResult& step);
@@ -52,7 +70,7 @@ class Ledger {
   const Path path_;
   const Descriptor file_;
   Chain chain_;
-  std::atomic<int64_t> size_ = 0;
+  std::atomic<int64_t> size_;
 };
 
 }  // namespace samesum

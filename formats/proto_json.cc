@@ -10,6 +10,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "formats/checkpoint.h"
 #include "formats/json.h"
 
 namespace samesum {
@@ -199,6 +200,15 @@ void UnquoteCounts(const google::protobuf::Descriptor& type, nlohmann::json& obj
 
 absl::Status ParseMessage(std::string_view json, Message& message) {
   ASSIGN_OR_RETURN(const Json object, ParseJson(json));
+  return FillMessage("", object, message);
+}
+
+absl::Status ParseVersioned(std::string_view json, Message& message) {
+  ASSIGN_OR_RETURN(const Json object, ParseJson(json));
+  if (const auto version = object.find("format_version");
+      version != object.end() && version->is_number_integer()) {
+    RETURN_IF_ERROR(CheckFormatVersion(version->get<int64_t>()));
+  }
   return FillMessage("", object, message);
 }
 

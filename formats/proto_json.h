@@ -15,6 +15,8 @@ namespace samesum {
 // Choices may be in any letter case. An error starts with the field's path, such as
 // "layers[2].dense.units", and an unknown name is answered with the nearest known one.
 absl::Status ParseMessage(std::string_view json, google::protobuf::Message& message);
+// The same, but a later format_version is named before any field that came with it.
+absl::Status ParseVersioned(std::string_view json, google::protobuf::Message& message);
 
 // With the schema's own field names, and with fields that hold their defaults. Counts are
 // numbers; only an unsigned 64-bit integer, which a double may not hold, is in quotes.

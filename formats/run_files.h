@@ -14,6 +14,7 @@ struct RunFiles {
   Path ledger() const { return folder / "ledger.jsonl"; }
   Path weights() const { return folder / "weights.safetensors"; }
   Path events() const { return folder / "events.jsonl"; }
+  Path intent() const { return folder / "intent.json"; }
   Path checkpoints() const { return folder / "checkpoints"; }
   Path batches() const { return folder / "batches"; }
   Path checkpoint(int64_t step) const;
@@ -21,6 +22,7 @@ struct RunFiles {
 
   // Of the files that are there, ascending.
   std::vector<int64_t> CheckpointSteps() const;
+  std::vector<int64_t> BatchSteps() const;
 
   Path folder;
 };

@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "formats/json.h"
 #include "formats/proto_json.h"
 #include "formats/safetensors.h"
 #include "formats/sha256.h"
+#include "formats/user_file.h"
 
 namespace samesum {
 namespace {
@@ -23,7 +25,17 @@ bool IsRunFile(const Path& name) {
   return name == run.job() || name == run.ledger() || name == run.weights() || name == run.events();
 }
 
-// The files of a run that exist, relative to `folder`.
+// Other files stay.
+absl::Status RemoveRun(const Path& folder) {
+  unlink(RunFiles{folder}.intent().c_str());
+  for (const Path& file : RunFilesIn(folder)) {
+    if (unlink((folder / file).c_str()) != 0) return SystemError(errno, (folder / file).string());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
 std::vector<Path> RunFilesIn(const Path& folder) {
   const RunFiles run;
   std::vector<Path> files;
@@ -39,16 +51,6 @@ std::vector<Path> RunFilesIn(const Path& folder) {
   return files;
 }
 
-// Other files stay.
-absl::Status RemoveRun(const Path& folder) {
-  for (const Path& file : RunFilesIn(folder)) {
-    if (unlink((folder / file).c_str()) != 0) return SystemError(errno, (folder / file).string());
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
-
 absl::Status CheckRunFolderIsFree(const Path& folder, bool overwrite) {
   const auto taken = [&](const char* why) {
     return absl::AlreadyExistsError(folder.string() + ": " + why);
@@ -56,11 +58,19 @@ absl::Status CheckRunFolderIsFree(const Path& folder, bool overwrite) {
   std::error_code error;
   if (!exists(folder, error)) return absl::OkStatus();
   if (!is_directory(folder, error)) return taken("is a file, not a folder");
-  if (is_empty(folder, error)) return absl::OkStatus();
+  // A copy that broke off leaves the folders that it made.
+  const auto is_vacant = [&](const std::filesystem::directory_entry& entry) {
+    const RunFiles run{folder};
+    return (entry.path() == run.checkpoints() || entry.path() == run.batches()) &&
+           is_empty(entry.path(), error);
+  };
+  if (std::all_of(std::filesystem::directory_iterator(folder, error), {}, is_vacant) && !error)
+    return absl::OkStatus();
   const absl::StatusOr<Descriptor> ledger = OpenFile(RunFiles{folder}.ledger(), O_RDONLY);
   if (!ledger.ok()) return taken("is not empty, and holds no run; choose another folder");
   if (flock(ledger->get(), LOCK_SH | LOCK_NB) != 0) return taken("holds a run that is under way");
-  if (!overwrite) return taken("holds a run; choose another folder, or pass --overwrite");
+  if (!overwrite)
+    return taken("holds a run; choose another folder, or pass --resume or --overwrite");
   return absl::OkStatus();
 }
 
@@ -99,8 +109,23 @@ absl::Status RunCopy::Commit() {
   return absl::OkStatus();
 }
 
-RunFolder::RunFolder(const Path& folder, Descriptor ledger)
-    : files_{folder}, ledger_(files_.ledger(), std::move(ledger)) {}
+absl::Status CopyRunFolder(const RunFiles& run, const Path& folder) {
+  ASSIGN_OR_RETURN(RunCopy copy, RunCopy::Start(folder, /*overwrite=*/false));
+  for (const Path& file : RunFilesIn(run.folder)) {
+    ASSIGN_OR_RETURN(const UserFile source, UserFile::Open(run.folder / file));
+    RETURN_IF_ERROR(copy.StartFile(file));
+    constexpr int64_t kPiece = 1 << 20;
+    for (int64_t at = 0; at < source.size(); at += kPiece) {
+      ASSIGN_OR_RETURN(const std::string piece, source.Read(at, kPiece));
+      RETURN_IF_ERROR(copy.Append(piece));
+    }
+  }
+  RETURN_IF_ERROR(copy.Commit());
+  return SyncFolder(folder / "..");
+}
+
+RunFolder::RunFolder(const Path& folder, Descriptor ledger, const LedgerSurvey& content)
+    : files_{folder}, ledger_(files_.ledger(), std::move(ledger), content) {}
 
 absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Create(const Path& folder, bool overwrite,
                                                              const v1::Job& job) {
@@ -110,21 +135,31 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Create(const Path& folder,
   // Of two processes that race for the folder, only one creates the ledger.
   ASSIGN_OR_RETURN(Descriptor ledger,
                    OpenFile(RunFiles{folder}.ledger(), O_RDWR | O_CREAT | O_EXCL));
-  flock(ledger.get(), LOCK_EX | LOCK_NB);
+  LockAlone(ledger);
+  std::unique_ptr<RunFolder> run(new RunFolder(folder, std::move(ledger), {}));
+  RETURN_IF_ERROR(MakeFolders(run->files_.checkpoints()));
+  RETURN_IF_ERROR(run->WriteJob(job));
+  SyncFolder(folder / "..").IgnoreError();  // It need not be readable.
+  return run;
+}
+
+absl::Status RunFolder::WriteJob(const v1::Job& job) const {
   const Bytes text = Bytes::Own(MessageToJson(job, true) + "\n");
-  RETURN_IF_ERROR(WriteFile(RunFiles{folder}.job(), {&text, 1}));
-  RETURN_IF_ERROR(MakeFolders(RunFiles{folder}.checkpoints()));
-  return std::unique_ptr<RunFolder>(new RunFolder(folder, std::move(ledger)));
+  return WriteFile(files_.job(), {&text, 1});
 }
 
 absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
   const std::lock_guard lock(save_mutex_);
   const std::vector<Bytes> weights = SerializeSafetensors({checkpoint.Weights()});
-  if (checkpoints_.empty() || checkpoint.step > *checkpoints_.rbegin()) {
+  std::string sha256 = Sha256(weights);
+  if (!checkpoints_.contains(checkpoint.step)) {
     RETURN_IF_ERROR(ledger_.Sync());
     RETURN_IF_ERROR(WriteCheckpoint(files_.checkpoint(checkpoint.step), checkpoint));
-    RETURN_IF_ERROR(WriteFile(files_.weights(), weights));
     checkpoints_.insert(checkpoint.step);
+    RETURN_IF_ERROR(WriteFile(files_.weights(), weights));
+  } else if (const auto there = MapFile(files_.weights());
+             !there.ok() || Sha256(there->view()) != sha256) {
+    RETURN_IF_ERROR(WriteFile(files_.weights(), weights));
   }
   while (checkpoints_.size() > kCheckpointsKept) {
     unlink(files_.checkpoint(*checkpoints_.begin()).c_str());
@@ -136,18 +171,28 @@ absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
       unlink(files_.batch(oldest_batch_++).c_str());
     }
   }
-  return Sha256(weights);
+  return sha256;
 }
 
 absl::StatusOr<Checkpoint> RunFolder::LatestCheckpoint() {
   const std::lock_guard lock(save_mutex_);
   if (checkpoints_.empty())
     return absl::NotFoundError(files_.folder.string() + ": has no checkpoint");
-  return ReadCheckpoint(files_.checkpoint(*checkpoints_.rbegin()));
+  const int64_t step = *checkpoints_.rbegin();
+  absl::StatusOr<Checkpoint> newest = ReadCheckpoint(files_.checkpoint(step));
+  if (newest.ok() || !IsDamage(newest.status()) || checkpoints_.size() == 1) return newest;
+  ASSIGN_OR_RETURN(Checkpoint older, ReadCheckpoint(files_.checkpoint(*checkpoints_.begin())));
+  unlink(files_.checkpoint(step).c_str());
+  checkpoints_.erase(step);
+  Log("repaired", {{"message", MessageOf(newest.status())}});
+  return older;
 }
 
 absl::Status RunFolder::SaveBatch(int64_t step, const Tensors& batch) const {
-  RETURN_IF_ERROR(MakeFolders(files_.batches()));
+  if (std::error_code ignored; !exists(files_.batches(), ignored)) {
+    RETURN_IF_ERROR(MakeFolders(files_.batches()));
+    RETURN_IF_ERROR(SyncFolder(files_.folder));
+  }
   return WriteFile(files_.batch(step), SerializeSafetensors({batch}));
 }
 

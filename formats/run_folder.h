@@ -21,11 +21,18 @@ namespace samesum {
 // run that no process is writing. Changes nothing.
 absl::Status CheckRunFolderIsFree(const Path& folder, bool overwrite);
 
+// The files of a run that exist, relative to `folder`. intent.json is not among them: it belongs to
+// the coordinator, and no copy gets it.
+std::vector<Path> RunFilesIn(const Path& folder);
+
 // Whether replacing the run in `folder` would remove `file`.
 bool BelongsToRun(const Path& file, const Path& folder);
 
 // Removes a run's files as far as it can, and the folder if that empties it.
 void RemoveRunFolder(const Path& folder);
+
+// Makes a copy of a run in `folder`, which is missing or empty.
+absl::Status CopyRunFolder(const RunFiles& run, const Path& folder);
 
 // Receives a run from elsewhere. A run that it replaces stays whole until Commit.
 class RunCopy {
@@ -52,12 +59,29 @@ class RunFolder {
   static absl::StatusOr<std::unique_ptr<RunFolder>> Create(const Path& folder, bool overwrite,
                                                            const v1::Job& job);
 
+  struct Opened {
+    std::unique_ptr<RunFolder> folder;
+    int64_t step = 0;        // The ledger's last.
+    int64_t last_batch = 0;  // That, or the last of the submitted batches that follow it.
+    int64_t saved_step = 0;
+    std::string weights_sha256;
+    std::vector<std::string> repairs;  // For people to read.
+  };
+  // Goes on with a stored run. A torn end of the ledger is cut off, and a damaged checkpoint gives
+  // way to the one before it, or at last to `start`, which may be null. Whatever is past repair is
+  // refused before anything is changed.
+  static absl::StatusOr<Opened> Open(const Path& folder, const Checkpoint* start,
+                                     LedgerSurvey::Visit visit);
+
+  absl::Status WriteJob(const v1::Job& job) const;
+
   const RunFiles& files() const { return files_; }
   Ledger& ledger() { return ledger_; }
 
   // Syncs the ledger, writes the checkpoint and weights.safetensors, and removes what is older than
   // the checkpoint before it. Returns the SHA-256 of the weights.
   absl::StatusOr<std::string> Save(const Checkpoint& checkpoint);
+  // A damaged one is removed if there is another, which then stands in for it.
   absl::StatusOr<Checkpoint> LatestCheckpoint();
 
   // Returns once the batch is synced.
@@ -71,7 +95,7 @@ class RunFolder {
   absl::StatusOr<std::map<std::string, Bytes>> Snapshot();
 
  private:
-  RunFolder(const Path& folder, Descriptor ledger);
+  RunFolder(const Path& folder, Descriptor ledger, const LedgerSurvey& content);
 
   const RunFiles files_;
   Ledger ledger_;

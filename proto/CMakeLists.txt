@@ -1,7 +1,7 @@
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-foreach(name samesum/v1/job samesum/v1/tensor samesum/v1/step samesum/v1/checks
+foreach(name samesum/v1/job samesum/v1/tensor samesum/v1/step samesum/v1/checks samesum/v1/intent
              samesum/v1/coordinator samesum/v1/workers grpc/health/v1/health)
   set(stem ${generated}/${name})
   set(outputs ${stem}.pb.cc ${stem}.pb.h)

@@ -1,5 +1,6 @@
 #include "proto/rpc.h"
 
+#include <absl/strings/match.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
@@ -45,9 +46,52 @@ class CoordinatorStore final : public Store {
   v1::Coordinator::Stub stub_;
 };
 
+// Adds the token to every call. gRPC's own call credentials work only with TLS.
+class TokenBearer final : public grpc::experimental::ClientInterceptorFactoryInterface {
+ public:
+  explicit TokenBearer(const std::string& token) : value_(kTokenPrefix + token) {}
+
+  grpc::experimental::Interceptor* CreateClientInterceptor(
+      grpc::experimental::ClientRpcInfo* /*call*/) override {
+    return new Hook(value_);
+  }
+
+ private:
+  class Hook final : public grpc::experimental::Interceptor {
+   public:
+    explicit Hook(std::string value) : value_(std::move(value)) {}
+
+    void Intercept(grpc::experimental::InterceptorBatchMethods* batch) override {
+      if (batch->QueryInterceptionHookPoint(
+              grpc::experimental::InterceptionHookPoints::PRE_SEND_INITIAL_METADATA)) {
+        batch->GetSendInitialMetadata()->emplace(kTokenKey, value_);
+      }
+      batch->Proceed();
+    }
+
+   private:
+    const std::string value_;
+  };
+
+  const std::string value_;
+};
+
+// A channel tells that only to a call.
+std::string WhyNotConnected(const std::shared_ptr<grpc::Channel>& channel) {
+  if (channel->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) return "";
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+  v1::ListWorkersResponse unwanted;
+  const std::string message =
+      v1::Coordinator::Stub(channel).ListWorkers(&context, {}, &unwanted).error_message();
+  const size_t last = message.find("last error: ");
+  return last == std::string::npos ? message : message.substr(last);
+}
+
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& address) {
+absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& address,
+                                                           const Credentials& credentials) {
   const bool local = address.starts_with("unix:");
   if (!local) RETURN_IF_ERROR(Address::Parse(address).status());
   grpc::ChannelArguments arguments;
@@ -58,26 +102,49 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& ad
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return grpc::CreateCustomChannel(local ? address : "dns:///" + address,
-                                   grpc::InsecureChannelCredentials(), arguments);
+  std::vector<std::unique_ptr<grpc::experimental::ClientInterceptorFactoryInterface>> hooks;
+  if (!credentials.token.empty()) hooks.push_back(std::make_unique<TokenBearer>(credentials.token));
+  return grpc::experimental::CreateCustomChannelWithInterceptors(
+      local ? address : "dns:///" + address,
+      credentials.authority.empty()
+          ? grpc::InsecureChannelCredentials()
+          : grpc::SslCredentials({credentials.authority, credentials.key, credentials.certificate}),
+      arguments, std::move(hooks));
 }
 
-absl::Status AwaitChannel(grpc::Channel& channel, const std::string& address,
+absl::Status AwaitChannel(const std::shared_ptr<grpc::Channel>& channel, const std::string& address,
                           std::chrono::seconds timeout, const Log& log,
                           const std::function<bool()>& should_stop) {
   using std::chrono::milliseconds;
+  // A coordinator that dies in the middle of a handshake does not do so again and again.
+  constexpr int kMostRejections = 10;
+  int rejections = 0;
   bool told = false;
   const auto start = std::chrono::steady_clock::now();
-  while (!channel.WaitForConnected(std::chrono::system_clock::now() + milliseconds(200))) {
+  while (!channel->WaitForConnected(std::chrono::system_clock::now() + milliseconds(200))) {
     const auto waited = std::chrono::steady_clock::now() - start;
     if (should_stop()) return absl::CancelledError("stopped while waiting for the coordinator");
-    if (waited >= timeout) {
-      return absl::UnavailableError(absl::StrFormat(
-          "no coordinator answered at %s within %d s; start `samesum serve` there, or raise --wait",
-          address, timeout.count()));
+    const std::string why = WhyNotConnected(channel);
+    const bool rejected = absl::StrContains(why, "Ssl handshake failed") ||
+                          absl::StrContains(why, "peer certificate");
+    rejections = rejected ? rejections + 1 : 0;
+    if (rejected && (rejections == kMostRejections || waited >= timeout)) {
+      return absl::PermissionDeniedError(absl::StrFormat(
+          "TLS with %s failed: it must have a certificate from --tls-ca that names that host (%s)",
+          address, why));
     }
-    if (!told && waited > milliseconds(500)) {
-      log("waiting for a coordinator at " + address);
+    const char* const hint =
+        absl::StrContains(why, "Socket closed") || absl::StrContains(why, "reset by peer")
+            ? "; something there hangs up, as a coordinator does that wants "
+              "TLS (--tls-ca) or a client certificate (--tls-cert)"
+            : "";
+    if (waited >= timeout) {
+      return absl::UnavailableError(
+          absl::StrFormat("no coordinator answered at %s within %d s%s", address, timeout.count(),
+                          *hint != '\0' ? hint : "; start `samesum serve` there, or raise --wait"));
+    }
+    if (!told && !rejected && waited > milliseconds(500)) {
+      log("waiting for a coordinator at " + address + hint);
       told = true;
     }
   }

@@ -11,6 +11,7 @@
 #include <memory>
 #include <string>
 
+#include "base/credentials.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "samesum/store.h"
@@ -21,11 +22,17 @@ namespace samesum {
 inline constexpr int kKeepaliveMs = 5'000;
 inline constexpr int kKeepaliveTimeoutMs = 20'000;
 
-// A connection of its own to `address`, which is HOST:PORT or unix:PATH. It uses no proxy.
-absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& address);
+// The metadata in which a call brings its token.
+inline constexpr const char* kTokenKey = "authorization";
+inline constexpr const char* kTokenPrefix = "Bearer ";
 
-// Waits until the channel is up, and says so in `log` if that takes a while.
-absl::Status AwaitChannel(grpc::Channel& channel, const std::string& address,
+// A connection of its own to `address`, which is HOST:PORT or unix:PATH. It uses no proxy.
+absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& address,
+                                                           const Credentials& credentials);
+
+// Waits until the channel is up, and says so in `log` if that takes a while. A certificate that
+// does not hold ends the wait early.
+absl::Status AwaitChannel(const std::shared_ptr<grpc::Channel>& channel, const std::string& address,
                           std::chrono::seconds timeout, const Log& log,
                           const std::function<bool()>& should_stop);
 

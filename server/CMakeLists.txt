@@ -17,10 +17,11 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/page_files.cc PROPERTIES
 
 samesum_part(server
   SOURCES
-    board.cc client_service.cc crew.cc dashboard.cc dispatcher.cc findings.cc history.cc http.cc job.cc
-    job_setup.cc metrics.cc recorder.cc reductions.cc server.cc values.cc worker_service.cc
+    board.cc client_service.cc crew.cc dashboard.cc data_root.cc dispatcher.cc findings.cc gate.cc
+    history.cc http.cc job.cc job_setup.cc job_store.cc metrics.cc recorder.cc reductions.cc server.cc
+    turns.cc values.cc worker_service.cc
     ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc
   PUBLIC samesum_formats
   PRIVATE
-    samesum_model samesum_rpc PkgConfig::prometheus nlohmann_json::nlohmann_json ${CIVETWEB}
+    samesum_model samesum_rpc PkgConfig::prometheus nlohmann_json::nlohmann_json PkgConfig::http
     ${GRPC_REFLECTION})

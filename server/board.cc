@@ -1,4 +1,5 @@
 #include "server/board.h"
+#include "formats/proto_json.h"
 
 #include <algorithm>
 
@@ -53,8 +54,22 @@ void Board::Add(std::shared_ptr<Job> job) {
 absl::StatusOr<std::shared_ptr<Job>> Board::Find(const std::string& id) {
   const Lock lock(mutex_);
   const auto found = std::ranges::find(jobs_, id, &Job::id);
-  if (found == jobs_.end()) return absl::NotFoundError("no job has the id " + Quoted(id));
-  return *found;
+  if (found != jobs_.end()) return *found;
+  if (!set_aside_.contains(id)) return absl::NotFoundError("no job has the id " + Quoted(id));
+  return absl::FailedPreconditionError(
+      absl::StrFormat("job %s cannot be opened: %s", id, MessageOf(set_aside_[id])));
+}
+
+std::shared_ptr<Job> Board::FindByRequest(const std::string& request_id) {
+  const Lock lock(mutex_);
+  const auto found =
+      std::ranges::find(jobs_, request_id, [](auto& job) { return job->intent.request_id(); });
+  return request_id.empty() || found == jobs_.end() ? nullptr : *found;
+}
+
+void Board::SetAside(const std::string& id, const absl::Status& why) {
+  const Lock lock(mutex_);
+  set_aside_[id] = why;
 }
 
 absl::StatusOr<UserFile> Board::FindFile(const std::string& sha256) {
@@ -90,18 +105,31 @@ std::vector<v1::WorkerProcess> Board::DescribeWorkers() {
   return processes;
 }
 
+absl::Status Board::StoreIntent(Job& job) {
+  if (!job.keeps_intent) return absl::OkStatus();
+  const std::lock_guard writing(job.intent_file_mutex);
+  Lock lock(mutex_);
+  const Bytes text = Bytes::Own(MessageToJson(job.intent, true) + "\n");
+  lock.unlock();
+  return WriteFile(job.folder->files().intent(), {&text, 1});
+}
+
 absl::Status Board::Run(Job& job, int64_t last_step) {
   if (!job.graph.names_data()) {
     return absl::FailedPreconditionError(
         "data.inputs: is missing; name the data, or submit each step's batch");
   }
+  Lock lock(mutex_);
   // The shuffle numbers epochs in 32 bits.
-  const int64_t most = std::min<int64_t>(job.steps_per_epoch, INT32_MAX) * INT32_MAX;
+  const int64_t most = std::min<int64_t>(job.intent.steps_per_epoch(), INT32_MAX) * INT32_MAX;
   if (last_step < 0 || last_step > most) {
     return Invalid("last_step: must be from 0 to %d, not %d", most, last_step);
   }
-  if (last_step == 0) last_step = job.steps_per_epoch * job.graph.job.epochs();
-  const Lock lock(mutex_);
+  if (last_step == 0) last_step = job.intent.steps_per_epoch() * job.graph.job.epochs();
+  job.Retry();
+  // A call that is repeated, because its answer was lost, may find the job ended since.
+  if (last_step == job.intent.last_step() && job.ending == v1::JobStatus::NON_FINITE)
+    return absl::OkStatus();
   RETURN_IF_ERROR(CheckGoesOn(job));
   if (const int64_t reached = std::max(job.step, job.granted.value_or(0)); last_step < reached) {
     return absl::FailedPreconditionError(
@@ -109,14 +137,25 @@ absl::Status Board::Run(Job& job, int64_t last_step) {
   }
   job.last_step = last_step;
   job.folder->Log("started", {{"step", job.step}, {"last_step", last_step}});
+  job.intent.set_last_step(last_step);
   changed_.notify_all();
-  return absl::OkStatus();
+  lock.unlock();
+  return StoreIntent(job);
 }
 
 absl::Status Board::Cancel(Job& job, const GaveUp& gave_up) {
   Lock lock(mutex_);
   const auto over = [&] { return IsOver(job.State(workers_)); };
-  if (!over()) job.End(v1::JobStatus::CANCELLED, absl::CancelledError("it was cancelled"));
+  // A failed job would otherwise be tried again after a restart.
+  if (!over() || HasFailed(job)) {
+    job.End(v1::JobStatus::CANCELLED, absl::CancelledError("it was cancelled"));
+    job.may_retry = false;
+    job.intent.set_cancelled(true);
+    lock.unlock();
+    RETURN_IF_ERROR(
+        Within("the job stops, but a restart would take it up again", StoreIntent(job)));
+    lock.lock();
+  }
   return Await(lock, gave_up, "the steps under way", over);
 }
 
@@ -131,6 +170,7 @@ absl::Status Board::Submit(Job& job, int64_t step, const Tensors& batch, const G
   constexpr int64_t kMaxQueuedSteps = 256;
   if (step < 1) return Invalid("step: must be at least 1, not %d", step);
   Lock lock(mutex_);
+  job.Retry();
   if (step - job.step > kMaxQueuedSteps) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("step: is %d, but the job is at step %d, and at most %d may be queued",
@@ -226,6 +266,8 @@ void Board::Deliver(Member& member, Reply reply) {
   const Lock lock(mutex_);
   member.wait_seconds += reply.report.activity().wait_seconds();
   member.sent_bytes += reply.report.activity().sent_bytes();
+  if (reply.report.done())
+    member.replicas = {reply.report.replicas().begin(), reply.report.replicas().end()};
   if (reply.report.leaving()) {
     member.leaving = true;
   } else {

@@ -27,6 +27,10 @@ class Board {
   absl::Status CheckRoomForJob();
   void Add(std::shared_ptr<Job> job);
   absl::StatusOr<std::shared_ptr<Job>> Find(const std::string& id);
+  // The job that a CreateJobRequest with that id has made, or null.
+  std::shared_ptr<Job> FindByRequest(const std::string& request_id);
+  // Makes Find say why a stored job is not here.
+  void SetAside(const std::string& id, const absl::Status& why);
   absl::StatusOr<UserFile> FindFile(const std::string& sha256);
 
   v1::JobStatus Describe(const Job& job);
@@ -42,6 +46,9 @@ class Board {
   };
   // Calls `read` with the lock held.
   void Read(absl::FunctionRef<void(const View&)> read);
+
+  // Returns once the job's intent is on disk, if it keeps one there.
+  absl::Status StoreIntent(Job& job);
 
   // Zero means the end of the job's epochs.
   absl::Status Run(Job& job, int64_t last_step);
@@ -82,6 +89,7 @@ class Board {
 
   // All guarded by mutex_.
   std::vector<std::shared_ptr<Job>> jobs_;
+  std::map<std::string, absl::Status> set_aside_;
   std::deque<std::weak_ptr<Query>> reductions_;
   std::vector<std::shared_ptr<Member>> members_;
   std::deque<std::shared_ptr<Member>> departed_;

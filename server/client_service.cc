@@ -1,9 +1,12 @@
+#include <absl/cleanup/cleanup.h>
+#include <atomic>
 #include <thread>
 
 #include "formats/chunks.h"
 #include "model/data_files.h"
 #include "proto/rpc.h"
 #include "samesum/v1/coordinator.grpc.pb.h"
+#include "server/gate.h"
 #include "server/job_setup.h"
 #include "server/reductions.h"
 #include "server/services.h"
@@ -16,6 +19,9 @@ using Context = grpc::ServerContext;
 
 // For the tensors of one call, in each direction.
 constexpr int64_t kMaxCallBytes = int64_t{2} << 30;
+
+// Each takes a thread.
+constexpr int kMaxCalls = 8192;
 
 Board::GaveUp GaveUp(Context* context) {
   return [context] { return context->IsCancelled(); };
@@ -34,9 +40,13 @@ class ClientService final : public v1::Coordinator::Service {
  public:
   ClientService(Board& board, const ServerOptions& options) : board_(board), options_(options) {}
 
-  grpc::Status CreateJob(Context* /*context*/, const v1::CreateJobRequest* request,
+  grpc::Status CreateJob(Context* context, const v1::CreateJobRequest* request,
                          v1::JobStatus* response) override {
-    return Answer([&]() -> absl::Status {
+    return Answer(context, [&]() -> absl::Status {
+      if (const std::shared_ptr<Job> made = board_.FindByRequest(request->request_id())) {
+        *response = board_.Describe(*made);
+        return absl::OkStatus();
+      }
       RETURN_IF_ERROR(board_.CheckRoomForJob());
       ASSIGN_OR_RETURN(const auto job, SetUpJob(*request, options_, board_));
       board_.Add(job);
@@ -46,26 +56,26 @@ class ClientService final : public v1::Coordinator::Service {
     });
   }
 
-  grpc::Status RunJob(Context* /*context*/, const v1::RunJobRequest* request,
+  grpc::Status RunJob(Context* context, const v1::RunJobRequest* request,
                       v1::JobStatus* response) override {
-    return Change(request->job_id(), response,
+    return Change(context, request->job_id(), response,
                   [&](Job& job) { return board_.Run(job, request->last_step()); });
   }
 
-  grpc::Status GetJob(Context* /*context*/, const v1::JobRequest* request,
+  grpc::Status GetJob(Context* context, const v1::JobRequest* request,
                       v1::JobStatus* response) override {
-    return Change(request->job_id(), response, [](Job&) { return absl::OkStatus(); });
+    return Change(context, request->job_id(), response, [](Job&) { return absl::OkStatus(); });
   }
 
   grpc::Status CancelJob(Context* context, const v1::JobRequest* request,
                          v1::JobStatus* response) override {
-    return Change(request->job_id(), response,
+    return Change(context, request->job_id(), response,
                   [&](Job& job) { return board_.Cancel(job, GaveUp(context)); });
   }
 
   grpc::Status SubmitStep(Context* context, grpc::ServerReader<v1::SubmitStepRequest>* stream,
                           v1::StepResult* response) override {
-    return Answer([&]() -> absl::Status {
+    return Answer(context, [&]() -> absl::Status {
       v1::SubmitStepRequest request;
       ASSIGN_OR_RETURN(const Tensors batch, ReadWithTensors(*stream, request, kMaxCallBytes));
       ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
@@ -90,7 +100,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status Predict(
       Context* context,
       grpc::ServerReaderWriter<v1::TensorsResponse, v1::PredictRequest>* stream) override {
-    return Answer([&]() -> absl::Status {
+    return Answer(context, [&]() -> absl::Status {
       v1::PredictRequest request;
       ASSIGN_OR_RETURN(const Tensors tensors, ReadWithTensors(*stream, request, kMaxCallBytes));
       ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
@@ -110,7 +120,7 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status Evaluate(Context* context, const v1::JobRequest* request,
                         v1::Evaluation* response) override {
-    return OnJob(request->job_id(), [&](Job& job) -> absl::Status {
+    return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
       if (!job.graph.names_test_data()) {
         return absl::FailedPreconditionError("data.test_inputs: the job names no test data");
       }
@@ -124,21 +134,22 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status GetWeights(Context* context, const v1::JobRequest* request,
                           grpc::ServerWriter<v1::TensorsResponse>* stream) override {
-    return OnJob(request->job_id(), [&](Job& job) -> absl::Status {
+    return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
       RETURN_IF_ERROR(board_.AwaitSave(job, GaveUp(context)));
       ASSIGN_OR_RETURN(const Checkpoint checkpoint, job.folder->LatestCheckpoint());
       return WriteTensors(*stream, checkpoint.step, checkpoint.Weights());
     });
   }
 
-  grpc::Status WatchJob(Context* /*context*/, const v1::WatchJobRequest* request,
+  grpc::Status WatchJob(Context* context, const v1::WatchJobRequest* request,
                         grpc::ServerWriter<v1::JobUpdate>* stream) override {
-    return OnJob(request->job_id(), [&](Job& job) { return Watch(job, *request, *stream); });
+    return OnJob(context, request->job_id(),
+                 [&](Job& job) { return Watch(job, *request, *stream); });
   }
 
-  grpc::Status GetRunFiles(Context* /*context*/, const v1::JobRequest* request,
+  grpc::Status GetRunFiles(Context* context, const v1::JobRequest* request,
                            grpc::ServerWriter<v1::FileChunk>* stream) override {
-    return OnJob(request->job_id(), [&](Job& job) -> absl::Status {
+    return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
       ASSIGN_OR_RETURN(const auto files, job.folder->Snapshot());
       for (const auto& [path, bytes] : files) {
         for (int64_t at = 0; at == 0 || at < bytes.size(); at += kChunkBytes) {
@@ -152,22 +163,27 @@ class ClientService final : public v1::Coordinator::Service {
     });
   }
 
-  grpc::Status ListJobs(Context* /*context*/, const v1::ListJobsRequest* /*request*/,
+  grpc::Status ListJobs(Context* context, const v1::ListJobsRequest* /*request*/,
                         v1::ListJobsResponse* response) override {
-    for (v1::JobStatus& job : board_.DescribeJobs()) *response->add_jobs() = std::move(job);
-    return grpc::Status::OK;
+    return Answer(context, [&] {
+      for (v1::JobStatus& job : board_.DescribeJobs()) *response->add_jobs() = std::move(job);
+      return absl::OkStatus();
+    });
   }
 
-  grpc::Status ListWorkers(Context* /*context*/, const v1::ListWorkersRequest* /*request*/,
+  grpc::Status ListWorkers(Context* context, const v1::ListWorkersRequest* /*request*/,
                            v1::ListWorkersResponse* response) override {
-    for (auto& process : board_.DescribeWorkers()) *response->add_processes() = std::move(process);
-    return grpc::Status::OK;
+    return Answer(context, [&] {
+      for (auto& process : board_.DescribeWorkers())
+        *response->add_processes() = std::move(process);
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status Reduce(
       Context* context,
       grpc::ServerReaderWriter<v1::TensorsResponse, v1::ReduceRequest>* stream) override {
-    return Answer([&]() -> absl::Status {
+    return Answer(context, [&]() -> absl::Status {
       v1::ReduceRequest request;
       ASSIGN_OR_RETURN(const Tensors leaves, ReadWithTensors(*stream, request, kMaxCallBytes));
       const std::string what =
@@ -178,28 +194,41 @@ class ClientService final : public v1::Coordinator::Service {
     });
   }
 
-  grpc::Status SetValue(Context* /*context*/, const v1::KeyValue* request,
+  grpc::Status SetValue(Context* context, const v1::KeyValue* request,
                         v1::NoSettings* /*response*/) override {
-    return ToGrpc(values_.Set(request->key(), request->value()));
+    return Answer(context, [&] { return values_.Set(request->key(), request->value()); });
   }
 
-  grpc::Status GetValue(Context* /*context*/, const v1::KeyValue* request,
+  grpc::Status GetValue(Context* context, const v1::KeyValue* request,
                         v1::KeyValue* response) override {
-    response->set_value(values_.Get(request->key()));
-    return grpc::Status::OK;
+    return Answer(context, [&] {
+      response->set_value(values_.Get(request->key()));
+      return absl::OkStatus();
+    });
   }
 
  private:
-  static grpc::Status Answer(absl::FunctionRef<absl::Status()> work) { return ToGrpc(work()); }
-
-  grpc::Status OnJob(const std::string& id, absl::FunctionRef<absl::Status(Job&)> work) {
-    const absl::StatusOr<std::shared_ptr<Job>> job = board_.Find(id);
-    return ToGrpc(job.ok() ? work(**job) : job.status());
+  // Every call goes through here.
+  grpc::Status Answer(Context* context, absl::FunctionRef<absl::Status()> work) {
+    const absl::Status status = CheckToken(*context, options_.credentials.token);
+    if (!status.ok()) return ToGrpc(status);
+    const absl::Cleanup leave = [&] { --calls_; };
+    return ToGrpc(++calls_ <= kMaxCalls ? work()
+                                        : absl::ResourceExhaustedError(absl::StrFormat(
+                                              "%d calls are open, which is the limit", kMaxCalls)));
   }
 
-  grpc::Status Change(const std::string& id, v1::JobStatus* after,
+  grpc::Status OnJob(Context* context, const std::string& id,
+                     absl::FunctionRef<absl::Status(Job&)> work) {
+    return Answer(context, [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(const std::shared_ptr<Job> job, board_.Find(id));
+      return work(*job);
+    });
+  }
+
+  grpc::Status Change(Context* context, const std::string& id, v1::JobStatus* after,
                       absl::FunctionRef<absl::Status(Job&)> work) {
-    return OnJob(id, [&](Job& job) {
+    return OnJob(context, id, [&](Job& job) {
       absl::Status status = work(job);
       *after = board_.Describe(job);
       return status;
@@ -234,6 +263,7 @@ class ClientService final : public v1::Coordinator::Service {
   const ServerOptions& options_;
   Reductions reductions_{board_};
   Values values_;
+  std::atomic<int> calls_ = 0;
 };
 
 }  // namespace

@@ -22,6 +22,13 @@ Tensors DealLeaves(const Tensors& leaves, Share share, v1::Task::Reduce& task) {
   return dealt;
 }
 
+// The member's last report on `task`, if that has arrived.
+std::deque<Reply>::iterator EndOf(const v1::Task& task, Member& member) {
+  return std::ranges::find_if(member.inbox, [&](const Reply& reply) {
+    return reply.report.task_id() == task.id() && reply.report.done();
+  });
+}
+
 }  // namespace
 
 v1::Task::Form Crew::NewGeneration() const {
@@ -62,6 +69,11 @@ std::optional<std::string> Crew::Missing() const {
   return gone == members_.end() ? std::nullopt : std::optional((*gone)->process.name());
 }
 
+std::optional<std::string> Crew::Dismissed() const {
+  const auto found = std::ranges::find_if(members_, [](auto& m) { return !m->dismissal.ok(); });
+  return found == members_.end() ? std::nullopt : std::optional((*found)->process.name());
+}
+
 std::span<const std::shared_ptr<Member>> Crew::Recipients(const v1::Task& task) const {
   const bool first_alone = task.has_save() || task.has_predict() || task.has_evaluate();
   return {members_.data(), first_alone ? 1 : members_.size()};
@@ -75,60 +87,63 @@ void Crew::Send(const v1::Task& task, const Tensors& tensors) const {
     const Tensors given = task.has_reduce() ? DealLeaves(tensors, {rank, std::ssize(recipients)},
                                                          *own.mutable_reduce())
                                             : tensors;
-    recipients[rank]->Send(own, given);
+    recipients[rank]->outbox.Push({std::move(own), given});
   }
 }
 
 void Crew::DropStragglers(const v1::Task& task) {
-  const auto long_ago = std::chrono::steady_clock::now() - std::chrono::seconds(10);
-  const auto ends_task = [&](const Reply& reply) {
-    return reply.report.task_id() == task.id() && reply.report.done();
-  };
-  const auto timed_out = [&](const Reply& reply) {
-    return ends_task(reply) && reply.arrived < long_ago &&
-           reply.report.error_code() == static_cast<int>(absl::StatusCode::kDeadlineExceeded);
-  };
-  if (std::ranges::none_of(members_,
-                           [&](auto& m) { return std::ranges::any_of(m->inbox, timed_out); }))
-    return;
+  using std::chrono::seconds;
+  const auto now = std::chrono::steady_clock::now();
+  auto first_timeout = decltype(now)::max();
+  for (const auto& member : members_) {
+    const auto end = EndOf(task, *member);
+    if (end != member->inbox.end() &&
+        end->report.error_code() == static_cast<int>(absl::StatusCode::kDeadlineExceeded)) {
+      first_timeout = std::min(first_timeout, end->arrived);
+    }
+  }
+  if (first_timeout > now) return;
   for (const auto& member : Recipients(task)) {
-    if (member->hang_up && std::ranges::none_of(member->inbox, ends_task))
-      std::exchange(member->hang_up, nullptr)();
+    if (EndOf(task, *member) == member->inbox.end() &&
+        (member->silence >= seconds(1) || now - first_timeout >= seconds(10))) {
+      member->HangUp();
+    }
   }
 }
 
 std::optional<Reply> Crew::Receive(const v1::Task& task) {
   const auto recipients = Recipients(task);
-  const auto pop = [](Member& member) {
-    Reply reply = std::move(member.inbox.front());
-    member.inbox.pop_front();
-    return reply;
-  };
   bool all_done = true;
   for (const auto& member : recipients) {
-    while (!member->inbox.empty()) {
-      const v1::Report& report = member->inbox.front().report;
-      if (report.task_id() == task.id() && report.done()) break;
-      if (report.task_id() == task.id() && member == recipients[0]) return pop(*member);
-      member->inbox.pop_front();
+    std::deque<Reply>& inbox = member->inbox;
+    while (!inbox.empty()) {
+      const v1::Report& report = inbox.front().report;
+      const bool old = report.task_id() < task.id();
+      if (!old && (report.done() || member != recipients[0])) break;
+      Reply reply = std::move(inbox.front());
+      inbox.pop_front();
+      if (!old || !reply.report.steps().empty()) return reply;
     }
-    all_done = all_done && !member->inbox.empty();
+    all_done = all_done && EndOf(task, *member) != inbox.end();
   }
   if (!all_done) return std::nullopt;
 
-  std::optional<Reply> reply;
+  Reply reply = recipients[0]->inbox.front();
   int worst = 0;
   for (const auto& member : recipients) {
-    const v1::Report own = member->inbox.front().report;
-    Reply whole = pop(*member);
-    if (!reply) reply = std::move(whole);
+    const v1::Report& own = EndOf(task, *member)->report;
     const auto code = static_cast<absl::StatusCode>(own.error_code());
     const int weight = IsInterruption(code) ? 1 : 2;
     if (code == absl::StatusCode::kOk || weight <= worst) continue;
     worst = weight;
-    reply->report.set_error_code(own.error_code());
-    reply->report.set_error_message(
+    reply.report.set_error_code(own.error_code());
+    reply.report.set_error_message(
         absl::StrFormat("%s (on worker %s)", own.error_message(), member->process.name()));
+  }
+  // After an interruption all reports stay, to come as old ones.
+  if (worst != 1) {
+    for (const auto& member : recipients)
+      member->inbox.erase(member->inbox.begin(), std::next(EndOf(task, *member)));
   }
   return reply;
 }

@@ -10,7 +10,7 @@
 namespace samesum {
 
 // The worker processes that take steps together. The first speaks for all of them, since they agree
-// on each step among themselves. Call all but Send with the board's mutex held.
+// on each step among themselves. Call all with the board's mutex held.
 class Crew {
  public:
   using Members = std::vector<std::shared_ptr<Member>>;
@@ -25,6 +25,8 @@ class Crew {
 
   // The name of a member that has left, if one has.
   std::optional<std::string> Missing() const;
+  // Likewise, of one that must no longer take part.
+  std::optional<std::string> Dismissed() const;
 
   // The task that makes the members one group.
   v1::Task::Form NewGeneration() const;
@@ -33,11 +35,12 @@ class Crew {
   void Send(const v1::Task& task, const Tensors& tensors) const;
 
   // The next report on `task`, the oldest that is not done. The last comes once all who got the
-  // task are through with it, and holds their most telling error. Reports on older tasks are
-  // dropped.
+  // task are through with it, and holds their most telling error. Anyone's reports on older tasks
+  // come first if they hold steps, since the member who should have told of those may be gone.
   std::optional<Reply> Receive(const v1::Task& task);
 
-  // Hangs up on the members that are still at `task` well after another timed out waiting for them.
+  // Hangs up on the members that are still at `task` after another timed out waiting for them: at
+  // once if they are silent, and otherwise a while later.
   void DropStragglers(const v1::Task& task);
 
  private:

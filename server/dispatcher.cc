@@ -10,19 +10,18 @@ namespace {
 
 // With one task running and one waiting, workers never wait for a round trip.
 constexpr size_t kOrdersAtOnce = 2;
-
-// A turn's length, which bounds the wait of other jobs, of queries and of a cancellation.
-constexpr double kSecondsPerTurn = 0.25;
-
-// Replicas that are kept though nothing needs them now.
-constexpr size_t kSpareReplicas = 3;
-
 constexpr int kMaxInterruptions = 20;
+// Checkpoints fall due unannounced, and so does silence.
+constexpr std::chrono::milliseconds kLookInterval(100);
 
 }  // namespace
 
-Dispatcher::Dispatcher(Board& board, Log log)
-    : board_(board), log_(std::move(log)), thread_(&Dispatcher::Run, this) {}
+Dispatcher::Dispatcher(Board& board, std::chrono::seconds timeout, Log log)
+    : board_(board),
+      timeout_(timeout),
+      log_(std::move(log)),
+      thread_(&Dispatcher::Run, this),
+      writer_(&Dispatcher::WriteCheckpoints, this) {}
 
 Dispatcher::~Dispatcher() {
   {
@@ -31,6 +30,8 @@ Dispatcher::~Dispatcher() {
     board_.changed_.notify_all();
   }
   thread_.join();
+  checkpoints_.Close();
+  writer_.join();
 }
 
 void Dispatcher::WindDown(std::chrono::seconds timeout) {
@@ -43,18 +44,40 @@ void Dispatcher::WindDown(std::chrono::seconds timeout) {
 void Dispatcher::Run() {
   Lock lock(board_.mutex_);
   while (!quit_) {
+    DropSilentWorkers();
     if (Advance(lock)) {
       board_.changed_.notify_all();
       continue;
     }
-    at_rest_ = winding_down_ && orders_.empty();
+    at_rest_ =
+        winding_down_ && orders_.empty() &&
+        std::ranges::none_of(board_.jobs_, [](auto& job) { return job->writing.has_value(); });
     if (at_rest_) board_.changed_.notify_all();
-    board_.changed_.wait_for(lock, std::chrono::seconds(1));  // Checkpoints fall due unannounced.
+    board_.changed_.wait_for(lock, kLookInterval);
+  }
+}
+
+void Dispatcher::WriteCheckpoints() {
+  while (const auto next = checkpoints_.Pop()) {
+    const auto& [job, checkpoint] = *next;
+    const absl::StatusOr<std::string> weights_sha256 = job->folder->Save(checkpoint);
+    const Lock lock(board_.mutex_);
+    if (job->writing == checkpoint.step) job->writing.reset();
+    if (weights_sha256.ok()) {
+      NoteSaved(*job, checkpoint.step, *weights_sha256);
+    } else {
+      Fail(*job, weights_sha256.status());
+    }
+    board_.changed_.notify_all();
   }
 }
 
 bool Dispatcher::Advance(Lock& lock) {
-  if (DismissLeaver(lock)) return true;
+  if (DismissLeaver()) return true;
+  if (const std::optional<std::string> name = crew_.Dismissed()) {
+    Interrupt("worker " + *name + " is sent away", /*repair=*/true);
+    return true;
+  }
   if (!orders_.empty()) crew_.DropStragglers(orders_[0].task);
   // Nothing follows these two until they have succeeded everywhere.
   const bool preparing =
@@ -71,7 +94,7 @@ bool Dispatcher::Advance(Lock& lock) {
           orders_.empty() ? std::nullopt : crew_.Receive(orders_[0].task)) {
     Receive(lock, *std::move(reply));
   } else if (const std::optional<std::string> name = crew_.Missing()) {
-    Interrupt("worker " + *name + " is gone");
+    Interrupt("worker " + *name + " is gone", /*repair=*/false);
   } else if (orders_.empty() && WantedMembers() != crew_.members()) {
     ReplaceCrew(WantedMembers());
   } else {
@@ -80,180 +103,172 @@ bool Dispatcher::Advance(Lock& lock) {
   return true;
 }
 
+void Dispatcher::DropSilentWorkers() {
+  const Clock::duration passed = Clock::now() - last_look_;
+  if (passed < kLookInterval / 2) return;
+  last_look_ += passed;
+  // Time in which this process itself stood still does not count against them.
+  const Clock::duration counted = std::min<Clock::duration>(passed, 5 * kLookInterval);
+  for (const auto& member : board_.members_) {
+    member->silence = member->heard.exchange(false) ? Clock::duration() : member->silence + counted;
+    if (member->silence < timeout_ || !member->hang_up) continue;
+    log_(absl::StrFormat("worker %s has been silent for %d s", member->process.name(),
+                         timeout_.count()));
+    member->HangUp();
+  }
+}
+
 Crew::Members Dispatcher::WantedMembers() const {
   Crew::Members members = board_.members_;
   std::erase_if(members, [](const auto& member) { return member->leaving; });
   return members;
 }
 
-bool Dispatcher::DismissLeaver(Lock& lock) {
+bool Dispatcher::DismissLeaver() {
   const auto found = std::ranges::find_if(board_.members_, [&](const auto& member) {
-    return member->leaving && member->hang_up && std::ranges::count(crew_.members(), member) == 0;
+    return member->leaving && !member->told && std::ranges::count(crew_.members(), member) == 0;
   });
   if (found == board_.members_.end()) return false;
-  const std::shared_ptr<Member> member = *found;
-  const std::function<void()> hang_up = std::exchange(member->hang_up, nullptr);
-  if (member->dismissal.ok()) {
-    hang_up();
+  Member& member = **found;
+  member.told = true;
+  if (member.dismissal.ok()) {
+    member.HangUp();
     return true;
   }
   // It goes by itself, once it has read why.
-  log_("sending away worker " + member->process.name());
+  log_("sending away worker " + member.process.name());
   ++board_.dismissals_;
   v1::Task task;
-  task.set_refusal(ValidUtf8(MessageOf(member->dismissal)));
-  task.set_refusal_code(member->dismissal.raw_code());
-  lock.unlock();
-  member->Send(task, {});
-  lock.lock();
+  task.set_refusal(ValidUtf8(MessageOf(member.dismissal)));
+  task.set_refusal_code(member.dismissal.raw_code());
+  member.outbox.Push({task, {}});
   return true;
 }
 
-std::optional<Dispatcher::Order> Dispatcher::NextOrder() {
-  std::shared_ptr<Job> next;
-  for (const auto& job : board_.jobs_) {
-    if (NeedsWorkers(*job) && (!next || job->last_turn < next->last_turn)) next = job;
-  }
+Turns Dispatcher::turns() const {
+  return {board_.jobs_, crew_, orders_,
+          winding_down_                        ? Pause::kForGood
+          : WantedMembers() != crew_.members() ? Pause::kForNewCrew
+                                               : Pause::kNone};
+}
+
+std::optional<Order> Dispatcher::NextOrder() {
+  const Turns now = turns();
+  const std::shared_ptr<Job> next = now.NextJob();
   std::shared_ptr<Query> reduction;
   std::deque<std::weak_ptr<Query>>& reductions = board_.reductions_;
-  while (!Pausing() && !reductions.empty() && !(reduction = reductions.front().lock()))
+  while (now.pause == Pause::kNone && !reductions.empty() &&
+         !(reduction = reductions.front().lock())) {
     reductions.pop_front();
+  }
   if (!next && !reduction) return std::nullopt;
-
   if (!std::exchange(formed_, true)) {
     Order order;
     *order.task.mutable_form() = crew_.NewGeneration();
     return order;
   }
   just_reduced_ = reduction && (!next || !just_reduced_);
-  if (!just_reduced_) return Plan(next);
+  if (!just_reduced_) return now.Plan(next);
   reductions.pop_front();
   return Order{.task = reduction->task, .query = reduction};
 }
 
-// Before the crew changes, its jobs are saved, so that the next one need not repeat their steps.
-bool Dispatcher::Pausing() const { return winding_down_ || WantedMembers() != crew_.members(); }
-
-bool Dispatcher::NeedsWorkers(const Job& job) const {
-  if (job.ending == v1::JobStatus::FAILED) return false;
-  const bool wanted = !job.queries.empty() || job.SaveIsDue() ||
-                      (!job.ending && job.granted.value_or(job.step) < job.last_step);
-  const bool unsaved = !job.saving && job.granted == job.step && job.saved_step < job.step;
-  return (wanted || unsaved) && (Pausing() ? unsaved : wanted);
-}
-
-void Dispatcher::PlanLoad(Job& job, v1::Task::Load& load) {
-  *load.mutable_job() = job.graph.job;
-  load.set_step(job.saved_step);
-  load.set_audit(job.audit_share);
-  load.set_will_train(job.saved_step < (job.ending ? job.step : job.last_step));
-  std::vector<Job*> spare;
-  for (const auto& other : board_.jobs_) {
-    const bool in_use = std::ranges::find(orders_, other, &Order::job) != orders_.end() ||
-                        NeedsWorkers(*other) ||
-                        (other->saved_step < other->step && other->ending != v1::JobStatus::FAILED);
-    if (other->granted && !in_use) spare.push_back(other.get());
-  }
-  std::ranges::sort(spare, std::greater(), &Job::last_turn);
-  for (size_t i = kSpareReplicas; i < spare.size(); ++i) {
-    load.add_drop_job_ids(spare[i]->id);
-    spare[i]->granted.reset();
-  }
-  job.granted = job.saved_step;
-  job.folder->Log("loading", {{"step", job.saved_step},
-                              {"workers", int64_t{crew_.workers()}},
-                              {"processes", std::ssize(crew_.members())},
-                              {"device", crew_.members()[0]->process.device()}});
-}
-
-Dispatcher::Order Dispatcher::Plan(const std::shared_ptr<Job>& job) {
-  Order order{.job = job};
-  const bool caught_up = job->granted >= job->step;
-  if (!job->granted) {
-    PlanLoad(*job, *order.task.mutable_load());
-  } else if (caught_up && (job->SaveIsDue() || Pausing())) {
-    order.task.mutable_save();
-    job->saving = true;
-  } else if (caught_up && !job->queries.empty() &&
-             (!job->just_answered || job->Stopped() || job->granted >= job->last_step)) {
-    order.query = job->queries.front();
-    job->queries.pop_front();
-    order.task = order.query->task;
-  } else {
-    const bool one_step = !job->graph.names_data() || job->seconds_per_step <= 0;
-    const auto steps = one_step ? 1 : static_cast<int64_t>(kSecondsPerTurn / job->seconds_per_step);
-    job->granted = std::min(*job->granted + std::max<int64_t>(steps, 1),
-                            job->ending ? job->step : job->last_step);
-    order.task.mutable_train()->set_last_step(*job->granted);
-  }
-  order.task.set_job_id(job->id);
-  job->just_answered = order.query != nullptr;
-  job->last_turn = Clock::now();
-  return order;
-}
-
 void Dispatcher::Send(Lock& lock, Order order) {
-  const v1::Task& task = order.task;
-  const absl::Status sent = Unlocked(lock, [&]() -> absl::Status {
-    Tensors tensors = order.query ? order.query->tensors : Tensors();
-    if (task.has_load()) {
+  v1::Task& task = order.task;
+  const bool from_checkpoint = task.has_load() && !task.load().has_source();
+  absl::StatusOr<Tensors> tensors = order.query ? order.query->tensors : Tensors();
+  if (from_checkpoint) {
+    tensors = Unlocked(lock, [&]() -> absl::StatusOr<Tensors> {
       ASSIGN_OR_RETURN(Checkpoint checkpoint, order.job->folder->LatestCheckpoint());
-      tensors = std::move(checkpoint.tensors);
-    } else if (task.has_train() && !order.job->graph.names_data()) {
-      ASSIGN_OR_RETURN(tensors, order.job->folder->LoadBatch(task.train().last_step()));
-    }
-    crew_.Send(task, tensors);
-    return absl::OkStatus();
-  });
-  if (sent.ok()) {
-    orders_.push_back(std::move(order));
-  } else {
-    Fail(*order.job, sent);
+      task.mutable_load()->set_step(checkpoint.step);
+      return std::move(checkpoint.tensors);
+    });
+  } else if (task.has_train() && !order.job->graph.names_data()) {
+    tensors =
+        Unlocked(lock, [&] { return order.job->folder->LoadBatch(task.train().last_step()); });
   }
+  if (!tensors.ok()) return Fail(*order.job, tensors.status());
+  if (order.job && !order.job->granted) return;  // It has failed meanwhile.
+  if (from_checkpoint) {
+    if (task.load().step() < order.job->saved_step)
+      order.job->Warn("its newest checkpoint was damaged, so it goes on from the one before");
+    order.job->granted = order.job->saved_step = task.load().step();
+  }
+  crew_.Send(task, *tensors);
+  orders_.push_back(std::move(order));
 }
 
-// One worker that is set up wrongly must not fail everyone's jobs. The first failure may only be a
-// death that has yet to show.
+// One worker that is set up wrongly or cut off from the others must not fail everyone's jobs. The
+// first failure may only be a death that has yet to show.
 void Dispatcher::NoteForming(const absl::Status& outcome) {
   const Crew::Members& members = crew_.members();
   failures_to_form_ = outcome.ok() ? 0 : failures_to_form_ + 1;
   for (const auto& member : members) member->proven = member->proven || outcome.ok();
-  const auto newcomer = std::ranges::find(members.rbegin(), members.rend(), false, &Member::proven);
-  if (failures_to_form_ < 2 || members.size() == 1 || newcomer == members.rend() || crew_.Missing())
-    return;
+  if (failures_to_form_ < 2 || members.size() == 1 || crew_.Missing()) return;
   failures_to_form_ = 0;
+  const auto newcomer = std::ranges::find(members.rbegin(), members.rend(), false, &Member::proven);
+  if (newcomer == members.rend()) return members.back()->HangUp();  // It may return as a newcomer.
   (*newcomer)->Dismiss(absl::InternalError(
       "it turned this worker away, since no group formed with it: " + MessageOf(outcome)));
 }
 
+absl::Status Dispatcher::Record(Lock& lock, Job& job, const v1::Report& report) {
+  if (report.steps().empty() || !job.reported) return absl::OkStatus();
+  absl::Status recorded = RecordSteps(lock, job, crew_, report);
+  CompareWithBaselines(job, board_.jobs_);
+  return recorded;
+}
+
 void Dispatcher::Receive(Lock& lock, Reply reply) {
   const v1::Report& report = reply.report;
-  absl::Status status(static_cast<absl::StatusCode>(report.error_code()), report.error_message());
   const Order order = orders_.front();
+  if (report.task_id() != order.task.id()) {
+    // A survivor's steps from before an interruption. All had agreed on them.
+    const auto found = std::ranges::find(board_.jobs_, report.job_id(), &Job::id);
+    if (found == board_.jobs_.end() || (*found)->ending) return;
+    const std::shared_ptr<Job> job = *found;
+    if (const absl::Status status = Record(lock, *job, report); !status.ok()) Fail(*job, status);
+    return;
+  }
+
+  absl::Status status(static_cast<absl::StatusCode>(report.error_code()), report.error_message());
   if (order.task.has_form()) NoteForming(status);
   if (order.job) RecordDivergences(*order.job, crew_, report, log_);
   if (IsInterruption(status.code()) || (order.task.has_form() && !status.ok()))
-    return Interrupt(MessageOf(status));
+    return Interrupt(MessageOf(status), /*repair=*/!report.divergences().empty());
   if (report.done()) orders_.pop_front();
   if (order.query) {
     order.query->answer = status.ok() ? absl::StatusOr<Reply>(std::move(reply)) : status;
-  } else if (order.job && order.job->ending != v1::JobStatus::FAILED) {
-    Job& job = *order.job;
-    status.Update(RecordSteps(lock, job, crew_, report));
-    if (!report.steps().empty()) CompareWithBaselines(job, board_.jobs_);
-    if (status.ok() && order.task.has_save()) status = RecordCheckpoint(lock, job, reply);
-    if (!status.ok()) Fail(job, status);
+    return;
+  }
+  if (!order.job) return;
+  Job& job = *order.job;
+  status.Update(Record(lock, job, report));
+  if (status.ok() && order.task.has_save() && report.step() != job.step)
+    status = absl::InternalError("a checkpoint is of the wrong step");
+  if (!status.ok()) return Fail(job, status);
+  if (order.task.has_load()) job.reported = order.task.load().step();
+  if (order.task.has_save()) {
+    job.saving = false;
+    job.writing = report.step();
+    checkpoints_.Push({order.job, {report.step(), std::move(reply.tensors)}});
   }
 }
 
 void Dispatcher::Fail(Job& job, const absl::Status& why) {
   log_(absl::StrFormat("job %s failed: %s", job.id, MessageOf(why)));
   job.End(v1::JobStatus::FAILED, why);
+  job.granted = job.reported = std::nullopt;
+  job.saving = false;
+  for (Order& order : orders_) {
+    if (order.job.get() == &job && !order.query) order.job = nullptr;
+  }
 }
 
-void Dispatcher::Interrupt(const std::string& why) {
+void Dispatcher::Interrupt(const std::string& why, bool repair) {
   log_(why);
-  const absl::Status hopeless = absl::UnavailableError(absl::StrFormat(
+  // Not Unavailable, which tells a client to try again.
+  const absl::Status hopeless = absl::InternalError(absl::StrFormat(
       "it was interrupted %d times in a row; the last time, %s", kMaxInterruptions, why));
   const auto gives_up = [&](Query& reduction) {
     if (++reduction.interruptions >= kMaxInterruptions) reduction.answer = hopeless;
@@ -267,14 +282,15 @@ void Dispatcher::Interrupt(const std::string& why) {
       return !reduction || gives_up(*reduction);
     });
   }
+  const Turns before{board_.jobs_, crew_, orders_, Pause::kNone};
   for (const auto& job : board_.jobs_) {
-    if (forming ? !NeedsWorkers(*job)
+    if (forming ? !before.NeedsWorkers(*job)
                 : std::ranges::find(orders_, job, &Order::job) == orders_.end())
       continue;
     job->folder->Log("interrupted", {{"step", job->step}, {"message", why}});
     job->Warn(absl::StrFormat("interrupted after step %d, which costs time but no bit: %s",
                               job->step, why));
-    ++job->reloads;
+    if (!repair) ++job->reloads;
     if (++job->interruptions >= kMaxInterruptions) Fail(*job, hopeless);
   }
   for (const Order& order : std::exchange(orders_, {})) {
@@ -291,6 +307,7 @@ void Dispatcher::ReplaceCrew(Crew::Members members) {
     job->granted.reset();
     job->saving = false;
   }
+  if (members.empty()) log_("no worker is left; jobs wait for one");
   crew_ = Crew(std::move(members));
   formed_ = false;
   board_.workers_ = crew_.workers();

@@ -7,20 +7,23 @@
 #include <thread>
 
 #include "base/log.h"
+#include "base/queue.h"
 #include "server/board.h"
 #include "server/crew.h"
+#include "server/turns.h"
 
 namespace samesum {
 
 // The one thread that hands out tasks and records their results. Jobs take turns, and reductions
-// get every other one.
+// get every other one. A second thread writes checkpoints meanwhile.
 //
-// It repairs a lost worker the way it does everything else: a job whose replicas are gone is loaded
-// from its checkpoint, and steps that the ledger already has must come out the same again.
+// Whoever comes or goes, and why, the remedy is the same: a new crew forms, and each job is loaded
+// again, from the replica that has come furthest or else from its checkpoint. Steps that the ledger
+// already has must come out the same again.
 class Dispatcher {
  public:
-  // `board` must outlive the dispatcher.
-  Dispatcher(Board& board, Log log);
+  // `board` must outlive the dispatcher. A worker that is silent for `timeout` is dropped.
+  Dispatcher(Board& board, std::chrono::seconds timeout, Log log);
   ~Dispatcher();
 
   // Grants no more steps, and returns once every job is saved, or after `timeout`.
@@ -29,33 +32,30 @@ class Dispatcher {
  private:
   using Lock = Board::Lock;
 
-  // A task that has been sent.
-  struct Order {
-    v1::Task task;
-    std::shared_ptr<Job> job;  // Null for a reduction, and for forming the crew.
-    std::shared_ptr<Query> query;
-  };
+  void Run();
+  void WriteCheckpoints();
 
   // All of these are called with the board's mutex held. Those that take the lock let go of it for
-  // files and sockets.
-  void Run();
+  // files.
   bool Advance(Lock& lock);
+  void DropSilentWorkers();
+  bool DismissLeaver();
   Crew::Members WantedMembers() const;
-  bool Pausing() const;
-  bool NeedsWorkers(const Job& job) const;
+  Turns turns() const;
   std::optional<Order> NextOrder();
-  Order Plan(const std::shared_ptr<Job>& job);
-  void PlanLoad(Job& job, v1::Task::Load& load);
   void Send(Lock& lock, Order order);
   void NoteForming(const absl::Status& outcome);
   void Receive(Lock& lock, Reply reply);
+  absl::Status Record(Lock& lock, Job& job, const v1::Report& report);
   void Fail(Job& job, const absl::Status& why);
-  void Interrupt(const std::string& why);
+  // A `repair` follows a divergence, and has been counted as that.
+  void Interrupt(const std::string& why, bool repair);
   void ReplaceCrew(Crew::Members members);
-  bool DismissLeaver(Lock& lock);
 
   Board& board_;
+  const std::chrono::seconds timeout_;
   const Log log_;
+  Queue<std::pair<std::shared_ptr<Job>, Checkpoint>> checkpoints_;
 
   // All guarded by the board's mutex.
   Crew crew_;
@@ -64,11 +64,13 @@ class Dispatcher {
   bool just_reduced_ = false;
   std::deque<Order> orders_;
   uint64_t next_task_id_ = 1;
+  Clock::time_point last_look_ = Clock::now();
   bool winding_down_ = false;
   bool at_rest_ = false;
   bool quit_ = false;
 
   std::thread thread_;
+  std::thread writer_;
 };
 
 }  // namespace samesum

@@ -1,6 +1,8 @@
 #include "server/job.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/time/clock.h>
+#include <random>
 
 #include "base/text.h"
 
@@ -26,11 +28,10 @@ double Throughput::rows_per_second() const {
 bool Job::Stopped() const { return ending || (graph.names_data() && step >= last_step); }
 
 bool Job::SaveIsDue() const {
-  // These bound the work that a lost worker costs, and the batches that lie on disk.
-  constexpr std::chrono::seconds kSaveInterval(30);
+  // This bounds the batches that lie on disk.
   constexpr int64_t kSubmittedStepsPerSave = 256;
-  return !saving && saved_step < step &&
-         (Stopped() || save_wanted > saved_step || Clock::now() - saved_at >= kSaveInterval ||
+  return !saving && !writing && saved_step < step &&
+         (Stopped() || save_wanted > saved_step || Clock::now() - saved_at >= save_interval ||
           (!graph.names_data() && step - saved_step >= kSubmittedStepsPerSave));
 }
 
@@ -71,11 +72,29 @@ void Job::Warn(const std::string& warning) {
 
 void Job::End(v1::JobStatus::State state, absl::Status why) {
   if (ending == v1::JobStatus::FAILED || (ending && state != v1::JobStatus::FAILED)) return;
+  may_retry = !ending && absl::IsResourceExhausted(why);
   ending = state;
-  reason = std::move(why);
+  reason = may_retry && step > 0
+               ? absl::ResourceExhaustedError(absl::StrFormat(
+                     "%s; the run is whole up to step %d, and can go on once there is room",
+                     MessageOf(why), step))
+               : std::move(why);
   folder->Log("ended", {{"state", v1::JobStatus::State_Name(state)},
                         {"step", step},
                         {"message", MessageOf(reason)}});
+}
+
+void Job::Retry() {
+  if (!std::exchange(may_retry, false)) return;
+  ending.reset();
+  reason = absl::OkStatus();
+  ended_alone = false;
+}
+
+std::string NewJobId() {
+  return absl::StrFormat("%s-%06x",
+                         absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::UTCTimeZone()),
+                         std::random_device()() >> 8);
 }
 
 std::string StateName(v1::JobStatus::State state) {

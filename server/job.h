@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -12,6 +13,7 @@
 #include "formats/run_folder.h"
 #include "formats/user_file.h"
 #include "model/graph.h"
+#include "samesum/v1/intent.pb.h"
 #include "server/findings.h"
 #include "server/history.h"
 #include "server/member.h"
@@ -48,12 +50,15 @@ struct Job {
   Graph graph;
   std::unique_ptr<RunFolder> folder;
   std::map<std::string, UserFile> files;  // By SHA-256.
-  int64_t steps_per_epoch = 0;            // Zero without data.
-  double audit_share = 0;
   std::optional<RunFiles> baseline;
+  bool keeps_intent = false;  // In a file, so that the job outlives the coordinator.
+  std::chrono::milliseconds save_interval{};
+
+  std::mutex intent_file_mutex;  // Taken before the board's.
 
   // The rest is guarded by the board's mutex.
 
+  v1::Intent intent;       // Only its last_step and cancelled change.
   int64_t step = 0;        // The last one in the ledger.
   int64_t last_step = 0;   // The last one asked for. A submitted one's batch is on disk.
   bool accepting = false;  // The batch after last_step is being written.
@@ -83,14 +88,18 @@ struct Job {
   // CANCELLED, NON_FINITE or FAILED, and why. No further step is granted.
   std::optional<v1::JobStatus::State> ending;
   absl::Status reason;
+  bool may_retry = false;    // It failed for want of room, and goes on if it is asked to.
   bool ended_alone = false;  // With no worker there. One that comes later only catches up.
 
   std::deque<std::shared_ptr<Query>> queries;
 
   // Where the workers' replicas will stand after the tasks sent so far. Nothing, if they have none.
   std::optional<int64_t> granted;
-  bool saving = false;
-  bool just_answered = false;  // Queries and steps alternate, so that neither starves.
+  // The last step of theirs that has been held to the ledger. It outlasts a change of crew.
+  std::optional<int64_t> reported;
+  bool saving = false;             // A worker has been asked for a checkpoint.
+  std::optional<int64_t> writing;  // The step of one that is on its way to the disk.
+  bool just_answered = false;      // Queries and steps alternate, so that neither starves.
   Clock::time_point last_turn;
   Clock::time_point created_at = Clock::now();
   int interruptions = 0;  // Since a worker last finished a step.
@@ -98,13 +107,20 @@ struct Job {
   // Whether the job is not going to take another step, as things stand.
   bool Stopped() const;
   bool SaveIsDue() const;
+  // The last step that the workers need not keep.
+  int64_t SecuredStep() const { return writing.value_or(saved_step); }
   v1::JobStatus::State State(int workers) const;
   v1::JobStatus Describe(int workers) const;
 
   void Warn(const std::string& warning);
   // The first ending stands, unless the second is a failure.
   void End(v1::JobStatus::State state, absl::Status why);
+  // Takes back an ending with may_retry.
+  void Retry();
 };
+
+// Such as "20260131-093000-4fa2c1". It is also the name of a run folder.
+std::string NewJobId();
 
 // Whether nothing more will happen unless a client asks for it, or ever.
 bool IsOver(v1::JobStatus::State state);

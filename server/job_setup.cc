@@ -1,9 +1,9 @@
 #include "server/job_setup.h"
 
+#include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
-#include <random>
 #include <set>
 
 #include "base/machine.h"
@@ -15,6 +15,8 @@
 #include "model/deal.h"
 #include "model/initial_state.h"
 #include "model/optimizer.h"
+#include "server/data_root.h"
+#include "server/job_store.h"
 
 namespace samesum {
 namespace {
@@ -27,23 +29,6 @@ struct NamedFile {
 
 // By field.
 using NamedFiles = std::map<std::string, NamedFile>;
-
-// The refusal is the same whether or not something exists outside the root.
-absl::StatusOr<Path> Resolve(const std::string& given, const Path& root) {
-  if (given.find('\0') != std::string::npos) return Invalid("%s is not a path", Quoted(given));
-  std::error_code error;
-  Path path = weakly_canonical(root / given, error);
-  // A link that follows a missing folder and ".." is only resolved the second time.
-  if (!error) path = weakly_canonical(path, error);
-  if (error) path = (root / given).lexically_normal();
-  if (std::mismatch(root.begin(), root.end(), path.begin(), path.end()).first != root.end()) {
-    return absl::PermissionDeniedError(absl::StrFormat(
-        "%s: lies outside the coordinator's --data-root, %s", given, root.string()));
-  }
-  if (error) return SystemError(error.value(), given);
-  if (ValidUtf8(path.string()) != path) return Invalid("%s: its real path is not UTF-8", given);
-  return path;
-}
 
 // Puts the real paths and the digests into the job.
 absl::StatusOr<NamedFiles> OpenFiles(const Path& root, Job& job) {
@@ -112,46 +97,71 @@ absl::StatusOr<Checkpoint> FirstCheckpoint(const Graph& graph, const NamedFiles&
 absl::StatusOr<Checkpoint> CheckFiles(Job& job, const NamedFiles& files) {
   ASSIGN_OR_RETURN(const int64_t rows, CheckExamples(job, files, DataSet::kTraining));
   RETURN_IF_ERROR(CheckExamples(job, files, DataSet::kTest).status());
-  job.steps_per_epoch =
-      CeilDiv(rows + job.graph.job.data().synthetic().rows(), job.graph.job.batch_size());
+  job.intent.set_steps_per_epoch(
+      CeilDiv(rows + job.graph.job.data().synthetic().rows(), job.graph.job.batch_size()));
   return FirstCheckpoint(job.graph, files);
 }
 
-absl::StatusOr<RunFiles> FindBaseline(const std::string& name, const Path& root, Board& board) {
-  if (const auto job = board.Find(name); job.ok()) return (*job)->folder->files();
-  ASSIGN_OR_RETURN(const Path folder, Resolve(name, root));
-  const RunFiles run{folder};
-  for (const Path& file : {run.ledger(), run.job()}) RETURN_IF_ERROR(Resolve(file, root).status());
-  RETURN_IF_ERROR(
-      Within("is neither a job's id nor a run folder", LineReader::Open(run.ledger()).status()));
-  return run;
+// All but the number of epochs decides the bits of steps that the run may have taken.
+absl::Status CheckSameJob(const RunFiles& run, const v1::Job& job) {
+  ASSIGN_OR_RETURN(const v1::Job text, ReadJobFile(run.job()));
+  ASSIGN_OR_RETURN(Graph stored, Within(run.job().string(), Graph::Build(text)));
+  stored.job.set_epochs(job.epochs());
+  ASSIGN_OR_RETURN(const std::vector<std::string> differences, JobDifferences(job, stored.job));
+  if (differences.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrFormat("the job or its data has changed since the run in %s began: %s",
+                      run.folder.string(), absl::StrJoin(differences, "; ")));
 }
 
-std::string NewJobId() {
-  return absl::StrFormat("%s-%06x",
-                         absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::UTCTimeZone()),
-                         std::random_device()() >> 8);
+absl::Status Resume(Job& job, const RunFiles& run, const Path& folder, const Checkpoint& start) {
+  RETURN_IF_ERROR(CheckSameJob(run, job.graph.job));
+  std::error_code ignored;
+  const bool in_place = equivalent(run.folder, folder, ignored);
+  absl::Status status = in_place ? absl::OkStatus() : CopyRunFolder(run, folder);
+  if (status.ok()) status = TakeUpRun(job, folder, job.graph.names_data() ? &start : nullptr);
+  if (status.ok()) status = job.folder->WriteJob(job.graph.job);  // Its files may have moved.
+  if (status.ok()) job.folder->Log("resumed", {{"step", job.step}});
+  if (!status.ok() && !in_place && !absl::IsAlreadyExists(status)) RemoveRunFolder(folder);
+  return status;
+}
+
+absl::StatusOr<v1::Intent> IntentOf(const v1::CreateJobRequest& request) {
+  constexpr size_t kLongestName = 256;
+  for (const auto& [field, text] :
+       {std::pair{"name", &request.name()}, {"request_id", &request.request_id()}}) {
+    if (text->size() > kLongestName)
+      return Invalid("%s: has %d bytes; the limit is %d", field, text->size(), kLongestName);
+  }
+  v1::Intent intent;
+  intent.set_format_version(kFormatVersion);
+  intent.set_created_microseconds(absl::ToUnixMicros(absl::Now()));
+  intent.set_name(request.name());
+  intent.set_request_id(request.request_id());
+  intent.set_baseline(request.baseline());
+  intent.set_audit(request.has_audit() ? request.audit() : kDefaultAuditShare);
+  if (!(intent.audit() >= 0 && intent.audit() <= 1))
+    return Invalid("audit: must be a share from 0 to 1, not %g", intent.audit());
+  return intent;
 }
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& request,
                                               const ServerOptions& options, Board& board) {
-  constexpr size_t kLongestName = 256;
-  if (request.name().size() > kLongestName) {
-    return Invalid("name: has %d bytes; the limit is %d", request.name().size(), kLongestName);
-  }
   auto job = std::make_shared<Job>();
   job->id = NewJobId();
   job->name = request.name();
-  job->audit_share = request.has_audit() ? request.audit() : kDefaultAuditShare;
-  if (!(job->audit_share >= 0 && job->audit_share <= 1))
-    return Invalid("audit: must be a share from 0 to 1, not %g", job->audit_share);
-  if (!request.baseline().empty()) {
-    ASSIGN_OR_RETURN(job->baseline, Within("baseline", FindBaseline(request.baseline(),
-                                                                    options.data_root, board)));
-    job->findings.baseline = request.baseline();
-  }
+  job->keeps_intent = !options.only_run;
+  job->save_interval = options.save_interval;
+  ASSIGN_OR_RETURN(job->intent, IntentOf(request));
+  const auto find = [&](const char* field,
+                        const std::string& name) -> absl::StatusOr<std::optional<RunFiles>> {
+    if (name.empty()) return std::nullopt;
+    return Within(field, FindRun(name, options.data_root, board));
+  };
+  ASSIGN_OR_RETURN(const std::optional<RunFiles> baseline, find("baseline", request.baseline()));
+  ASSIGN_OR_RETURN(const std::optional<RunFiles> earlier, find("resume", request.resume()));
   ASSIGN_OR_RETURN(job->graph, Graph::Build(request.job()));
   ASSIGN_OR_RETURN(const NamedFiles files, OpenFiles(options.data_root, *job));
   const absl::StatusOr<Checkpoint> start = CheckFiles(*job, files);
@@ -160,13 +170,15 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
     RETURN_IF_ERROR(Within(field, named.file->CheckContentIsIntact()));
   RETURN_IF_ERROR(start.status());
 
-  ASSIGN_OR_RETURN(job->folder,
-                   RunFolder::Create(options.only_run.value_or(options.state / job->id),
-                                     options.overwrite, job->graph.job));
-  ASSIGN_OR_RETURN(job->weights_sha256, job->folder->Save(*start));
-  if (job->baseline) {
-    ASSIGN_OR_RETURN(job->comparison, LedgerComparison::Open(job->folder->files(), *job->baseline));
+  const Path folder = options.only_run.value_or(options.state / job->id);
+  if (earlier) {
+    RETURN_IF_ERROR(Resume(*job, *earlier, folder, *start));
+  } else {
+    ASSIGN_OR_RETURN(job->folder, RunFolder::Create(folder, options.overwrite, job->graph.job));
+    ASSIGN_OR_RETURN(job->weights_sha256, job->folder->Save(*start));
   }
+  if (baseline) RETURN_IF_ERROR(FollowBaseline(*job, *baseline));
+  RETURN_IF_ERROR(board.StoreIntent(*job));
   job->folder->Log("created", {{"job_id", job->id}, {"name", job->name}});
   return job;
 }

@@ -1,11 +1,13 @@
 #ifndef SAMESUM_SERVER_MEMBER_H_
 #define SAMESUM_SERVER_MEMBER_H_
 
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <functional>
-#include <mutex>
+#include <map>
 
+#include "base/queue.h"
 #include "formats/tensor.h"
 #include "samesum/v1/workers.pb.h"
 
@@ -17,31 +19,17 @@ struct Reply {
   std::chrono::steady_clock::time_point arrived = std::chrono::steady_clock::now();
 };
 
-// A worker process, for as long as its connection lasts.
-class Member {
- public:
-  using Write = std::function<void(const v1::Task&, const Tensors&)>;
+// A worker process, for as long as its connection lasts. One that returns is another member, so
+// nothing that it did before can count.
+struct Member {
+  Member(const v1::Report::Hello& hello, std::function<void()> hang_up)
+      : process(hello.process()), machine(hello.machine()), hang_up(std::move(hang_up)) {}
 
-  // `hang_up` ends the connection.
-  Member(const v1::Report::Hello& hello, Write write, std::function<void()> hang_up)
-      : process(hello.process()),
-        machine(hello.machine()),
-        hang_up(std::move(hang_up)),
-        write_(std::move(write)) {}
-
-  // A failure shows as the end of the connection.
-  void Send(const v1::Task& task, const Tensors& tensors) {
-    const std::lock_guard lock(write_mutex_);
-    if (write_) write_(task, tensors);
+  // Hold the board's mutex for these two. The first ends the connection.
+  void HangUp() {
+    if (hang_up) std::exchange(hang_up, nullptr)();
   }
-
-  // Once this returns, `write` is never called again.
-  void Disconnect() {
-    const std::lock_guard lock(write_mutex_);
-    write_ = nullptr;
-  }
-
-  // The dispatcher tells it why, as soon as the crew can do without it. Hold the board's mutex.
+  // The dispatcher tells it why.
   void Dismiss(absl::Status why) {
     dismissal = std::move(why);
     leaving = true;
@@ -49,21 +37,23 @@ class Member {
 
   const v1::WorkerProcess process;
   const std::string machine;
+  // A thread of the connection's sends these, so that a frozen worker holds nobody up.
+  Queue<std::pair<v1::Task, Tensors>> outbox;
+  std::atomic<bool> heard = true;  // Since the dispatcher last looked.
 
   // Guarded by the board's mutex.
   std::deque<Reply> inbox;
+  std::map<std::string, int64_t> replicas;  // Their steps by job, after its last task.
+  std::chrono::steady_clock::duration silence{};
   bool proven = false;  // It has been in a crew that formed.
   bool leaving = false;
+  bool told = false;  // That it may go, or must.
   bool gone = false;
   int faults = 0;  // Times that it was found wrong.
   absl::Status dismissal;
   double wait_seconds = 0;
   int64_t sent_bytes = 0;
   std::function<void()> hang_up;  // Null once it has been called, or the member is gone.
-
- private:
-  std::mutex write_mutex_;
-  Write write_;  // Guarded by write_mutex_.
 };
 
 }  // namespace samesum

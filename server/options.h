@@ -1,9 +1,11 @@
 #ifndef SAMESUM_SERVER_OPTIONS_H_
 #define SAMESUM_SERVER_OPTIONS_H_
 
+#include <chrono>
 #include <optional>
 #include <string>
 
+#include "base/credentials.h"
 #include "base/log.h"
 #include "formats/file.h"
 
@@ -13,7 +15,7 @@ struct ServerOptions {
   std::string listen;  // HOST:PORT or unix:PATH. Port 0 picks a free one.
   std::string http;    // HOST:PORT for the dashboard and /metrics, or empty for none.
 
-  // Allows addresses that other hosts can reach.
+  // Allows addresses that other hosts can reach, without TLS and a token or client certificates.
   bool insecure = false;
 
   // Jobs read only files under this folder.
@@ -28,6 +30,13 @@ struct ServerOptions {
   bool overwrite = false;
 
   Log log = NoLog;
+
+  Credentials credentials;       // For `listen`.
+  Credentials http_credentials;  // For `http`.
+  // A worker that is silent for this long is dropped.
+  std::chrono::seconds timeout{20};
+  // Between checkpoints. It bounds the work that is repeated once all workers are lost.
+  std::chrono::milliseconds save_interval = std::chrono::seconds(30);
 };
 
 }  // namespace samesum

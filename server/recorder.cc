@@ -7,18 +7,19 @@
 namespace samesum {
 namespace {
 
-std::string NonFiniteText(const v1::StepResult& step) {
-  return absl::StrFormat("step %d is not finite, and was not applied: %s", step.step(),
-                         SourceText(step.source()));
-}
-
-void NoteNonFinite(Job& job, const v1::StepResult& step) {
-  constexpr int kMostWarnings = 5;
-  job.source = step.source();
-  job.findings.AddNonFinite(job.graph, step);
-  if (job.graph.job.on_non_finite() != v1::Job::skip || ++job.skipped_steps > kMostWarnings) return;
-  job.Warn(NonFiniteText(step));
-  job.folder->Log("skipped", {{"step", step.step()}, {"message", NonFiniteText(step)}});
+// Adds a step to the job's history and counts. `bucket` has all that is not in its ledger line.
+void CountStep(Job& job, const v1::StepResult& step, History::Bucket bucket) {
+  bucket.steps = 1;
+  if (step.has_source()) {
+    bucket.non_finite = 1;
+    job.source = step.source();
+    job.findings.AddNonFinite(job.graph, step);
+    if (job.graph.job.on_non_finite() == v1::Job::skip) ++job.skipped_steps;
+  } else {
+    bucket.loss_sum = bucket.lowest_loss = bucket.highest_loss = step.loss();
+  }
+  job.loss = step.loss();
+  job.history.Add(bucket);
 }
 
 void NoteDivergence(Job& job, v1::Divergence& divergence) {
@@ -51,18 +52,17 @@ void NoteStep(Job& job, const Crew& crew, const v1::Report& report, int index) {
   const v1::Report::Audits audits =
       index < report.audits_size() ? report.audits(index) : v1::Report::Audits();
   const double rows = static_cast<double>(report.rows()) / report.steps_size();
-  History::Bucket bucket{.steps = 1,
-                         .compared = crew.members().size() > 1 ? 1 : 0,
-                         .rows = rows,
-                         .seconds = rows / job.throughput.rows_per_second(),
-                         .audited_workers = audits.workers()};
-  if (step.has_source()) {
-    bucket.non_finite = 1;
-    NoteNonFinite(job, step);
-  } else {
-    bucket.loss_sum = bucket.lowest_loss = bucket.highest_loss = step.loss();
+  const History::Bucket bucket{.compared = crew.members().size() > 1 ? 1 : 0,
+                               .rows = rows,
+                               .seconds = rows / job.throughput.rows_per_second(),
+                               .audited_workers = audits.workers()};
+  CountStep(job, step, bucket);
+  constexpr int kMostWarnings = 5;
+  if (step.has_source() && job.skipped_steps > 0 && job.skipped_steps <= kMostWarnings) {
+    const std::string text = NonFiniteText(step.step(), step.source());
+    job.Warn(text);
+    job.folder->Log("skipped", {{"step", step.step()}, {"message", text}});
   }
-  job.history.Add(bucket);
   job.findings.replica_steps += bucket.compared;
   job.findings.audits += audits.grains();
 }
@@ -96,13 +96,17 @@ void RecordDivergences(Job& job, const Crew& crew, const v1::Report& report, con
 }
 
 absl::Status RecordSteps(BoardLock& lock, Job& job, const Crew& crew, const v1::Report& report) {
-  if (report.steps().empty()) return absl::OkStatus();
+  const v1::StepResult& last = *report.steps().rbegin();
+  const int64_t reported = *job.reported;
+  if (last.step() <= reported) return absl::OkStatus();  // Another replica has told of them.
+  job.reported = last.step();
   // Steps that the ledger has are held to their lines.
   int64_t recorded = job.step;
   std::optional<StepDifference> difference;
   const absl::Status written = Unlocked(lock, [&]() -> absl::Status {
     Ledger& ledger = job.folder->ledger();
     for (const v1::StepResult& step : report.steps()) {
+      if (step.step() <= reported) continue;
       if (step.step() > recorded + 1)
         return absl::InternalError(absl::StrFormat("step %d came after %d", step.step(), recorded));
       if (step.step() == recorded + 1) {
@@ -131,7 +135,6 @@ absl::Status RecordSteps(BoardLock& lock, Job& job, const Crew& crew, const v1::
                    "its ledger line, now that it was run again");
   RETURN_IF_ERROR(written);
 
-  const v1::StepResult& last = *report.steps().rbegin();
   job.interruptions = 0;
   job.seconds_per_step = std::max(report.seconds() / report.steps_size(), 1e-6);
   job.rows += report.rows();
@@ -140,38 +143,44 @@ absl::Status RecordSteps(BoardLock& lock, Job& job, const Crew& crew, const v1::
                               activity.update_seconds(), activity.agree_seconds()};
   std::ranges::transform(job.phase_seconds, seconds, job.phase_seconds.begin(), std::plus());
   if (report.has_gradient_norm()) job.gradient_norm = report.gradient_norm();
-  if (last.step() == job.step) job.loss = last.loss();
   if (last.has_source() && job.graph.job.on_non_finite() == v1::Job::stop) {
-    job.granted = last.step();  // The workers ignore the rest.
-    job.End(v1::JobStatus::NON_FINITE, absl::AbortedError(NonFiniteText(last)));
+    if (job.granted) job.granted = last.step();  // The workers ignore the rest.
+    job.End(v1::JobStatus::NON_FINITE,
+            absl::AbortedError(NonFiniteText(last.step(), last.source())));
   }
   return absl::OkStatus();
 }
 
-absl::Status RecordCheckpoint(BoardLock& lock, Job& job, const Reply& reply) {
-  const Checkpoint checkpoint{reply.report.step(), reply.tensors};
-  if (checkpoint.step != job.step) return absl::InternalError("a checkpoint is of the wrong step");
-  ASSIGN_OR_RETURN(job.weights_sha256,
-                   Unlocked(lock, [&] { return job.folder->Save(checkpoint); }));
-  job.saving = false;
-  job.saved_step = checkpoint.step;
+void RecallStep(Job& job, const v1::StepResult& step) { CountStep(job, step, {}); }
+
+void NoteSaved(Job& job, int64_t step, const std::string& weights_sha256) {
+  job.saved_step = step;
   job.saved_at = Clock::now();
-  job.folder->Log("saved", {{"step", checkpoint.step}});
-  return absl::OkStatus();
+  job.weights_sha256 = weights_sha256;
+  job.folder->Log("saved", {{"step", step}});
+}
+
+std::string NonFiniteText(int64_t step, const v1::NonFiniteSource& source) {
+  return absl::StrFormat("step %d is not finite, and was not applied: %s", step,
+                         SourceText(source));
+}
+
+void CompareWithBaseline(Job& job) {
+  const absl::Status read = job.comparison->Advance();
+  job.findings.baseline_steps = job.comparison->equal_steps();
+  if (!read.ok()) job.Warn("the baseline is no longer compared: " + MessageOf(read));
+  if (const auto& difference = job.comparison->difference())
+    NoteDifference(job, v1::Divergence::baseline, *difference, "the baseline's");
+  if (!read.ok() || job.comparison->difference()) job.comparison.reset();
 }
 
 void CompareWithBaselines(const Job& job, const std::vector<std::shared_ptr<Job>>& jobs) {
   // The lock stays held, so that nobody sees a job end before its last steps are compared.
   for (const auto& other : jobs) {
-    if (!other->comparison) continue;
-    if (other.get() != &job && other->baseline->folder != job.folder->files().folder) continue;
-    const absl::Status read = other->comparison->Advance();
-    other->findings.baseline_steps = other->comparison->equal_steps();
-    if (!read.ok()) other->Warn("the baseline is no longer compared: " + MessageOf(read));
-    if (const auto& difference = other->comparison->difference()) {
-      NoteDifference(*other, v1::Divergence::baseline, *difference, "the baseline's");
+    if (other->comparison &&
+        (other.get() == &job || other->baseline->folder == job.folder->files().folder)) {
+      CompareWithBaseline(*other);
     }
-    if (!read.ok() || other->comparison->difference()) other->comparison.reset();
   }
 }
 

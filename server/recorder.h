@@ -1,5 +1,6 @@
-// Turns workers' reports into ledger lines, checkpoints and findings. Only the dispatcher's thread
-// calls these, with the board's mutex held. Those that take the lock let go of it for files.
+// Turns workers' reports into ledger lines, checkpoints and findings. Call these
+// with the board's mutex held, or before the job is on the board. Those that take the lock let go
+// of it for files.
 
 #ifndef SAMESUM_SERVER_RECORDER_H_
 #define SAMESUM_SERVER_RECORDER_H_
@@ -28,8 +29,16 @@ auto Unlocked(BoardLock& lock, Work work) {
 // Also dismisses a member that has now been wrong twice.
 void RecordDivergences(Job& job, const Crew& crew, const v1::Report& report, const Log& log);
 
+// For a job with `reported` set.
 absl::Status RecordSteps(BoardLock& lock, Job& job, const Crew& crew, const v1::Report& report);
-absl::Status RecordCheckpoint(BoardLock& lock, Job& job, const Reply& reply);
+// For a step of a stored ledger.
+void RecallStep(Job& job, const v1::StepResult& step);
+
+void NoteSaved(Job& job, int64_t step, const std::string& weights_sha256);
+
+std::string NonFiniteText(int64_t step, const v1::NonFiniteSource& source);
+
+void CompareWithBaseline(Job& job);
 
 // After `job` has new steps: for it, and for those of `jobs` whose baseline it is.
 void CompareWithBaselines(const Job& job, const std::vector<std::shared_ptr<Job>>& jobs);

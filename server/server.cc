@@ -10,20 +10,38 @@
 #include "proto/rpc.h"
 #include "server/dashboard.h"
 #include "server/dispatcher.h"
+#include "server/job_store.h"
 #include "server/metrics.h"
 #include "server/services.h"
 
 namespace samesum {
 namespace {
 
+bool Authenticates(const Credentials& credentials) {
+  return !credentials.token.empty() || !credentials.authority.empty();
+}
+
 // Resolves the host, so that the address that was checked is the one that is bound.
-absl::StatusOr<Address> ListeningAddress(const char* flag, const std::string& text, bool insecure) {
+absl::StatusOr<Address> ListeningAddress(const char* flag, const std::string& text,
+                                         const Credentials& credentials, bool insecure) {
   ASSIGN_OR_RETURN(Address address, Within(flag, Address::Resolve(text)));
   if (address.loopback || insecure) return address;
+  if (!credentials.certificate.empty() && Authenticates(credentials)) return address;
   return Invalid(
-      "%s: other hosts can reach %s, and calls are neither authenticated nor encrypted; pass "
-      "--insecure if you trust the network",
+      "%s: other hosts can reach %s, so it needs TLS (--tls-cert, --tls-key) with a token "
+      "(--token-file) or client certificates (--client-ca); or pass --insecure if you trust the "
+      "network",
       flag, text);
+}
+
+std::shared_ptr<grpc::ServerCredentials> ForGrpc(const Credentials& credentials) {
+  if (credentials.certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions tls(
+      credentials.authority.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                    : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  tls.pem_root_certs = credentials.authority;
+  tls.pem_key_cert_pairs = {{credentials.key, credentials.certificate}};
+  return grpc::SslServerCredentials(tls);
 }
 
 // A site on the web can point a name of its own at loopback, and have a browser read from there.
@@ -35,7 +53,7 @@ bool IsLoopbackName(const std::string& host) {
 class GrpcServer final : public Server {
  public:
   explicit GrpcServer(ServerOptions options)
-      : options_(std::move(options)), dispatcher_(board_, options_.log) {}
+      : options_(std::move(options)), dispatcher_(board_, options_.timeout, options_.log) {}
 
   ~GrpcServer() override { Stop().IgnoreError(); }
 
@@ -55,20 +73,29 @@ class GrpcServer final : public Server {
                            : absl::UnavailableError("no worker saved in time" + unsaved);
   }
 
+  absl::Status TakeOverState() {
+    if (options_.only_run) return absl::OkStatus();
+    ASSIGN_OR_RETURN(state_lock_, Within("--state", RestoreJobs(options_, board_)));
+    return absl::OkStatus();
+  }
+
   absl::Status ServePages() {
-    ASSIGN_OR_RETURN(Address address, ListeningAddress("--http", options_.http, options_.insecure));
+    ASSIGN_OR_RETURN(
+        Address address,
+        ListeningAddress("--http", options_.http, options_.http_credentials, options_.insecure));
     const std::string own_name = Address::Parse(options_.http)->host;
     const auto answer =
         [this,
          own_name](const HttpServer::Request& request) -> absl::StatusOr<HttpServer::Response> {
-      if (!options_.insecure && !IsLoopbackName(request.host) && request.host != own_name) {
+      if (!options_.insecure && !Authenticates(options_.http_credentials) &&
+          !IsLoopbackName(request.host) && request.host != own_name) {
         return absl::PermissionDeniedError(
             "this coordinator answers only to the name of its --http address");
       }
       if (request.path != "/metrics") return dashboard_.Answer(request);
       return HttpServer::Response{"text/plain; version=0.0.4", RenderMetrics(board_)};
     };
-    ASSIGN_OR_RETURN(http_, HttpServer::Start(address, answer));
+    ASSIGN_OR_RETURN(http_, HttpServer::Start(address, options_.http_credentials, answer));
     address.port = http_->port();
     http_address_ = address.Text();
     return absl::OkStatus();
@@ -77,7 +104,8 @@ class GrpcServer final : public Server {
   absl::Status ServeCalls() {
     std::optional<Address> tcp;
     if (!options_.listen.starts_with("unix:")) {
-      ASSIGN_OR_RETURN(tcp, ListeningAddress("--listen", options_.listen, options_.insecure));
+      ASSIGN_OR_RETURN(tcp, ListeningAddress("--listen", options_.listen, options_.credentials,
+                                             options_.insecure));
     }
     grpc::EnableDefaultHealthCheckService(true);
     grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
@@ -91,7 +119,7 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 100);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     int port = 0;
-    builder.AddListeningPort(tcp ? tcp->Text() : options_.listen, grpc::InsecureServerCredentials(),
+    builder.AddListeningPort(tcp ? tcp->Text() : options_.listen, ForGrpc(options_.credentials),
                              &port);
     builder.RegisterService(clients_.get());
     builder.RegisterService(workers_.get());
@@ -105,9 +133,14 @@ class GrpcServer final : public Server {
 
   std::string address() const override { return address_; }
   std::string http_address() const override { return http_address_; }
+  std::string dashboard_url() const override {
+    return (options_.http_credentials.certificate.empty() ? "http://" : "https://") +
+           http_address_ + "/";
+  }
 
  private:
   const ServerOptions options_;
+  Descriptor state_lock_;
   Board board_;
   Dispatcher dispatcher_;
   const std::unique_ptr<grpc::Service> clients_ = MakeClientService(board_, options_);
@@ -128,9 +161,13 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
     return Invalid("--data-root: %s is not a folder", options.data_root.string());
   }
   options.data_root = root;
-  if (!options.only_run) RETURN_IF_ERROR(Within("--state", MakeFolders(options.state)));
+  for (const Credentials* one : {&options.credentials, &options.http_credentials}) {
+    if (!one->authority.empty() && one->certificate.empty())
+      return Invalid("--client-ca: needs --tls-cert and --tls-key");
+  }
   const bool pages = !options.http.empty();
   auto server = std::make_unique<GrpcServer>(std::move(options));
+  RETURN_IF_ERROR(server->TakeOverState());
   if (pages) RETURN_IF_ERROR(server->ServePages());
   RETURN_IF_ERROR(server->ServeCalls());
   return server;

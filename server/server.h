@@ -22,6 +22,7 @@ class Server {
   // With the ports that were really bound.
   virtual std::string address() const = 0;
   virtual std::string http_address() const = 0;
+  virtual std::string dashboard_url() const = 0;
 };
 
 }  // namespace samesum

@@ -1,8 +1,11 @@
+#include <thread>
+
 #include "base/machine.h"
 #include "base/version.h"
 #include "formats/chunks.h"
 #include "proto/rpc.h"
 #include "samesum/v1/workers.grpc.pb.h"
+#include "server/gate.h"
 #include "server/services.h"
 
 namespace samesum {
@@ -22,12 +25,27 @@ absl::Status CheckHello(const v1::Report::Hello& hello) {
   return absl::OkStatus();
 }
 
+// Takes each message for a sign of life, also in the middle of a long checkpoint.
+struct Listener {
+  bool Read(v1::Report* report) const {
+    const bool read = stream.Read(report);
+    member.heard = true;
+    return read;
+  }
+
+  grpc::ServerReaderWriter<v1::Task, v1::Report>& stream;
+  Member& member;
+};
+
 class WorkerService final : public v1::Workers::Service {
  public:
-  WorkerService(Board& board, const ServerOptions& options) : board_(board), log_(options.log) {}
+  WorkerService(Board& board, const ServerOptions& options)
+      : board_(board), log_(options.log), token_(options.credentials.token) {}
 
   grpc::Status Join(grpc::ServerContext* context,
                     grpc::ServerReaderWriter<v1::Task, v1::Report>* stream) override {
+    if (const absl::Status let_in = CheckToken(*context, token_); !let_in.ok())
+      return ToGrpc(let_in);
     v1::Report first;
     stream->Read(&first);
     if (const absl::Status fit = CheckHello(first.hello()); !fit.ok()) {
@@ -36,35 +54,40 @@ class WorkerService final : public v1::Workers::Service {
                              first.hello().self_test_failure()));
       return ToGrpc(fit);
     }
-    const auto member = std::make_shared<Member>(
-        first.hello(),
-        [&](const v1::Task& task, const Tensors& tensors) {
-          if (!WriteWithTensors(*stream, task, tensors)) context->TryCancel();
-        },
-        [context] { context->TryCancel(); });
+    const auto member =
+        std::make_shared<Member>(first.hello(), [context] { context->TryCancel(); });
+    std::thread writer([&] {
+      while (auto next = member->outbox.Pop()) {
+        if (!WriteWithTensors(*stream, std::move(next->first), next->second)) context->TryCancel();
+      }
+    });
     const v1::WorkerProcess& process = member->process;
     log_(absl::StrFormat("worker %s joined, with %d workers on %s", process.name(),
                          process.workers(), process.device()));
     board_.Join(member);
 
     const int64_t max_bytes = UsableMemory();
+    Listener listener{*stream, *member};
     absl::Status status;
     while (status.ok()) {
       v1::Report report;
-      absl::StatusOr<Tensors> tensors = ReadWithTensors(*stream, report, max_bytes);
+      absl::StatusOr<Tensors> tensors = ReadWithTensors(listener, report, max_bytes);
       status = tensors.status();
-      if (status.ok()) board_.Deliver(*member, {std::move(report), *std::move(tensors)});
+      if (status.ok() && (report.task_id() != 0 || report.leaving()))
+        board_.Deliver(*member, {std::move(report), *std::move(tensors)});
     }
     log_(absl::StrFormat("worker %s left", process.name()));
     board_.Leave(*member);
     context->TryCancel();  // Ends a write that is under way.
-    member->Disconnect();
+    member->outbox.Close();
+    writer.join();
     return ToGrpc(status);
   }
 
-  grpc::Status FetchFile(grpc::ServerContext* /*context*/, const v1::FetchFileRequest* request,
+  grpc::Status FetchFile(grpc::ServerContext* context, const v1::FetchFileRequest* request,
                          grpc::ServerWriter<v1::FileChunk>* stream) override {
     return ToGrpc([&]() -> absl::Status {
+      RETURN_IF_ERROR(CheckToken(*context, token_));
       ASSIGN_OR_RETURN(const UserFile file, board_.FindFile(request->sha256()));
       for (int64_t at = 0; at < file.size(); at += kChunkBytes) {
         v1::FileChunk chunk;
@@ -78,6 +101,7 @@ class WorkerService final : public v1::Workers::Service {
  private:
   Board& board_;
   const Log log_;
+  const std::string token_;
 };
 
 }  // namespace

@@ -102,7 +102,9 @@ if(TARGET emulated_nccl)
 endif()
 
 samesum_test(service_test
-  SOURCES service/divergence_test.cc service/jobs_test.cc service/reduce_test.cc service/steps_test.cc
+  SOURCES
+    service/divergence_test.cc service/jobs_test.cc service/recovery_test.cc
+    service/reduce_test.cc service/steps_test.cc
   LINK samesum_client samesum_server samesum_worker
   LABELS concurrent)
 # The system's gRPC is not instrumented, so ThreadSanitizer cannot see its locks.

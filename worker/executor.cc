@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "formats/ledger.h"
 #include "kernels/gpu.h"
+#include "worker/handover.h"
 #include "worker/reduction.h"
 
 namespace samesum {
@@ -56,12 +57,8 @@ absl::Status Executor::Form(const v1::Task& task) {
   // Every member gets this task at once, so one that takes long is out of reach.
   constexpr std::chrono::milliseconds kLongestJoin = std::chrono::seconds(60);
   crew_.reset();
-  // The next load may want their files.
-  for (auto& [id, job] : jobs_) {
-    job.replica.reset();
-    job.sampler.reset();
-  }
-
+  // A step that broke off has changed nothing, so replicas carry over, unless they have gone bad.
+  std::erase_if(jobs_, [](const auto& entry) { return !entry.second.replica->IsIntact(); });
   const v1::Task::Form& form = task.form();
   GroupOptions options = group_;
   options.rank = form.rank();
@@ -70,8 +67,8 @@ absl::Status Executor::Form(const v1::Task& task) {
   options.secret = form.secret();
   options.timeout = std::min(group_.timeout, kLongestJoin);
   options.should_stop = [this, id = task.id()] { return id < oldest_wanted_; };
-  const auto [gpu, stream] = device_.place();
-  if (gpu != nullptr && options.size > 1) options.gpu = gpu->facts().index;
+  const auto place = device_.place();
+  if (place.gpu != nullptr && options.size > 1) options.gpu = place.gpu->facts().index;
   ASSIGN_OR_RETURN(auto group, Communicator::Join(options));
   if (options.gpu && options.rank == 0) {
     log_(group->WhyNoNccl().empty()
@@ -80,7 +77,7 @@ absl::Status Executor::Form(const v1::Task& task) {
   }
   group->SetTimeout(group_.timeout);
   crew_.emplace(std::move(group), std::vector(form.workers().begin(), form.workers().end()),
-                options.gpu ? Communicator::Stream(stream) : std::nullopt);
+                options.gpu ? Communicator::Stream(place.stream) : std::nullopt);
   return absl::OkStatus();
 }
 
@@ -104,17 +101,39 @@ absl::Status Executor::OpenTrainingData(const Graph& graph, LoadedJob& job) {
   return absl::OkStatus();
 }
 
-absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
-  LoadedJob job;
-  ASSIGN_OR_RETURN(Graph graph, Graph::Build(task.load().job()));
-  if (task.load().will_train()) RETURN_IF_ERROR(OpenTrainingData(graph, job));
-  // Only now, so that the data of the old replicas could be shared.
-  for (const std::string& id : task.load().drop_job_ids()) jobs_.erase(id);
-  std::erase_if(jobs_, [](const auto& entry) { return !entry.second.replica; });
-  jobs_.erase(task.job_id());
-  ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
-                                                {task.load().step(), checkpoint},
-                                                {task.load().audit(), tamper_}));
+absl::StatusOr<Tensors> Executor::StateFromSource(const v1::Task& task) {
+  const int source = task.load().source();
+  Checkpoint own;
+  if (crew_->rank() == source) {
+    const auto job = jobs_.find(task.job_id());
+    if (job == jobs_.end()) return absl::UnavailableError("the replica to hand over is gone");
+    ASSIGN_OR_RETURN(own, job->second.replica->Save(source));
+  }
+  return HandOver(std::move(own.tensors), source, *crew_);
+}
+
+absl::Status Executor::Load(const v1::Task& task, Tensors state) {
+  const v1::Task::Load& load = task.load();
+  if (load.hand_over()) {
+    absl::StatusOr<Tensors> handed = StateFromSource(task);
+    if (!handed.ok()) crew_.reset();  // The others may be waiting for this process.
+    ASSIGN_OR_RETURN(state, std::move(handed));
+  }
+  auto old = jobs_.extract(task.job_id());
+  LoadedJob job = old ? std::move(old.mapped()) : LoadedJob();
+  if (job.replica && !(load.has_source() && job.replica->step() == load.step()))
+    job.replica.reset();
+  ASSIGN_OR_RETURN(Graph graph, Graph::Build(load.job()));
+  if (load.will_train()) RETURN_IF_ERROR(OpenTrainingData(graph, job));
+  // Only now, so that their data could be shared.
+  std::erase_if(jobs_, [&](const auto& entry) {
+    return std::ranges::count(load.keep_job_ids(), entry.first) == 0;
+  });
+  if (!job.replica) {
+    job.halted = false;
+    ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
+                                                  {load.step(), state}, {load.audit(), tamper_}));
+  }
   jobs_.emplace(task.job_id(), std::move(job));
   return absl::OkStatus();
 }
@@ -140,7 +159,7 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
     if (result.ok()) {
       if (submitted) result->set_batch_digest(DigestText(submitted->Digest()));
       job.halted = result->has_source() && replica.graph().job.on_non_finite() == v1::Job::stop;
-      *progress.add_steps() = *std::move(result);
+      progress.add_steps()->Swap(&*result);
       *progress.add_audits() = AuditsOf(replica);
       progress.set_rows(progress.rows() + rows.rows());
     }
@@ -171,8 +190,7 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
   if (task.has_reduce()) return Reduce(task.reduce(), tensors);
   if (task.has_load()) RETURN_IF_ERROR(Load(task, tensors));
   const auto found = jobs_.find(task.job_id());
-  if (found == jobs_.end() || !found->second.replica)
-    return absl::InternalError("the job is not loaded");
+  if (found == jobs_.end()) return absl::InternalError("the job is not loaded");
   Replica& replica = *found->second.replica;
 
   Tensors results;
@@ -198,12 +216,14 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
 void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send) {
   v1::Report report;
   report.set_task_id(task.id());
+  report.set_job_id(task.job_id());
   const absl::StatusOr<Tensors> results = Dispatch(task, tensors, send, report);
-  if (const auto job = jobs_.find(task.job_id()); job != jobs_.end() && job->second.replica) {
+  if (const auto job = jobs_.find(task.job_id()); job != jobs_.end()) {
     AddDivergences(*job->second.replica, report);
   }
   // The others may be waiting for this process.
   if (!results.ok() && (task.has_train() || task.has_reduce())) crew_.reset();
+  for (const auto& [id, job] : jobs_) (*report.mutable_replicas())[id] = job.replica->step();
   report.set_done(true);
   report.set_error_code(static_cast<int>(results.status().code()));
   report.set_error_message(ValidUtf8(MessageOf(results.status())));

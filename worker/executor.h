@@ -55,7 +55,8 @@ class Executor {
   absl::Status Form(const v1::Task& task);
   absl::StatusOr<Tensors> Reduce(const v1::Task::Reduce& task, const Tensors& tensors);
   absl::Status OpenTrainingData(const Graph& graph, LoadedJob& job);
-  absl::Status Load(const v1::Task& task, const Tensors& checkpoint);
+  absl::StatusOr<Tensors> StateFromSource(const v1::Task& task);
+  absl::Status Load(const v1::Task& task, Tensors state);
   absl::Status Train(LoadedJob& job, int64_t last_step, const Tensors& batch, Send send,
                      v1::Report& report);
 

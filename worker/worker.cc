@@ -75,20 +75,35 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
     tasks.Close();
     return status;
   });
-  std::mutex write_mutex;
-  const auto send = [&](v1::Report report, const Tensors& tensors) {
-    const std::lock_guard lock(write_mutex);
-    return WriteWithTensors(*stream, std::move(report), tensors);
-  };
-  std::thread watcher([&] {
-    while (!should_stop()) {
-      if (reader.wait_for(std::chrono::milliseconds(20)) == std::future_status::ready) return;
-    }
-    v1::Report leaving;
-    leaving.set_leaving(true);
-    if (options.grace.count() > 0 && send(leaving, {})) reader.wait_for(options.grace);
-    context.TryCancel();
+  // And a checkpoint leaves while the next steps run.
+  Queue<std::pair<v1::Report, Tensors>> reports;
+  std::atomic<bool> heard = true;
+  std::thread writer([&] {
+    while (auto next = reports.Pop())
+      heard = WriteWithTensors(*stream, std::move(next->first), next->second);
   });
+  const auto send = [&](v1::Report report, const Tensors& tensors) {
+    reports.Push({std::move(report), tensors});
+    return heard.load();
+  };
+
+  std::thread watcher([&] {
+    using std::chrono::steady_clock;
+    constexpr int kLooksPerHeartbeat = 10;
+    std::optional<steady_clock::time_point> deadline;
+    for (int look = 1; reader.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready;
+         ++look) {
+      v1::Report report;
+      if (!deadline && should_stop()) {
+        deadline = steady_clock::now() + options.grace;
+        report.set_leaving(true);
+      }
+      if (deadline && steady_clock::now() >= *deadline) return context.TryCancel();
+      if (report.leaving() || look % kLooksPerHeartbeat == 0) send(report, {});
+      look %= kLooksPerHeartbeat;
+    }
+  });
+
   while (const auto next = tasks.Pop()) {
     executor.Execute(next->first, next->second, send);
     if (!HealthOf(*options.device).ok()) context.TryCancel();
@@ -97,6 +112,8 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
 
   const absl::Status read = reader.get();
   if (read != StreamEnded()) context.TryCancel();
+  reports.Close();
+  writer.join();
   const absl::Status ended = FromGrpc(stream->Finish());
   return read != StreamEnded() ? read : ended;
 }
@@ -104,7 +121,7 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
 }  // namespace
 
 absl::Status RunWorker(const WorkerOptions& options, const std::function<bool()>& should_stop) {
-  ASSIGN_OR_RETURN(const auto channel, OpenChannel(options.coordinator));
+  ASSIGN_OR_RETURN(const auto channel, OpenChannel(options.coordinator, options.credentials));
   const auto stub = v1::Workers::NewStub(channel);
   Team team(options.threads);
   DataFiles files(options.cache, [&](const std::string& sha256, NewFile& to) {
@@ -113,7 +130,7 @@ absl::Status RunWorker(const WorkerOptions& options, const std::function<bool()>
   });
   while (true) {
     const absl::Status up =
-        AwaitChannel(*channel, options.coordinator, options.wait, options.log, should_stop);
+        AwaitChannel(channel, options.coordinator, options.wait, options.log, should_stop);
     if (should_stop()) return absl::OkStatus();
     RETURN_IF_ERROR(up);
     options.log(absl::StrFormat("joining %s with %d workers on %s", options.coordinator,

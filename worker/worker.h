@@ -5,6 +5,7 @@
 #include <functional>
 #include <string>
 
+#include "base/credentials.h"
 #include "base/log.h"
 #include "formats/file.h"
 #include "kernels/device.h"
@@ -32,6 +33,7 @@ struct WorkerOptions {
   Log log = NoLog;
   Tamper tamper;
   std::string name;  // Default: the host and the process id.
+  Credentials credentials;
 };
 
 // Tests its kernels, joins the coordinator and does its tasks, and joins again if the connection

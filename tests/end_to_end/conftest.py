@@ -1,9 +1,10 @@
 import json
+import os
 import subprocess
 from types import SimpleNamespace
 
 import pytest
-from harness import SAMESUM, TIMEOUT, eventually
+from harness import SAMESUM, TIMEOUT, eventually, ip
 
 
 @pytest.fixture
@@ -35,3 +36,29 @@ def coordinator(start, tmp_path):
     addresses = json.loads(process.output())
     flag = ("--coordinator", addresses["listen"])
     return SimpleNamespace(process=process, state=state, flag=flag, **addresses)
+
+
+@pytest.fixture
+def hosts():
+    """Three network namespaces, at 10.77.0.1 to 3, on a bridge that lies in a fourth."""
+    switch, *names = (f"samesum-{os.getpid()}-{name}" for name in "sabc")
+    made = []
+    try:
+        try:
+            for name in [switch, *names]:
+                ip("netns", "add", name)
+                made.append(name)
+            ip("-n", switch, "link", "add", "bridge", "up", "type", "bridge")
+        except (OSError, subprocess.CalledProcessError) as error:
+            pytest.skip(f"network namespaces cannot be made here: {error}")
+        for number, name in enumerate(names, 1):
+            port = f"port{number}"
+            ip("-n", switch, "link", "add", port, "type", "veth", "peer", "eth0", "netns", name)
+            ip("-n", switch, "link", "set", port, "master", "bridge", "up")
+            ip("-n", name, "address", "add", f"10.77.0.{number}/24", "dev", "eth0")
+            for device in ("lo", "eth0"):
+                ip("-n", name, "link", "set", device, "up")
+        yield names
+    finally:
+        for name in made:
+            ip("netns", "delete", name)

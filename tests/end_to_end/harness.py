@@ -86,3 +86,20 @@ def ledger_of(run):
 
 def last_checkpoint(run):
     return load_file(max((run / "checkpoints").iterdir()))
+
+
+def ip(*arguments):
+    return subprocess.check_output(["ip", *arguments], stderr=subprocess.PIPE, timeout=TIMEOUT)
+
+
+def events_of(run, kind):
+    lines = (run / "events.jsonl").read_text().split("\n")[:-1]
+    return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+
+def last_step_of(run):
+    """Also of a run that is under way, and at once however long it is."""
+    with (run / "ledger.jsonl").open("rb") as ledger:
+        ledger.seek(max(ledger.seek(0, os.SEEK_END) - 2**14, 0))
+        lines = ledger.read().split(b"\n")[1:-1]
+    return json.loads(lines[-1])["step"] if lines else 0

@@ -6,11 +6,8 @@ import subprocess
 
 import grpc
 import pytest
-from google.protobuf import descriptor_pool, json_format, message_factory
+from api import BATCH, LINE, Api
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
 from harness import (
     TIMEOUT,
     bits_of,
@@ -21,19 +18,6 @@ from harness import (
     samesum,
     write_job,
 )
-
-# y = w x + b, with b = 0 at first. For x = 0 the first loss is the mean of the squared targets.
-LINE = {
-    "input_shape": [1],
-    "layers": [{"dense": {"units": 1}}],
-    "loss": "sum_squared_error",
-    "optimizer": {"sgd": {"learning_rate": 0.1}},
-    "batch_size": 2,
-}
-BATCH = [
-    {"name": "inputs", "shape": [2, 1], "values": [0, 0]},
-    {"name": "targets", "shape": [2, 1], "values": [1, 3]},
-]
 
 
 def test_a_remote_run_waits_for_a_worker_and_equals_a_local_one(tmp_path, coordinator, start):
@@ -144,22 +128,11 @@ def test_a_client_needs_only_health_and_reflection(coordinator, start):
     with grpc.insecure_channel(coordinator.listen, [("grpc.enable_http_proxy", 0)]) as channel:
         health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
         assert health.status == health.SERVING
-        pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
-        for name in ProtoReflectionDescriptorDatabase(channel).get_services():
-            assert pool.FindServiceByName(name).methods
-        service = pool.FindServiceByName("samesum.v1.Coordinator")
-
-        def call(name, fields):
-            method = service.FindMethodByName(name)
-            request = message_factory.GetMessageClass(method.input_type)()
-            data = json_format.ParseDict(fields, request).SerializeToString()
-            reply = channel.unary_unary(f"/{service.full_name}/{name}")(data, timeout=TIMEOUT)
-            return message_factory.GetMessageClass(method.output_type).FromString(reply)
-
-        job = call("CreateJob", {"job": LINE})
-        assert call("SubmitStep", {"job_id": job.job_id, "step": 1, "chunks": BATCH}).loss == 5
+        api = Api(channel)
+        job = api.call("CreateJob", job=LINE)
+        assert api.call("SubmitStep", job_id=job.job_id, step=1, chunks=BATCH).loss == 5
         with pytest.raises(grpc.RpcError, match="step 2 has not been submitted"):
-            call("SubmitStep", {"job_id": job.job_id, "step": 3, "chunks": BATCH})
+            api.call("SubmitStep", job_id=job.job_id, step=3, chunks=BATCH)
 
 
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ from harness import (
     TIMEOUT,
     bits_of,
     eventually,
+    ip,
     ledger_of,
     report,
     samesum,
@@ -28,36 +28,6 @@ def on_threads(tmp_path_factory):
     run = tmp_path_factory.mktemp("threads")
     samesum("train", CNN, "--steps", STEPS, "--workers", 2, "--out", run)
     return bits_of(run)
-
-
-def ip(*arguments):
-    return subprocess.check_output(["ip", *arguments], stderr=subprocess.PIPE, timeout=TIMEOUT)
-
-
-@pytest.fixture
-def hosts():
-    """Three network namespaces on a bridge, which lies in a fourth."""
-    switch, *names = (f"samesum-{os.getpid()}-{name}" for name in "sabc")
-    made = []
-    try:
-        try:
-            for name in [switch, *names]:
-                ip("netns", "add", name)
-                made.append(name)
-            ip("-n", switch, "link", "add", "bridge", "up", "type", "bridge")
-        except (OSError, subprocess.CalledProcessError) as error:
-            pytest.skip(f"network namespaces cannot be made here: {error}")
-        for number, name in enumerate(names, 1):
-            port = f"port{number}"
-            ip("-n", switch, "link", "add", port, "type", "veth", "peer", "eth0", "netns", name)
-            ip("-n", switch, "link", "set", port, "master", "bridge", "up")
-            ip("-n", name, "address", "add", f"10.77.0.{number}/24", "dev", "eth0")
-            for device in ("lo", "eth0"):
-                ip("-n", name, "link", "set", device, "up")
-        yield names
-    finally:
-        for name in made:
-            ip("netns", "delete", name)
 
 
 def bytes_sent(host):

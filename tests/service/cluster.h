@@ -82,6 +82,17 @@ class ServiceTest : public ::testing::Test {
     }));
   }
 
+  v1::JobStatus AwaitState(const std::string& id, v1::JobStatus::State state) const {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+    v1::JobStatus status;
+    while ((status = Must(client.GetJob(id))).state() != state &&
+           std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+    EXPECT_EQ(status.state(), state);
+    return status;
+  }
+
   // Submits the rows that the same step of a job with data takes.
   absl::StatusOr<v1::StepResult> Submit(const std::string& id, int64_t step) const {
     const int64_t first = (step - 1) % CeilDiv(kRows, kBatch) * kBatch;
@@ -98,8 +109,9 @@ class ServiceTest : public ::testing::Test {
   const TempFolder scratch;
   const Tensor inputs = Tensor::FromFloats({kRows, 6}, Dice(1).Mixed(kRows * 6, 4));
   const Tensor targets = Tensor::FromFloats({kRows, 2}, Dice(2).Mixed(kRows * 2, 4));
-  std::unique_ptr<Server> server = Must(Server::Start(
-      {.listen = "127.0.0.1:0", .data_root = root.path(), .state = scratch / "state"}));
+  ServerOptions server_options{
+      .listen = "127.0.0.1:0", .data_root = root.path(), .state = scratch / "state"};
+  std::unique_ptr<Server> server = Must(Server::Start(server_options));
   const Client client =
       Must(Client::Connect(server->address(), {.call_timeout = std::chrono::minutes(2)}));
 };

@@ -50,6 +50,7 @@ TEST_F(ServiceTest, WorkersMayComeAndGoInMidRun) {
   first.reset();
   step = Await(id, step + 1).step();
   second.reset();
+  step = AwaitState(id, v1::JobStatus::WAITING).step();
   second = StartWorker(1);
   Await(id, step + 1);
   const v1::JobStatus cancelled = Must(client.CancelJob(id));

@@ -42,10 +42,10 @@ TEST_F(ServiceTest, ARetryGetsTheRecordedResultUnlessItsBatchDiffers) {
   EXPECT_EQ(Must(client.GetJob(id)).step(), 2);
 }
 
-TEST_F(ServiceTest, PipelinedStepsOfManyJobsGetTheirSoloResults) {
+TEST_F(ServiceTest, PipelinedStepsOfSixteenJobsGetTheirSoloResults) {
   const auto worker = StartWorker(2);
   std::vector<std::pair<std::string, std::string>> pairs;
-  for (int seed = 0; seed < 5; ++seed) {
+  for (int seed = 0; seed < 16; ++seed) {
     pairs.emplace_back(Create(SmallJob(false, seed)), Create(SmallJob(false, seed)));
     for (int step = 1; step <= 6; ++step) ASSERT_OK(Submit(pairs.back().first, step));
   }

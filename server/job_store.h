@@ -1,0 +1,23 @@
+// Jobs from their run folders: after a restart, or to go on with a run.
+
+#ifndef SAMESUM_SERVER_JOB_STORE_H_
+#define SAMESUM_SERVER_JOB_STORE_H_
+
+#include "server/board.h"
+#include "server/options.h"
+
+namespace samesum {
+
+// Gives `job` the run in `folder`, as far as that has come. See RunFolder::Open for `start`.
+absl::Status TakeUpRun(Job& job, const Path& folder, const Checkpoint* start);
+
+// Starts to compare `job` with the run that its intent names as the baseline.
+absl::Status FollowBaseline(Job& job, const RunFiles& baseline);
+
+// Locks options.state for as long as the result lasts, and puts the jobs in it on the board. One
+// that cannot be opened is left as it is, and calls that name it are told why.
+absl::StatusOr<Descriptor> RestoreJobs(const ServerOptions& options, Board& board);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_SERVER_JOB_STORE_H_
