@@ -76,6 +76,27 @@ class DivergenceTest : public ServiceTest {
     return {run.checks().divergences().begin(), run.checks().divergences().end()};
   }
 
+  // Expects that the run has failed at `step` and not recorded it, and returns its divergences.
+  std::vector<v1::Divergence> Unsettled(const v1::JobStatus& run, int64_t step) const {
+    EXPECT_EQ(run.state(), v1::JobStatus::FAILED);
+    EXPECT_THAT(run.message(), HasSubstr("no majority"));
+    EXPECT_EQ(std::ranges::count(LedgerOf(run.job_id()), '\n'), step - 1);
+    EXPECT_FALSE(std::ranges::all_of(run.checks().divergences(), &v1::Divergence::repaired));
+    return {run.checks().divergences().begin(), run.checks().divergences().end()};
+  }
+
+  // Whenever the process computes it: as its owner, as its auditor, or for a vote.
+  static Fault AlwaysWrongGrain(int64_t step, std::optional<int64_t> grain,
+                                std::optional<float> value = std::nullopt) {
+    return {.site = Exposed::kGrain,
+            .second_site = Exposed::kAudit,
+            .step = step,
+            .times = kAlways,
+            .node = 1,
+            .grain = grain,
+            .value = value};
+  }
+
   static std::string Brief(const std::vector<v1::Divergence>& divergences) {
     std::string text;
     for (const v1::Divergence& d : divergences) {
@@ -162,13 +183,27 @@ TEST_F(DivergenceTest, AMajorityOutvotesAReplicaThatIsAlwaysWrong) {
   EXPECT_EQ(Brief(Repaired(run)), "5 replica: gradient of a.weight of rank 0, repeated;");
 }
 
-TEST_F(DivergenceTest, AThirdComputationSettlesAGrainThatIsAlwaysWrong) {
+TEST_F(DivergenceTest, AnOwnerThatContradictsItselfNeedsNoThirdProcess) {
   StartCrew({1, 1}, 1,
             {.site = Exposed::kGrain, .step = 2, .times = kAlways, .node = 1, .grain = 7});
   const v1::JobStatus run = Train(1);
   EXPECT_TRUE(absl::IsDataLoss(Dismissal(1)));
   EXPECT_EQ(Brief(Repaired(run)),
             "2 audit: gradient of a.weight of rank 1, thread 0, grain 7, repeated;");
+}
+
+TEST_F(DivergenceTest, AThirdComputationSettlesAGrainThatIsAlwaysWrong) {
+  StartCrew({1, 1, 1}, 1, AlwaysWrongGrain(2, 7));
+  const v1::JobStatus run = Train(1);
+  EXPECT_TRUE(absl::IsDataLoss(Dismissal(1)));
+  EXPECT_EQ(Brief(Repaired(run)),
+            "2 audit: gradient of a.weight of rank 1, thread 0, grain 7, repeated;");
+}
+
+TEST_F(DivergenceTest, TwoProcessesCannotSettleAGrainThatIsAlwaysWrong) {
+  StartCrew({1, 1}, 1, AlwaysWrongGrain(2, 7));
+  EXPECT_EQ(Brief(Unsettled(Train(1), 2)),
+            "2 audit: gradient of a.weight of , thread 0, grain 7, repeated;");
 }
 
 TEST_F(DivergenceTest, WithoutAMajorityTheJobFailsAndTheStepIsNotRecorded) {

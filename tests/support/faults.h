@@ -14,6 +14,7 @@ namespace samesum {
 
 struct Fault {
   Exposed::Site site;
+  std::optional<Exposed::Site> second_site;
   int64_t step = 0;  // Zero for every step.
   int times = 1;     // At most.
   int node = 0;      // For the sites of a pass.
@@ -24,7 +25,7 @@ struct Fault {
 
 inline Tamper Inflict(const Fault& fault) {
   return [fault, left = std::make_shared<std::atomic<int>>(fault.times)](const Exposed& at) {
-    if (at.site != fault.site || at.node != fault.node ||
+    if ((at.site != fault.site && at.site != fault.second_site) || at.node != fault.node ||
         (fault.step != 0 && at.step != fault.step) || fault.grain.value_or(at.grain) != at.grain ||
         left->fetch_sub(1) <= 0) {
       return;
