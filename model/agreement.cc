@@ -30,6 +30,16 @@ bool IsUnanimous(const Votes& votes) {
   return ResultsMatch(votes) && AuditsMatch(votes) && !AnyIsStale(votes);
 }
 
+// The two runs may have audited different grains. That changes each replica's balance, but where
+// the audits match, not the total.
+bool IsRepeatOf(const Votes& earlier, const Votes& votes) {
+  const bool audits_match = AuditsMatch(earlier) && AuditsMatch(votes);
+  return std::ranges::equal(earlier, votes, [&](Vote before, const Vote& now) {
+    if (audits_match) before.audit_balance = now.audit_balance;
+    return before == now;
+  });
+}
+
 NonFinite NonFiniteIn(const Votes& votes) {
   NonFinite total = votes[0].in_results;
   for (const Vote& vote : votes) total += vote.in_data;
@@ -54,20 +64,28 @@ class Agreement::Dispute {
   absl::StatusOr<NonFinite> Settle() {
     constexpr int kMostReruns = 3;
     const Votes& votes = agreement_.votes_;
+    bool steady = false;
     for (int rerun = 0; rerun < kMostReruns; ++rerun) {
       const Votes before = votes;
       // A stale state explains whatever came of it.
       RETURN_IF_ERROR(AnyIsStale(votes) ? RestoreState() : KeepRun());
       RETURN_IF_ERROR(agreement_.Poll(self_, peers_, /*again=*/true));
-      if (IsUnanimous(votes) && (!NonFiniteIn(votes).any() || votes == before)) {
-        std::erase_if(runs_, [&](const Run& run) { return run.votes == votes; });
-        if (!runs_.empty()) RETURN_IF_ERROR(BlameEarlierRuns(/*settled=*/true));
+      steady = IsRepeatOf(before, votes);
+      if (IsUnanimous(votes) && (!NonFiniteIn(votes).any() || steady)) {
+        RETURN_IF_ERROR(BlameEarlierRuns(Outcome::kAgreed));
         return NonFiniteIn(votes);
       }
     }
 
+    // Whoever slipped in an earlier run need not be the cause of a difference that stays.
+    const bool stale = AnyIsStale(votes);
+    if (steady && !stale) RETURN_IF_ERROR(BlameEarlierRuns(Outcome::kSteady));
     const size_t known = agreement_.findings_.size();
-    RETURN_IF_ERROR(AnyIsStale(votes) ? RestoreState() : BlameEarlierRuns(/*settled=*/false));
+    if (stale) {
+      RETURN_IF_ERROR(RestoreState());
+    } else if (!steady) {
+      RETURN_IF_ERROR(BlameEarlierRuns(Outcome::kChanging));
+    }
     if (agreement_.findings_.size() == known) RETURN_IF_ERROR(AskTheMajority());
     if (agreement_.findings_.size() > known && agreement_.findings_.back().has_rank()) {
       return absl::UnavailableError(
@@ -82,6 +100,9 @@ class Agreement::Dispute {
   }
 
  private:
+  // Of the latest run: it counts, or it differs as the one before did, or in yet another way.
+  enum class Outcome : uint8_t { kAgreed, kSteady, kChanging };
+
   struct Run {
     Votes votes;
     Evidence own;
@@ -168,7 +189,12 @@ class Agreement::Dispute {
 
   // A replica that computes two results from the same inputs is wrong. Its shared results have
   // everyone's grains as inputs, so they count only if nobody's grains changed.
-  absl::Status BlameEarlierRuns(bool settled) {
+  absl::Status BlameEarlierRuns(Outcome outcome) {
+    const bool repeated = outcome == Outcome::kChanging;
+    if (!repeated)
+      std::erase_if(runs_,
+                    [&](const Run& run) { return IsRepeatOf(run.votes, agreement_.votes_); });
+    if (runs_.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const Evidence own, self_.OwnEvidence());
     ASSIGN_OR_RETURN(const Evidence shared, self_.SharedEvidence());
     for (const Run& run : runs_) {
@@ -181,9 +207,9 @@ class Agreement::Dispute {
           findings[0].clear_rank();
         }
       }
-      if (findings.empty() && settled) findings.emplace_back();
-      for (const v1::Divergence& finding : findings) Record(finding, KindOf(run.votes), !settled);
-      if (!settled && !findings.empty()) break;
+      if (findings.empty() && outcome == Outcome::kAgreed) findings.emplace_back();
+      for (const v1::Divergence& finding : findings) Record(finding, KindOf(run.votes), repeated);
+      if (repeated && !findings.empty()) break;
     }
     return absl::OkStatus();
   }

@@ -2,8 +2,8 @@
 //
 // After each run of the step they swap votes. Nearly always those are unanimous and finite, and
 // that is all. Otherwise each keeps what it has computed, and all run the step again from the last
-// agreed state. Once a run is unanimous, whoever computed something else before was wrong. If none
-// is, a majority decides.
+// agreed state, with every grain audited. Once a run is unanimous, whoever computed something else
+// before was wrong. If none is, a majority decides.
 
 #ifndef SAMESUM_MODEL_AGREEMENT_H_
 #define SAMESUM_MODEL_AGREEMENT_H_
@@ -31,7 +31,8 @@ struct Vote {
 // One replica's part in the step at hand.
 class Contestant {
  public:
-  // Runs the step, but commits nothing.
+  // Runs the step, but commits nothing. `again` audits every grain, which leaves a sound replica's
+  // results and partial sums as they were.
   virtual absl::StatusOr<Vote> Run(bool again) = 0;
 
   // What the latest run computed: from this replica's own grains, and then from everyone's.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <numeric>
 
 #include "base/stopwatch.h"
 #include "kernels/float_mode.h"
@@ -101,10 +102,13 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
   Stopwatch watch;
   Expose(Exposed::kWeights, parameters_->committed(0));
   Expose(Exposed::kState, parameters_->committed(1));
-  // A second run trusts no copy: neither the packed weights, nor the rows that were sent ahead.
+  // A second run trusts no copy: neither the packed weights, nor the rows that were sent ahead. Nor
+  // does it trust any grain, since all replicas would agree on the sum of a wrong one.
   if (again) {
     ShowWeightsToLayers();
     batch_.arrived = {};
+    audited_.resize(deal_->grains());
+    std::iota(audited_.begin(), audited_.end(), int64_t{0});
   }
   RETURN_IF_ERROR(gradients_->Compute({&batch_, step_ + 1, &*deal_, peers_->rank(), audited_}));
   if (next_ != nullptr && !again) SendAhead(*next_);

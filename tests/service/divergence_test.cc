@@ -4,6 +4,7 @@
 
 #include <limits>
 #include <list>
+#include <map>
 
 #include "model/parameters.h"
 #include "server/history.h"
@@ -35,13 +36,18 @@ class DivergenceTest : public ServiceTest {
 
   // A process of each size, named by its rank. Rank `faulty` suffers `fault`.
   void StartCrew(const std::vector<int>& threads, int faulty, const Fault& fault) {
+    StartCrew(threads, {{faulty, fault}});
+  }
+
+  void StartCrew(const std::vector<int>& threads, const std::map<int, Fault>& faults) {
     for (int rank = 0; rank < std::ssize(threads); ++rank) {
-      crew.emplace_back(WorkerOptions{.coordinator = server->address(),
-                                      .threads = threads[rank],
-                                      .device = &FastestCpu(),
-                                      .grace = {},
-                                      .tamper = rank == faulty ? Inflict(fault) : nullptr,
-                                      .name = absl::StrFormat("rank %d", rank)});
+      crew.emplace_back(
+          WorkerOptions{.coordinator = server->address(),
+                        .threads = threads[rank],
+                        .device = &FastestCpu(),
+                        .grace = {},
+                        .tamper = faults.contains(rank) ? Inflict(faults.at(rank)) : nullptr,
+                        .name = absl::StrFormat("rank %d", rank)});
       AwaitProcesses(rank + 1);
     }
   }
@@ -165,6 +171,57 @@ TEST_F(DivergenceTest, AnAuditorThatIsWrongIsTheOneBlamed) {
 TEST_F(DivergenceTest, ANanThatDoesNotComeAgainIsAFaultAndNotALedgerLine) {
   StartCrew({1, 1}, 1, {.site = Exposed::kGrain, .step = 2, .node = 1, .value = kNan});
   EXPECT_EQ(Brief(Repaired(Train(0))), "2 rerun: gradient of a.weight of rank 1;");
+}
+
+TEST_F(DivergenceTest, ARerunCannotCommitAWrongGrain) {
+  StartCrew(
+      {1, 1},
+      {{0,
+        {.site = Exposed::kGrain, .step = 3, .spared = 1, .node = 1, .grain = 0, .bits = 1 << 20}},
+       {1, {.site = Exposed::kSum, .step = 3, .bits = 0x100}}});
+  const v1::JobStatus run = Train(0);
+  EXPECT_EQ(run.checks().audits(), 12);
+  EXPECT_EQ(Brief(Repaired(run)),
+            "3 replica: gradient of a.weight of rank 1;"
+            "3 audit: gradient of a.weight of rank 0, thread 0, grain 0;");
+}
+
+TEST_F(DivergenceTest, AWorkerThatAlwaysGivesNanIsOutvoted) {
+  StartCrew({1, 1, 1}, 1, AlwaysWrongGrain(2, std::nullopt, kNan));
+  const v1::JobStatus run = Train(0);
+  ASSERT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
+  EXPECT_TRUE(absl::IsDataLoss(Dismissal(1)));
+  EXPECT_EQ(Brief(Repaired(run)),
+            "2 audit: gradient of a.weight of rank 1, thread 0, grain 0, repeated;");
+}
+
+TEST_F(DivergenceTest, ItsNanGetsNoLedgerLineWithoutAMajorityEither) {
+  StartCrew({1, 1}, 1, AlwaysWrongGrain(2, std::nullopt, kNan));
+  EXPECT_EQ(Brief(Unsettled(Train(0), 2)),
+            "2 audit: gradient of a.weight of , thread 0, grain 0, repeated;");
+}
+
+TEST_F(DivergenceTest, ASlipThatExposesAnotherWorkerIsNotTakenForTheCause) {
+  StartCrew({1, 1, 1}, {{0, {.site = Exposed::kGrain, .step = 2, .node = 4, .bits = 1 << 20}},
+                        {2, AlwaysWrongGrain(2, std::nullopt, kNan)}});
+  const v1::JobStatus run = Train(0);
+  ASSERT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
+  EXPECT_TRUE(absl::IsDataLoss(Dismissal(2)));
+  EXPECT_EQ(Brief(Repaired(run)),
+            "2 rerun: gradient of c.weight of rank 0;"
+            "2 audit: gradient of a.weight of rank 2, thread 0, grain 4, repeated;");
+}
+
+TEST_F(DivergenceTest, AnHonestNanBlamesNobodyThoughItsRerunAuditsMore) {
+  std::vector<float> values = inputs.ToFloats();
+  values[6 * (kBatch + 1)] = kNan;
+  ASSERT_OK(WriteNpy(root / "x.npy", Tensor::FromFloats({kRows, 6}, values)));
+  // An honest step needs one rerun, so this fault gets no chance.
+  StartCrew({1, 2}, 0, {.site = Exposed::kWeights, .step = 2, .spared = 2});
+  const v1::JobStatus run = Train(0.3);
+  EXPECT_EQ(run.state(), v1::JobStatus::NON_FINITE);
+  EXPECT_EQ(run.step(), 2);
+  EXPECT_EQ(run.checks().divergence_count(), 0);
 }
 
 TEST_F(DivergenceTest, AWorkerThatIsWrongTwiceIsNoLongerUsed) {

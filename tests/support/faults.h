@@ -17,6 +17,7 @@ struct Fault {
   std::optional<Exposed::Site> second_site;
   int64_t step = 0;  // Zero for every step.
   int times = 1;     // At most.
+  int spared = 0;    // So many chances pass first.
   int node = 0;      // For the sites of a pass.
   std::optional<int64_t> grain;
   uint32_t bits = 1;           // To flip in the first value,
@@ -24,12 +25,12 @@ struct Fault {
 };
 
 inline Tamper Inflict(const Fault& fault) {
-  return [fault, left = std::make_shared<std::atomic<int>>(fault.times)](const Exposed& at) {
+  return [fault, chances = std::make_shared<std::atomic<int>>(0)](const Exposed& at) {
     if ((at.site != fault.site && at.site != fault.second_site) || at.node != fault.node ||
-        (fault.step != 0 && at.step != fault.step) || fault.grain.value_or(at.grain) != at.grain ||
-        left->fetch_sub(1) <= 0) {
+        (fault.step != 0 && at.step != fault.step) || fault.grain.value_or(at.grain) != at.grain) {
       return;
     }
+    if (const int nth = chances->fetch_add(1) - fault.spared; nth < 0 || nth >= fault.times) return;
     *at.values = fault.value.value_or(
         std::bit_cast<float>(std::bit_cast<uint32_t>(*at.values) ^ fault.bits));
   };
