@@ -158,23 +158,35 @@ class Agreement::Dispute {
     const Votes& votes = agreement_.votes_;
     const auto sound = std::ranges::find(votes, 0U, &Vote::stale);
     const bool stale = votes[peers_.rank()].stale != 0;
-    const Device& device = agreement_.device_;
     Finding own;
-    for (const NamedArray& array :
-         sound == votes.end() ? std::vector<NamedArray>() : self_.AgreedState()) {
-      const Evidence mine = {Exhibit::Of(device, array)};
-      ASSIGN_OR_RETURN(const Evidence right,
-                       TakeFrom(static_cast<int>(sound - votes.begin()), mine));
-      if (!stale) continue;
-      if (!own) own = FirstDifference(mine, right);
-      device.Upload(array.size, array.values,
-                    [&](float* host) { std::ranges::copy(right[0].values, host); });
+    if (sound != votes.end()) {
+      ASSIGN_OR_RETURN(own, CopyState(static_cast<int>(sound - votes.begin()), stale));
     }
     if (stale && !own) own.emplace().set_tensor(self_.StaleTensor());
     RETURN_IF_ERROR(RecordAll(own, v1::Divergence::replica, false));
     if (sound != votes.end()) return absl::OkStatus();
     return absl::UnavailableError(
         absl::StrFormat("no replica still has the state before step %d", step_));
+  }
+
+  // Sends the `root`'s state to all. Those that `take` it get the first difference from their own.
+  absl::StatusOr<Finding> CopyState(int root, bool take) {
+    const Device& device = agreement_.device_;
+    Finding own;
+    for (const NamedArray& array : self_.AgreedState()) {
+      const Evidence mine = {Exhibit::Of(device, array)};
+      ASSIGN_OR_RETURN(const Evidence right, TakeFrom(root, mine));
+      if (!take) continue;
+      if (!own) own = FirstDifference(mine, right);
+      device.Upload(array.size, array.values,
+                    [&](float* host) { std::ranges::copy(right[0].values, host); });
+    }
+    BetaPowers powers = self_.AgreedPowers();
+    RETURN_IF_ERROR(peers_.Broadcast(powers.data(), sizeof powers, root));
+    if (!take) return own;
+    if (!own) own = WideDifference(kPowersTensor, self_.AgreedPowers(), powers);
+    self_.AgreedPowers() = powers;
+    return own;
   }
 
   // The `root`'s version of `evidence`, which has the same shape on all.

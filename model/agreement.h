@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "model/evidence.h"
+#include "model/optimizer.h"
 #include "model/peers.h"
 
 namespace samesum {
@@ -44,8 +45,9 @@ class Contestant {
   // Computes any grain once more.
   virtual absl::StatusOr<Evidence> Recompute(int64_t grain) = 0;
 
-  // The arrays of the state before the step, and the name of one that is stale.
+  // The state before the step, and the name of a tensor in it that is stale.
   virtual std::vector<NamedArray> AgreedState() = 0;
+  virtual BetaPowers& AgreedPowers() = 0;
   virtual std::string StaleTensor() = 0;
 
  protected:

@@ -15,6 +15,11 @@ int64_t PlaceAmongFloats(float value) {
   return bits >= 0 ? bits : int64_t{INT32_MIN} - bits - 1;
 }
 
+uint64_t PlaceAmongDoubles(double value) {
+  const auto bits = std::bit_cast<uint64_t>(value);
+  return std::signbit(value) ? ~bits : bits | uint64_t{1} << 63;
+}
+
 void CountDifferences(const Exhibit& own, const Exhibit& right, v1::Divergence& found) {
   for (size_t i = 0; i < std::min(own.values.size(), right.values.size()); ++i) {
     const int64_t ulps =
@@ -65,6 +70,20 @@ std::optional<v1::Divergence> FirstDifference(const Evidence& own, const Evidenc
     if (found->elements() > 0) break;
   }
   return found;
+}
+
+std::optional<v1::Divergence> WideDifference(const std::string& tensor, std::span<const double> own,
+                                             std::span<const double> reference) {
+  v1::Divergence found;
+  found.set_tensor(tensor);
+  for (size_t i = 0; i < own.size(); ++i) {
+    const uint64_t a = PlaceAmongDoubles(own[i]);
+    const uint64_t b = PlaceAmongDoubles(reference[i]);
+    const auto ulps = static_cast<int64_t>(std::min<uint64_t>(a > b ? a - b : b - a, INT64_MAX));
+    if (ulps > 0) found.set_elements(found.elements() + 1);
+    found.set_max_ulps(std::max(found.max_ulps(), ulps));
+  }
+  return found.elements() > 0 ? std::optional(found) : std::nullopt;
 }
 
 }  // namespace samesum

@@ -43,6 +43,10 @@ uint64_t DigestOf(const Evidence& evidence);
 // counts, and for an exhibit of some grains, the thread.
 std::optional<v1::Divergence> FirstDifference(const Evidence& own, const Evidence& reference);
 
+// The same for two copies of a binary64 tensor, whose ULPs are those of that format.
+std::optional<v1::Divergence> WideDifference(const std::string& tensor, std::span<const double> own,
+                                             std::span<const double> reference);
+
 }  // namespace samesum
 
 #endif  // SAMESUM_MODEL_EVIDENCE_H_

@@ -9,6 +9,13 @@
 #include "kernels/isa.h"
 
 namespace samesum {
+namespace {
+
+uint64_t DigestOfPowers(const BetaPowers& powers) {
+  return CombineDigests(std::bit_cast<std::array<uint64_t, 2>>(powers));
+}
+
+}  // namespace
 
 Layout::Layout(const Graph& graph) : offsets(graph.parameters.size()) {
   constexpr int64_t kCacheLine = 16;
@@ -102,6 +109,7 @@ absl::Status Parameters::Load(const Tensors& tensors) {
   }
   ASSIGN_OR_RETURN(const Tensor powers, find(kPowersTensor, v1::F64, {2}));
   std::memcpy(current_.powers.data(), powers.bytes.data(), sizeof(BetaPowers));
+  current_.powers_digest = DigestOfPowers(current_.powers);
   return absl::OkStatus();
 }
 
@@ -127,7 +135,7 @@ std::string Parameters::StaleTensor() const {
     const auto after = std::ranges::upper_bound(first_blocks_, changed - fresh.begin());
     return slots_[slot] + graph_->parameters[after - first_blocks_.begin() - 1].name;
   }
-  return "";
+  return DigestOfPowers(current_.powers) == current_.powers_digest ? "" : kPowersTensor;
 }
 
 absl::Status Parameters::HashAfresh() {
@@ -220,6 +228,7 @@ absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, int64_t r
 
   const Update update(optimizer, current_.powers, step);
   next_.powers = update.powers();
+  next_.powers_digest = DigestOfPowers(update.powers());
   ForEachPiece(team, [&](Piece& piece) { UpdatePiece(piece, update, sums, divisor, clip); });
   RETURN_IF_ERROR(device_->Wait());
   NonFinite found;

@@ -56,11 +56,13 @@ class Parameters {
   // Flat. Slot 0 is the weights.
   float* committed(int slot) const { return current_.arrays[slot].get(); }
 
+  BetaPowers& committed_powers() { return current_.powers; }
+
   // Each array by itself, named as in a checkpoint.
   std::vector<NamedArray> Committed() const { return ArraysOf(current_, ""); }
   std::vector<NamedArray> Prepared() const { return ArraysOf(next_, "new "); }
 
-  // Prepare and Save hash the committed state afresh. This names the first array that has changed
+  // Prepare and Save hash the committed state afresh. This names the first tensor that has changed
   // since it was committed, or is empty.
   std::string StaleTensor() const;
   // Does only that hashing, and waits for the device.
@@ -96,6 +98,7 @@ class Parameters {
     std::array<DeviceArray, kMaxSlots> arrays;
     std::array<std::vector<uint64_t>, kMaxSlots> block_digests;
     BetaPowers powers = kInitialPowers;
+    uint64_t powers_digest = 0;
   };
 
   Parameters(const Graph& graph, const Layout& layout, const Device& device);

@@ -89,6 +89,13 @@ void Replica::Expose(Exposed::Site site, float* flat) const {
   if (options_.tamper) options_.tamper({site, step_ + 1, flat + layout_.offsets[0]});
 }
 
+void Replica::ExposePowers() {
+  if (!options_.tamper) return;
+  auto halves = std::bit_cast<std::array<float, 4>>(AgreedPowers());
+  options_.tamper({Exposed::kPowers, step_ + 1, halves.data()});
+  AgreedPowers() = std::bit_cast<BetaPowers>(halves);
+}
+
 void Replica::SendAhead(const Batch& next) {
   if (device_.place().gpu == nullptr) return;
   const int64_t grains = CeilDiv(next.rows(), graph_.job.grain());
@@ -102,6 +109,7 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
   Stopwatch watch;
   Expose(Exposed::kWeights, parameters_->committed(0));
   Expose(Exposed::kState, parameters_->committed(1));
+  ExposePowers();
   // A second run trusts no copy: neither the packed weights, nor the rows that were sent ahead. Nor
   // does it trust any grain, since all replicas would agree on the sum of a wrong one.
   if (again) {

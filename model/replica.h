@@ -81,6 +81,7 @@ class Replica final : private Contestant {
     return gradients_->Recompute(grain);
   }
   std::vector<NamedArray> AgreedState() override { return parameters_->Committed(); }
+  BetaPowers& AgreedPowers() override { return parameters_->committed_powers(); }
   std::string StaleTensor() override { return parameters_->StaleTensor(); }
 
   float* sum() const { return gradients_->sums()[0]; }
@@ -88,6 +89,7 @@ class Replica final : private Contestant {
   void OnLayers(absl::FunctionRef<void(Layer&, const Node&, Share)> work);
   void ShowWeightsToLayers();
   void Expose(Exposed::Site site, float* flat) const;
+  void ExposePowers();
   void SendAhead(const Batch& next);
   absl::StatusOr<v1::NonFiniteSource> FindSource();
 

@@ -12,6 +12,7 @@ struct Exposed {
   enum Site : uint8_t {
     kWeights,  // Before each run of a step,
     kState,    // and the optimizer's state likewise.
+    kPowers,   // Adam's beta powers too: on the host, and each as two halves.
     kGrain,    // What a pass has just added to one layer's gradient.
     kAudit,    // The same, when it is computed again.
     kSum,      // The gradients of all grains, before the update.

@@ -8,6 +8,7 @@
 #include "tests/model/plain_step.h"
 #include "tests/model/random_job.h"
 #include "tests/support/devices.h"
+#include "tests/support/faults.h"
 
 namespace samesum {
 namespace {
@@ -164,6 +165,24 @@ TEST_P(ReplicaTest, AdamResumesWithItsMomentsAndPowers) {
   Trainer resumed(graph, bare_device(), 2, Must(unbroken.replica->Save()));
   EXPECT_EQ(step(resumed, -1), step(unbroken, -1));
   EXPECT_NEAR(Must(resumed.replica->Save()).Weights().at("d.weight").ToFloats()[0], 0.773801, 1e-6);
+}
+
+TEST_P(ReplicaTest, ChangedBetaPowersAreNeitherUsedNorSaved) {
+  const Graph graph = Line(R"("batch_size": 1, "optimizer": {"adam": {"learning_rate": 0.1}})");
+  const Examples examples = Points({1}, {0});
+  Team team(1);
+  LonePeers peers(1);
+  const auto replica =
+      Must(Replica::Create(graph, bare_device(), team, LineAt(graph, 1),
+                           {.tamper = Inflict({.site = Exposed::kPowers, .step = 2})}));
+  ASSERT_OK(replica->Step(Batch::All(examples), peers));
+  EXPECT_TRUE(replica->IsIntact());
+  EXPECT_TRUE(absl::IsUnavailable(replica->Step(Batch::All(examples), peers).status()));
+  EXPECT_FALSE(replica->IsIntact());
+  EXPECT_TRUE(absl::IsUnavailable(replica->Save().status()));
+  const std::vector<v1::Divergence> found = replica->TakeDivergences();
+  EXPECT_EQ(found.size(), 2U);
+  for (const v1::Divergence& divergence : found) EXPECT_EQ(divergence.tensor(), kPowersTensor);
 }
 
 TEST_P(ReplicaTest, ANonFiniteStepChangesNothing) {

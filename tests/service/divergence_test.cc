@@ -137,6 +137,14 @@ TEST_F(DivergenceTest, SoIsTheLastBitOfTheOptimizersState) {
   EXPECT_EQ(found[0].max_ulps(), 1);
 }
 
+TEST_F(DivergenceTest, SoAreAdamsBetaPowers) {
+  StartCrew({1, 1}, 0, {.site = Exposed::kPowers, .step = 6, .bits = 4});
+  const auto found = Repaired(Train(0));
+  ASSERT_EQ(Brief(found), "6 replica: optimizer/beta_powers of rank 0;");
+  EXPECT_EQ(found[0].elements(), 1);
+  EXPECT_EQ(found[0].max_ulps(), 4);
+}
+
 TEST_F(DivergenceTest, ALoneReplicaGoesBackToItsCheckpoint) {
   StartCrew({2}, 0, {.site = Exposed::kWeights, .step = 4});
   EXPECT_EQ(Brief(Repaired(Train(0))), "4 replica: weights/a.weight of rank 0;");
