@@ -22,9 +22,18 @@ absl::StatusOr<DataFile> OpenIfItMatches(const Path& path, const std::string& sh
 absl::StatusOr<DataFile> DataFiles::Find(const Path& path, const std::string& sha256) {
   // The digest becomes a file's name.
   if (sha256.size() != 64 || sha256.find_first_not_of("0123456789abcdef") != std::string::npos) {
-    return Invalid("%s is not a SHA-256", Quoted(sha256));
+    return Invalid("%s: %s is not a SHA-256", path.string(), Quoted(sha256));
   }
-  if (!fetch_) return OpenIfItMatches(path, sha256);
+  if (fetch_) return Within(path.string(), FindOrFetch(path, sha256));
+  absl::StatusOr<DataFile> found = OpenIfItMatches(path, sha256);
+  // The system's errors name the path already.
+  if (absl::IsFailedPrecondition(found.status())) return Within(path.string(), found.status());
+  if (!absl::IsNotFound(found.status())) return found;
+  return absl::NotFoundError(MessageOf(found.status()) +
+                             "; if it has moved, put it beside job.json");
+}
+
+absl::StatusOr<DataFile> DataFiles::FindOrFetch(const Path& path, const std::string& sha256) {
   const Path cached = cache_ / sha256;
   for (const Path& place : {path, cached}) {
     if (absl::StatusOr<DataFile> found = OpenIfItMatches(place, sha256); found.ok()) return found;
@@ -44,7 +53,7 @@ absl::StatusOr<std::shared_ptr<const DataFile>> DataFiles::Get(const Path& path,
   if (auto shared = in_use_[sha256].lock(); shared && shared->file.CheckContentIsIntact().ok()) {
     return shared;
   }
-  ASSIGN_OR_RETURN(DataFile found, Within(path.string(), Find(path, sha256)));
+  ASSIGN_OR_RETURN(DataFile found, Find(path, sha256));
   auto shared = std::make_shared<const DataFile>(std::move(found));
   in_use_[sha256] = shared;
   return shared;

@@ -30,6 +30,7 @@ class DataFiles {
   DataFiles() = default;
   DataFiles(Path cache, Fetch fetch) : cache_(std::move(cache)), fetch_(std::move(fetch)) {}
 
+  // Errors name the path.
   absl::StatusOr<std::shared_ptr<const DataFile>> Get(const Path& path, const std::string& sha256);
 
   // The examples lie in the files that are added to `in_use`.
@@ -37,6 +38,7 @@ class DataFiles {
 
  private:
   absl::StatusOr<DataFile> Find(const Path& path, const std::string& sha256);
+  absl::StatusOr<DataFile> FindOrFetch(const Path& path, const std::string& sha256);
 
   const Path cache_;
   const Fetch fetch_;

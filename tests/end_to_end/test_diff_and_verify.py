@@ -139,3 +139,12 @@ def test_verify_finds_changed_weights_checkpoints_and_data(run, tmp_path):
     assert "step 8: the new value of a.weight in" in finding(checkpoint)
     assert "the ledger ends before it, at step 7" in finding(shortened)
     assert "y.npy: the file has changed" in finding(data, status=2)
+
+
+def test_verify_says_where_to_put_data_that_has_moved(run, tmp_path):
+    moved = (tmp_path / "x.npy").rename(tmp_path / "elsewhere.npy")
+    error = samesum("verify", run, status=2).stderr
+    assert error.count("x.npy") == 1
+    assert "put it beside job.json" in error
+    moved.rename(run / "x.npy")
+    samesum("verify", run)
