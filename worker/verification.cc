@@ -61,7 +61,10 @@ absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, OrDamaged(ReadCheckpoint(path)));
     if (checkpoint.step != step) return Damaged("%s: is of step %d", path, checkpoint.step);
     weights_sha256 = Sha256(SerializeSafetensors({checkpoint.Weights()}));
-    if (step == 0) continue;
+    if (step == 0) {
+      RETURN_IF_ERROR(CheckStart(checkpoint));
+      continue;
+    }
 
     ASSIGN_OR_RETURN(const auto replica,
                      Within(path, Replica::Create(graph_, *device_, *team_, checkpoint)));
@@ -83,12 +86,25 @@ absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {
                  checkpoints_.back());
 }
 
+absl::Status Verification::CheckStart(const Checkpoint& stored) const {
+  ASSIGN_OR_RETURN(const Checkpoint start, StateAfter(0));
+  const std::string path = run_.checkpoint(0);
+  for (const auto& [name, tensor] : start.tensors) {
+    const auto like = stored.tensors.find(name);
+    if (like == stored.tensors.end() || like->second.dtype != tensor.dtype ||
+        like->second.shape != tensor.shape || like->second.bytes.view() != tensor.bytes.view()) {
+      return Damaged("step 0: %s in %s is not what the job starts from", Quoted(name), path);
+    }
+  }
+  if (stored.tensors.size() == start.tensors.size()) return absl::OkStatus();
+  return Damaged("step 0: %s has tensors that the job has not", path);
+}
+
 absl::StatusOr<Checkpoint> Verification::StateAfter(int64_t step) const {
+  if (step > 0) return OrDamaged(ReadCheckpoint(run_.checkpoint(step)));
+  // No ledger line vouches for the start, so it is made again.
   const std::string& path = graph_.job.initial_weights();
-  // A start that comes from the seed is made again, so that this too is checked.
-  if (step == 0 && path.empty()) return InitialState(graph_, std::nullopt);
-  if (std::ranges::binary_search(checkpoints_, step))
-    return OrDamaged(ReadCheckpoint(run_.checkpoint(step)));
+  if (path.empty()) return InitialState(graph_, std::nullopt);
   DataFiles files;
   auto digests = graph_.job.sha256();
   ASSIGN_OR_RETURN(const auto file,

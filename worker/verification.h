@@ -21,8 +21,8 @@ class Verification {
   // Returns the number of steps. This comes first.
   absl::StatusOr<int64_t> CheckChain();
 
-  // Each checkpoint against its checksum and its ledger line, and the weights against the last one.
-  // Returns the checkpoints' steps.
+  // Each checkpoint against its checksum and its ledger line, or at step 0 the job's start, and the
+  // weights against the last one. Returns the checkpoints' steps.
   absl::StatusOr<std::vector<int64_t>> CheckWeights();
 
   // Runs `step` from the nearest checkpoint, or with zero, all steps that still can be. Returns
@@ -40,6 +40,7 @@ class Verification {
         team_(&team),
         checkpoints_(run_.CheckpointSteps()) {}
 
+  absl::Status CheckStart(const Checkpoint& stored) const;
   absl::StatusOr<Checkpoint> StateAfter(int64_t step) const;
   absl::StatusOr<int64_t> ChooseStart(int64_t step) const;
 

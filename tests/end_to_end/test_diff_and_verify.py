@@ -148,3 +148,14 @@ def test_verify_says_where_to_put_data_that_has_moved(run, tmp_path):
     assert "put it beside job.json" in error
     moved.rename(run / "x.npy")
     samesum("verify", run)
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_verify_holds_the_first_checkpoint_to_the_jobs_start(run, given):
+    start = {"initial_weights": str(run / "weights.safetensors")} if given else {}
+    mine, _ = another(run, **start)
+    samesum("verify", mine)
+    other, _ = another(run, seed=1)
+    shutil.copy(min((other / "checkpoints").iterdir()), mine / "checkpoints")
+    finding = report("verify", mine, status=1)["finding"]
+    assert finding.startswith('step 0: "weights/a.weight" in')
