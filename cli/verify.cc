@@ -24,8 +24,17 @@ absl::Status CheckRun(const VerifyFlags& flags, Verification& run, const Device&
 
   ASSIGN_OR_RETURN(const std::vector<int64_t> checkpoints, run.CheckWeights());
   result["checkpoints"] = checkpoints;
-  tell(absl::StrFormat("the checkpoints and the weights of step %d match the ledger",
-                       checkpoints.back()));
+  const std::optional<int64_t> weights_step = run.weights_step();
+  result["weights_step"] = weights_step ? JsonObject(*weights_step) : JsonObject();
+  tell(weights_step ? absl::StrFormat("the checkpoints and the weights of step %d match the ledger",
+                                      *weights_step)
+                    : "the checkpoint matches the job");
+  if (weights_step != checkpoints.back()) {
+    Say(
+        absl::StrFormat("warning: weights.safetensors does not have the weights of step %d yet; "
+                        "the run is saving them, or was cut off before it could",
+                        checkpoints.back()));
+  }
 
   Stopwatch since_word;
   ASSIGN_OR_RETURN(const Range replayed, run.Replay(flags.step, [&](int64_t step) {

@@ -41,11 +41,16 @@ void LineReader::Pop() {
   ++lines_;
 }
 
-absl::Status LineReader::Seek(int64_t offset) {
+void LineReader::Rewind() {
   buffer_.clear();
   next_ = read_size_ = 0;
-  offset_ = std::max<int64_t>(offset - 1, 0);
+  offset_ = lines_ = 0;
+}
+
+absl::Status LineReader::Seek(int64_t offset) {
+  Rewind();
   if (offset <= 0) return absl::OkStatus();
+  offset_ = offset - 1;
   ASSIGN_OR_RETURN(const auto rest, Peek());
   if (rest) Pop();
   return absl::OkStatus();

@@ -18,14 +18,17 @@ class LineReader {
   absl::StatusOr<std::optional<std::string_view>> Peek();
   void Pop();
 
+  // Goes back to the first line.
+  void Rewind();
+
   // Goes to the first line that starts at `offset` or after it. The count of lines is then lost.
   absl::Status Seek(int64_t offset);
 
   const Path& path() const { return path_; }
   int64_t lines() const { return lines_; }  // That have been popped.
   int64_t file_size() const;
-  // The bytes from the next line on.
-  int64_t left() const { return file_size() - offset_ - static_cast<int64_t>(next_); }
+  // Where the next line starts.
+  int64_t offset() const { return offset_ + static_cast<int64_t>(next_); }
 
  private:
   LineReader(Path path, Descriptor file) : path_(std::move(path)), file_(std::move(file)) {}

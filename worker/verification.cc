@@ -1,6 +1,7 @@
 #include "worker/verification.h"
 
 #include <algorithm>
+#include <cerrno>
 
 #include "formats/comparison.h"
 #include "formats/job_file.h"
@@ -28,39 +29,76 @@ absl::StatusOr<T> OrDamaged(absl::StatusOr<T> result) {
 
 }  // namespace
 
+// A run writes a batch before its ledger line, and that line before its checkpoint. It replaces the
+// weights and removes old batches only after a change to its checkpoints.
+std::optional<Verification::Snapshot> Verification::Snapshot::Take(const RunFiles& run) {
+  Snapshot files;
+  files.checkpoint_steps = run.CheckpointSteps();
+  files.weights = MapFile(run.weights());
+  files.ledger = LineReader::Open(run.ledger());
+  if (files.ledger.ok()) files.ledger_size = files.ledger->file_size();
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(run.batches(), ignored))
+    files.batches.emplace(entry.path(), MapFile(entry.path()));
+  if (run.CheckpointSteps() != files.checkpoint_steps) return std::nullopt;
+
+  // These are hashed as they are read, which may take as long as the run needs for its next one.
+  for (const int64_t step : files.checkpoint_steps) {
+    const auto& checkpoint = files.checkpoints[step] = ReadCheckpoint(run.checkpoint(step));
+    if (!checkpoint.ok() && run.CheckpointSteps() != files.checkpoint_steps) return std::nullopt;
+  }
+  return files;
+}
+
 absl::StatusOr<Verification> Verification::Open(const RunFiles& run, const Device& device,
                                                 Team& team) {
+  constexpr int kMostAttempts = 100;
   ASSIGN_OR_RETURN(const v1::Job job, ReadJobFile(run.job()));
   ASSIGN_OR_RETURN(Graph graph, Within(run.job().string(), Graph::Build(job)));
-  return Verification(run, std::move(graph), device, team);
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    if (std::optional<Snapshot> files = Snapshot::Take(run))
+      return Verification(run, *std::move(files), std::move(graph), device, team);
+  }
+  return absl::UnavailableError(run.folder.string() +
+                                ": its checkpoints change faster than they can be opened; try "
+                                "again when the run is slower or over");
 }
 
 absl::StatusOr<int64_t> Verification::CheckChain() {
-  ASSIGN_OR_RETURN(LineReader ledger, OrDamaged(LineReader::Open(run_.ledger())));
-  for (Chain chain;; ledger.Pop()) {
+  if (!files_.ledger.ok()) return absl::DataLossError(files_.ledger.status().message());
+  LineReader& ledger = *files_.ledger;
+  for (Chain chain; ledger.offset() < files_.ledger_size; ledger.Pop()) {
     ASSIGN_OR_RETURN(const auto line, ledger.Peek());
     if (!line) break;
     const int64_t step = ledger.lines() + 1;
     if (!chain.Accept(*line, step)) {
       return Damaged("step %d: its line breaks the hash chain of %s", step, run_.ledger().string());
     }
-    if (std::ranges::binary_search(checkpoints_, step)) {
+    if (files_.checkpoints.contains(step)) {
       ASSIGN_OR_RETURN(lines_[step], OrDamaged(ParseLedgerLine(*line)));
     }
   }
-  torn_ = ledger.left() > 0;
+  torn_ = ledger.offset() < files_.ledger_size;
   return steps_ = ledger.lines();
 }
 
 absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {
-  if (checkpoints_.empty()) return Damaged("%s: has no checkpoint", run_.folder.string());
-  std::string weights_sha256;
-  for (const int64_t step : checkpoints_) {
+  const std::vector<int64_t>& checkpoints = files_.checkpoint_steps;
+  const bool unborn = steps_ == 0 && absl::IsNotFound(files_.weights.status());
+  if (checkpoints.empty()) {
+    if (unborn) return Invalid("%s: has saved nothing yet", run_.folder.string());
+    return Damaged("%s: has no checkpoint", run_.folder.string());
+  }
+  const std::string weights_sha256 = files_.weights.ok() ? Sha256(files_.weights->view()) : "";
+  for (size_t i = 0; i < checkpoints.size(); ++i) {
+    const int64_t step = checkpoints[i];
     const std::string path = run_.checkpoint(step);
     if (step > steps_) return Damaged("%s: the ledger ends before it, at step %d", path, steps_);
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OrDamaged(ReadCheckpoint(path)));
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OrDamaged(files_.checkpoints.at(step)));
     if (checkpoint.step != step) return Damaged("%s: is of step %d", path, checkpoint.step);
-    weights_sha256 = Sha256(SerializeSafetensors({checkpoint.Weights()}));
+    if (i + 2 >= checkpoints.size() &&
+        weights_sha256 == Sha256(SerializeSafetensors({checkpoint.Weights()})))
+      weights_step_ = step;
     if (step == 0) {
       RETURN_IF_ERROR(CheckStart(checkpoint));
       continue;
@@ -80,10 +118,10 @@ absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {
                      path);
     }
   }
-  ASSIGN_OR_RETURN(const Bytes weights, OrDamaged(MapFile(run_.weights())));
-  if (Sha256(weights.view()) == weights_sha256) return checkpoints_;
+  if (weights_step_ || unborn) return checkpoints;
+  RETURN_IF_ERROR(OrDamaged(files_.weights).status());
   return Damaged("%s: is not the weights after step %d", run_.weights().string(),
-                 checkpoints_.back());
+                 checkpoints.back());
 }
 
 absl::Status Verification::CheckStart(const Checkpoint& stored) const {
@@ -101,7 +139,7 @@ absl::Status Verification::CheckStart(const Checkpoint& stored) const {
 }
 
 absl::StatusOr<Checkpoint> Verification::StateAfter(int64_t step) const {
-  if (step > 0) return OrDamaged(ReadCheckpoint(run_.checkpoint(step)));
+  if (step > 0) return OrDamaged(files_.checkpoints.at(step));
   // No ledger line vouches for the start, so it is made again.
   const std::string& path = graph_.job.initial_weights();
   if (path.empty()) return InitialState(graph_, std::nullopt);
@@ -113,15 +151,25 @@ absl::StatusOr<Checkpoint> Verification::StateAfter(int64_t step) const {
   return InitialState(graph_, given.tensors);
 }
 
+absl::StatusOr<Examples> Verification::BatchOf(int64_t step) const {
+  const Path path = run_.batch(step);
+  const auto file = files_.batches.find(path);
+  if (file == files_.batches.end()) return SystemError(ENOENT, path.string());
+  ASSIGN_OR_RETURN(const Bytes bytes, file->second);
+  ASSIGN_OR_RETURN(const Safetensors batch, Within(path.string(), ParseSafetensors(bytes)));
+  return Within(path.string(), Examples::CheckSubmitted(graph_, batch.tensors));
+}
+
 absl::StatusOr<int64_t> Verification::ChooseStart(int64_t step) const {
   if (step > steps_) return Invalid("--step: is %d, but the run ends at step %d", step, steps_);
+  const std::vector<int64_t>& checkpoints = files_.checkpoint_steps;
   // Submitted batches are kept back to the oldest checkpoint.
-  const int64_t earliest = graph_.names_data() ? 0 : checkpoints_.front();
+  const int64_t earliest = graph_.names_data() ? 0 : checkpoints.front();
   if (step == 0) return earliest;
   if (step <= earliest)
     return Invalid("--step: the batches up to step %d are no longer kept", earliest);
-  const auto later = std::ranges::lower_bound(checkpoints_, step);
-  return later == checkpoints_.begin() ? 0 : *std::prev(later);
+  const auto later = std::ranges::lower_bound(checkpoints, step);
+  return later == checkpoints.begin() ? 0 : *std::prev(later);
 }
 
 absl::StatusOr<Range> Verification::Replay(int64_t step,
@@ -141,7 +189,8 @@ absl::StatusOr<Range> Verification::Replay(int64_t step,
   }
 
   LonePeers peers(team_->size());
-  ASSIGN_OR_RETURN(LineReader ledger, LineReader::Open(run_.ledger()));
+  LineReader& ledger = *files_.ledger;
+  ledger.Rewind();
   for (; ledger.lines() + 1 < steps.end; ledger.Pop()) {
     ASSIGN_OR_RETURN(const auto line, ledger.Peek());
     if (!line) return Damaged("%s: has shrunk", run_.ledger().string());
@@ -149,9 +198,7 @@ absl::StatusOr<Range> Verification::Replay(int64_t step,
 
     std::optional<Examples> submitted;
     if (!sampler) {
-      ASSIGN_OR_RETURN(const Safetensors batch,
-                       OrDamaged(ReadSafetensors(run_.batch(replica->step() + 1))));
-      ASSIGN_OR_RETURN(submitted, OrDamaged(Examples::CheckSubmitted(graph_, batch.tensors)));
+      ASSIGN_OR_RETURN(submitted, OrDamaged(BatchOf(replica->step() + 1)));
     }
     ASSIGN_OR_RETURN(
         v1::StepResult result,

@@ -159,3 +159,18 @@ def test_verify_holds_the_first_checkpoint_to_the_jobs_start(run, given):
     shutil.copy(min((other / "checkpoints").iterdir()), mine / "checkpoints")
     finding = report("verify", mine, status=1)["finding"]
     assert finding.startswith('step 0: "weights/a.weight" in')
+
+
+def test_verify_warns_of_what_a_crash_leaves_behind(run, tmp_path):
+    samesum("train", run / "job.json", "--steps", 0, "--out", tmp_path / "start")
+    shutil.copy(tmp_path / "start" / "weights.safetensors", run)
+    with (run / "ledger.jsonl").open("a") as ledger:
+        ledger.write('{"step":9,')
+    result = samesum("verify", run, "--json")
+    assert json.loads(result.stdout)["weights_step"] == 0
+    assert "warning: weights.safetensors does not have the weights of step 8" in result.stderr
+    assert "warning: the ledger ends in the middle of a line" in result.stderr
+
+    for folder, status in [(tmp_path / "start", 0), (run, 1)]:
+        (folder / "weights.safetensors").unlink()
+        assert "weights.safetensors" in samesum("verify", folder, status=status).stderr

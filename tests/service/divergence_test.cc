@@ -10,6 +10,7 @@
 #include "server/history.h"
 #include "tests/service/cluster.h"
 #include "tests/support/faults.h"
+#include "worker/verification.h"
 
 namespace samesum {
 namespace {
@@ -306,6 +307,32 @@ TEST_F(DivergenceTest, ABaselineThatIsBehindIsComparedAsItCatchesUp) {
   EXPECT_OK(client.RunJob(baseline.job_id(), 20));
   Await(baseline.job_id());
   EXPECT_EQ(Must(client.GetJob(run.job_id())).checks().baseline_steps(), kSteps);
+}
+
+TEST_F(ServiceTest, ARunIsVerifiedAsItStoodWhileItGoesOn) {
+  const auto worker = StartWorker(1);
+  const std::string id = Create(SmallJob(false));
+  const auto save_after = [&](Range steps) {
+    for (int64_t step = steps.begin; step < steps.end; ++step) ASSERT_OK(Submit(id, step));
+    ASSERT_OK(client.GetWeights(id));
+  };
+  save_after({1, 3});
+  save_after({3, 5});
+  const RunFiles run{RunFolderOf(id)};
+  Team team(1);
+  Verification verification = Must(Verification::Open(run, FastestCpu(), team));
+  save_after({5, 7});
+  save_after({7, 9});
+  ASSERT_EQ(run.CheckpointSteps(), (std::vector<int64_t>{6, 8}));
+  ASSERT_FALSE(exists(run.batch(3)));
+
+  EXPECT_EQ(Must(verification.CheckChain()), 4);
+  EXPECT_FALSE(verification.torn());
+  EXPECT_EQ(Must(verification.CheckWeights()), (std::vector<int64_t>{2, 4}));
+  EXPECT_EQ(verification.weights_step(), 4);
+  const Range replayed = Must(verification.Replay(0, [](int64_t) {}));
+  EXPECT_EQ(replayed.begin, 3);
+  EXPECT_EQ(replayed.end, 5);
 }
 
 TEST(HistoryTest, AMillionStepsFitInAFewBucketsThatLoseNothing) {
