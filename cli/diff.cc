@@ -8,11 +8,17 @@
 namespace samesum {
 namespace {
 
-// Only runs that were saved at the same step can be held to the same file.
+// Runs that are known to have been saved at different steps cannot be held to the same file.
 absl::StatusOr<bool> WeightsDiffer(const RunFiles& a, const RunFiles& b) {
   const std::vector<int64_t> first = a.CheckpointSteps();
   const std::vector<int64_t> second = b.CheckpointSteps();
-  if (first.empty() || second.empty() || first.back() != second.back()) return false;
+  const bool known = !first.empty() && !second.empty();
+  if (std::error_code ignored;
+      known ? first.back() != second.back()
+            : !exists(a.weights(), ignored) || !exists(b.weights(), ignored)) {
+    Say("warning: the runs have no weights of the same step, so only their ledgers were compared");
+    return false;
+  }
   ASSIGN_OR_RETURN(const Bytes left, MapFile(a.weights()));
   ASSIGN_OR_RETURN(const Bytes right, MapFile(b.weights()));
   return left.view() != right.view();
@@ -49,10 +55,14 @@ absl::Status Diff(const DiffFlags& flags) {
                         ledgers.equal_steps() + 1, *ledgers.longer() == 0 ? flags.a : flags.b);
   } else {
     ASSIGN_OR_RETURN(const bool differ, WeightsDiffer(a, b));
-    if (differ)
+    if (differ && ledgers.equal_steps() == 0) {
+      result["step"] = 0;
+      verdict = "step 0: the initial weights differ";
+    } else if (differ) {
       verdict =
           "the ledgers are the same, but weights.safetensors differs; `samesum verify` says which "
           "is wrong";
+    }
     result["identical"] = !differ;
   }
 

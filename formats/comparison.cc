@@ -11,6 +11,7 @@
 #include "formats/json.h"
 #include "formats/ledger.h"
 #include "formats/proto_json.h"
+#include "formats/sha256.h"
 
 namespace samesum {
 namespace {
@@ -22,6 +23,21 @@ absl::StatusOr<v1::StepResult> ParseLineOf(const LineReader& ledger, std::string
   if (step.ok()) return step;
   return absl::DataLossError(
       absl::StrFormat("%s: line %d is damaged", ledger.path().string(), ledger.lines() + 1));
+}
+
+// A line ends in `,"chain":"`, 64 digits and `"}`.
+constexpr size_t kChainDigits = 64;
+
+std::string_view ChainValueOf(std::string_view line) {
+  return line.substr(line.size() - std::min(line.size(), kChainDigits + 2), kChainDigits);
+}
+
+// One link, since hashing the lines that both ledgers share would slow a long comparison.
+absl::Status CheckLink(const LineReader& ledger, std::string_view line, const std::string& before) {
+  const std::string text(line.substr(0, line.rfind(R"(,"chain":")")));
+  if (Sha256(before + text) == ChainValueOf(line)) return absl::OkStatus();
+  return absl::DataLossError(absl::StrFormat("%s: line %d breaks the hash chain",
+                                             ledger.path().string(), ledger.lines() + 1));
 }
 
 void Flatten(const Json& value, const std::string& path,
@@ -119,10 +135,16 @@ absl::Status LedgerComparison::Advance() {
     ASSIGN_OR_RETURN(const auto b, b_.Peek());
     longer_ = a.has_value() == b.has_value() ? std::nullopt : std::optional(a ? 0 : 1);
     if (!a || !b) break;
-    if (*a == *b) continue;
-    ASSIGN_OR_RETURN(const v1::StepResult first, ParseLineOf(a_, *a));
-    ASSIGN_OR_RETURN(const v1::StepResult second, ParseLineOf(b_, *b));
-    if ((difference_ = StepDifference::Between(first, second))) break;
+    if (*a != *b) {
+      ASSIGN_OR_RETURN(const v1::StepResult first, ParseLineOf(a_, *a));
+      ASSIGN_OR_RETURN(const v1::StepResult second, ParseLineOf(b_, *b));
+      if ((difference_ = StepDifference::Between(first, second))) break;
+      // Sound chains differ too, once one ledger has a batch's digest that the other lacks.
+      RETURN_IF_ERROR(CheckLink(a_, *a, a_chain_));
+      RETURN_IF_ERROR(CheckLink(b_, *b, b_chain_));
+    }
+    a_chain_ = ChainValueOf(*a);
+    b_chain_ = ChainValueOf(*b);
   }
   return absl::OkStatus();
 }

@@ -42,7 +42,8 @@ class LedgerComparison {
  public:
   static absl::StatusOr<LedgerComparison> Open(const RunFiles& a, const RunFiles& b);
 
-  // As far as both go now. A line that cannot be read is a DataLoss.
+  // As far as both go now. Where the two lines are not the same bytes, one that cannot be read
+  // is a DataLoss, and so is a broken hash chain if that is all that sets them apart.
   absl::Status Advance();
 
   int64_t equal_steps() const { return a_.lines(); }
@@ -55,6 +56,8 @@ class LedgerComparison {
   LedgerComparison(LineReader a, LineReader b) : a_(std::move(a)), b_(std::move(b)) {}
 
   LineReader a_, b_;
+  // The chain's value in the line before.
+  std::string a_chain_ = std::string(64, '0'), b_chain_ = a_chain_;
   std::optional<StepDifference> difference_;
   std::optional<int> longer_;
 };

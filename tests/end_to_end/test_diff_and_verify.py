@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import bits_of, report, samesum, write_job
+from harness import bits_of, ledger_of, report, samesum, write_job
 from safetensors.numpy import load_file, save_file
 
 
@@ -76,6 +76,34 @@ def test_diff_of_a_shorter_run_of_other_weights_and_of_no_run(run, tmp_path):
     shutil.copy(tmp_path / "short" / "weights.safetensors", copy)
     assert "weights.safetensors differs" in samesum("diff", run, copy, status=1).stdout
     assert "not a run folder" in samesum("diff", run, tmp_path, status=2).stderr
+
+
+def test_diff_compares_the_weights_without_checkpoints(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy", ignore=shutil.ignore_patterns("checkpoints"))
+    assert samesum("diff", run, copy).stdout == "identical\n"
+    other, _ = another(run, seed=1)
+    shutil.copy(other / "weights.safetensors", copy)
+    assert "weights.safetensors differs" in samesum("diff", run, copy, status=1).stdout
+    (copy / "weights.safetensors").unlink()
+    assert "only their ledgers were compared" in samesum("diff", run, copy).stderr
+
+
+@pytest.mark.parametrize("step", [1, 5, 8])
+def test_diff_finds_a_damaged_chain(run, tmp_path, step):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    ledger = copy / "ledger.jsonl"
+    ledger.write_text(ledger.read_text().replace(ledger_of(run)[step - 1]["chain"], "f" * 64))
+    for pair in [(run, copy), (copy, run)]:
+        error = samesum("diff", *pair, status=1).stderr
+        assert f"{ledger}: line {step} breaks the hash chain" in error
+
+
+def test_diff_of_runs_without_steps_compares_their_initial_weights(tmp_path):
+    for name, seed in [("a", 0), ("b", 0), ("c", 1)]:
+        samesum("train", write_job(tmp_path, seed=seed), "--steps", 0, "--out", tmp_path / name)
+    assert samesum("diff", tmp_path / "a", tmp_path / "b").stdout == "identical\n"
+    text = samesum("diff", tmp_path / "a", tmp_path / "c", status=1).stdout
+    assert text.startswith("step 0: the initial weights differ\nthe jobs differ in seed")
 
 
 def test_bad_checks_are_refused_before_a_run_is_made(run, tmp_path):
