@@ -33,10 +33,11 @@ absl::Status Diff(const DiffFlags& flags) {
   ASSIGN_OR_RETURN(LedgerComparison ledgers,
                    Within("not a run folder", LedgerComparison::Open(a, b)));
   RETURN_IF_ERROR(ledgers.Advance());
-  ASSIGN_OR_RETURN(const std::vector<std::string> settings, JobDifferences(a, b));
+  ASSIGN_OR_RETURN(const auto settings, JobDifferences(a, b));
 
-  JsonObject result = {
-      {"identical", false}, {"equal_steps", ledgers.equal_steps()}, {"job_differences", settings}};
+  JsonObject result = {{"identical", false},
+                       {"equal_steps", ledgers.equal_steps()},
+                       {"job_differences", settings ? JsonObject(*settings) : JsonObject()}};
   std::vector<std::vector<std::string>> table = {{"", flags.a, flags.b}};
   std::string verdict = "identical";
   if (const auto& difference = ledgers.difference()) {
@@ -72,8 +73,9 @@ absl::Status Diff(const DiffFlags& flags) {
   } else {
     Print(verdict);
     if (table.size() > 1) PrintTable(table);
-    for (const std::string& setting : settings) Print("the jobs differ in " + setting);
-    if (settings.empty() && table.size() > 1 && exists(a.job()) && exists(b.job())) {
+    for (const std::string& setting : settings.value_or(std::vector<std::string>()))
+      Print("the jobs differ in " + setting);
+    if (settings && settings->empty() && table.size() > 1) {
       Print("the jobs and the files that they name are the same");
     }
   }

@@ -149,12 +149,14 @@ absl::Status LedgerComparison::Advance() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<std::string>> JobDifferences(const RunFiles& a, const RunFiles& b) {
+absl::StatusOr<std::optional<std::vector<std::string>>> JobDifferences(const RunFiles& a,
+                                                                       const RunFiles& b) {
   if (std::error_code ignored; !exists(a.job(), ignored) || !exists(b.job(), ignored))
-    return std::vector<std::string>();
+    return std::nullopt;
   ASSIGN_OR_RETURN(const v1::Job first, ReadJobFile(a.job()));
   ASSIGN_OR_RETURN(const v1::Job second, ReadJobFile(b.job()));
-  return JobDifferences(first, second);
+  ASSIGN_OR_RETURN(std::vector<std::string> lines, JobDifferences(first, second));
+  return std::optional(std::move(lines));
 }
 
 absl::StatusOr<std::vector<std::string>> JobDifferences(const v1::Job& a, const v1::Job& b) {

@@ -63,9 +63,11 @@ class LedgerComparison {
 };
 
 // A line for each setting or data file in which two runs' jobs differ. Files count by their
-// content, wherever they lie. A run without a job has no differences.
-absl::StatusOr<std::vector<std::string>> JobDifferences(const RunFiles& a, const RunFiles& b);
+// content, wherever they lie.
 absl::StatusOr<std::vector<std::string>> JobDifferences(const v1::Job& a, const v1::Job& b);
+// Nothing, if a run has no job.json.
+absl::StatusOr<std::optional<std::vector<std::string>>> JobDifferences(const RunFiles& a,
+                                                                       const RunFiles& b);
 
 // About `count` lines of a ledger, evenly spread, and its last.
 absl::StatusOr<std::vector<v1::StepResult>> SampleLedger(const RunFiles& run, int count);

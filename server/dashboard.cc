@@ -172,7 +172,8 @@ absl::StatusOr<std::string> Dashboard::Compare(const std::string& id, const std:
   }
   const std::array runs = {job->folder->files(), *other};
   PageJson json = {{"losses", {PageJson::array(), PageJson::array()}}};
-  ASSIGN_OR_RETURN(json["job_differences"], JobDifferences(runs[0], runs[1]));
+  ASSIGN_OR_RETURN(const auto settings, JobDifferences(runs[0], runs[1]));
+  json["job_differences"] = settings ? PageJson(*settings) : PageJson();
   for (size_t side = 0; side < runs.size(); ++side) {
     ASSIGN_OR_RETURN(const auto steps, SampleLedger(runs[side], kPoints));
     for (const v1::StepResult& step : steps)

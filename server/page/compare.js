@@ -26,6 +26,12 @@ function renderVerdict({ error, alone, difference, equal }) {
   return [toned("bad", `✕ First difference at step ${whole(difference.step)}: the ${difference.first}.`), before];
 }
 
+function renderSettings(settings) {
+  if (settings === null) return faint("The jobs were not compared, since a job.json is missing.");
+  if (settings.length === 0) return faint("The jobs and the files that they name are the same.");
+  return [faint("The jobs differ, this one first:"), html("ul", {}, settings.map((line) => html("li", {}, line)))];
+}
+
 function renderDetails({ difference, settings }) {
   const rows = difference?.fields.map(([name, a, b]) => [
     a === b ? name : toned("bad", name),
@@ -34,9 +40,7 @@ function renderDetails({ difference, settings }) {
     html("code", {}, b),
   ]);
   return [
-    settings.length === 0
-      ? faint("The jobs and the files that they name are the same.")
-      : [faint("The jobs differ, this one first:"), html("ul", {}, settings.map((line) => html("li", {}, line)))],
+    renderSettings(settings),
     difference ? table([`Step ${whole(difference.step)}`, "This run", "", "The other"], rows) : null,
   ];
 }

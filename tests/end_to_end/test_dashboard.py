@@ -1,12 +1,13 @@
 """The page, in a real browser. Screenshots go to build/screenshots."""
 
+import json
 import os
 import re
 import shutil
 import time
 
 import pytest
-from harness import BUILD, TIMEOUT, eventually, write_job
+from harness import BUILD, TIMEOUT, eventually, report, samesum, write_job
 from playwright.sync_api import expect, sync_playwright
 from scenes import MARKUP, fetch, start_crew, train, train_into_a_nan
 
@@ -110,6 +111,19 @@ def test_a_healthy_a_diverged_and_a_nan_run(page, start, coordinator):
     expect(verdict).to_contain_text("Non-finite at step 3")
     assert page.evaluate("document.documentElement.scrollWidth") <= 420
     photograph(page, "away-narrow")
+
+
+def test_a_baseline_without_its_job_says_so(page, start, coordinator, tmp_path):
+    job, baseline = write_job(tmp_path), tmp_path / "baseline"
+    samesum("train", job, "--out", baseline)
+    (baseline / "job.json").unlink()
+    assert report("diff", baseline, baseline)["job_differences"] is None
+    start("worker", *coordinator.flag, "--threads", 1)
+    job_id = report("train", job, "--baseline", baseline, *coordinator.flag)["job_id"]
+    answer = fetch(f"http://{coordinator.http}/api/compare?id={job_id}&with=baseline")
+    assert json.loads(answer)["job_differences"] is None
+    page.goto(f"http://{coordinator.http}/")
+    expect(page.locator("#comparison-details")).to_contain_text("The jobs were not compared")
 
 
 def test_train_serves_a_live_page_that_stays_small(page, start, tmp_path):
