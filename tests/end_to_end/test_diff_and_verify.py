@@ -4,9 +4,14 @@ import hashlib
 import json
 import shutil
 
+import grpc
 import numpy as np
 import pytest
-from harness import bits_of, ledger_of, report, samesum, write_job
+from google.protobuf import descriptor_pool, json_format, message_factory
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+from harness import TIMEOUT, bits_of, ledger_of, report, samesum, write_job
 from safetensors.numpy import load_file, save_file
 
 
@@ -202,3 +207,52 @@ def test_verify_warns_of_what_a_crash_leaves_behind(run, tmp_path):
     for folder, status in [(tmp_path / "start", 0), (run, 1)]:
         (folder / "weights.safetensors").unlink()
         assert "weights.safetensors" in samesum("verify", folder, status=status).stderr
+
+
+def submit(coordinator, job, batches):
+    """Runs a job on those inputs and targets, and saves it after each. Returns its run folder."""
+    with grpc.insecure_channel(coordinator.listen, [("grpc.enable_http_proxy", 0)]) as channel:
+        pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
+        service = pool.FindServiceByName("samesum.v1.Coordinator")
+
+        def call(name, fields):
+            method = service.FindMethodByName(name)
+            request = message_factory.GetMessageClass(method.input_type)()
+            data = json_format.ParseDict(fields, request).SerializeToString()
+            (reply, *_) = channel.unary_stream(f"/{service.full_name}/{name}")(data, TIMEOUT)
+            return message_factory.GetMessageClass(method.output_type).FromString(reply)
+
+        job_id = call("CreateJob", {"job": job}).job_id
+        for step, batch in enumerate(batches, 1):
+            chunks = [
+                {"name": name, "shape": list(array.shape), "values": array.ravel().tolist()}
+                for name, array in zip(["inputs", "targets"], batch, strict=True)
+            ]
+            call("SubmitStep", {"job_id": job_id, "step": step, "chunks": chunks})
+            call("GetWeights", {"job_id": job_id})
+    return coordinator.state / job_id
+
+
+def test_verify_and_diff_of_a_run_with_submitted_batches(coordinator, start, tmp_path):
+    start("worker", *coordinator.flag, "--threads", 2)
+    named = write_job(tmp_path, batch_size=30)
+    job = json.loads(named.read_text())
+    del job["data"]
+    batches = zip(*(np.split(np.load(tmp_path / f"{name}.npy"), 3) for name in "xy"), strict=True)
+    run = submit(coordinator, job, batches)
+
+    text = samesum("verify", run).stdout
+    assert "steps 3 to 3 come out the same" in text
+    assert "steps 1 to 2 were not run again: their batches are no longer kept" in text
+    assert report("verify", run, "--step", 3)["replayed"] == {"first": 3, "last": 3}
+    assert "up to step 2 are no longer kept" in samesum("verify", run, "--step", 2, status=2).stderr
+
+    samesum("train", named, "--steps", 3, "--out", tmp_path / "named")
+    assert report("diff", run, tmp_path / "named")["identical"]
+
+    (kept,) = (run / "batches").iterdir()
+    batch = load_file(kept)
+    save_file(batch | {"inputs": batch["inputs"] + 1}, kept)
+    assert "step 3: the batch differs" in samesum("verify", run, status=1).stderr
+    kept.unlink()
+    assert kept.name in samesum("verify", run, status=1).stderr
