@@ -154,6 +154,9 @@ void TryLongSums(Trial& t) {
   }
 }
 
+// A GPU has a tile for gradients this small, and four grains make it merge chains.
+void TrySmallGradient(Trial& t) { TryLinear(t, {{}, {}, 27, 27}, 13, Direction::kParameters); }
+
 template <Direction kDirection>
 void TryConvolution(Trial& t) {
   const Window window{{9, 9, 3, 1, 1}, {7, 4, 3, 2, 1}, 4, 30};
@@ -234,14 +237,15 @@ void TryReducers(Trial& t) {
   constexpr int64_t kLeaves = 5;
   const Term term{reinterpret_cast<const std::byte*>(t.In(kLeaves * kFloats)), false, 0, kLeaves,
                   kFloats * sizeof(float)};
-  for (auto type = DataType{}; SizeOf(type) > 0; type = DataType(static_cast<int>(type) + 1)) {
+  for (auto type = DataType{}; SizeOf(type) > 0;
+       type = static_cast<DataType>(static_cast<int>(type) + 1)) {
     for (const Op op : {Op::kSum, Op::kProd, Op::kAvg, Op::kMin, Op::kMax, Op::kExactSum}) {
       const absl::StatusOr<const Reducer*> reducer = Reducer::Find(type, op);
       if (!reducer.ok()) continue;
       const int64_t n = kFloats * int64_t{sizeof(float)} / SizeOf(type);
       auto* const out = reinterpret_cast<std::byte*>(t.Out(kFloats));
-      if (const auto [gpu, stream] = t.device.place(); gpu != nullptr) {
-        t.Note(gpu->Fold(stream, type, op, {&term, 1}, n, kLeaves, out, nullptr));
+      if (const auto place = t.device.place(); place.gpu != nullptr) {
+        t.Note(place.gpu->Fold(place.stream, type, op, {&term, 1}, n, kLeaves, out, nullptr));
       } else {
         (*reducer)->Fold({&term, 1}, n, kLeaves, out);
       }
@@ -297,6 +301,7 @@ constexpr struct {
     {"dense over long sums", TryLongSums, 0xbb2d35b84191fcfc},
     {"dense input gradient", TryDense<Direction::kInputs>, 0x0fad68846fc50aea},
     {"dense parameter gradients", TryDense<Direction::kParameters>, 0x9bc10836e21fe316},
+    {"small dense gradients", TrySmallGradient, 0xf96c1647be485810},
     {"conv2d", TryConvolution<Direction::kForward>, 0x1d48ec9d21625f47},
     {"conv2d input gradient", TryConvolution<Direction::kInputs>, 0x156d120c7798a300},
     {"conv2d parameter gradients", TryConvolution<Direction::kParameters>, 0xf36c9e4a699a29a2},
