@@ -33,7 +33,7 @@ absl::StatusOr<std::optional<std::string_view>> LineReader::Peek() {
     if (got < 0) return SystemError(errno, path_.string());
     if (buffer_.empty() && static_cast<size_t>(got) < size) return std::nullopt;
   }
-  return std::string_view(buffer_).substr(next_, buffer_.find('\n', next_) - next_);
+  return std::string_view{buffer_}.substr(next_, buffer_.find('\n', next_) - next_);
 }
 
 void LineReader::Pop() {

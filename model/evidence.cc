@@ -46,7 +46,7 @@ uint64_t DigestOf(const Evidence& evidence) {
 
 std::optional<v1::Divergence> FirstDifference(const Evidence& own, const Evidence& reference) {
   const auto key = [](const Exhibit& e) {
-    return std::tuple(e.grains.begin, e.grains.end, std::string_view(e.tensor));
+    return std::tuple(e.grains.begin, e.grains.end, std::string_view{e.tensor});
   };
   std::map<decltype(key(Exhibit())), const Exhibit*> likes;
   for (const Exhibit& exhibit : reference) {

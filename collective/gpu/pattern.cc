@@ -23,7 +23,7 @@ float PatternAt(int rank, int64_t index) {
 absl::Status ExchangePattern(Communicator& group, Gpu& gpu, std::chrono::milliseconds timeout) {
   constexpr int64_t kBlock = 259;
   constexpr DataType kType = DataType::kFloat32;
-  constexpr GpuStream kStream = nullptr;
+  constexpr CUstream_st* kStream = nullptr;
   const int64_t count = kBlock * group.size();
   const int64_t bytes = count * int64_t{sizeof(float)};
   ASSIGN_OR_RETURN(const GpuMemory pinned, gpu.AllocatePinned(bytes));

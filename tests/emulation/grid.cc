@@ -48,11 +48,11 @@ void Arrived([[maybe_unused]] Fiber* from) {
 #endif
 }
 
-[[gnu::noinline, gnu::no_sanitize("address", "undefined")]] void Jump(Fiber& to) {
+__attribute__((noinline, no_sanitize("address", "undefined"))) void Jump(Fiber& to) {
   __builtin_longjmp(to.resume, 1);
 }
 
-[[gnu::noinline, gnu::no_sanitize("address", "undefined")]] void Switch(Fiber& from, Fiber& to) {
+__attribute__((noinline, no_sanitize("address", "undefined"))) void Switch(Fiber& from, Fiber& to) {
   if (__builtin_setjmp(from.resume) == 0) {
     Leaving(to);
     Jump(to);
@@ -73,7 +73,7 @@ void Live() {
   }
 }
 
-[[gnu::noinline, gnu::no_sanitize("address", "undefined")]] void Start(Fiber& fiber) {
+__attribute__((noinline, no_sanitize("address", "undefined"))) void Start(Fiber& fiber) {
   static ucontext_t context;
   getcontext(&context);
   context.uc_stack = {.ss_sp = std::malloc(kStackBytes), .ss_size = kStackBytes};

@@ -15,7 +15,7 @@ using ::testing::HasSubstr;
 class NcclFaultsTest : public ::testing::Test {
  protected:
   static constexpr int kRanks = 3;
-  static constexpr GpuStream kStream = nullptr;
+  static constexpr CUstream_st* kStream = nullptr;
   static constexpr const char* kFault = "SAMESUM_EMULATED_NCCL";
 
   ~NcclFaultsTest() override { unsetenv(kFault); }
