@@ -34,6 +34,34 @@ def another(run, *flags, change_row=None, status=0, **changes):
     return folder / "run", result
 
 
+def submit(coordinator, job, batches):
+    """Runs a job on those inputs and targets, and saves it after each. Returns its run folder."""
+    with grpc.insecure_channel(coordinator.listen, [("grpc.enable_http_proxy", 0)]) as channel:
+        pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
+        service = pool.FindServiceByName("samesum.v1.Coordinator")
+
+        def call(name, fields):
+            method = service.FindMethodByName(name)
+            request = message_factory.GetMessageClass(method.input_type)()
+            data = json_format.ParseDict(fields, request).SerializeToString()
+            (reply, *_) = channel.unary_stream(f"/{service.full_name}/{name}")(data, TIMEOUT)
+            return message_factory.GetMessageClass(method.output_type).FromString(reply)
+
+        job_id = call("CreateJob", {"job": job}).job_id
+        for step, batch in enumerate(batches, 1):
+            chunks = [
+                {"name": name, "shape": list(array.shape), "values": array.ravel().tolist()}
+                for name, array in zip(["inputs", "targets"], batch, strict=True)
+            ]
+            call("SubmitStep", {"job_id": job_id, "step": step, "chunks": chunks})
+            call("GetWeights", {"job_id": job_id})
+    return coordinator.state / job_id
+
+
+def unstarted(coordinator, job_file):
+    return submit(coordinator, json.loads(job_file.read_text()), [])
+
+
 def rewrite_ledger(run, change, rechain):
     chain, lines = "0" * 64, []
     for step, line in enumerate((run / "ledger.jsonl").read_text().splitlines(), 1):
@@ -103,11 +131,10 @@ def test_diff_finds_a_damaged_chain(run, tmp_path, step):
         assert f"{ledger}: line {step} breaks the hash chain" in error
 
 
-def test_diff_of_runs_without_steps_compares_their_initial_weights(tmp_path):
-    for name, seed in [("a", 0), ("b", 0), ("c", 1)]:
-        samesum("train", write_job(tmp_path, seed=seed), "--steps", 0, "--out", tmp_path / name)
-    assert samesum("diff", tmp_path / "a", tmp_path / "b").stdout == "identical\n"
-    text = samesum("diff", tmp_path / "a", tmp_path / "c", status=1).stdout
+def test_diff_of_runs_without_steps_compares_their_initial_weights(coordinator, tmp_path):
+    a, b, c = (unstarted(coordinator, write_job(tmp_path, seed=seed)) for seed in (0, 0, 1))
+    assert samesum("diff", a, b).stdout == "identical\n"
+    text = samesum("diff", a, c, status=1).stdout
     assert text.startswith("step 0: the initial weights differ\nthe jobs differ in seed")
 
 
@@ -191,12 +218,12 @@ def test_verify_holds_the_first_checkpoint_to_the_jobs_start(run, given):
     other, _ = another(run, seed=1)
     shutil.copy(min((other / "checkpoints").iterdir()), mine / "checkpoints")
     finding = report("verify", mine, status=1)["finding"]
-    assert finding.startswith('step 0: "weights/a.weight" in')
+    assert finding.startswith(f'step 0: "weights/a.{"bias" if given else "weight"}" in')
 
 
-def test_verify_warns_of_what_a_crash_leaves_behind(run, tmp_path):
-    samesum("train", run / "job.json", "--steps", 0, "--out", tmp_path / "start")
-    shutil.copy(tmp_path / "start" / "weights.safetensors", run)
+def test_verify_warns_of_what_a_crash_leaves_behind(run, coordinator):
+    first = unstarted(coordinator, run / "job.json")
+    shutil.copy(first / "weights.safetensors", run)
     with (run / "ledger.jsonl").open("a") as ledger:
         ledger.write('{"step":9,')
     result = samesum("verify", run, "--json")
@@ -204,33 +231,9 @@ def test_verify_warns_of_what_a_crash_leaves_behind(run, tmp_path):
     assert "warning: weights.safetensors does not have the weights of step 8" in result.stderr
     assert "warning: the ledger ends in the middle of a line" in result.stderr
 
-    for folder, status in [(tmp_path / "start", 0), (run, 1)]:
+    for folder, status in [(first, 0), (run, 1)]:
         (folder / "weights.safetensors").unlink()
         assert "weights.safetensors" in samesum("verify", folder, status=status).stderr
-
-
-def submit(coordinator, job, batches):
-    """Runs a job on those inputs and targets, and saves it after each. Returns its run folder."""
-    with grpc.insecure_channel(coordinator.listen, [("grpc.enable_http_proxy", 0)]) as channel:
-        pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
-        service = pool.FindServiceByName("samesum.v1.Coordinator")
-
-        def call(name, fields):
-            method = service.FindMethodByName(name)
-            request = message_factory.GetMessageClass(method.input_type)()
-            data = json_format.ParseDict(fields, request).SerializeToString()
-            (reply, *_) = channel.unary_stream(f"/{service.full_name}/{name}")(data, TIMEOUT)
-            return message_factory.GetMessageClass(method.output_type).FromString(reply)
-
-        job_id = call("CreateJob", {"job": job}).job_id
-        for step, batch in enumerate(batches, 1):
-            chunks = [
-                {"name": name, "shape": list(array.shape), "values": array.ravel().tolist()}
-                for name, array in zip(["inputs", "targets"], batch, strict=True)
-            ]
-            call("SubmitStep", {"job_id": job_id, "step": step, "chunks": chunks})
-            call("GetWeights", {"job_id": job_id})
-    return coordinator.state / job_id
 
 
 def test_verify_and_diff_of_a_run_with_submitted_batches(coordinator, start, tmp_path):
