@@ -8,11 +8,17 @@
 namespace samesum {
 namespace {
 
-// Only runs that were saved at the same step can be held to the same file.
+// Runs that are known to have been saved at different steps cannot be held to the same file.
 absl::StatusOr<bool> WeightsDiffer(const RunFiles& a, const RunFiles& b) {
   const std::vector<int64_t> first = a.CheckpointSteps();
   const std::vector<int64_t> second = b.CheckpointSteps();
-  if (first.empty() || second.empty() || first.back() != second.back()) return false;
+  const bool known = !first.empty() && !second.empty();
+  if (std::error_code ignored;
+      known ? first.back() != second.back()
+            : !exists(a.weights(), ignored) || !exists(b.weights(), ignored)) {
+    Say("warning: the runs have no weights of the same step, so only their ledgers were compared");
+    return false;
+  }
   ASSIGN_OR_RETURN(const Bytes left, MapFile(a.weights()));
   ASSIGN_OR_RETURN(const Bytes right, MapFile(b.weights()));
   return left.view() != right.view();
@@ -27,10 +33,11 @@ absl::Status Diff(const DiffFlags& flags) {
   ASSIGN_OR_RETURN(LedgerComparison ledgers,
                    Within("not a run folder", LedgerComparison::Open(a, b)));
   RETURN_IF_ERROR(ledgers.Advance());
-  ASSIGN_OR_RETURN(const std::vector<std::string> settings, JobDifferences(a, b));
+  ASSIGN_OR_RETURN(const auto settings, JobDifferences(a, b));
 
-  JsonObject result = {
-      {"identical", false}, {"equal_steps", ledgers.equal_steps()}, {"job_differences", settings}};
+  JsonObject result = {{"identical", false},
+                       {"equal_steps", ledgers.equal_steps()},
+                       {"job_differences", settings ? JsonObject(*settings) : JsonObject()}};
   std::vector<std::vector<std::string>> table = {{"", flags.a, flags.b}};
   std::string verdict = "identical";
   if (const auto& difference = ledgers.difference()) {
@@ -49,10 +56,14 @@ absl::Status Diff(const DiffFlags& flags) {
                         ledgers.equal_steps() + 1, *ledgers.longer() == 0 ? flags.a : flags.b);
   } else {
     ASSIGN_OR_RETURN(const bool differ, WeightsDiffer(a, b));
-    if (differ)
+    if (differ && ledgers.equal_steps() == 0) {
+      result["step"] = 0;
+      verdict = "step 0: the initial weights differ";
+    } else if (differ) {
       verdict =
           "the ledgers are the same, but weights.safetensors differs; `samesum verify` says which "
           "is wrong";
+    }
     result["identical"] = !differ;
   }
 
@@ -62,8 +73,9 @@ absl::Status Diff(const DiffFlags& flags) {
   } else {
     Print(verdict);
     if (table.size() > 1) PrintTable(table);
-    for (const std::string& setting : settings) Print("the jobs differ in " + setting);
-    if (settings.empty() && table.size() > 1 && exists(a.job()) && exists(b.job())) {
+    for (const std::string& setting : settings.value_or(std::vector<std::string>()))
+      Print("the jobs differ in " + setting);
+    if (settings && settings->empty() && table.size() > 1) {
       Print("the jobs and the files that they name are the same");
     }
   }

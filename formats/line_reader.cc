@@ -33,7 +33,7 @@ absl::StatusOr<std::optional<std::string_view>> LineReader::Peek() {
     if (got < 0) return SystemError(errno, path_.string());
     if (buffer_.empty() && static_cast<size_t>(got) < size) return std::nullopt;
   }
-  return std::string_view(buffer_).substr(next_, buffer_.find('\n', next_) - next_);
+  return std::string_view{buffer_}.substr(next_, buffer_.find('\n', next_) - next_);
 }
 
 void LineReader::Pop() {
@@ -41,11 +41,16 @@ void LineReader::Pop() {
   ++lines_;
 }
 
-absl::Status LineReader::Seek(int64_t offset) {
+void LineReader::Rewind() {
   buffer_.clear();
   next_ = read_size_ = 0;
-  offset_ = std::max<int64_t>(offset - 1, 0);
+  offset_ = lines_ = 0;
+}
+
+absl::Status LineReader::Seek(int64_t offset) {
+  Rewind();
   if (offset <= 0) return absl::OkStatus();
+  offset_ = offset - 1;
   ASSIGN_OR_RETURN(const auto rest, Peek());
   if (rest) Pop();
   return absl::OkStatus();
