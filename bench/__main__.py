@@ -5,11 +5,13 @@ import os
 import re
 from pathlib import Path
 
-from bench import allreduce, checks, training
+from bench import allreduce, checks, recovery, scaling, training
 
 BENCHMARKS = {
     "training": training.run,
     "checks": checks.run,
+    "recovery": recovery.run,
+    "scaling": scaling.run,
     "allreduce": allreduce.run,
     "crowded": allreduce.run_crowded,
     "memory": allreduce.measure_memory,

@@ -11,7 +11,6 @@
 #include "formats/json.h"
 #include "formats/ledger.h"
 #include "formats/proto_json.h"
-#include "formats/sha256.h"
 
 namespace samesum {
 namespace {
@@ -34,8 +33,7 @@ std::string_view ChainValueOf(std::string_view line) {
 
 // One link, since hashing the lines that both ledgers share would slow a long comparison.
 absl::Status CheckLink(const LineReader& ledger, std::string_view line, const std::string& before) {
-  const std::string text(line.substr(0, line.rfind(R"(,"chain":")")));
-  if (Sha256(before + text) == ChainValueOf(line)) return absl::OkStatus();
+  if (Chain(before).Accept(line, ledger.lines() + 1)) return absl::OkStatus();
   return absl::DataLossError(absl::StrFormat("%s: line %d breaks the hash chain",
                                              ledger.path().string(), ledger.lines() + 1));
 }

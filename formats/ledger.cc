@@ -156,7 +156,7 @@ absl::StatusOr<LedgerSurvey> LedgerSurvey::Take(const Path& path, Visit visit) {
     visit(step);
     survey = {survey.steps + 1, survey.bytes + std::ssize(*line) + 1, chain};
   }
-  survey.torn = reader.left() > 0;
+  survey.torn = survey.bytes < reader.file_size();
   return survey;
 }
 

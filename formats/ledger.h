@@ -26,6 +26,10 @@ absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line);
 // The hash that ties each line to all before it.
 class Chain {
  public:
+  Chain() = default;
+  // After a line with that value of `chain`.
+  explicit Chain(std::string hash) : hash_(std::move(hash)) {}
+
   // The next line, without its newline, for a step whose LedgerText is `text`.
   std::string Extend(std::string_view text);
 

@@ -94,6 +94,8 @@ absl::Status PutValue(const std::string& path, const Json& value, const FieldDes
   switch (field->cpp_type()) {
     case FieldDescriptor::CPPTYPE_INT32:
       return put(&Reflection::SetInt32, &Reflection::AddInt32, ToInteger<int32_t>(path, value));
+    case FieldDescriptor::CPPTYPE_INT64:
+      return put(&Reflection::SetInt64, &Reflection::AddInt64, ToInteger<int64_t>(path, value));
     case FieldDescriptor::CPPTYPE_UINT64:
       return put(&Reflection::SetUInt64, &Reflection::AddUInt64, ToInteger<uint64_t>(path, value));
     case FieldDescriptor::CPPTYPE_ENUM:

@@ -50,7 +50,7 @@ class ClientService final : public v1::Coordinator::Service {
       RETURN_IF_ERROR(board_.CheckRoomForJob());
       ASSIGN_OR_RETURN(const auto job, SetUpJob(*request, options_, board_));
       board_.Add(job);
-      options_.log(absl::StrFormat("created job %s, %s", job->id, Quoted(job->name)));
+      options_.log(absl::StrFormat("created job %s, %s", job->id, Quoted(request->name())));
       *response = board_.Describe(*job);
       return absl::OkStatus();
     });

@@ -50,7 +50,7 @@ v1::JobStatus Job::Describe(int workers) const {
   if (status.state() == ending) status.set_message(ValidUtf8(MessageOf(reason)));
   if (ending == v1::JobStatus::FAILED) status.set_error_code(static_cast<int>(reason.code()));
   status.set_job_id(id);
-  status.set_name(name);
+  status.set_name(intent.name());
   status.set_step(step);
   status.set_last_step(last_step);
   status.set_loss(loss);

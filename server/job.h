@@ -46,7 +46,6 @@ class Throughput {
 struct Job {
   // These never change once the job is on the board.
   std::string id;
-  std::string name;
   Graph graph;
   std::unique_ptr<RunFolder> folder;
   std::map<std::string, UserFile> files;  // By SHA-256.

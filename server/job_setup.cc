@@ -151,7 +151,6 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
                                               const ServerOptions& options, Board& board) {
   auto job = std::make_shared<Job>();
   job->id = NewJobId();
-  job->name = request.name();
   job->keeps_intent = !options.only_run;
   job->save_interval = options.save_interval;
   ASSIGN_OR_RETURN(job->intent, IntentOf(request));
@@ -179,7 +178,7 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   }
   if (baseline) RETURN_IF_ERROR(FollowBaseline(*job, *baseline));
   RETURN_IF_ERROR(board.StoreIntent(*job));
-  job->folder->Log("created", {{"job_id", job->id}, {"name", job->name}});
+  job->folder->Log("created", {{"job_id", job->id}, {"name", request.name()}});
   return job;
 }
 

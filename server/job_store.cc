@@ -40,7 +40,6 @@ absl::StatusOr<std::shared_ptr<Job>> Restore(const StoredJob& stored,
                                              const ServerOptions& options) {
   auto job = std::make_shared<Job>();
   job->id = ValidUtf8(stored.run.folder.filename().string());
-  job->name = stored.intent.name();
   job->save_interval = options.save_interval;
   job->intent = stored.intent;
   job->keeps_intent = true;

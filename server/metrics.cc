@@ -67,7 +67,7 @@ void AddJob(const Job& job, int workers, Families& families) {
   const Findings& findings = job.findings;
   const v1::JobStatus::State state = job.State(workers);
   add("job_info", "The job's name and state. Always 1.", 1,
-      {{"name", job.name}, {"state", StateName(state)}});
+      {{"name", job.intent.name()}, {"state", StateName(state)}});
   add("steps_total", "Steps in the job's ledger.", job.step);
   add("rows_total", "Rows that steps have taken, repeated steps included.", job.rows);
   add("skipped_steps_total", "Non-finite steps that the job skipped.", job.skipped_steps);

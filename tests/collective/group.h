@@ -63,9 +63,10 @@ class GroupTest : public ::testing::TestWithParam<Wiring> {
       if (GetParam().gpu_of(0) && size <= OrDie(Gpu::Count())) {
         ASSERT_EQ((*joined)->WhyNoNccl(), "");
       }
+      std::unique_ptr<Communicator> group = *std::move(joined);
       if (const auto gpu = GetParam().gpu_of(rank))
-        *joined = std::make_unique<MirroredGroup>(*std::move(joined), *gpu);
-      work(**joined);
+        group = std::make_unique<MirroredGroup>(std::move(group), *gpu);
+      work(*group);
     });
   }
 

@@ -77,7 +77,7 @@ class MirroredGroup final : public Communicator {
 
  private:
   using Kind = collective::Kind;
-  static constexpr GpuStream kStream = nullptr;
+  static constexpr CUstream_st* kStream = nullptr;
 
   Mirror For(const collective::Call& call, const std::vector<const void*>& inputs, void* output,
              Leaves leaves = {}) const {

@@ -147,7 +147,7 @@ def test_a_full_disk_stops_a_job_until_it_is_asked_again(coordinator, start):
         limit = (coordinator.process.pid, resource.RLIMIT_FSIZE)
         before = resource.prlimit(*limit)
         resource.prlimit(*limit, (5000, before[1]))
-        with pytest.raises(grpc.RpcError, match="ledger.jsonl: File too large; the run is whole"):
+        with pytest.raises(grpc.RpcError, match=r"ledger\.jsonl: File too large; the run is whole"):
             submit(tight, range(1, 31))
         resource.prlimit(*limit, before)
         submit(tight, range(1, 31))

@@ -70,10 +70,12 @@ def test_a_stopped_run_goes_on_with_other_workers(job, tmp_path, start, stop):
     run = tmp_path / "run"
     process = start("train", job, "--workers", 1, "--steps", 10**9, "--out", run)
     eventually(lambda: ledger_of(run))
+    process.send_signal(signal.SIGSTOP)
     assert "under way" in samesum("train", job, "--resume", "--out", run, status=2).stderr
     process.send_signal(stop)
+    process.send_signal(signal.SIGCONT)
     process.wait(TIMEOUT)
-    resumes(job, run, "--workers", 2, "--processes", 2, steps=last_step_of(run) + 5)
+    resumes(job, run, "--workers", 3, steps=last_step_of(run) + 5)
 
 
 def test_it_finds_the_jobs_last_run_and_takes_more_epochs(job, tmp_path):
@@ -105,6 +107,7 @@ def test_a_damaged_checkpoint_gives_way(job, run, damaged, start):
 def test_lost_weights_are_written_again(job, run):
     (run / "weights.safetensors").unlink()
     resumes(job, run, steps=9)
+    resumes(job, run, "--processes", 2)
 
 
 def test_damage_in_the_middle_of_the_ledger_is_refused(job, run):
