@@ -26,6 +26,7 @@ if(NOT SAMESUM_KERNELS_ONLY)
   add_subdirectory(bench)
   add_subdirectory(examples)
   include(cmake/install.cmake)
+  include(cmake/package.cmake)
   add_custom_target(product DEPENDS samesum samesum_library)
 endif()
 

@@ -1,4 +1,5 @@
-# What `cmake --install` puts in place: the program, libsamesum, and the files that find it.
+# What `cmake --install` puts in place: the program, libsamesum, the files that find it, and those
+# that deploy it.
 
 include(CMakePackageConfigHelpers)
 
@@ -25,3 +26,15 @@ file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
      ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/samesum.pc.in samesum.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/samesum.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+install(PROGRAMS deploy/samesum-secrets TYPE BIN)
+install(FILES deploy/systemd/samesum-coordinator.service deploy/systemd/samesum-worker.service
+        DESTINATION lib/systemd/system)
+install(FILES deploy/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME samesum.conf)
+# By pattern, so that no key or token that lies there is taken along.
+install(DIRECTORY deploy/grafana deploy/kubernetes deploy/prometheus deploy/slurm
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/samesum/deploy
+        FILES_MATCHING REGEX "[.](json|sbatch|ya?ml)$" PATTERN secrets EXCLUDE)
+install(FILES README.md TYPE DOC)
+install(FILES LICENSE TYPE DOC RENAME copyright)
+install(DIRECTORY docs TYPE DOC)
