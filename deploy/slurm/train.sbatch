@@ -60,14 +60,26 @@ stop() {
 
 coordinator='' workers='' train='' out_of_time=''
 finish() {
-  stop "$coordinator"
+  # A signal to srun kills its tasks, so they are first asked to leave.
+  if [[ $workers ]] && scancel --quiet --signal=TERM "$SLURM_JOB_ID"; then
+    timeout 10 tail --pid="$workers" --sleep-interval=0.1 --follow /dev/null || true
+  fi
   stop "$workers"
+  stop "$coordinator"
   collect_run
   rm -rf "$secrets" "$folder/coordinator.json"
 }
+# shellcheck disable=SC2317 # The traps call it.
+interrupt() {
+  [[ $train ]] || fail "stopped before it could start; is --time well above two minutes?" 3
+  kill -TERM "$train" 2>/dev/null || true
+}
 trap finish EXIT
+trap 'out_of_time=1; interrupt' USR1
+trap interrupt TERM
 
 collect_run
+steps_before=$(steps_in "$run")
 rm -rf "$secrets"
 samesum-secrets "$secrets" "$host"
 export SAMESUM_TOKEN_FILE=$secrets/token
@@ -101,13 +113,12 @@ workers=$!
 samesum train "$job" --coordinator "$address" "${train_flags[@]}" "${@:3}" &
 train=$!
 
-trap 'out_of_time=1; kill -TERM "$train" 2>/dev/null || true' USR1
-trap 'kill -TERM "$train" 2>/dev/null || true' TERM
 status=0
 wait_for "$train" || status=$?
 if [[ $out_of_time ]] && ((status == 128 + 15)); then
   trap - EXIT
   finish
+  (($(steps_in "$run") > steps_before)) || fail "no step fitted into --time; not queueing again" 3
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"
