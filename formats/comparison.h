@@ -42,7 +42,8 @@ class LedgerComparison {
  public:
   static absl::StatusOr<LedgerComparison> Open(const RunFiles& a, const RunFiles& b);
 
-  // As far as both go now. A line that cannot be read is a DataLoss.
+  // As far as both go now. Where the two lines are not the same bytes, one that cannot be read
+  // is a DataLoss, and so is a broken hash chain if that is all that sets them apart.
   absl::Status Advance();
 
   int64_t equal_steps() const { return a_.lines(); }
@@ -55,14 +56,18 @@ class LedgerComparison {
   LedgerComparison(LineReader a, LineReader b) : a_(std::move(a)), b_(std::move(b)) {}
 
   LineReader a_, b_;
+  // The chain's value in the line before.
+  std::string a_chain_ = std::string(64, '0'), b_chain_ = a_chain_;
   std::optional<StepDifference> difference_;
   std::optional<int> longer_;
 };
 
 // A line for each setting or data file in which two runs' jobs differ. Files count by their
-// content, wherever they lie. A run without a job has no differences.
-absl::StatusOr<std::vector<std::string>> JobDifferences(const RunFiles& a, const RunFiles& b);
+// content, wherever they lie.
 absl::StatusOr<std::vector<std::string>> JobDifferences(const v1::Job& a, const v1::Job& b);
+// Nothing, if a run has no job.json.
+absl::StatusOr<std::optional<std::vector<std::string>>> JobDifferences(const RunFiles& a,
+                                                                       const RunFiles& b);
 
 // About `count` lines of a ledger, evenly spread, and its last.
 absl::StatusOr<std::vector<v1::StepResult>> SampleLedger(const RunFiles& run, int count);

@@ -2,8 +2,8 @@
 //
 // After each run of the step they swap votes. Nearly always those are unanimous and finite, and
 // that is all. Otherwise each keeps what it has computed, and all run the step again from the last
-// agreed state. Once a run is unanimous, whoever computed something else before was wrong. If none
-// is, a majority decides.
+// agreed state, with every grain audited. Once a run is unanimous, whoever computed something else
+// before was wrong. If none is, a majority decides.
 
 #ifndef SAMESUM_MODEL_AGREEMENT_H_
 #define SAMESUM_MODEL_AGREEMENT_H_
@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "model/evidence.h"
+#include "model/optimizer.h"
 #include "model/peers.h"
 
 namespace samesum {
@@ -31,7 +32,8 @@ struct Vote {
 // One replica's part in the step at hand.
 class Contestant {
  public:
-  // Runs the step, but commits nothing.
+  // Runs the step, but commits nothing. `again` audits every grain, which leaves a sound replica's
+  // results and partial sums as they were.
   virtual absl::StatusOr<Vote> Run(bool again) = 0;
 
   // What the latest run computed: from this replica's own grains, and then from everyone's.
@@ -43,8 +45,9 @@ class Contestant {
   // Computes any grain once more.
   virtual absl::StatusOr<Evidence> Recompute(int64_t grain) = 0;
 
-  // The arrays of the state before the step, and the name of one that is stale.
+  // The state before the step, and the name of a tensor in it that is stale.
   virtual std::vector<NamedArray> AgreedState() = 0;
+  virtual BetaPowers& AgreedPowers() = 0;
   virtual std::string StaleTensor() = 0;
 
  protected:

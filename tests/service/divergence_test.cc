@@ -4,11 +4,13 @@
 
 #include <limits>
 #include <list>
+#include <map>
 
 #include "model/parameters.h"
 #include "server/history.h"
 #include "tests/service/cluster.h"
 #include "tests/support/faults.h"
+#include "worker/verification.h"
 
 namespace samesum {
 namespace {
@@ -35,13 +37,18 @@ class DivergenceTest : public ServiceTest {
 
   // A process of each size, named by its rank. Rank `faulty` suffers `fault`.
   void StartCrew(const std::vector<int>& threads, int faulty, const Fault& fault) {
+    StartCrew(threads, {{faulty, fault}});
+  }
+
+  void StartCrew(const std::vector<int>& threads, const std::map<int, Fault>& faults) {
     for (int rank = 0; rank < std::ssize(threads); ++rank) {
-      crew.emplace_back(WorkerOptions{.coordinator = server->address(),
-                                      .threads = threads[rank],
-                                      .device = &FastestCpu(),
-                                      .grace = {},
-                                      .tamper = rank == faulty ? Inflict(fault) : nullptr,
-                                      .name = absl::StrFormat("rank %d", rank)});
+      crew.emplace_back(
+          WorkerOptions{.coordinator = server->address(),
+                        .threads = threads[rank],
+                        .device = &FastestCpu(),
+                        .grace = {},
+                        .tamper = faults.contains(rank) ? Inflict(faults.at(rank)) : nullptr,
+                        .name = absl::StrFormat("rank %d", rank)});
       AwaitProcesses(rank + 1);
     }
   }
@@ -76,6 +83,27 @@ class DivergenceTest : public ServiceTest {
     return {run.checks().divergences().begin(), run.checks().divergences().end()};
   }
 
+  // Expects that the run has failed at `step` and not recorded it, and returns its divergences.
+  std::vector<v1::Divergence> Unsettled(const v1::JobStatus& run, int64_t step) const {
+    EXPECT_EQ(run.state(), v1::JobStatus::FAILED);
+    EXPECT_THAT(run.message(), HasSubstr("no majority"));
+    EXPECT_EQ(std::ranges::count(LedgerOf(run.job_id()), '\n'), step - 1);
+    EXPECT_FALSE(std::ranges::all_of(run.checks().divergences(), &v1::Divergence::repaired));
+    return {run.checks().divergences().begin(), run.checks().divergences().end()};
+  }
+
+  // Whenever the process computes it: as its owner, as its auditor, or for a vote.
+  static Fault AlwaysWrongGrain(int64_t step, std::optional<int64_t> grain,
+                                std::optional<float> value = std::nullopt) {
+    return {.site = Exposed::kGrain,
+            .second_site = Exposed::kAudit,
+            .step = step,
+            .times = kAlways,
+            .node = 1,
+            .grain = grain,
+            .value = value};
+  }
+
   static std::string Brief(const std::vector<v1::Divergence>& divergences) {
     std::string text;
     for (const v1::Divergence& d : divergences) {
@@ -108,6 +136,14 @@ TEST_F(DivergenceTest, SoIsTheLastBitOfTheOptimizersState) {
   const auto found = Repaired(Train(0));
   ASSERT_EQ(Brief(found), "6 replica: optimizer/m/a.weight of rank 2;");
   EXPECT_EQ(found[0].max_ulps(), 1);
+}
+
+TEST_F(DivergenceTest, SoAreAdamsBetaPowers) {
+  StartCrew({1, 1}, 0, {.site = Exposed::kPowers, .step = 6, .bits = 4});
+  const auto found = Repaired(Train(0));
+  ASSERT_EQ(Brief(found), "6 replica: optimizer/beta_powers of rank 0;");
+  EXPECT_EQ(found[0].elements(), 1);
+  EXPECT_EQ(found[0].max_ulps(), 4);
 }
 
 TEST_F(DivergenceTest, ALoneReplicaGoesBackToItsCheckpoint) {
@@ -146,6 +182,57 @@ TEST_F(DivergenceTest, ANanThatDoesNotComeAgainIsAFaultAndNotALedgerLine) {
   EXPECT_EQ(Brief(Repaired(Train(0))), "2 rerun: gradient of a.weight of rank 1;");
 }
 
+TEST_F(DivergenceTest, ARerunCannotCommitAWrongGrain) {
+  StartCrew(
+      {1, 1},
+      {{0,
+        {.site = Exposed::kGrain, .step = 3, .spared = 1, .node = 1, .grain = 0, .bits = 1 << 20}},
+       {1, {.site = Exposed::kSum, .step = 3, .bits = 0x100}}});
+  const v1::JobStatus run = Train(0);
+  EXPECT_EQ(run.checks().audits(), 12);
+  EXPECT_EQ(Brief(Repaired(run)),
+            "3 replica: gradient of a.weight of rank 1;"
+            "3 audit: gradient of a.weight of rank 0, thread 0, grain 0;");
+}
+
+TEST_F(DivergenceTest, AWorkerThatAlwaysGivesNanIsOutvoted) {
+  StartCrew({1, 1, 1}, 1, AlwaysWrongGrain(2, std::nullopt, kNan));
+  const v1::JobStatus run = Train(0);
+  ASSERT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
+  EXPECT_TRUE(absl::IsDataLoss(Dismissal(1)));
+  EXPECT_EQ(Brief(Repaired(run)),
+            "2 audit: gradient of a.weight of rank 1, thread 0, grain 0, repeated;");
+}
+
+TEST_F(DivergenceTest, ItsNanGetsNoLedgerLineWithoutAMajorityEither) {
+  StartCrew({1, 1}, 1, AlwaysWrongGrain(2, std::nullopt, kNan));
+  EXPECT_EQ(Brief(Unsettled(Train(0), 2)),
+            "2 audit: gradient of a.weight of , thread 0, grain 0, repeated;");
+}
+
+TEST_F(DivergenceTest, ASlipThatExposesAnotherWorkerIsNotTakenForTheCause) {
+  StartCrew({1, 1, 1}, {{0, {.site = Exposed::kGrain, .step = 2, .node = 4, .bits = 1 << 20}},
+                        {2, AlwaysWrongGrain(2, std::nullopt, kNan)}});
+  const v1::JobStatus run = Train(0);
+  ASSERT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
+  EXPECT_TRUE(absl::IsDataLoss(Dismissal(2)));
+  EXPECT_EQ(Brief(Repaired(run)),
+            "2 rerun: gradient of c.weight of rank 0;"
+            "2 audit: gradient of a.weight of rank 2, thread 0, grain 4, repeated;");
+}
+
+TEST_F(DivergenceTest, AnHonestNanBlamesNobodyThoughItsRerunAuditsMore) {
+  std::vector<float> values = inputs.ToFloats();
+  values[6 * (kBatch + 1)] = kNan;
+  ASSERT_OK(WriteNpy(root / "x.npy", Tensor::FromFloats({kRows, 6}, values)));
+  // An honest step needs one rerun, so this fault gets no chance.
+  StartCrew({1, 2}, 0, {.site = Exposed::kWeights, .step = 2, .spared = 2});
+  const v1::JobStatus run = Train(0.3);
+  EXPECT_EQ(run.state(), v1::JobStatus::NON_FINITE);
+  EXPECT_EQ(run.step(), 2);
+  EXPECT_EQ(run.checks().divergence_count(), 0);
+}
+
 TEST_F(DivergenceTest, AWorkerThatIsWrongTwiceIsNoLongerUsed) {
   StartCrew({1, 1}, 0, {.site = Exposed::kWeights, .step = 5, .times = 2});
   const v1::JobStatus run = Train(0);
@@ -162,13 +249,27 @@ TEST_F(DivergenceTest, AMajorityOutvotesAReplicaThatIsAlwaysWrong) {
   EXPECT_EQ(Brief(Repaired(run)), "5 replica: gradient of a.weight of rank 0, repeated;");
 }
 
-TEST_F(DivergenceTest, AThirdComputationSettlesAGrainThatIsAlwaysWrong) {
+TEST_F(DivergenceTest, AnOwnerThatContradictsItselfNeedsNoThirdProcess) {
   StartCrew({1, 1}, 1,
             {.site = Exposed::kGrain, .step = 2, .times = kAlways, .node = 1, .grain = 7});
   const v1::JobStatus run = Train(1);
   EXPECT_TRUE(absl::IsDataLoss(Dismissal(1)));
   EXPECT_EQ(Brief(Repaired(run)),
             "2 audit: gradient of a.weight of rank 1, thread 0, grain 7, repeated;");
+}
+
+TEST_F(DivergenceTest, AThirdComputationSettlesAGrainThatIsAlwaysWrong) {
+  StartCrew({1, 1, 1}, 1, AlwaysWrongGrain(2, 7));
+  const v1::JobStatus run = Train(1);
+  EXPECT_TRUE(absl::IsDataLoss(Dismissal(1)));
+  EXPECT_EQ(Brief(Repaired(run)),
+            "2 audit: gradient of a.weight of rank 1, thread 0, grain 7, repeated;");
+}
+
+TEST_F(DivergenceTest, TwoProcessesCannotSettleAGrainThatIsAlwaysWrong) {
+  StartCrew({1, 1}, 1, AlwaysWrongGrain(2, 7));
+  EXPECT_EQ(Brief(Unsettled(Train(1), 2)),
+            "2 audit: gradient of a.weight of , thread 0, grain 7, repeated;");
 }
 
 TEST_F(DivergenceTest, WithoutAMajorityTheJobFailsAndTheStepIsNotRecorded) {
@@ -206,6 +307,32 @@ TEST_F(DivergenceTest, ABaselineThatIsBehindIsComparedAsItCatchesUp) {
   EXPECT_OK(client.RunJob(baseline.job_id(), 20));
   Await(baseline.job_id());
   EXPECT_EQ(Must(client.GetJob(run.job_id())).checks().baseline_steps(), kSteps);
+}
+
+TEST_F(ServiceTest, ARunIsVerifiedAsItStoodWhileItGoesOn) {
+  const auto worker = StartWorker(1);
+  const std::string id = Create(SmallJob(false));
+  const auto save_after = [&](Range steps) {
+    for (int64_t step = steps.begin; step < steps.end; ++step) ASSERT_OK(Submit(id, step));
+    ASSERT_OK(client.GetWeights(id));
+  };
+  save_after({1, 3});
+  save_after({3, 5});
+  const RunFiles run{RunFolderOf(id)};
+  Team team(1);
+  Verification verification = Must(Verification::Open(run, FastestCpu(), team));
+  save_after({5, 7});
+  save_after({7, 9});
+  ASSERT_EQ(run.CheckpointSteps(), (std::vector<int64_t>{6, 8}));
+  ASSERT_FALSE(exists(run.batch(3)));
+
+  EXPECT_EQ(Must(verification.CheckChain()), 4);
+  EXPECT_FALSE(verification.torn());
+  EXPECT_EQ(Must(verification.CheckWeights()), (std::vector<int64_t>{2, 4}));
+  EXPECT_EQ(verification.weights_step(), 4);
+  const Range replayed = Must(verification.Replay(0, [](int64_t) {}));
+  EXPECT_EQ(replayed.begin, 3);
+  EXPECT_EQ(replayed.end, 5);
 }
 
 TEST(HistoryTest, AMillionStepsFitInAFewBucketsThatLoseNothing) {
