@@ -27,6 +27,9 @@ absl::StatusOr<Path> ClaimRunFolder(const Path& job_file) {
   }
 }
 
+// A run that is replaced stays whole until the new one, which lies here, has ended.
+Path DraftIn(const Path& folder) { return folder / ".next-run"; }
+
 // The folder of a run's own job.json, or else the last of those that ClaimRunFolder has made.
 absl::StatusOr<Path> LastRunFolder(const Path& job_file) {
   std::error_code ignored;
@@ -135,7 +138,7 @@ absl::Status BaselineOutcome(const v1::JobStatus& status) {
   return absl::OkStatus();
 }
 
-v1::CreateJobRequest RequestFor(const TrainFlags& flags, const v1::Job& job) {
+v1::CreateJobRequest RequestFor(const TrainFlags& flags, const v1::Job& job, const Path& draft) {
   v1::CreateJobRequest request;
   *request.mutable_job() = job;
   request.set_name(Path(flags.job).stem());
@@ -145,7 +148,7 @@ v1::CreateJobRequest RequestFor(const TrainFlags& flags, const v1::Job& job) {
                                                      is_directory(Path(flags.baseline), ignored));
   request.set_baseline(is_folder ? absolute(Path(flags.baseline), ignored).string()
                                  : flags.baseline);
-  if (flags.resume) request.set_resume(absolute(Path(flags.out), ignored).string());
+  if (flags.resume) request.set_resume(absolute(draft, ignored).string());
   return request;
 }
 
@@ -178,6 +181,15 @@ absl::Status CheckOut(const TrainFlags& flags, v1::Job job) {
   return absl::OkStatus();
 }
 
+absl::Status Start(const Client& client, const v1::JobStatus& job, int64_t last_step) {
+  const absl::Status started = client.RunJob(job.job_id(), last_step).status();
+  if (!absl::IsFailedPrecondition(started) && !absl::IsInvalidArgument(started)) return started;
+  client.CancelJob(job.job_id()).IgnoreError();
+  if (last_step > 0 || job.step() == 0) return Within("--steps", started);
+  return Invalid("the run is at step %d, past the job's epochs; pass --steps, or raise `epochs`",
+                 job.step());
+}
+
 // Adds the results on the job's test data to a run that has finished.
 absl::Status Test(const Client& client, const std::string& id,
                   std::optional<v1::Evaluation>& test) {
@@ -193,12 +205,12 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
   const Client& client = session.client;
   const v1::Job& job = graph.job;
   ASSIGN_OR_RETURN(v1::JobStatus status,
-                   Within(flags.job, client.CreateJob(RequestFor(flags, job))));
+                   Within(flags.job, client.CreateJob(RequestFor(flags, job, draft))));
   const std::string id = status.job_id();
   if (!session.local) Say("the job's id is " + id);
   if (flags.resume) Say(absl::StrFormat("going on after step %d", status.step()));
   if (!status.has_source() || job.on_non_finite() != v1::Job::stop)
-    RETURN_IF_ERROR(Within("--steps", client.RunJob(id, flags.steps).status()));
+    RETURN_IF_ERROR(Start(client, status, flags.steps));
   ASSIGN_OR_RETURN(status, Follow(session, id, job.batch_size(), flags.cluster.wait_seconds));
 
   absl::Status outcome = Outcome(status);
@@ -238,6 +250,14 @@ absl::Status Train(const TrainFlags& flags) {
     }
     if (std::error_code ignored; !exists(RunFiles{found.out}.job(), ignored))
       return Invalid("--resume: %s holds no run", found.out);
+    if (std::error_code ignored; exists(RunFiles{DraftIn(found.out)}.job(), ignored)) {
+      const std::string news =
+          DraftIn(found.out).string() + " holds a run that was to replace the one in " + found.out;
+      if (!flags.cluster.coordinator.empty())
+        return Invalid("--resume: %s; go on with it without --coordinator, or remove it", news);
+      Say(news + "; going on with that");
+      return TrainInto(found, graph, found.out, DraftIn(found.out));
+    }
     // The copy that comes back will replace it.
     if (!flags.cluster.coordinator.empty())
       RETURN_IF_ERROR(Within("--out", CheckRunFolderIsFree(found.out, /*overwrite=*/true)));
@@ -245,10 +265,8 @@ absl::Status Train(const TrainFlags& flags) {
   }
   if (!flags.out.empty()) RETURN_IF_ERROR(Within("--out", CheckOut(flags, job)));
   if (!flags.out.empty() || !flags.cluster.coordinator.empty()) {
-    // A run that is replaced stays whole until the new one has ended.
     const bool replacing = !CheckRunFolderIsFree(flags.out, /*overwrite=*/false).ok();
-    return TrainInto(flags, graph, flags.out,
-                     replacing ? Path(flags.out) / ".next-run" : Path(flags.out));
+    return TrainInto(flags, graph, flags.out, replacing ? DraftIn(flags.out) : Path(flags.out));
   }
 
   ASSIGN_OR_RETURN(const Path folder, ClaimRunFolder(flags.job));

@@ -82,8 +82,13 @@ NewFile::~NewFile() {
   if (file_.valid()) unlink(draft_.c_str());
 }
 
+absl::Status NewFile::Sync() const {
+  return fsync(file_.get()) == 0 ? absl::OkStatus() : SystemError(errno, path_.string());
+}
+
 absl::Status NewFile::Commit() {
-  if (fsync(file_.get()) != 0 || rename(draft_.c_str(), path_.c_str()) != 0) {
+  RETURN_IF_ERROR(Sync());
+  if (rename(draft_.c_str(), path_.c_str()) != 0) {
     return SystemError(errno, path_.string());
   }
   file_ = Descriptor();

@@ -44,7 +44,9 @@ class NewFile {
 
   absl::Status Append(std::string_view bytes) { return WriteAll(file_, bytes, path_); }
 
-  // Replaces whatever was at the path.
+  absl::Status Sync() const;
+  const Path& path() const { return path_; }
+  // Syncs, and replaces whatever was at the path.
   absl::Status Commit();
 
  private:

@@ -104,8 +104,19 @@ absl::Status RunCopy::Append(std::string_view bytes) {
 }
 
 absl::Status RunCopy::Commit() {
-  RETURN_IF_ERROR(RemoveRun(folder_));
-  for (NewFile& file : files_) RETURN_IF_ERROR(file.Commit());
+  for (const NewFile& file : files_) RETURN_IF_ERROR(file.Sync());
+  unlink(RunFiles{folder_}.intent().c_str());
+  // With the ledger first, a longer copy of the same run leaves it whole at every instant.
+  for (const bool ledger : {true, false}) {
+    for (NewFile& file : files_) {
+      if ((file.path() == RunFiles{folder_}.ledger()) == ledger) RETURN_IF_ERROR(file.Commit());
+    }
+  }
+  for (const Path& name : RunFilesIn(folder_)) {
+    const Path path = folder_ / name;
+    if (std::ranges::count(files_, path, &NewFile::path) == 0 && unlink(path.c_str()) != 0)
+      return SystemError(errno, path.string());
+  }
   return absl::OkStatus();
 }
 

@@ -81,7 +81,14 @@ absl::StatusOr<RunFolder::Opened> RunFolder::Open(const Path& folder, const Chec
   opened.folder->oldest_batch_ = batches.empty() ? opened.saved_step + 1 : batches.front();
   opened.last_batch = survey.steps;
   while (std::ranges::binary_search(batches, opened.last_batch + 1)) ++opened.last_batch;
-  ASSIGN_OR_RETURN(opened.weights_sha256, opened.folder->Save(newest ? *newest : *start));
+  const absl::StatusOr<std::string> saved = opened.folder->Save(newest ? *newest : *start);
+  if (absl::IsResourceExhausted(saved.status()) && newest && newest->step > 0) {
+    // The disk is still full. The weights count as not saved, so they will be written again.
+    opened.saved_step = steps.size() > 1 ? steps[steps.size() - 2] : 0;
+    opened.repairs.push_back(MessageOf(saved.status()));
+  } else {
+    ASSIGN_OR_RETURN(opened.weights_sha256, saved);
+  }
   for (const std::string& repair : opened.repairs)
     opened.folder->Log("repaired", {{"message", repair}});
   return opened;

@@ -1,5 +1,4 @@
 #include "server/board.h"
-#include "formats/proto_json.h"
 
 #include <algorithm>
 
@@ -105,20 +104,12 @@ std::vector<v1::WorkerProcess> Board::DescribeWorkers() {
   return processes;
 }
 
-absl::Status Board::StoreIntent(Job& job) {
-  if (!job.keeps_intent) return absl::OkStatus();
-  const std::lock_guard writing(job.intent_file_mutex);
-  Lock lock(mutex_);
-  const Bytes text = Bytes::Own(MessageToJson(job.intent, true) + "\n");
-  lock.unlock();
-  return WriteFile(job.folder->files().intent(), {&text, 1});
-}
-
 absl::Status Board::Run(Job& job, int64_t last_step) {
   if (!job.graph.names_data()) {
     return absl::FailedPreconditionError(
         "data.inputs: is missing; name the data, or submit each step's batch");
   }
+  const std::lock_guard storing(job.intent_file_mutex);
   Lock lock(mutex_);
   // The shuffle numbers epochs in 32 bits.
   const int64_t most = std::min<int64_t>(job.intent.steps_per_epoch(), INT32_MAX) * INT32_MAX;
@@ -135,27 +126,34 @@ absl::Status Board::Run(Job& job, int64_t last_step) {
     return absl::FailedPreconditionError(
         absl::StrFormat("last_step: is %d, but the job has reached step %d", last_step, reached));
   }
-  job.last_step = last_step;
-  job.folder->Log("started", {{"step", job.step}, {"last_step", last_step}});
-  job.intent.set_last_step(last_step);
-  changed_.notify_all();
+  v1::Intent intent = job.intent;
+  intent.set_last_step(last_step);
   lock.unlock();
-  return StoreIntent(job);
+  RETURN_IF_ERROR(job.StoreIntent(intent));
+  lock.lock();
+  job.intent.set_last_step(last_step);
+  job.last_step = std::max({last_step, job.step, job.granted.value_or(0)});
+  job.folder->Log("started", {{"step", job.step}, {"last_step", last_step}});
+  changed_.notify_all();
+  return absl::OkStatus();
 }
 
 absl::Status Board::Cancel(Job& job, const GaveUp& gave_up) {
+  Lock storing(job.intent_file_mutex);
   Lock lock(mutex_);
   const auto over = [&] { return IsOver(job.State(workers_)); };
+  job.Retry();
   // A failed job would otherwise be tried again after a restart.
-  if (!over() || HasFailed(job)) {
+  if (!over() || HasFailed(job) || job.intent.cancelled()) {
     job.End(v1::JobStatus::CANCELLED, absl::CancelledError("it was cancelled"));
-    job.may_retry = false;
     job.intent.set_cancelled(true);
+    const v1::Intent intent = job.intent;
     lock.unlock();
     RETURN_IF_ERROR(
-        Within("the job stops, but a restart would take it up again", StoreIntent(job)));
+        Within("the job stops, but a restart would take it up again", job.StoreIntent(intent)));
     lock.lock();
   }
+  storing.unlock();
   return Await(lock, gave_up, "the steps under way", over);
 }
 
@@ -208,6 +206,7 @@ absl::Status Board::Submit(Job& job, int64_t step, const Tensors& batch, const G
 absl::StatusOr<Reply> Board::Ask(Job& job, v1::Task task, Tensors tensors, const GaveUp& gave_up) {
   const auto query = std::make_shared<Query>(Query{std::move(task), std::move(tensors)});
   Lock lock(mutex_);
+  job.Retry();
   job.queries.push_back(query);
   const absl::Status waited =
       Await(lock, gave_up, "the answer", [&] { return query->answer || HasFailed(job); });
@@ -231,18 +230,28 @@ absl::StatusOr<Reply> Board::AwaitAnswer(const Query& query, const GaveUp& gave_
   return *query.answer;
 }
 
-absl::Status Board::AwaitSave(Job& job, const GaveUp& gave_up) {
+absl::StatusOr<Checkpoint> Board::AwaitCheckpoint(Job& job, const GaveUp& gave_up) {
   Lock lock(mutex_);
+  job.Retry();
   const int64_t step = job.step;
-  if (job.ending && job.saved_step < step && members_.empty()) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "job %s has ended at step %d, but is saved at step %d; it needs a worker to catch up",
-        job.id, step, job.saved_step));
+  // The second time is for a checkpoint that turns out to be damaged.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    if (job.ending && job.saved_step < step && members_.empty()) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "job %s has ended at step %d, but is saved at step %d; it needs a worker to catch up",
+          job.id, step, job.saved_step));
+    }
+    job.save_wanted = std::max(job.save_wanted, step);
+    RETURN_IF_ERROR(Await(lock, gave_up, "a checkpoint",
+                          [&] { return job.saved_step >= step || HasFailed(job); }));
+    if (job.saved_step < step) return CheckGoesOn(job);
+    lock.unlock();
+    ASSIGN_OR_RETURN(Checkpoint checkpoint, job.folder->LatestCheckpoint());
+    if (checkpoint.step >= step) return checkpoint;
+    lock.lock();
+    job.NoteLatestCheckpoint(checkpoint.step);
   }
-  job.save_wanted = step;
-  RETURN_IF_ERROR(Await(lock, gave_up, "a checkpoint",
-                        [&] { return job.saved_step >= step || HasFailed(job); }));
-  return job.saved_step >= step ? absl::OkStatus() : CheckGoesOn(job);
+  return absl::DataLossError("the job's checkpoints are damaged as soon as they are written");
 }
 
 v1::JobStatus Board::AwaitChange(const Job& job, const v1::JobStatus& seen,

@@ -47,9 +47,6 @@ class Board {
   // Calls `read` with the lock held.
   void Read(absl::FunctionRef<void(const View&)> read);
 
-  // Returns once the job's intent is on disk, if it keeps one there.
-  absl::Status StoreIntent(Job& job);
-
   // Zero means the end of the job's epochs.
   absl::Status Run(Job& job, int64_t last_step);
   absl::Status Cancel(Job& job, const GaveUp& gave_up);
@@ -65,8 +62,8 @@ class Board {
   void PostReduction(const std::shared_ptr<Query>& query);
   absl::StatusOr<Reply> AwaitAnswer(const Query& query, const GaveUp& gave_up,
                                     std::chrono::seconds timeout);
-  // Returns once a checkpoint holds every step that the ledger has now.
-  absl::Status AwaitSave(Job& job, const GaveUp& gave_up);
+  // One that holds every step that the ledger has now.
+  absl::StatusOr<Checkpoint> AwaitCheckpoint(Job& job, const GaveUp& gave_up);
 
   // Returns the job's status once its step or state is not that of `seen`, or after `timeout`.
   v1::JobStatus AwaitChange(const Job& job, const v1::JobStatus& seen,

@@ -1,7 +1,9 @@
 #include <absl/cleanup/cleanup.h>
+#include <array>
 #include <atomic>
 #include <thread>
 
+#include "base/machine.h"
 #include "formats/chunks.h"
 #include "model/data_files.h"
 #include "proto/rpc.h"
@@ -36,6 +38,38 @@ absl::Status WriteTensors(Stream& stream, int64_t step, const Tensors& tensors) 
   return WriteWithTensors(stream, response, tensors) ? absl::OkStatus() : ClientIsGone();
 }
 
+// The tensors that one call brings. They count towards a `total` for as long as the object lives.
+class Upload {
+ public:
+  explicit Upload(std::atomic<int64_t>& total) : total_(total) {}
+  ~Upload() { total_ -= own_; }
+
+  template <typename Stream, typename Request>
+  absl::StatusOr<Tensors> Receive(Stream& stream, Request& request) {
+    static const int64_t limit = UsableMemory() / 2;
+    bool too_much = false;
+    const auto read = [&](Request* part) {
+      if (!stream.Read(part)) return false;
+      const auto bytes = static_cast<int64_t>(part->ByteSizeLong());
+      own_ += bytes;
+      too_much = (total_ += bytes) > limit;
+      return !too_much;
+    };
+    struct {
+      decltype(read) Read;
+    } metered{read};
+    absl::StatusOr<Tensors> tensors = ReadWithTensors(metered, request, kMaxCallBytes);
+    if (!too_much) return tensors;
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "the tensors of all open calls may take %d bytes, half of the coordinator's memory",
+        limit));
+  }
+
+ private:
+  std::atomic<int64_t>& total_;
+  int64_t own_ = 0;
+};
+
 class ClientService final : public v1::Coordinator::Service {
  public:
   ClientService(Board& board, const ServerOptions& options) : board_(board), options_(options) {}
@@ -43,6 +77,14 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status CreateJob(Context* context, const v1::CreateJobRequest* request,
                          v1::JobStatus* response) override {
     return Answer(context, [&]() -> absl::Status {
+      // A repeat may come while the first call still reads the job's files.
+      std::unique_lock turn(
+          creations_[std::hash<std::string>()(request->request_id()) % creations_.size()],
+          std::defer_lock);
+      while (!request->request_id().empty() && !turn.try_lock()) {
+        if (context->IsCancelled()) return ClientIsGone();
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      }
       if (const std::shared_ptr<Job> made = board_.FindByRequest(request->request_id())) {
         *response = board_.Describe(*made);
         return absl::OkStatus();
@@ -77,7 +119,8 @@ class ClientService final : public v1::Coordinator::Service {
                           v1::StepResult* response) override {
     return Answer(context, [&]() -> absl::Status {
       v1::SubmitStepRequest request;
-      ASSIGN_OR_RETURN(const Tensors batch, ReadWithTensors(*stream, request, kMaxCallBytes));
+      Upload upload(bytes_in_calls_);
+      ASSIGN_OR_RETURN(const Tensors batch, upload.Receive(*stream, request));
       ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
       if (job->graph.names_data()) {
         return absl::FailedPreconditionError("the job names its data, so it takes no batches");
@@ -102,7 +145,8 @@ class ClientService final : public v1::Coordinator::Service {
       grpc::ServerReaderWriter<v1::TensorsResponse, v1::PredictRequest>* stream) override {
     return Answer(context, [&]() -> absl::Status {
       v1::PredictRequest request;
-      ASSIGN_OR_RETURN(const Tensors tensors, ReadWithTensors(*stream, request, kMaxCallBytes));
+      Upload upload(bytes_in_calls_);
+      ASSIGN_OR_RETURN(const Tensors tensors, upload.Receive(*stream, request));
       ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
       ASSIGN_OR_RETURN(const Tensor inputs, FindTensor(tensors, "inputs"));
       RETURN_IF_ERROR(Within("inputs", CheckInputs(job->graph, inputs)));
@@ -135,8 +179,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status GetWeights(Context* context, const v1::JobRequest* request,
                           grpc::ServerWriter<v1::TensorsResponse>* stream) override {
     return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
-      RETURN_IF_ERROR(board_.AwaitSave(job, GaveUp(context)));
-      ASSIGN_OR_RETURN(const Checkpoint checkpoint, job.folder->LatestCheckpoint());
+      ASSIGN_OR_RETURN(const Checkpoint checkpoint, board_.AwaitCheckpoint(job, GaveUp(context)));
       return WriteTensors(*stream, checkpoint.step, checkpoint.Weights());
     });
   }
@@ -185,7 +228,8 @@ class ClientService final : public v1::Coordinator::Service {
       grpc::ServerReaderWriter<v1::TensorsResponse, v1::ReduceRequest>* stream) override {
     return Answer(context, [&]() -> absl::Status {
       v1::ReduceRequest request;
-      ASSIGN_OR_RETURN(const Tensors leaves, ReadWithTensors(*stream, request, kMaxCallBytes));
+      Upload upload(bytes_in_calls_);
+      ASSIGN_OR_RETURN(const Tensors leaves, upload.Receive(*stream, request));
       const std::string what =
           request.name().empty() ? "the reduction" : "reduction " + Quoted(request.name());
       ASSIGN_OR_RETURN(const Tensor result,
@@ -196,26 +240,31 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status SetValue(Context* context, const v1::KeyValue* request,
                         v1::NoSettings* /*response*/) override {
-    return Answer(context, [&] { return values_.Set(request->key(), request->value()); });
+    return AnswerAtOnce(context, [&] { return values_.Set(request->key(), request->value()); });
   }
 
   grpc::Status GetValue(Context* context, const v1::KeyValue* request,
                         v1::KeyValue* response) override {
-    return Answer(context, [&] {
+    return AnswerAtOnce(context, [&] {
       response->set_value(values_.Get(request->key()));
       return absl::OkStatus();
     });
   }
 
  private:
-  // Every call goes through here.
+  // Every call goes through here. Those that never wait need no limit, and workers depend on them.
+  grpc::Status AnswerAtOnce(Context* context, absl::FunctionRef<absl::Status()> work) const {
+    const absl::Status let_in = CheckToken(*context, options_.credentials.token);
+    return ToGrpc(let_in.ok() ? work() : let_in);
+  }
+
   grpc::Status Answer(Context* context, absl::FunctionRef<absl::Status()> work) {
-    const absl::Status status = CheckToken(*context, options_.credentials.token);
-    if (!status.ok()) return ToGrpc(status);
-    const absl::Cleanup leave = [&] { --calls_; };
-    return ToGrpc(++calls_ <= kMaxCalls ? work()
-                                        : absl::ResourceExhaustedError(absl::StrFormat(
-                                              "%d calls are open, which is the limit", kMaxCalls)));
+    return AnswerAtOnce(context, [&] {
+      const absl::Cleanup leave = [&] { --calls_; };
+      if (++calls_ <= kMaxCalls) return work();
+      return absl::ResourceExhaustedError(
+          absl::StrFormat("%d calls are open, which is the limit", kMaxCalls));
+    });
   }
 
   grpc::Status OnJob(Context* context, const std::string& id,
@@ -264,6 +313,8 @@ class ClientService final : public v1::Coordinator::Service {
   Reductions reductions_{board_};
   Values values_;
   std::atomic<int> calls_ = 0;
+  std::atomic<int64_t> bytes_in_calls_ = 0;
+  std::array<std::mutex, 1024> creations_;  // By the hash of a request's id.
 };
 
 }  // namespace

@@ -140,6 +140,21 @@ std::optional<Reply> Crew::Receive(const v1::Task& task) {
     reply.report.set_error_message(
         absl::StrFormat("%s (on worker %s)", own.error_message(), member->process.name()));
   }
+  // A job that some can load is not at fault: those who cannot lack its data, or the memory.
+  const auto code_of = [&](const auto& member) {
+    return static_cast<absl::StatusCode>(EndOf(task, *member)->report.error_code());
+  };
+  if (task.has_load() && worst == 2 &&
+      std::ranges::count(recipients, absl::StatusCode::kOk, code_of) > 0) {
+    for (const auto& member : recipients) {
+      if (code_of(member) == absl::StatusCode::kOk || IsInterruption(code_of(member))) continue;
+      member->Dismiss(absl::InternalError(
+          "it turned this worker away, since it cannot load a job that the others can: " +
+          EndOf(task, *member)->report.error_message()));
+    }
+    reply.report.set_error_code(static_cast<int>(absl::StatusCode::kUnavailable));
+    worst = 1;
+  }
   // After an interruption all reports stay, to come as old ones.
   if (worst != 1) {
     for (const auto& member : recipients)

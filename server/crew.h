@@ -37,6 +37,7 @@ class Crew {
   // The next report on `task`, the oldest that is not done. The last comes once all who got the
   // task are through with it, and holds their most telling error. Anyone's reports on older tasks
   // come first if they hold steps, since the member who should have told of those may be gone.
+  // Those who alone fail to load a job are dismissed, and the error is then an interruption.
   std::optional<Reply> Receive(const v1::Task& task);
 
   // Hangs up on the members that are still at `task` after another timed out waiting for them: at

@@ -190,9 +190,8 @@ void Dispatcher::Send(Lock& lock, Order order) {
   if (!tensors.ok()) return Fail(*order.job, tensors.status());
   if (order.job && !order.job->granted) return;  // It has failed meanwhile.
   if (from_checkpoint) {
-    if (task.load().step() < order.job->saved_step)
-      order.job->Warn("its newest checkpoint was damaged, so it goes on from the one before");
-    order.job->granted = order.job->saved_step = task.load().step();
+    order.job->NoteLatestCheckpoint(task.load().step());
+    order.job->granted = task.load().step();
   }
   crew_.Send(task, *tensors);
   orders_.push_back(std::move(order));

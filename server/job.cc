@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/text.h"
+#include "formats/proto_json.h"
 
 namespace samesum {
 
@@ -72,9 +73,9 @@ void Job::Warn(const std::string& warning) {
 
 void Job::End(v1::JobStatus::State state, absl::Status why) {
   if (ending == v1::JobStatus::FAILED || (ending && state != v1::JobStatus::FAILED)) return;
-  may_retry = !ending && absl::IsResourceExhausted(why);
+  if (absl::IsResourceExhausted(why)) retry_as.emplace(ending, reason);
   ending = state;
-  reason = may_retry && step > 0
+  reason = retry_as && step > 0
                ? absl::ResourceExhaustedError(absl::StrFormat(
                      "%s; the run is whole up to step %d, and can go on once there is room",
                      MessageOf(why), step))
@@ -85,10 +86,22 @@ void Job::End(v1::JobStatus::State state, absl::Status why) {
 }
 
 void Job::Retry() {
-  if (!std::exchange(may_retry, false)) return;
-  ending.reset();
-  reason = absl::OkStatus();
-  ended_alone = false;
+  if (!retry_as) return;
+  std::tie(ending, reason) = *std::exchange(retry_as, std::nullopt);
+  ended_alone = ending.has_value();
+}
+
+absl::Status Job::StoreIntent(const v1::Intent& next) const {
+  if (!keeps_intent) return absl::OkStatus();
+  const Bytes text = Bytes::Own(MessageToJson(next, true) + "\n");
+  return WriteFile(folder->files().intent(), {&text, 1});
+}
+
+void Job::NoteLatestCheckpoint(int64_t found) {
+  if (found >= saved_step) return;
+  Warn(absl::StrFormat("the checkpoint of step %d was damaged; going on from step %d", saved_step,
+                       found));
+  saved_step = found;
 }
 
 std::string NewJobId() {

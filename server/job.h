@@ -87,7 +87,9 @@ struct Job {
   // CANCELLED, NON_FINITE or FAILED, and why. No further step is granted.
   std::optional<v1::JobStatus::State> ending;
   absl::Status reason;
-  bool may_retry = false;    // It failed for want of room, and goes on if it is asked to.
+  // If it failed for want of room: the ending and the reason that it goes back to once it is asked
+  // for anything.
+  std::optional<std::pair<std::optional<v1::JobStatus::State>, absl::Status>> retry_as;
   bool ended_alone = false;  // With no worker there. One that comes later only catches up.
 
   std::deque<std::shared_ptr<Query>> queries;
@@ -114,8 +116,11 @@ struct Job {
   void Warn(const std::string& warning);
   // The first ending stands, unless the second is a failure.
   void End(v1::JobStatus::State state, absl::Status why);
-  // Takes back an ending with may_retry.
   void Retry();
+  // Returns once that is on disk, if the job keeps its intent there. Do not hold the board's mutex.
+  absl::Status StoreIntent(const v1::Intent& next) const;
+  // The newest that could be read is of that step.
+  void NoteLatestCheckpoint(int64_t found);
 };
 
 // Such as "20260131-093000-4fa2c1". It is also the name of a run folder.

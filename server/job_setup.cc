@@ -116,14 +116,11 @@ absl::Status CheckSameJob(const RunFiles& run, const v1::Job& job) {
 
 absl::Status Resume(Job& job, const RunFiles& run, const Path& folder, const Checkpoint& start) {
   RETURN_IF_ERROR(CheckSameJob(run, job.graph.job));
-  std::error_code ignored;
-  const bool in_place = equivalent(run.folder, folder, ignored);
-  absl::Status status = in_place ? absl::OkStatus() : CopyRunFolder(run, folder);
-  if (status.ok()) status = TakeUpRun(job, folder, job.graph.names_data() ? &start : nullptr);
-  if (status.ok()) status = job.folder->WriteJob(job.graph.job);  // Its files may have moved.
-  if (status.ok()) job.folder->Log("resumed", {{"step", job.step}});
-  if (!status.ok() && !in_place && !absl::IsAlreadyExists(status)) RemoveRunFolder(folder);
-  return status;
+  if (std::error_code ignored; !equivalent(run.folder, folder, ignored))
+    RETURN_IF_ERROR(CopyRunFolder(run, folder));
+  RETURN_IF_ERROR(TakeUpRun(job, folder, job.graph.names_data() ? &start : nullptr));
+  job.folder->Log("resumed", {{"step", job.step}});
+  return job.folder->WriteJob(job.graph.job);  // Its files may have moved.
 }
 
 absl::StatusOr<v1::Intent> IntentOf(const v1::CreateJobRequest& request) {
@@ -170,14 +167,19 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   RETURN_IF_ERROR(start.status());
 
   const Path folder = options.only_run.value_or(options.state / job->id);
-  if (earlier) {
-    RETURN_IF_ERROR(Resume(*job, *earlier, folder, *start));
-  } else {
-    ASSIGN_OR_RETURN(job->folder, RunFolder::Create(folder, options.overwrite, job->graph.job));
-    ASSIGN_OR_RETURN(job->weights_sha256, job->folder->Save(*start));
-  }
-  if (baseline) RETURN_IF_ERROR(FollowBaseline(*job, *baseline));
-  RETURN_IF_ERROR(board.StoreIntent(*job));
+  const absl::Status stored = [&]() -> absl::Status {
+    if (earlier) {
+      RETURN_IF_ERROR(Resume(*job, *earlier, folder, *start));
+    } else {
+      ASSIGN_OR_RETURN(job->folder, RunFolder::Create(folder, options.overwrite, job->graph.job));
+      ASSIGN_OR_RETURN(job->weights_sha256, job->folder->Save(*start));
+    }
+    if (baseline) RETURN_IF_ERROR(FollowBaseline(*job, *baseline));
+    return job->StoreIntent(job->intent);
+  }();
+  const bool own_folder = !options.only_run || (!earlier && job->folder);
+  if (!stored.ok() && own_folder && !absl::IsAlreadyExists(stored)) RemoveRunFolder(folder);
+  RETURN_IF_ERROR(stored);
   job->folder->Log("created", {{"job_id", job->id}, {"name", request.name()}});
   return job;
 }

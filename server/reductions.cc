@@ -1,9 +1,7 @@
 #include "server/reductions.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/numbers.h>
 
-#include "base/machine.h"
 #include "kernels/reducer.h"
 
 namespace samesum {
@@ -131,22 +129,6 @@ absl::StatusOr<std::shared_ptr<Query>> Reductions::Gather(const v1::ReduceReques
 absl::StatusOr<Tensor> Reductions::Take(const v1::ReduceRequest& request, const Tensors& tensors,
                                         const Board::GaveUp& gave_up) {
   ASSIGN_OR_RETURN(const Leaves leaves, CheckRequest(request, tensors));
-  int64_t bytes = 0;
-  for (const auto& [number, leaf] : leaves) bytes += leaf.bytes.size();
-  const absl::Cleanup release = [&] {
-    const std::lock_guard lock(mutex_);
-    held_bytes_ -= bytes;
-  };
-  {
-    static const int64_t limit = UsableMemory() / 2;
-    const std::lock_guard lock(mutex_);
-    if ((held_bytes_ += bytes) > limit) {
-      return absl::ResourceExhaustedError(absl::StrFormat(
-          "the leaves of all reductions may take %d bytes, half of the coordinator's memory",
-          limit));
-    }
-  }
-
   const double seconds = request.timeout_seconds() > 0 ? request.timeout_seconds() : 600;
   const std::chrono::milliseconds timeout(static_cast<int64_t>(1000 * seconds));
   const Clock::time_point start = Clock::now();

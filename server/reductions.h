@@ -36,9 +36,8 @@ class Reductions {
   Board& board_;
   std::mutex mutex_;
   std::condition_variable completed_;
-  // Both guarded by mutex_.
+  // Guarded by mutex_.
   std::map<std::string, std::shared_ptr<Open>> open_;
-  int64_t held_bytes_ = 0;
 };
 
 }  // namespace samesum

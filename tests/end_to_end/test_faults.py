@@ -1,9 +1,12 @@
 """Real processes are killed, frozen and cut off, and no bit changes."""
 
+import json
 import os
 import random
 import resource
+import shutil
 import signal
+import subprocess
 import time
 
 import grpc
@@ -18,6 +21,7 @@ from harness import (
     free_address,
     ip,
     last_step_of,
+    report,
     samesum,
     write_job,
 )
@@ -153,6 +157,46 @@ def test_a_full_disk_stops_a_job_until_it_is_asked_again(coordinator, start):
         submit(tight, range(1, 31))
     ledgers = [(coordinator.state / job / "ledger.jsonl").read_bytes() for job in (calm, tight)]
     assert ledgers[0] == ledgers[1]
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    folder = tmp_path / "runs"
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=16m", "samesum-test", folder]
+    if subprocess.run(mount, capture_output=True, timeout=TIMEOUT).returncode != 0:
+        pytest.skip("a file system cannot be mounted here")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True, timeout=TIMEOUT)
+
+
+# A checkpoint takes 2 MB, and the weights 0.7 MB.
+@pytest.mark.parametrize(
+    ("room", "restart"), [(10**6, False), (2_300_000, False), (2_300_000, True)]
+)
+def test_a_disk_that_fills_while_saving_loses_nothing(small_disk, cluster, room, restart):
+    cluster.worker()
+    calm = report("train", cluster.job, "--steps", 5, "--out", cluster.folder / "calm")
+    with grpc.insecure_channel(cluster.address, NO_PROXY) as channel:
+        grpc.channel_ready_future(channel).result(TIMEOUT)
+        api = Api(channel)
+        job = api.call("CreateJob", job=json.loads(cluster.job.read_text())).job_id
+        (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - room))
+
+        def run_to_the_end():
+            api.call("RunJob", job_id=job, last_step=5)
+            eventually(lambda: (s := api.call("GetJob", job_id=job)).message or s.saved_step == 5)
+            return api.call("GetJob", job_id=job)
+
+        assert "safetensors: No space left on device" in run_to_the_end().message
+        if restart:
+            cluster.coordinator.kill()
+            cluster.serve()
+            assert report("jobs", *cluster.flag)["jobs"][0]["step"] == 5
+            grpc.channel_ready_future(channel).result(TIMEOUT)
+        (small_disk / "filler").unlink()
+        eventually(lambda: run_to_the_end().weights_sha256 == calm["weights_sha256"])
+    assert bits_of(small_disk / job) == bits_of(cluster.folder / "calm")
 
 
 def test_clients_that_stall_hold_nothing_up(cluster):

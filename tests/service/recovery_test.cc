@@ -114,7 +114,9 @@ TEST_F(RecoveryTest, ARepeatedRequestMakesOneJob) {
   v1::CreateJobRequest request;
   *request.mutable_job() = SmallJob(true);
   request.set_request_id("once");
+  auto racing = std::async(std::launch::async, [&] { return client.CreateJob(request); });
   const std::string id = Must(client.CreateJob(request)).job_id();
+  EXPECT_EQ(Must(racing.get()).job_id(), id);
   Restart();
   EXPECT_EQ(Must(client.CreateJob(request)).job_id(), id);
   EXPECT_EQ(Must(client.ListJobs()).jobs_size(), 1);
@@ -130,6 +132,25 @@ TEST_F(RecoveryTest, ADamagedCheckpointGivesWayToTheOneBefore) {
   worker = StartWorker(1);
   SubmitAll(id, 4, 5);
   EXPECT_EQ(LedgerOf(id), UndisturbedLedger(5));
+}
+
+TEST_F(RecoveryTest, TheWeightsOfADamagedCheckpointAreComputedAgain) {
+  const auto worker = StartWorker(1);
+  const std::string id = Launch(SmallJob(true), 3);
+  const std::string digest = Await(id).weights_sha256();
+  std::ofstream(RunFolderOf(id) / "checkpoints/step-000000003.safetensors") << "damaged";
+  EXPECT_EQ(Must(client.GetWeights(id)).step, 3);
+  EXPECT_EQ(Await(id).weights_sha256(), digest);
+}
+
+TEST_F(RecoveryTest, ANewcomerWithoutTheDataIsTurnedAwayAndTheJobGoesOn) {
+  const auto worker = StartWorker(1);
+  const std::string id = Launch(SmallJob(true), 1'000'000'000);
+  Await(id, 1);
+  remove(root / "x.npy");
+  TestWorker misfit({server->address(), 1, &FastestCpu(), root / "y.npy/cache"});
+  EXPECT_THAT(ErrorOf(misfit.AwaitEnd()), HasSubstr("cannot load a job that the others can"));
+  EXPECT_EQ(Await(id, Must(client.GetJob(id)).step() + 1).state(), v1::JobStatus::RUNNING);
 }
 
 TEST_F(RecoveryTest, AJobPastRepairIsLeftAloneAndHoldsNoOtherUp) {
