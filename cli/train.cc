@@ -182,7 +182,7 @@ absl::Status CheckOut(const TrainFlags& flags, v1::Job job) {
 }
 
 absl::Status Start(const Client& client, const v1::JobStatus& job, int64_t last_step) {
-  const absl::Status started = client.RunJob(job.job_id(), last_step).status();
+  absl::Status started = client.RunJob(job.job_id(), last_step).status();
   if (!absl::IsFailedPrecondition(started) && !absl::IsInvalidArgument(started)) return started;
   client.CancelJob(job.job_id()).IgnoreError();
   if (last_step > 0 || job.step() == 0) return Within("--steps", started);

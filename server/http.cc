@@ -48,7 +48,7 @@ class HttpServer::Exchange {
   // A browser sends it as the password, under any name.
   std::string Token() const {
     const std::string header = Header(MHD_HTTP_HEADER_AUTHORIZATION);
-    const std::string value = header.substr(header.find(' ') + 1);
+    std::string value = header.substr(header.find(' ') + 1);
     if (absl::StartsWithIgnoreCase(header, "Bearer ")) return value;
     std::string pair;
     if (!absl::StartsWithIgnoreCase(header, "Basic ") || !absl::Base64Unescape(value, &pair))

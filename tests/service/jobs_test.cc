@@ -48,7 +48,7 @@ TEST_F(ServiceTest, WorkersMayComeAndGoInMidRun) {
   auto second = StartWorker(2);
   step = Await(id, step + 1).step();
   first.reset();
-  step = Await(id, step + 1).step();
+  Await(id, step + 1);
   second.reset();
   step = AwaitState(id, v1::JobStatus::WAITING).step();
   second = StartWorker(1);
