@@ -25,5 +25,9 @@ add_custom_target(samesum_generated DEPENDS ${all_outputs})
 samesum_part(proto SOURCES ${message_sources} PUBLIC protobuf::libprotobuf samesum_base)
 target_include_directories(samesum_proto SYSTEM PUBLIC ${generated})
 add_dependencies(samesum_proto samesum_generated)
+if(SAMESUM_SANITIZE MATCHES thread)
+  # Under this macro protobuf's headers give maps another layout than its library has.
+  target_compile_options(samesum_proto PUBLIC -U__SANITIZE_THREAD__)
+endif()
 
 samesum_part(rpc SOURCES ${service_sources} rpc.cc PUBLIC samesum_proto PkgConfig::grpc)
