@@ -39,6 +39,9 @@ def pack_programs(build: Path, bundle: Path) -> None:
         for library, path in re.findall(r"(\S+) => (/\S+)", needs.stdout):
             if not NOT_PACKED.match(library):
                 shutil.copyfile(path, bundle / "lib" / library)
+    # Unpacked, they would take the folder past its limit.
+    shutil.make_archive(str(bundle / "lib"), "gztar", bundle / "lib")
+    shutil.rmtree(bundle / "lib")
 
 
 def first_rows(idx: bytes) -> bytes:
