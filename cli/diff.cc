@@ -16,7 +16,9 @@ absl::StatusOr<bool> WeightsDiffer(const RunFiles& a, const RunFiles& b) {
   if (std::error_code ignored;
       known ? first.back() != second.back()
             : !exists(a.weights(), ignored) || !exists(b.weights(), ignored)) {
-    Say("warning: the runs have no weights of the same step, so only their ledgers were compared");
+    if (exists(a.job(), ignored) || exists(b.job(), ignored))
+      Say("warning: the runs have no weights of the same step, so only their ledgers were "
+          "compared");
     return false;
   }
   ASSIGN_OR_RETURN(const Bytes left, MapFile(a.weights()));

@@ -84,18 +84,21 @@ std::optional<StepDifference> StepDifference::Between(const v1::StepResult& a,
     if (!places.contains(tensor.name())) pairs.emplace_back();
     (places.contains(tensor.name()) ? pairs[places[tensor.name()]] : pairs.back()).second = &tensor;
   }
-  for (const bool weights : {false, true}) {
-    const auto digest = [&](const v1::TensorDigests* t) -> std::string {
-      return !t ? kAbsent : weights ? t->weights() : t->gradient();
+  using Digests = v1::TensorDigests;
+  for (const auto& [what, field] : {std::pair{"starting value of ", &Digests::start},
+                                    {"gradient of ", &Digests::gradient},
+                                    {"new value of ", &Digests::weights}}) {
+    const auto digest = [field = field](const Digests* t) -> std::string {
+      return t && !(t->*field)().empty() ? (t->*field)() : kAbsent;
     };
     for (const auto& [left, right] : pairs) {
-      fields.push_back(
-          {(weights ? "new value of " : "gradient of ") + (left ? left : right)->name(),
-           digest(left), digest(right), true});
+      if (digest(left) != kAbsent || digest(right) != kAbsent)
+        fields.push_back({what + (left ? left : right)->name(), digest(left), digest(right), true});
     }
   }
 
-  add("optimizer's state", [](Step s) { return s.state_digest(); });
+  if (!a.state_digest().empty() || !b.state_digest().empty())
+    add("optimizer's state", [](Step s) { return s.state_digest(); });
   if (a.has_gradient_norm() && b.has_gradient_norm()) {
     add("gradient norm", [](Step s) { return absl::StrFormat("%.17g", s.gradient_norm()); });
   }

@@ -1,6 +1,7 @@
 #include "formats/ledger.h"
 
 #include <absl/strings/str_join.h>
+#include <array>
 #include <cerrno>
 #include <charconv>
 #include <cmath>
@@ -58,6 +59,33 @@ v1::NonFiniteSource SourceIn(const Json& json) {
   return source;
 }
 
+// For the line of a user's own model. Its source is the loss, or else the first gradient at fault.
+void ReadOwnTensors(const Json& json, v1::StepResult& step) {
+  const auto blame = [&](const std::string& layer, std::array<int64_t, 3> counts) {
+    if (step.has_source()) return;
+    v1::NonFiniteSource& source = *step.mutable_source();
+    source.set_phase(layer.empty() ? v1::NonFiniteSource::forward : v1::NonFiniteSource::backward);
+    source.set_layer(layer);
+    source.set_tensor(layer.empty() ? "loss" : "gradient of " + layer);
+    source.set_nan_count(counts[0]);
+    source.set_plus_inf_count(counts[1]);
+    source.set_minus_inf_count(counts[2]);
+  };
+  const float loss = step.loss();
+  if (!std::isfinite(loss)) blame("", {std::isnan(loss), loss > 0, loss < 0});
+  for (const auto& [name, digest] : json.at("start").items()) {
+    v1::TensorDigests& tensor = *step.add_tensors();
+    tensor.set_name(name);
+    tensor.set_start(digest.get<std::string>());
+    tensor.set_gradient(json.at("gradients").value(name, ""));
+    if (!json.contains("non_finite") || !json["non_finite"].contains(name)) continue;
+    const Json& kinds = json["non_finite"][name];
+    const std::array counts = {CountIn(kinds.at(0)), CountIn(kinds.at(1)), CountIn(kinds.at(2))};
+    tensor.mutable_non_finite()->Add(counts.begin(), counts.end());
+    blame(name, counts);
+  }
+}
+
 // Where the line of `step` starts, by bisection: a long run needs no index in memory.
 size_t FindLine(std::string_view lines, int64_t step) {
   size_t low = 0;
@@ -108,13 +136,17 @@ absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line) {
     step.set_loss(static_cast<float>(NumberIn(json.at("loss"))));
     if (json.contains("norm")) step.set_gradient_norm(NumberIn(json["norm"]));
     if (json.contains("source")) *step.mutable_source() = SourceIn(json["source"]);
-    for (const auto& [name, digest] : json.at("gradients").items()) {
-      v1::TensorDigests& tensor = *step.add_tensors();
-      tensor.set_name(name);
-      tensor.set_gradient(digest.get<std::string>());
-      tensor.set_weights(json.at("weights").at(name).get<std::string>());
+    if (json.contains("start")) {
+      ReadOwnTensors(json, step);
+    } else {
+      for (const auto& [name, digest] : json.at("gradients").items()) {
+        v1::TensorDigests& tensor = *step.add_tensors();
+        tensor.set_name(name);
+        tensor.set_gradient(digest.get<std::string>());
+        tensor.set_weights(json.at("weights").at(name).get<std::string>());
+      }
+      step.set_state_digest(json.at("state").get<std::string>());
     }
-    step.set_state_digest(json.at("state").get<std::string>());
     step.set_batch_digest(json.value("batch", ""));
     step.set_nan_count(CountIn(json.at("nan")));
     step.set_inf_count(CountIn(json.at("inf")));
@@ -162,7 +194,18 @@ absl::StatusOr<LedgerSurvey> LedgerSurvey::Take(const Path& path, Visit visit) {
 
 absl::Status Ledger::Append(const v1::StepResult& step) {
   Chain chain = chain_;
-  const std::string line = chain.Extend(LedgerText(step)) + "\n";
+  const std::string line = chain.Extend(LedgerText(step));
+  return Write(line + "\n", chain);
+}
+
+absl::Status Ledger::AppendLine(const std::string& line, int64_t step) {
+  Chain chain = chain_;
+  if (line.find('\n') != std::string::npos || !chain.Accept(line, step))
+    return Invalid("a line does not go on from step %d of the ledger", step - 1);
+  return Write(line + "\n", chain);
+}
+
+absl::Status Ledger::Write(const std::string& line, const Chain& chain) {
   if (absl::Status written = WriteAll(file_, line, path_); !written.ok()) {
     if (ftruncate(file_.get(), size_) == 0) lseek(file_.get(), size_, SEEK_SET);
     return written;

@@ -65,12 +65,16 @@ class Ledger {
   // Adds the next step. After a failure the file still ends with a whole line.
   absl::Status Append(const v1::StepResult& step);
 
+  // The same for a line that was made elsewhere, which must be the next in the chain.
+  absl::Status AppendLine(const std::string& line, int64_t step);
   absl::Status Sync() const;
 
   // Steps that have been appended.
   absl::StatusOr<std::vector<v1::StepResult>> Read(Range steps) const;
 
  private:
+  absl::Status Write(const std::string& line, const Chain& chain);
+
   const Path path_;
   const Descriptor file_;
   Chain chain_;

@@ -73,6 +73,11 @@ class RunFolder {
   static absl::StatusOr<Opened> Open(const Path& folder, const Checkpoint* start,
                                      LedgerSurvey::Visit visit);
 
+  // For a run that has only a ledger and events. It is made if it is missing, and a torn end is
+  // cut.
+  static absl::StatusOr<std::unique_ptr<RunFolder>> OpenLedgerAlone(const Path& folder,
+                                                                    LedgerSurvey::Visit visit);
+
   absl::Status WriteJob(const v1::Job& job) const;
 
   const RunFiles& files() const { return files_; }

@@ -10,6 +10,18 @@
 namespace samesum {
 namespace {
 
+absl::StatusOr<Descriptor> ClaimLedger(const RunFiles& run, int flags) {
+  ASSIGN_OR_RETURN(Descriptor ledger, OpenFile(run.ledger(), flags));
+  if (LockAlone(ledger)) return ledger;
+  return absl::AlreadyExistsError(run.folder.string() + ": holds a run that is under way");
+}
+
+absl::Status CutLedger(const RunFiles& run, const Descriptor& ledger, const LedgerSurvey& survey) {
+  if (ftruncate(ledger.get(), survey.bytes) != 0 || lseek(ledger.get(), 0, SEEK_END) < 0)
+    return SystemError(errno, run.ledger().string());
+  return absl::OkStatus();
+}
+
 void RemoveDrafts(const RunFiles& run) {
   std::error_code ignored;
   for (const Path& folder : {run.folder, run.checkpoints(), run.batches()}) {
@@ -40,9 +52,7 @@ absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(const RunFiles& run, in
 absl::StatusOr<RunFolder::Opened> RunFolder::Open(const Path& folder, const Checkpoint* start,
                                                   LedgerSurvey::Visit visit) {
   const RunFiles run{folder};
-  ASSIGN_OR_RETURN(Descriptor ledger, OpenFile(run.ledger(), O_RDWR));
-  if (!LockAlone(ledger))
-    return absl::AlreadyExistsError(folder.string() + ": holds a run that is under way");
+  ASSIGN_OR_RETURN(Descriptor ledger, ClaimLedger(run, O_RDWR));
   ASSIGN_OR_RETURN(const LedgerSurvey survey, LedgerSurvey::Take(run.ledger(), visit));
 
   // Past the newest checkpoint the ledger was not synced, so anything may have become of it.
@@ -71,8 +81,7 @@ absl::StatusOr<RunFolder::Opened> RunFolder::Open(const Path& folder, const Chec
     opened.repairs.push_back(absl::StrFormat("%s: was torn after step %d, and has been cut there",
                                              run.ledger().string(), survey.steps));
   }
-  if (ftruncate(ledger.get(), survey.bytes) != 0 || lseek(ledger.get(), 0, SEEK_END) < 0)
-    return SystemError(errno, run.ledger().string());
+  RETURN_IF_ERROR(CutLedger(run, ledger, survey));
   RETURN_IF_ERROR(MakeFolders(run.checkpoints()));
 
   opened.folder.reset(new RunFolder(folder, std::move(ledger), survey));
@@ -92,6 +101,16 @@ absl::StatusOr<RunFolder::Opened> RunFolder::Open(const Path& folder, const Chec
   for (const std::string& repair : opened.repairs)
     opened.folder->Log("repaired", {{"message", repair}});
   return opened;
+}
+
+absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::OpenLedgerAlone(const Path& folder,
+                                                                      LedgerSurvey::Visit visit) {
+  const RunFiles run{folder};
+  RETURN_IF_ERROR(MakeFolders(folder));
+  ASSIGN_OR_RETURN(Descriptor ledger, ClaimLedger(run, O_RDWR | O_CREAT));
+  ASSIGN_OR_RETURN(const LedgerSurvey survey, LedgerSurvey::Take(run.ledger(), visit));
+  RETURN_IF_ERROR(CutLedger(run, ledger, survey));
+  return std::unique_ptr<RunFolder>(new RunFolder(folder, std::move(ledger), survey));
 }
 
 }  // namespace samesum

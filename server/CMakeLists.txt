@@ -19,7 +19,7 @@ samesum_part(server
   SOURCES
     board.cc client_service.cc crew.cc dashboard.cc data_root.cc dispatcher.cc findings.cc gate.cc
     history.cc http.cc job.cc job_setup.cc job_store.cc metrics.cc recorder.cc reductions.cc server.cc
-    turns.cc values.cc worker_service.cc
+    own_runs.cc turns.cc values.cc worker_service.cc
     ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc
   PUBLIC samesum_formats
   PRIVATE

@@ -97,6 +97,11 @@ void Board::Read(absl::FunctionRef<void(const View&)> read) {
   read({jobs_, members_, departed_, workers_, dismissals_});
 }
 
+void Board::Change(absl::FunctionRef<void(const View&)> change) {
+  Read(change);
+  changed_.notify_all();
+}
+
 std::vector<v1::WorkerProcess> Board::DescribeWorkers() {
   const Lock lock(mutex_);
   std::vector<v1::WorkerProcess> processes(members_.size());

@@ -46,6 +46,8 @@ class Board {
   };
   // Calls `read` with the lock held.
   void Read(absl::FunctionRef<void(const View&)> read);
+  // The same, for one who changes a job.
+  void Change(absl::FunctionRef<void(const View&)> change);
 
   // Zero means the end of the job's epochs.
   absl::Status Run(Job& job, int64_t last_step);

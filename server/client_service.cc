@@ -10,6 +10,7 @@
 #include "samesum/v1/coordinator.grpc.pb.h"
 #include "server/gate.h"
 #include "server/job_setup.h"
+#include "server/own_runs.h"
 #include "server/reductions.h"
 #include "server/services.h"
 #include "server/values.h"
@@ -77,22 +78,9 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status CreateJob(Context* context, const v1::CreateJobRequest* request,
                          v1::JobStatus* response) override {
     return Answer(context, [&]() -> absl::Status {
-      // A repeat may come while the first call still reads the job's files.
-      std::unique_lock turn(
-          creations_[std::hash<std::string>()(request->request_id()) % creations_.size()],
-          std::defer_lock);
-      while (!request->request_id().empty() && !turn.try_lock()) {
-        if (context->IsCancelled()) return ClientIsGone();
-        std::this_thread::sleep_for(std::chrono::milliseconds(10));
-      }
-      if (const std::shared_ptr<Job> made = board_.FindByRequest(request->request_id())) {
-        *response = board_.Describe(*made);
-        return absl::OkStatus();
-      }
-      RETURN_IF_ERROR(board_.CheckRoomForJob());
-      ASSIGN_OR_RETURN(const auto job, SetUpJob(*request, options_, board_));
-      board_.Add(job);
-      options_.log(absl::StrFormat("created job %s, %s", job->id, Quoted(request->name())));
+      ASSIGN_OR_RETURN(const auto job, MakeOnce(context, request->request_id(), [&] {
+                         return SetUpJob(*request, options_, board_);
+                       }));
       *response = board_.Describe(*job);
       return absl::OkStatus();
     });
@@ -100,8 +88,10 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status RunJob(Context* context, const v1::RunJobRequest* request,
                       v1::JobStatus* response) override {
-    return Change(context, request->job_id(), response,
-                  [&](Job& job) { return board_.Run(job, request->last_step()); });
+    return Change(context, request->job_id(), response, [&](Job& job) {
+      RETURN_IF_ERROR(FindOurs(job.id).status());
+      return board_.Run(job, request->last_step());
+    });
   }
 
   grpc::Status GetJob(Context* context, const v1::JobRequest* request,
@@ -121,7 +111,7 @@ class ClientService final : public v1::Coordinator::Service {
       v1::SubmitStepRequest request;
       Upload upload(bytes_in_calls_);
       ASSIGN_OR_RETURN(const Tensors batch, upload.Receive(*stream, request));
-      ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
+      ASSIGN_OR_RETURN(const auto job, FindOurs(request.job_id()));
       if (job->graph.names_data()) {
         return absl::FailedPreconditionError("the job names its data, so it takes no batches");
       }
@@ -147,7 +137,7 @@ class ClientService final : public v1::Coordinator::Service {
       v1::PredictRequest request;
       Upload upload(bytes_in_calls_);
       ASSIGN_OR_RETURN(const Tensors tensors, upload.Receive(*stream, request));
-      ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
+      ASSIGN_OR_RETURN(const auto job, FindOurs(request.job_id()));
       ASSIGN_OR_RETURN(const Tensor inputs, FindTensor(tensors, "inputs"));
       RETURN_IF_ERROR(Within("inputs", CheckInputs(job->graph, inputs)));
       const int64_t most = kMaxCallBytes / (job->graph.output().size() * int64_t{sizeof(float)});
@@ -165,6 +155,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status Evaluate(Context* context, const v1::JobRequest* request,
                         v1::Evaluation* response) override {
     return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
+      RETURN_IF_ERROR(FindOurs(job.id).status());
       if (!job.graph.names_test_data()) {
         return absl::FailedPreconditionError("data.test_inputs: the job names no test data");
       }
@@ -179,6 +170,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status GetWeights(Context* context, const v1::JobRequest* request,
                           grpc::ServerWriter<v1::TensorsResponse>* stream) override {
     return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
+      RETURN_IF_ERROR(FindOurs(job.id).status());
       ASSIGN_OR_RETURN(const Checkpoint checkpoint, board_.AwaitCheckpoint(job, GaveUp(context)));
       return WriteTensors(*stream, checkpoint.step, checkpoint.Weights());
     });
@@ -219,6 +211,18 @@ class ClientService final : public v1::Coordinator::Service {
     return Answer(context, [&] {
       for (auto& process : board_.DescribeWorkers())
         *response->add_processes() = std::move(process);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ReportSteps(Context* context, const v1::StepsReport* report,
+                           v1::JobStatus* response) override {
+    return Answer(context, [&]() -> absl::Status {
+      if (report->request_id().empty()) return Invalid("request_id: is missing");
+      ASSIGN_OR_RETURN(const auto job, MakeOnce(context, report->request_id(),
+                                                [&] { return SetUpOwnRun(*report, options_); }));
+      RETURN_IF_ERROR(RecordOwnSteps(board_, *job, *report));
+      *response = board_.Describe(*job);
       return absl::OkStatus();
     });
   }
@@ -265,6 +269,33 @@ class ClientService final : public v1::Coordinator::Service {
       return absl::ResourceExhaustedError(
           absl::StrFormat("%d calls are open, which is the limit", kMaxCalls));
     });
+  }
+
+  absl::StatusOr<std::shared_ptr<Job>> MakeOnce(
+      Context* context, const std::string& request_id,
+      absl::FunctionRef<absl::StatusOr<std::shared_ptr<Job>>()> make) {
+    if (std::shared_ptr<Job> made = board_.FindByRequest(request_id)) return made;
+    // A repeat may come while the first call still reads the job's files.
+    std::unique_lock turn(creations_[std::hash<std::string>()(request_id) % creations_.size()],
+                          std::defer_lock);
+    while (!request_id.empty() && !turn.try_lock()) {
+      if (context->IsCancelled()) return ClientIsGone();
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    if (std::shared_ptr<Job> made = board_.FindByRequest(request_id)) return made;
+    RETURN_IF_ERROR(board_.CheckRoomForJob());
+    ASSIGN_OR_RETURN(std::shared_ptr<Job> job, make());
+    board_.Add(job);
+    options_.log(absl::StrFormat("created job %s, %s", job->id, Quoted(job->intent.name())));
+    return job;
+  }
+
+  // A job whose model the workers can run.
+  absl::StatusOr<std::shared_ptr<Job>> FindOurs(const std::string& id) {
+    ASSIGN_OR_RETURN(std::shared_ptr<Job> job, board_.Find(id));
+    if (!job->intent.has_own_model()) return job;
+    return absl::FailedPreconditionError("job " + id +
+                                         " is a user's own model, which runs elsewhere");
   }
 
   grpc::Status OnJob(Context* context, const std::string& id,

@@ -42,13 +42,20 @@ void Findings::Add(v1::Divergence& divergence) {
 void Findings::AddNonFinite(const Graph& graph, const v1::StepResult& step) {
   if (first_non_finite_step == 0) first_non_finite_step = step.step();
   const v1::NonFiniteSource& source = step.source();
-  const auto node = std::ranges::find(graph.nodes, source.layer(), &Node::name);
-  Counts& counts =
-      non_finite[{node == graph.nodes.end() ? 0 : static_cast<int>(node - graph.nodes.begin()),
-                  source.phase()}];
-  counts[0] += source.nan_count();
-  counts[1] += source.plus_inf_count();
-  counts[2] += source.minus_inf_count();
+  const auto add = [&](const std::string& layer, v1::NonFiniteSource::Phase phase, Counts more) {
+    const auto node = std::ranges::find(graph.nodes, layer, &Node::name);
+    Counts& counts = non_finite[{
+        node == graph.nodes.end() ? 0 : static_cast<int>(node - graph.nodes.begin()), phase}];
+    std::ranges::transform(counts, more, counts.begin(), std::plus());
+  };
+  add(source.layer(), source.phase(),
+      {source.nan_count(), source.plus_inf_count(), source.minus_inf_count()});
+  // A user's own model tells of every gradient, since it cannot say which came first.
+  for (const v1::TensorDigests& tensor : step.tensors()) {
+    const auto& more = tensor.non_finite();
+    if (more.size() == 3 && tensor.name() != source.layer())
+      add(tensor.name(), v1::NonFiniteSource::backward, {more[0], more[1], more[2]});
+  }
 }
 
 v1::Checks Findings::Describe() const {

@@ -38,6 +38,11 @@ bool Job::SaveIsDue() const {
 
 v1::JobStatus::State Job::State(int workers) const {
   using Status = v1::JobStatus;
+  if (intent.has_own_model()) {
+    const bool heard =
+        Clock::now() - last_turn < std::chrono::minutes(5) && last_turn != Clock::time_point();
+    return ending.value_or(heard ? Status::RUNNING : Status::IDLE);
+  }
   const bool under_way = ending != Status::NON_FINITE && granted > step;
   const bool busy = under_way || (Stopped() ? saved_step < step : step < last_step);
   if (ending && (!busy || workers == 0 || ended_alone || ending == Status::FAILED)) return *ending;
@@ -56,7 +61,7 @@ v1::JobStatus Job::Describe(int workers) const {
   status.set_last_step(last_step);
   status.set_loss(loss);
   status.set_rows_per_second(throughput.rows_per_second());
-  status.set_workers(granted ? workers : 0);
+  status.set_workers(granted ? workers : intent.own_model().ranks());
   status.set_saved_step(saved_step);
   status.set_weights_sha256(weights_sha256);
   status.set_skipped_steps(skipped_steps);

@@ -57,7 +57,7 @@ struct Job {
 
   // The rest is guarded by the board's mutex.
 
-  v1::Intent intent;       // Only its last_step and cancelled change.
+  v1::Intent intent;       // It changes only under both mutexes, and only in how the job ends.
   int64_t step = 0;        // The last one in the ledger.
   int64_t last_step = 0;   // The last one asked for. A submitted one's batch is on disk.
   bool accepting = false;  // The batch after last_step is being written.

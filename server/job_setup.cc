@@ -123,6 +123,8 @@ absl::Status Resume(Job& job, const RunFiles& run, const Path& folder, const Che
   return job.folder->WriteJob(job.graph.job);  // Its files may have moved.
 }
 
+}  // namespace
+
 absl::StatusOr<v1::Intent> IntentOf(const v1::CreateJobRequest& request) {
   constexpr size_t kLongestName = 256;
   for (const auto& [field, text] :
@@ -141,8 +143,6 @@ absl::StatusOr<v1::Intent> IntentOf(const v1::CreateJobRequest& request) {
     return Invalid("audit: must be a share from 0 to 1, not %g", intent.audit());
   return intent;
 }
-
-}  // namespace
 
 absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& request,
                                               const ServerOptions& options, Board& board) {

@@ -12,6 +12,8 @@
 
 namespace samesum {
 
+absl::StatusOr<v1::Intent> IntentOf(const v1::CreateJobRequest& request);
+
 absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& request,
                                               const ServerOptions& options, Board& board);
 

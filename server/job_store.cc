@@ -8,6 +8,7 @@
 #include "formats/job_file.h"
 #include "formats/proto_json.h"
 #include "server/data_root.h"
+#include "server/own_runs.h"
 #include "server/recorder.h"
 
 namespace samesum {
@@ -43,10 +44,14 @@ absl::StatusOr<std::shared_ptr<Job>> Restore(const StoredJob& stored,
   job->save_interval = options.save_interval;
   job->intent = stored.intent;
   job->keeps_intent = true;
-  ASSIGN_OR_RETURN(const v1::Job spec, ReadJobFile(stored.run.job()));
-  ASSIGN_OR_RETURN(job->graph, Within(stored.run.job().string(), Graph::Build(spec)));
-  RETURN_IF_ERROR(TakeUpRun(*job, stored.run.folder, nullptr));
-  OfferFiles(*job, options.data_root);
+  if (job->intent.has_own_model()) {
+    RETURN_IF_ERROR(OpenOwnRun(*job, stored.run.folder));
+  } else {
+    ASSIGN_OR_RETURN(const v1::Job spec, ReadJobFile(stored.run.job()));
+    ASSIGN_OR_RETURN(job->graph, Within(stored.run.job().string(), Graph::Build(spec)));
+    RETURN_IF_ERROR(TakeUpRun(*job, stored.run.folder, nullptr));
+    OfferFiles(*job, options.data_root);
+  }
   job->last_step = std::max(job->last_step, job->intent.last_step());
   if (job->intent.cancelled() && !job->ending) {
     job->ending = v1::JobStatus::CANCELLED;
@@ -59,9 +64,9 @@ absl::StatusOr<std::shared_ptr<Job>> Restore(const StoredJob& stored,
 }  // namespace
 
 absl::Status TakeUpRun(Job& job, const Path& folder, const Checkpoint* start) {
-  ASSIGN_OR_RETURN(
-      RunFolder::Opened opened,
-      RunFolder::Open(folder, start, [&](const v1::StepResult& step) { RecallStep(job, step); }));
+  ASSIGN_OR_RETURN(RunFolder::Opened opened,
+                   RunFolder::Open(folder, start,
+                                   [&](const v1::StepResult& step) { CountStep(job, step, {}); }));
   job.folder = std::move(opened.folder);
   job.step = opened.step;
   job.last_step = opened.last_batch;

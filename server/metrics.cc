@@ -89,6 +89,14 @@ void AddJob(const Job& job, int workers, Families& families) {
         findings.divergences_by_kind[kind],
         {{"kind", v1::Divergence::Kind_Name(static_cast<v1::Divergence::Kind>(kind))}});
   }
+  if (!findings.divergences.empty()) {
+    const v1::Divergence first = findings.unrepaired.value_or(findings.divergences[0]);
+    add("diverged_step", "The step of the job's first lasting divergence, or else of its first.",
+        first.step(),
+        {{"kind", v1::Divergence::Kind_Name(first.kind())},
+         {"tensor", first.tensor()},
+         {"worker", first.worker()}});
+  }
   add("divergence_ulps", "The largest distance in any of the job's divergences.",
       findings.max_ulps);
   for (const auto& [cause, count] :

@@ -7,21 +7,6 @@
 namespace samesum {
 namespace {
 
-// Adds a step to the job's history and counts. `bucket` has all that is not in its ledger line.
-void CountStep(Job& job, const v1::StepResult& step, History::Bucket bucket) {
-  bucket.steps = 1;
-  if (step.has_source()) {
-    bucket.non_finite = 1;
-    job.source = step.source();
-    job.findings.AddNonFinite(job.graph, step);
-    if (job.graph.job.on_non_finite() == v1::Job::skip) ++job.skipped_steps;
-  } else {
-    bucket.loss_sum = bucket.lowest_loss = bucket.highest_loss = step.loss();
-  }
-  job.loss = step.loss();
-  job.history.Add(bucket);
-}
-
 void NoteDivergence(Job& job, v1::Divergence& divergence) {
   job.findings.Add(divergence);
   job.Warn(divergence.message() +
@@ -151,7 +136,19 @@ absl::Status RecordSteps(BoardLock& lock, Job& job, const Crew& crew, const v1::
   return absl::OkStatus();
 }
 
-void RecallStep(Job& job, const v1::StepResult& step) { CountStep(job, step, {}); }
+void CountStep(Job& job, const v1::StepResult& step, History::Bucket bucket) {
+  bucket.steps = 1;
+  if (step.has_source()) {
+    bucket.non_finite = 1;
+    job.source = step.source();
+    job.findings.AddNonFinite(job.graph, step);
+    if (job.graph.job.on_non_finite() == v1::Job::skip) ++job.skipped_steps;
+  } else {
+    bucket.loss_sum = bucket.lowest_loss = bucket.highest_loss = step.loss();
+  }
+  job.loss = step.loss();
+  job.history.Add(bucket);
+}
 
 void NoteSaved(Job& job, int64_t step, const std::string& weights_sha256) {
   job.saved_step = step;

@@ -31,8 +31,8 @@ void RecordDivergences(Job& job, const Crew& crew, const v1::Report& report, con
 
 // For a job with `reported` set.
 absl::Status RecordSteps(BoardLock& lock, Job& job, const Crew& crew, const v1::Report& report);
-// For a step of a stored ledger.
-void RecallStep(Job& job, const v1::StepResult& step);
+// Adds a step to the job's history and counts. `bucket` has all that is not in its ledger line.
+void CountStep(Job& job, const v1::StepResult& step, History::Bucket bucket);
 
 void NoteSaved(Job& job, int64_t step, const std::string& weights_sha256);
 

@@ -36,7 +36,7 @@ export function renderNonFinite({ places, layers }) {
     .map((name) => [name, toned("good", "✓ none"), "0", "0", "0"]);
   return [
     table(["Layer", "Found in", "#NaN", "#+Inf", "#−Inf"], [...found, ...clean]),
-    faint("Counted where they first appear in a step. Such a step is never applied."),
+    faint("Counted where they first appear in a step, which is then not applied. For your own model, in every gradient."),
   ];
 }
 
