@@ -14,6 +14,7 @@ BENCHMARKS = {
     "scaling": scaling.run,
     "allreduce": allreduce.run,
     "crowded": allreduce.run_crowded,
+    "backend": allreduce.run_backend,
     "memory": allreduce.measure_memory,
     "traffic": allreduce.count_traffic,
 }

@@ -16,10 +16,18 @@ MPI_ON_LOOPBACK = ["--mca", "btl_tcp_if_include", "lo"]
 MPI_PEER = ROOT / "build" / "bench" / "mpi_allreduce"
 
 
+def library(*flags: object) -> list[object]:
+    return [SAMESUM, "bench", "allreduce", *flags, "--bytes"]
+
+
+def in_torch(backend: str, ranks: int) -> list[object]:
+    return [sys.executable, "-m", "bench.torch_allreduce", backend, ranks]
+
+
 def compare(
-    title: str, flags: Sequence[object], peer: str, command: Sequence[object], rounds: int
+    title: str, ours_command: Sequence[object], peer: str, command: Sequence[object], rounds: int
 ) -> None:
-    sides = [[SAMESUM, "bench", "allreduce", *flags, "--bytes"], command]
+    sides = [ours_command, command]
     times: list[list[list[float]]] = [[], []]
     for _ in range(rounds):
         for side, runs in zip(sides, times, strict=True):
@@ -42,15 +50,20 @@ def compare(
 
 
 def run(rounds: int) -> None:
-    compare("Shared memory", ["--transport", "shm"], "Open MPI", [*MPIRUN, MPI_PEER], rounds)
+    compare("Shared memory", library("--transport", "shm"), "Open MPI", [*MPIRUN, MPI_PEER], rounds)
     print()
     over_tcp = [*MPIRUN, *MPI_OVER_TCP, *MPI_ON_LOOPBACK, MPI_PEER]
-    compare("TCP", ["--transport", "ucx"], "Open MPI", over_tcp, rounds)
+    compare("TCP", library("--transport", "ucx"), "Open MPI", over_tcp, rounds)
 
 
 def run_crowded(rounds: int) -> None:
-    gloo = [sys.executable, "-m", "bench.gloo_allreduce", 8]
-    compare("8 ranks", ["--ranks", 8, "--transport", "shm"], "Gloo", gloo, rounds)
+    compare(
+        "8 ranks", library("--ranks", 8, "--transport", "shm"), "Gloo", in_torch("gloo", 8), rounds
+    )
+
+
+def run_backend(rounds: int) -> None:
+    compare("torch.distributed", in_torch("samesum", 2), "Gloo", in_torch("gloo", 2), rounds)
 
 
 def measure_memory(_rounds: int) -> None:

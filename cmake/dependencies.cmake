@@ -7,8 +7,12 @@ pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8.0) # XXH3 is stable from 0.8.0.
 
 if(NOT SAMESUM_KERNELS_ONLY)
-  find_package(Protobuf REQUIRED)
   find_package(OpenSSL REQUIRED)
+  pkg_check_modules(ucx IMPORTED_TARGET ucx>=1.12) # Without it, a group stays on one host.
+endif()
+
+if(NOT SAMESUM_KERNELS_ONLY AND NOT SAMESUM_PYTHON_ONLY)
+  find_package(Protobuf REQUIRED)
   find_package(ZLIB REQUIRED)
   find_package(CLI11 CONFIG REQUIRED)
   find_package(nlohmann_json CONFIG REQUIRED)
@@ -16,7 +20,6 @@ if(NOT SAMESUM_KERNELS_ONLY)
   pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
   pkg_check_modules(http REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71 gnutls)
   pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
-  pkg_check_modules(ucx IMPORTED_TARGET ucx>=1.12) # Without it, a group stays on one host.
   find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
   find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 endif()

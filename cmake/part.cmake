@@ -11,5 +11,9 @@ function(samesum_part name)
 
   add_library(samesum_${name} STATIC ${arg_SOURCES})
   target_include_directories(samesum_${name} PUBLIC ${include_dir})
+  # A sanitized build of the parts that do no arithmetic takes longer than its tests.
+  if(SAMESUM_SANITIZE AND name MATCHES "^(client|formats|proto|rpc|server|worker)$")
+    target_compile_options(samesum_${name} PRIVATE -O0)
+  endif()
   target_link_libraries(samesum_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

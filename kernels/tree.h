@@ -17,6 +17,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "base/range.h"
 
@@ -54,6 +55,11 @@ void ForEachSubtree(Range run, int64_t leaves, Visit&& visit) {
     run.begin = subtree.end;
   }
 }
+
+// Where to cut `grains` grains for processes with so many `workers` each. No worker gets more than
+// its fair share, rounded up. Within that, cuts are as round as they can be, since each subtree of
+// a run is one more array to send.
+std::vector<int64_t> CutGrains(int64_t grains, std::span<const int> workers);
 
 // The same stack for those who push whole subtrees, from left to right and starting anywhere.
 class SubtreeStack {

@@ -7,20 +7,6 @@
 
 namespace samesum {
 
-std::vector<int64_t> CutGrains(int64_t grains, std::span<const int> workers) {
-  int64_t later = std::accumulate(workers.begin(), workers.end(), int64_t{0});
-  const int64_t most = CeilDiv(grains, later);
-  std::vector<int64_t> cuts = {0};
-  for (const int own : workers) {
-    later -= own;
-    const int64_t lowest = std::max(grains - most * later, cuts.back() + 1);
-    int64_t cut = std::min(cuts.back() + most * own, grains);
-    while (cut < grains && (cut & (cut - 1)) >= lowest) cut &= cut - 1;
-    cuts.push_back(cut);
-  }
-  return cuts;
-}
-
 Range Deal::RunOf(Seat seat) const {
   const Range run = RunOf(seat.rank);
   const Range part = Share{seat.thread, workers_[seat.rank]}.Of(run.size());

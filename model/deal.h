@@ -6,13 +6,9 @@
 #include <vector>
 
 #include "base/range.h"
+#include "kernels/tree.h"
 
 namespace samesum {
-
-// Where to cut `grains` grains for processes with so many `workers` each. No worker gets more than
-// its fair share, rounded up. Within that, cuts are as round as they can be, since each subtree of
-// a run is one more array to send.
-std::vector<int64_t> CutGrains(int64_t grains, std::span<const int> workers);
 
 // Who computes which of a step's grains, and who checks them. It changes no bit.
 class Deal {

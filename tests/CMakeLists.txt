@@ -75,7 +75,8 @@ samesum_test(collective_test
   LINK samesum_collective PkgConfig::mpfr
   LABELS concurrent)
 
-if(NCCL_INCLUDE_DIR)
+# The emulation is slow, so these run on it only where AddressSanitizer watches too.
+if(NCCL_INCLUDE_DIR AND SAMESUM_SANITIZE)
   samesum_test_on_gpus(collective_test ReducerTest.*:*Results*:*Failures*-*SixtyFour* shuffled)
 endif()
 

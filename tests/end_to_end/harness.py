@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import time
@@ -103,3 +104,8 @@ def last_step_of(run):
         ledger.seek(max(ledger.seek(0, os.SEEK_END) - 2**14, 0))
         lines = ledger.read().split(b"\n")[1:-1]
     return json.loads(lines[-1])["step"] if lines else 0
+
+
+def code_blocks(page):
+    """The language and the text of each, in a Markdown file."""
+    return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.M | re.S)

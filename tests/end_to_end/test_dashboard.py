@@ -3,35 +3,11 @@
 import json
 import os
 import re
-import shutil
 import time
 
-import pytest
 from harness import BUILD, TIMEOUT, eventually, report, samesum, write_job
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from scenes import MARKUP, fetch, start_crew, train, train_into_a_nan
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def page():
-    """It must raise no error, and ask no other server for anything."""
-    with sync_playwright() as playwright:
-        program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
-        browser = playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
-        trouble, hosts = [], set()
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on(
-            "console",
-            lambda m: re.search("Failed to (load|fetch)", m.text) or trouble.append(m.text),
-        )
-        page.on("request", lambda request: hosts.add(request.url.split("/")[2]))
-        yield page
-        browser.close()
-    assert not trouble
-    assert len(hosts) == 1
 
 
 def photograph(page, name):

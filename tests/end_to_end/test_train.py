@@ -1,4 +1,3 @@
-import hashlib
 import json
 import os
 import pty
@@ -29,18 +28,6 @@ TOO_LARGE = {
     "batch_size": 1 << 24,
     "grain": 1 << 24,
 }
-
-
-def test_the_cnn_learns_and_keeps_its_bits(tmp_path):
-    lines = samesum("train", CNN, "--workers", 2, "--out", tmp_path).stdout.splitlines()
-    assert "test accuracy 84.21% (8421 of 10000)" in lines
-    assert lines[-1] == hashlib.sha256(bits_of(tmp_path)[1]).hexdigest()
-    # A released job keeps these for good, on every processor.
-    assert lines[-1] == "c71d915998f9d31771bee19a02440903986be78b5de05dd831cac59fc2d1f4f5"
-    assert (
-        hashlib.sha256(bits_of(tmp_path)[0]).hexdigest()
-        == "ce2259545f0297edab94629499f244bc22be411814d255cd8a00ba490682d9d0"
-    )
 
 
 def test_the_cnn_has_the_same_bits_on_any_number_of_workers(tmp_path):

@@ -1,4 +1,7 @@
-"""The loop of `samesum bench allreduce`, around Gloo. Takes the ranks, then sizes in bytes."""
+"""The loop of `samesum bench allreduce`, around torch.distributed.
+
+Takes the backend, the ranks, and then sizes in bytes.
+"""
 
 import sys
 import tempfile
@@ -9,9 +12,11 @@ import torch
 from torch import distributed, multiprocessing
 
 
-def rank_main(rank: int, ranks: int, folder: str, sizes: list[int]) -> None:
+def rank_main(rank: int, backend: str, ranks: int, folder: str, sizes: list[int]) -> None:
     torch.set_num_threads(1)
-    distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
+    if backend == "samesum":
+        import samesum.torch  # noqa: F401
+    distributed.init_process_group(backend, f"file://{folder}/store", rank=rank, world_size=ranks)
     for size in sizes:
         values = torch.empty(size // 4)
         seconds = []
@@ -27,6 +32,6 @@ def rank_main(rank: int, ranks: int, folder: str, sizes: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    count, *wanted = map(int, sys.argv[1:])
+    count, *wanted = map(int, sys.argv[2:])
     with tempfile.TemporaryDirectory() as scratch:
-        multiprocessing.spawn(rank_main, (count, scratch, wanted), count)
+        multiprocessing.spawn(rank_main, (sys.argv[1], count, scratch, wanted), count)

@@ -1,0 +1,216 @@
+"""The coordinator's API. proto/samesum/v1/coordinator.proto says what each call does."""
+
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import json_format
+from numpy.typing import NDArray
+
+from samesum import _chunks
+from samesum._arrays import Op, op_number
+from samesum._connection import Connection, File
+from samesum.v1 import coordinator_pb2 as api
+from samesum.v1.job_pb2 import Job
+from samesum.v1.step_pb2 import Evaluation, StepResult
+
+RUN_FILE = re.compile(r"(checkpoints/|batches/)?\w[\w.-]*")
+
+
+class Client:
+    """Thread-safe: to pipeline steps, submit them from several threads.
+
+    A call that finds no coordinator, or loses it, is made again for up to `wait` seconds, and takes
+    effect once. `timeout` bounds each call but `watch`. The token and the TLS files default to the
+    SAMESUM_ variables that the commands read.
+    """
+
+    def __init__(
+        self,
+        address: str = "127.0.0.1:7600",
+        *,
+        wait: float = 60,
+        timeout: float = 3600,
+        token: str | None = None,
+        tls_ca: File | None = None,
+        tls_cert: File | None = None,
+        tls_key: File | None = None,
+        insecure: bool = False,
+    ) -> None:
+        self._connection = Connection(
+            address, wait, timeout, token, tls_ca, tls_cert, tls_key, insecure
+        )
+
+    def _ask(self, name: str, request: Any, arrays: Mapping[str, Any] | None = None) -> Any:
+        (answer,) = self._send(name, request, arrays, list)
+        return answer
+
+    def _send(self, name: str, request: Any, arrays: Mapping[str, Any] | None, use: Any) -> Any:
+        prepared = _chunks.prepare(arrays or {})
+        return self._connection.call(name, lambda: _chunks.split(request, prepared), use)
+
+    def _fetch(
+        self, name: str, request: Any, arrays: Mapping[str, Any] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        fetched: dict[str, NDArray[Any]] = self._send(name, request, arrays, _chunks.assemble)
+        return fetched
+
+    def create_job(
+        self,
+        job: Mapping[str, Any] | Job,
+        name: str = "",
+        *,
+        audit: float | None = None,
+        baseline: str = "",
+        resume: str = "",
+    ) -> api.JobStatus:
+        """`job` is like a job file. Its paths are relative to the coordinator's --data-root."""
+        request = api.CreateJobRequest(
+            name=name, audit=audit, baseline=baseline, resume=resume, request_id=uuid.uuid4().hex
+        )
+        if isinstance(job, Job):
+            request.job.CopyFrom(job)
+        else:
+            try:
+                json_format.ParseDict(_plain(job), request.job)
+            except json_format.ParseError as error:
+                raise ValueError(f"the job is not valid: {error}") from None
+        status: api.JobStatus = self._ask("CreateJob", request)
+        return status
+
+    def run_job(self, job_id: str, last_step: int = 0) -> api.JobStatus:
+        """Starts a job over the data that it names, and returns at once."""
+        status: api.JobStatus = self._ask(
+            "RunJob", api.RunJobRequest(job_id=job_id, last_step=last_step)
+        )
+        return status
+
+    def submit_step(self, job_id: str, step: int, inputs: Any, targets: Any) -> StepResult:
+        """Steps count from 1. A repeat returns the recorded result."""
+        request = api.SubmitStepRequest(job_id=job_id, step=step)
+        result: StepResult = self._ask(
+            "SubmitStep", request, {"inputs": inputs, "targets": targets}
+        )
+        return result
+
+    def predict(self, job_id: str, inputs: Any) -> NDArray[Any]:
+        return self._fetch("Predict", api.PredictRequest(job_id=job_id), {"inputs": inputs})[
+            "outputs"
+        ]
+
+    def evaluate(self, job_id: str) -> Evaluation:
+        evaluation: Evaluation = self._ask("Evaluate", api.JobRequest(job_id=job_id))
+        return evaluation
+
+    def get_weights(self, job_id: str) -> dict[str, NDArray[Any]]:
+        return self._fetch("GetWeights", api.JobRequest(job_id=job_id))
+
+    def watch(
+        self, job_id: str, after_step: int = 0, *, status_only: bool = False
+    ) -> Iterator[api.JobUpdate]:
+        """A few updates a second, with each step once, until the job is over."""
+        request = api.WatchJobRequest(job_id=job_id, after_step=after_step, status_only=status_only)
+        for attempt in self._connection.attempts():
+            with attempt:
+                for update in self._connection.stream("WatchJob", iter([request]), None):
+                    attempt.was_heard = True
+                    if update.steps:
+                        request.after_step = update.steps[-1].step
+                    yield update
+
+    def wait_for(self, job_id: str) -> api.JobStatus:
+        """Returns once the job is finished, cancelled, non-finite or failed."""
+        for update in self.watch(job_id, status_only=True):
+            status = update.status
+        return status
+
+    def get_job(self, job_id: str) -> api.JobStatus:
+        status: api.JobStatus = self._ask("GetJob", api.JobRequest(job_id=job_id))
+        return status
+
+    def list_jobs(self) -> list[api.JobStatus]:
+        return list(self._ask("ListJobs", api.ListJobsRequest()).jobs)
+
+    def cancel_job(self, job_id: str) -> api.JobStatus:
+        status: api.JobStatus = self._ask("CancelJob", api.JobRequest(job_id=job_id))
+        return status
+
+    def list_workers(self) -> list[api.WorkerProcess]:
+        return list(self._ask("ListWorkers", api.ListWorkersRequest()).processes)
+
+    def copy_run(self, job_id: str, folder: File) -> None:
+        """Copies the job's run folder to `folder`, which must be missing or empty."""
+        target = Path(folder).absolute()
+        if target.exists() and any(target.iterdir()):
+            raise FileExistsError(f"{target} is not empty")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as draft:
+            run = Path(draft, "run")
+            self._send("GetRunFiles", api.JobRequest(job_id=job_id), None, lambda c: _store(c, run))
+            run.replace(target)
+
+    def reduce(
+        self,
+        leaves: Sequence[Any] | Mapping[int, Any],
+        op: Op = "sum",
+        *,
+        name: str = "",
+        total: int | None = None,
+        timeout: float = 600,
+    ) -> NDArray[Any]:
+        """Calls with one `name` bring `total` leaves between them, each by its number."""
+        numbered = leaves.items() if isinstance(leaves, Mapping) else enumerate(leaves)
+        request = api.ReduceRequest(name=name, leaves=total or len(leaves), timeout_seconds=timeout)
+        request.op = op_number(op)  # type: ignore[assignment]
+        return self._fetch("Reduce", request, {str(number): leaf for number, leaf in numbered})[
+            "result"
+        ]
+
+    def report_steps(self, report: api.StepsReport) -> api.JobStatus:
+        """`samesum.Run` calls this for you."""
+        status: api.JobStatus = self._ask("ReportSteps", report)
+        return status
+
+    def set_value(self, key: str, value: bytes) -> None:
+        self._ask("SetValue", api.KeyValue(key=key, value=value))
+
+    def get_value(self, key: str) -> bytes | None:
+        return self._ask("GetValue", api.KeyValue(key=key)).value or None
+
+    def close(self) -> None:
+        self._connection.channel.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _plain(value: Any) -> Any:
+    """With lists for tuples, text for paths, and Python's numbers for NumPy's."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _store(chunks: Iterator[api.FileChunk], folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)  # What an earlier attempt has left.
+    path = folder
+    for chunk in chunks:
+        if chunk.path:
+            if not RUN_FILE.fullmatch(chunk.path):
+                raise ValueError(f"{chunk.path!r} is no file of a run")
+            path = folder / chunk.path
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(chunk.data)

@@ -1,0 +1,187 @@
+"""Where the steps of a user's own model are recorded."""
+
+import atexit
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from samesum import _ledger
+from samesum._client import Client
+from samesum._errors import Divergence
+from samesum._ledger import Summary
+from samesum._reporter import Reporter
+from samesum.v1 import checks_pb2
+from samesum.v1.coordinator_pb2 import OwnModel
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a step is spread, for the dashboard. It enters no line."""
+
+    parameters: Sequence[str]
+    rows: int
+    grain: int
+    ranks: int
+    compared: bool  # Whether the ranks compare their digests.
+
+
+class Run:
+    """A ledger in `folder`, a job on the dashboard of `coordinator`, or both.
+
+    Give one to `samesum.torch.Grains` or `samesum.jax.value_and_grad`. Every rank may make it: only
+    the first writes. With `resume_after`, the ledger is cut back to that step and goes on.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        coordinator: Client | str | None = None,
+        name: str | None = None,
+        resume_after: int = 0,
+        overwrite: bool = False,
+    ) -> None:
+        if folder is None and (coordinator is None or resume_after):
+            raise ValueError("a run needs a folder, unless it is new and has a coordinator")
+        if resume_after < 0:
+            raise ValueError(f"resume_after must not be negative, as {resume_after} is")
+        self.folder = None if folder is None else Path(folder)
+        self.name = name if name is not None else self.folder.name if self.folder else ""
+        self.step = resume_after  # The last one recorded.
+        self._coordinator, self._overwrite = coordinator, overwrite
+        self._chain = _ledger.FIRST_CHAIN
+        self._file: BinaryIO | None = None
+        self._reporter: Reporter | None = None
+        self._last_time = time.monotonic()
+        self._started = self._closed = False
+
+    @property
+    def job_id(self) -> str:
+        """On the coordinator. Empty until that has answered."""
+        return self._reporter.job_id if self._reporter else ""
+
+    def close(self) -> None:
+        """Syncs the ledger and ends the job on the dashboard. The program's end does so too."""
+        self._finish(None)
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # The rest is for the two helpers.
+
+    def _record(
+        self,
+        layout: Layout,
+        loss: float,
+        start: Mapping[str, Summary],
+        gradients: Mapping[str, Summary],
+    ) -> None:
+        seconds = self._open(layout)
+        text = _ledger.step_text(self.step + 1, loss, start, gradients)
+        chain, line = _ledger.extend(self._chain, text)
+        if self._file:
+            self._file.write(line.encode() + b"\n")
+            self._file.flush()
+        self._chain, self.step = chain, self.step + 1
+        if self._reporter:
+            self._reporter.add(line, layout.rows, seconds)
+
+    def _diverge(self, layout: Layout, error: Divergence) -> None:
+        self._open(layout)
+        worker = "" if error.rank is None else f"rank {error.rank}"
+        self._finish(
+            checks_pb2.Divergence(
+                step=error.step,
+                tensor=error.tensor,
+                worker=worker,
+                rank=error.rank,
+                message=str(error),
+            )
+        )
+
+    def _open(self, layout: Layout) -> float:
+        """Returns the seconds since the last call."""
+        if self._closed:
+            raise ValueError("the run is closed")
+        if not self._started:
+            self._open_ledger()
+            atexit.register(self.close)
+            if self._coordinator is not None:
+                self._reporter = self._start_reporter(self._coordinator, layout)
+            self._started = True
+        before, self._last_time = self._last_time, time.monotonic()
+        return self._last_time - before
+
+    def _open_ledger(self) -> None:
+        if self.folder and self._file is None:
+            self._file = self._claim(self.folder)
+            try:
+                for _ in self._earlier_lines():
+                    pass
+            except ValueError:
+                self._file.close()
+                self._file = None
+                raise
+            self._file.truncate()
+
+    def _claim(self, folder: Path) -> BinaryIO:
+        if (folder / "job.json").exists():
+            raise FileExistsError(f"{folder} holds the run of a job; choose another folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        file = os.fdopen(os.open(folder / "ledger.jsonl", os.O_RDWR | os.O_CREAT, 0o666), "r+b")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise FileExistsError(f"{folder} holds a run that is under way") from None
+        except OSError:
+            pass  # Some file systems have no locks.
+        if file.read(1) and not (self._overwrite or self.step):
+            file.close()
+            raise FileExistsError(f"{folder} holds a run; pass resume_after, or overwrite=True")
+        return file
+
+    def _earlier_lines(self) -> Iterator[str]:
+        """Checks the ledger up to `step`, and leaves the file and the chain there."""
+        if self._file is None:
+            return
+        self._file.seek(0)
+        self._chain = _ledger.FIRST_CHAIN
+        for step in range(1, self.step + 1):
+            stored = self._file.readline().decode(errors="replace")
+            self._chain, line = _ledger.extend(self._chain, stored.rpartition(_ledger.CHAIN_KEY)[0])
+            if stored != line + "\n":
+                raise ValueError(f"the ledger in {self.folder} lacks step {step}, or it is damaged")
+            yield line
+
+    def _start_reporter(self, coordinator: Client | str, layout: Layout) -> Reporter:
+        client = Client(coordinator, wait=600) if isinstance(coordinator, str) else coordinator
+        model = OwnModel(
+            parameters=layout.parameters,
+            batch_size=layout.rows,
+            grain=layout.grain,
+            ranks=layout.ranks,
+            compared=layout.compared,
+        )
+        reporter = Reporter(client, self.name, model)
+        for line in self._earlier_lines():
+            reporter.add(line, 0, 0)
+        return reporter
+
+    def _finish(self, divergence: checks_pb2.Divergence | None) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        atexit.unregister(self.close)
+        if self._file:
+            os.fsync(self._file.fileno())
+            self._file.close()
+        if self._reporter:
+            self._reporter.close(divergence)

@@ -1,0 +1,225 @@
+"""Gradients that do not depend on the number of devices."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from samesum._ledger import Summary
+from samesum._run import Layout, Run
+from samesum.jax._collectives import sum_across
+from samesum.jax._floats import DOUBLE, SINGLE, Format, format_for, narrow, widen
+from samesum.jax._pool import check_pinned
+
+
+@dataclass(frozen=True)
+class Deal:
+    """Every device runs the same program, so each gets `blocks` whole subtrees of `block` grains.
+    Those past the last grain are -0, which leaves the tree's bits as they are.
+    """
+
+    block: int
+    blocks: int
+
+    @staticmethod
+    def of(grains: int, devices: int) -> "Deal":
+        share = -(-grains // devices)
+        # The largest subtrees that leave no device with a quarter more than its share.
+        block = 1 << (share - 1).bit_length()
+        while -(-share // block) * block > 1.25 * share:
+            block //= 2
+        return Deal(block, -(-share // block))
+
+    @property
+    def grains(self) -> int:
+        return self.block * self.blocks
+
+
+def _fold(form: Format, deal: Deal, size: int, leaf_of: Callable[[Array], Array]) -> Array:
+    """The sums of a device's subtrees. It holds one partial sum for each level."""
+
+    def push(index: Array, stack: Array) -> Array:
+        within = index % deal.block
+        top = index // deal.block + lax.population_count(within)
+        merges = lax.population_count(within ^ (within + 1)) - 1
+        total = lax.fori_loop(
+            0, merges, lambda i, right: form.add(stack[top - 1 - i], right), leaf_of(index)
+        )
+        return stack.at[top - merges].set(total)
+
+    stack = form.word(jnp.zeros((deal.blocks + deal.block.bit_length() - 1, size), jnp.uint32))
+    # A loop that XLA could count would be unrolled for one grain, and compiled in another way.
+    count = lax.optimization_barrier(jnp.int32(deal.grains))
+    return lax.fori_loop(jnp.int32(0), count, push, stack)[: deal.blocks]  # type: ignore[no-any-return]
+
+
+def _stored(array: Array) -> Array:
+    """On one device XLA would fuse the sum into the caller's update, which then rounds differently.
+    On the CPU a barrier does not stop that, but a loop that it cannot count does.
+    """
+    once = lax.optimization_barrier(jnp.int32(1))
+    result: Array = lax.fori_loop(jnp.int32(0), once, lambda *_: array, jnp.zeros_like(array))
+    return result
+
+
+def _record(
+    run: Run, layout: Layout, loss: Any, start: Sequence[Any], gradients: Sequence[Any]
+) -> None:
+    def summaries(arrays: Sequence[Any]) -> dict[str, Summary]:
+        return dict(zip(layout.parameters, map(Summary.of, arrays), strict=True))
+
+    run._record(layout, float(np.float32(loss)), summaries(start), summaries(gradients))
+
+
+def _mesh_for(arrays: Any, devices: Sequence[Any] | None) -> Any:
+    """The one that the caller works on, if there is any."""
+    meshes = [jax.sharding.get_abstract_mesh()]
+    meshes += [jax.typeof(x).sharding.mesh for x in jax.tree.leaves(arrays)]
+    own = Mesh(np.array(jax.devices() if devices is None else devices), ("samesum_grains",))
+    mesh = next((one for one in meshes if not one.empty), own)
+    if AxisType.Manual in mesh.axis_types:
+        raise ValueError("value_and_grad spreads the batch by itself; call it outside shard_map")
+    if devices is not None and mesh.size != len(devices):
+        raise ValueError(f"the arrays lie on {mesh.size} devices, not on the {len(devices)} given")
+    return mesh
+
+
+def _whole(mesh: Any, array: Array) -> Array:
+    """On every device. Left open, XLA would shard the caller's own sums over the same array."""
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    if AxisType.Explicit in mesh.axis_types:
+        array = jax.sharding.reshard(array, everywhere)
+    if AxisType.Auto in mesh.axis_types:
+        array = lax.with_sharding_constraint(array, everywhere)
+    return array
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One call, as each device runs it."""
+
+    differentiate: Callable[..., Any]
+    has_aux: bool
+    grain: int
+    rows: int
+    axes: tuple[str, ...]
+    deal: Deal
+
+    def on_grain(self, params: Any, batch: Any, shared: dict[str, Any], index: Any) -> Any:
+        if "key" in shared:
+            shared = shared | {"key": jax.random.fold_in(shared["key"], index)}
+        return self.differentiate(params, *batch, **shared)
+
+    def shapes(self, params: Any, batch: Any, shared: dict[str, Any]) -> Any:
+        def for_rows(count: int) -> Any:
+            part = jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct((count, *x.shape[1:]), x.dtype), batch
+            )
+            return jax.eval_shape(self.on_grain, params, part, shared, 0)
+
+        count = min(self.grain, self.rows)
+        result = for_rows(count)
+        if self.has_aux and jax.tree.leaves(result) != jax.tree.leaves(for_rows(2 * count)):
+            raise ValueError(
+                "aux is averaged over the grains, so it cannot have a value for each row"
+            )
+        return result
+
+    def on_device(self, params: Any, batch: Any, shared: dict[str, Any]) -> Any:
+        shapes, structure = jax.tree.flatten(self.shapes(params, batch, shared))
+        types = [x.dtype if jnp.issubdtype(x.dtype, jnp.inexact) else jnp.float32 for x in shapes]
+        form = DOUBLE if DOUBLE in [format_for(dtype) for dtype in types] else SINGLE
+        wide = jnp.float64 if form is DOUBLE else jnp.float32
+        ends = np.cumsum([one.size for one in shapes])
+        size, first = int(ends[-1]), lax.axis_index(self.axes) * self.deal.grains
+
+        def leaf(count: int, index: Array) -> Array:
+            if count == 0:
+                return jnp.full(size, form.negative_zero)
+            part = jax.tree.map(
+                lambda x: lax.dynamic_slice_in_dim(x, index * self.grain, count), batch
+            )
+            weights, part = lax.optimization_barrier((params, part))
+            results = lax.optimization_barrier(self.on_grain(weights, part, shared, index))
+            return jnp.concatenate(
+                [widen(x.astype(wide).ravel() * count) for x in jax.tree.leaves(results)]
+            )
+
+        def leaf_of(index: Array) -> Array:
+            # A whole grain, the batch's short last one, or none.
+            whole, rest = divmod(self.rows, self.grain)
+            kinds = [partial(leaf, count) for count in (self.grain if whole else 0, rest, 0)]
+            chosen: Array = lax.switch(
+                jnp.clip(first + index - whole + 1, 0, 2), kinds, first + index
+            )
+            return chosen
+
+        sums = narrow(_fold(form, self.deal, size, leaf_of), wide)
+        parts = jnp.split(_stored(sum_across(sums, self.axes, divisor=self.rows)), ends[:-1])
+        arrays = [
+            x.astype(dtype).reshape(one.shape)
+            for x, dtype, one in zip(parts, types, shapes, strict=True)
+        ]
+        return jax.tree.unflatten(structure, arrays)
+
+
+def value_and_grad(
+    loss: Callable[..., Any],
+    *,
+    grain: int,
+    has_aux: bool = False,
+    devices: Sequence[Any] | None = None,
+    run: Run | None = None,
+) -> Callable[..., Any]:
+    """Like jax.value_and_grad, for a `loss(params, *batch)` that is a mean over the batch's rows.
+
+    The result spreads the grains over the mesh of its arguments, or else over `devices`, and adds
+    them in the fixed tree. Arrays that are given by keyword reach every grain whole, but `key`
+    becomes one for each grain. `aux` is averaged.
+    """
+    if grain < 1:
+        raise ValueError(f"grain must be at least 1, not {grain}")
+    check_pinned(jax.devices() if devices is None else devices)
+    differentiate = jax.value_and_grad(loss, has_aux=has_aux)
+    if run is not None and jax.process_index() == 0:
+        run._open_ledger()  # XLA would bury an error in its own.
+
+    @jax.jit
+    def spread(params: Any, *batch: Any, **shared: Any) -> Any:
+        shapes = [x.shape for x in jax.tree.leaves(batch)]
+        if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in [(), (0,)]:
+            raise ValueError(
+                f"the batch's arrays need one number of rows, unlike {shapes}; "
+                "pass others by keyword"
+            )
+        rows, mesh = shapes[0][0], _mesh_for((params, batch, shared), devices)
+        deal = Deal.of(-(-rows // grain), mesh.size)
+        step = _Step(differentiate, has_aux, grain, rows, tuple(mesh.axis_names), deal)
+        # With its checks on, shard_map would add up the gradients of shared weights by itself.
+        on_devices = jax.shard_map(
+            step.on_device,
+            mesh=mesh,
+            in_specs=PartitionSpec(),
+            out_specs=PartitionSpec(),
+            check_vma=False,
+        )
+        results = on_devices(*jax.tree.map(partial(_whole, mesh), (params, batch, shared)))
+        value, gradients = jax.tree.map(partial(_whole, mesh), results)
+        if run is not None:
+            paths, start = zip(*jax.tree.leaves_with_path(params), strict=True)
+            names = [
+                jax.tree_util.keystr(path, simple=True, separator=".") or "params" for path in paths
+            ]
+            record = partial(_record, run, Layout(names, rows, grain, mesh.size, compared=False))
+            jax.debug.callback(
+                record, value[0] if has_aux else value, start, jax.tree.leaves(gradients)
+            )
+        return value, gradients
+
+    return spread

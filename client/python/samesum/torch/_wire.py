@@ -1,0 +1,202 @@
+"""Collectives on tensors of any strides and device. Each blocks until it has ended."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C._distributed_c10d import Store
+
+from samesum import _native
+from samesum._arrays import op_number, type_number
+from samesum._errors import Error, error_for
+
+OP_NAMES = {
+    "SUM": "sum",
+    "PREMUL_SUM": "sum",
+    "PRODUCT": "prod",
+    "AVG": "avg",
+    "MIN": "min",
+    "MAX": "max",
+}
+
+
+class TorchStore:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def set_value(self, key: str, value: bytes) -> None:
+        self._store.set(key, value)  # type: ignore[arg-type]
+
+    def get_value(self, key: str) -> bytes | None:
+        return self._store.get(key) if self._store.check([key]) else None
+
+
+class Reduction:
+    """A ReduceOp, read on the caller's thread."""
+
+    def __init__(self, op: dist.ReduceOp) -> None:
+        kind = op.op.name  # type: ignore[attr-defined]
+        if kind not in OP_NAMES:
+            raise ValueError(f"samesum has no {kind}; it has {', '.join(OP_NAMES)}")
+        self.number = op_number(OP_NAMES[kind])
+        self._factor = op.__getstate__()[1] if kind == "PREMUL_SUM" else None  # type: ignore[index]
+
+    def leaf(self, tensor: Tensor) -> Tensor:
+        return dense(tensor if self._factor is None else tensor * self._factor)
+
+
+def dense(tensor: Tensor) -> Tensor:
+    if tensor.layout != torch.strided:
+        raise TypeError(f"samesum takes dense tensors, not {tensor.layout}")
+    return tensor.resolve_conj().resolve_neg().contiguous()
+
+
+def stream_of(tensor: Tensor) -> int | None:
+    return torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
+
+
+@contextmanager
+def filling(output: Tensor, like: Tensor, count: int) -> Iterator[int]:
+    """The address of dense memory whose content ends up in `output`."""
+    if (output.numel(), output.dtype, output.device) != (count, like.dtype, like.device):
+        raise ValueError(
+            f"the output must have {count} elements of {like.dtype} on {like.device}, "
+            f"not {output.numel()} of {output.dtype} on {output.device}"
+        )
+    target = dense(output)
+    yield target.data_ptr()
+    if target is not output:
+        output.copy_(target)
+
+
+class Wire:
+    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
+        self.rank, self.size = rank, size
+        self._store, self._timeout = TorchStore(store), timeout.total_seconds()
+        self._groups: dict[int | None, _native.Group] = {}
+        self._join(None)
+
+    def _join(self, gpu: int | None) -> _native.Group:
+        name = "host" if gpu is None else "gpu"
+        place = (self.rank, self.size)
+        self._groups[gpu] = _native.join(place, self._store, name, None, self._timeout, None, gpu)
+        return self._groups[gpu]
+
+    def group_for(self, tensor: Tensor | None) -> _native.Group:
+        """The ranks form a second group when the first CUDA tensor comes."""
+        if not self._groups:
+            raise RuntimeError("the process group has been destroyed")
+        if tensor is None or tensor.is_cpu:
+            return self._groups[None]
+        if not tensor.is_cuda:
+            raise TypeError(f"samesum takes tensors on the CPU or CUDA, not {tensor.device}")
+        gpu = tensor.device.index
+        if gpu in self._groups:
+            return self._groups[gpu]
+        if len(self._groups) > 1:
+            raise ValueError(f"a rank has one GPU, and this one's is not {tensor.device}")
+        try:
+            return self._join(gpu)
+        except Error as error:
+            raise error_for(error.code, f"samesum cannot use {tensor.device}: {error}") from None
+
+    def abort(self) -> None:
+        for group in list(self._groups.values()):
+            group.abort()
+
+    def close(self) -> None:
+        self._groups.clear()
+
+    def all_reduce(self, tensor: Tensor, how: Reduction) -> None:
+        x = how.leaf(tensor)
+        at = x.data_ptr()
+        self.group_for(x).all_reduce(
+            at, at, x.numel(), type_number(x.dtype), how.number, None, stream_of(x)
+        )
+        if x is not tensor:
+            tensor.copy_(x)
+
+    def reduce(self, tensor: Tensor, how: Reduction, root: int) -> None:
+        x = how.leaf(tensor)
+        at, kind = x.data_ptr(), type_number(x.dtype)
+        self.group_for(x).reduce(at, at, x.numel(), kind, how.number, root, None, stream_of(x))
+        if x is not tensor and self.rank == root:
+            tensor.copy_(x)
+
+    def reduce_scatter(self, output: Tensor, tensor: Tensor, how: Reduction) -> None:
+        x = how.leaf(tensor)
+        count, kind = self._block(x), type_number(x.dtype)
+        with filling(output, x, count) as at:
+            self.group_for(x).reduce_scatter(
+                x.data_ptr(), at, count, kind, how.number, None, stream_of(x)
+            )
+
+    def broadcast(self, tensor: Tensor, root: int) -> None:
+        with filling(tensor, tensor, tensor.numel()) as at:
+            self.group_for(tensor).broadcast(at, at, tensor.nbytes, root, stream_of(tensor))
+
+    def all_gather(self, output: Tensor, tensor: Tensor) -> None:
+        x = dense(tensor)
+        with filling(output, x, self.size * x.numel()) as at:
+            self.group_for(x).all_gather(x.data_ptr(), at, x.nbytes, stream_of(x))
+
+    def all_to_all(self, output: Tensor, tensor: Tensor) -> None:
+        x = dense(tensor)
+        nbytes = self._block(x) * x.element_size()
+        with filling(output, x, x.numel()) as at:
+            self.group_for(x).all_to_all(x.data_ptr(), at, nbytes, stream_of(x))
+
+    def all_gather_list(self, outputs: Sequence[Tensor], tensor: Tensor) -> None:
+        self._check_one_each(outputs)
+        width = max(output.numel() for output in outputs)
+        table = tensor.new_empty(self.size, width)
+        self.all_gather(table, _table([tensor], width))
+        _spread(table, outputs)
+
+    def reduce_scatter_list(
+        self, output: Tensor, tensors: Sequence[Tensor], how: Reduction
+    ) -> None:
+        self._check_one_each(tensors)
+        width = max(tensor.numel() for tensor in tensors)
+        table = output.new_empty(1, width)
+        self.reduce_scatter(table, _table(tensors, width), how)
+        _spread(table, [output])
+
+    def exchange(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> None:
+        """An all-to-all of pieces of any sizes. They travel padded to the largest."""
+        self._check_one_each(outputs)
+        self._check_one_each(tensors)
+        sent = torch.tensor(
+            [[tensor.numel() for tensor in tensors], [output.numel() for output in outputs]]
+        )
+        sizes = sent.new_empty(self.size, 2, self.size)
+        self.all_gather(sizes, sent)
+        if not torch.equal(sizes[:, 0], sizes[:, 1].T):
+            raise ValueError("the sizes that the ranks send are not those that they expect")
+        table = _table(tensors, int(sizes.max()))
+        self.all_to_all(table, table)
+        _spread(table, outputs)
+
+    def _block(self, tensor: Tensor) -> int:
+        if tensor.numel() % self.size:
+            raise ValueError(f"{tensor.numel()} elements do not split among {self.size} ranks")
+        return tensor.numel() // self.size
+
+    def _check_one_each(self, tensors: Sequence[Tensor]) -> None:
+        if len(tensors) != self.size:
+            raise ValueError(f"{self.size} ranks need as many tensors, not {len(tensors)}")
+
+
+def _table(tensors: Sequence[Tensor], width: int) -> Tensor:
+    table = tensors[0].new_zeros(len(tensors), width)
+    for row, tensor in zip(table, tensors, strict=True):
+        row[: tensor.numel()].view(tensor.shape).copy_(tensor)
+    return table
+
+
+def _spread(table: Tensor, outputs: Sequence[Tensor]) -> None:
+    for row, output in zip(table, outputs, strict=True):
+        output.copy_(row[: output.numel()].view(output.shape))

@@ -1,0 +1,8 @@
+"""These tests run on the installed package, with the fixtures of the end-to-end tests."""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "end_to_end"))
+
+from fixtures import coordinator, page, start  # noqa: F401

@@ -1,0 +1,194 @@
+"""psum, pmean and value_and_grad, with real JAX on 8 CPU devices."""
+
+import os
+import re
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from harness import ledger_of, mixed
+from jax import lax
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+from support import EIGHT, EIGHT_SUM, HERE, bits, python, tree
+
+import samesum.jax
+from samesum.jax import pmean, psum
+
+jax.config.update("jax_num_cpu_devices", 8)
+
+
+def sharded(function, out=None, check_vma=True):
+    mesh = Mesh(np.array(jax.devices()), ("i",))
+    out = P() if out is None else out
+    return jax.jit(
+        jax.shard_map(function, mesh=mesh, in_specs=P("i"), out_specs=out, check_vma=check_vma)
+    )
+
+
+def test_the_reported_psum_has_one_answer():
+    total = jax.pmap(partial(psum, axis_name="i"), "i")
+    assert {int(word) for _ in range(1000) for word in np.asarray(total(EIGHT)).view("u4")} == {
+        EIGHT_SUM
+    }
+
+
+def hard_values(dtype, leaves):
+    """Every exponent, with neighbours that cancel, tie and overflow, and all that is special."""
+    random = np.random.default_rng(leaves)
+    word, info = np.dtype(f"u{np.dtype(dtype).itemsize}"), jnp.finfo(dtype)
+    draw = partial(random.integers, dtype=word, endpoint=True)
+    base = draw(0, np.iinfo(word).max, 60_000)
+    base[::3] >>= word.type(info.nexp - 1)
+    steps = draw(0, np.iinfo(word).max, (leaves, len(base))) >> draw(
+        3, info.bits - 1, (leaves, len(base))
+    )
+    values = ((base + steps) ^ (draw(0, 1, steps.shape) << word.type(info.bits - 1))).view(dtype)
+    special = np.array([0, -0.0, np.inf, -np.inf, np.nan, info.max, info.smallest_subnormal], dtype)
+    values[:, :2000] = random.choice(special, (leaves, 2000))
+    values[:, 0] = -0.0
+    return values
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, jnp.bfloat16])
+@pytest.mark.parametrize(("leaves", "over"), [(1, jax.vmap), (2, jax.pmap), (7, jax.vmap)])
+def test_the_bits_are_the_librarys_on_hard_values(dtype, leaves, over):
+    x = hard_values(dtype, leaves)
+    with jax.enable_x64(dtype == np.float64):
+        total, mean = over(jax.jit(lambda v: (psum(v, "i"), pmean(v, "i"))), axis_name="i")(x)
+        assert bits(np.asarray(total)[0]) == bits(samesum.tree_sum(x))
+        assert bits(np.asarray(mean)[-1]) == bits(samesum.tree_sum(x, "avg"))
+
+
+def test_pytrees_under_shard_map_with_no_float_all_reduce():
+    x = {
+        "a": mixed(1, 8, 5, 3),
+        "b": [mixed(2, 8) * np.float32(2**-130), np.arange(8)],
+        "c": mixed(3, 8, 2).view("c8"),
+    }
+    total = sharded(lambda v: psum(v | {"n": 1}, "i"))
+    expected = jax.tree.map(lambda v: tree(v)[None], x)
+    result = total(x)
+    assert (result.pop("n"), result["b"].pop(), expected["b"].pop()) == (8, 28, 28)
+    assert jax.tree.map(bits, result) == jax.tree.map(bits, expected)
+    sums = re.findall(r"= (.*) all-reduce", total.lower(x).compile().as_text())
+    assert sums
+    assert not re.search(r"f32|c64", "".join(sums))
+
+
+def test_groups_and_several_axes():
+    x, groups = mixed(1, 8, 9), [[5, 0, 3, 6], [1, 2, 7, 4]]
+    result = jax.pmap(lambda v: pmean(v, "i", axis_index_groups=groups), "i")(x)
+    for group in groups:
+        assert bits(np.asarray(result)[group]) == bits([tree(x[group]) / np.float32(4)] * 4)
+    mesh = Mesh(np.array(jax.devices()).reshape(2, 4), ("a", "b"))
+    both = jax.shard_map(
+        lambda v: (psum(v, ("a", "b")), psum(v, "b")),
+        mesh=mesh,
+        in_specs=P(("a", "b")),
+        out_specs=(P(), P("a")),
+    )
+    whole, halves = jax.jit(both)(x)
+    assert bits(whole[0]) == bits(tree(x))
+    assert bits(halves) == bits([tree(x[:4]), tree(x[4:])])
+
+
+TRANSFORMS = {
+    "grad of shard_map": lambda f: jax.grad(lambda x: sharded(f, P("i"))(x).sum()),
+    "grad of unchecked shard_map": lambda f: jax.grad(lambda x: sharded(f, P("i"), False)(x).sum()),
+    "shard_map of grad": lambda f: sharded(jax.grad(lambda x: f(x).sum()), P("i")),
+    "pmap of grad": lambda f: jax.pmap(jax.grad(lambda x: f(x).sum()), "i"),
+    "grad of pmap": lambda f: jax.grad(lambda x: jax.pmap(f, "i")(x).sum()),
+    "vmap of grad": lambda f: jax.jit(jax.vmap(jax.grad(lambda x: f(x).sum()), axis_name="i")),
+    "grad of vmap": lambda f: jax.jit(jax.grad(lambda x: jax.vmap(f, axis_name="i")(x).sum())),
+    "jvp of shard_map": lambda f: lambda x: jax.jvp(sharded(f, P("i")), [x], [x + 1])[1],
+    "eager vmap": lambda f: jax.vmap(f, axis_name="i"),
+    "shard_map of vmap": lambda f: sharded(jax.vmap(f, 1, 1), P("i")),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_derivatives_are_those_of_lax(name):
+    """Small whole numbers add exactly in any order."""
+    x = np.random.default_rng(0).integers(-4, 5, (8, 3)).astype("f4")
+
+    def through(total, mean):
+        return np.asarray(TRANSFORMS[name](lambda v: total(v * v, "i") * v + mean(v, "i") ** 2)(x))
+
+    np.testing.assert_array_equal(through(psum, pmean), through(lax.psum, lax.pmean))
+
+
+def test_cotangents_are_added_in_the_tree():
+    weights = mixed(1, 8, 50) * np.float32(2.0) ** np.linspace(-140, 0, 50, dtype="f4").round()
+    pull = jax.pmap(lambda w: jax.vjp(partial(psum, axis_name="i"), w)[1](w)[0], "i")
+    assert bits(np.asarray(pull(weights))[3]) == bits(tree(weights))
+
+
+@pytest.mark.parametrize(
+    ("rows", "grain", "devices"), [(37, 2, 1), (37, 2, 3), (3, 4, 8), (64, 1, 5)]
+)
+def test_value_and_grad_adds_the_grains_in_the_tree(rows, grain, devices):
+    x, w = mixed(1, rows, 6), np.ones(6, "f4")
+
+    # The gradient of a grain's mean is its first row, which takes no arithmetic.
+    def loss(w, x):
+        return jnp.vdot(w, x[0]), {"last": x[-1, 0]}
+
+    gradient = samesum.jax.value_and_grad(
+        loss, grain=grain, has_aux=True, devices=jax.devices()[:devices]
+    )
+    (_, aux), result = gradient(w, x)
+    parts = np.split(x, range(grain, rows, grain))
+    assert bits(result) == bits(
+        tree(part[0] * np.float32(len(part)) for part in parts) / np.float32(rows)
+    )
+    assert aux["last"] == tree(part[-1, 0] * np.float32(len(part)) for part in parts) / np.float32(
+        rows
+    )
+
+
+def test_value_and_grad_on_the_callers_mesh_and_beside_the_callers_sums():
+    x, w = mixed(1, 48, 6), mixed(2, 6)
+
+    def loss(w, x, scale):
+        return jnp.tanh(x @ w).mean() * scale
+
+    def step(devices):
+        gradient = samesum.jax.value_and_grad(loss, grain=4, devices=devices)
+        return jax.jit(lambda w, x: w - gradient(w, x - x.mean(0), scale=2.0)[1])
+
+    assert len({bits(step(jax.devices()[:count])(w, x)) for count in (1, 2, 8)}) == 1
+    gradient = samesum.jax.value_and_grad(loss, grain=4)
+    expected = bits(w - gradient(w, x, scale=2.0)[1])
+    for kind in (jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto):
+        mesh = jax.make_mesh((4, 2), ("d", "m"), axis_types=(kind, kind))
+        placed = [
+            jax.device_put(a, jax.NamedSharding(mesh, P(axis))) for a, axis in [(w, "m"), (x, "d")]
+        ]
+        assert bits(placed[0] - gradient(*placed, scale=2.0)[1]) == expected
+        with jax.set_mesh(mesh):
+            assert bits(placed[0] - gradient(*placed, scale=2.0)[1]) == expected
+    with pytest.raises(ValueError, match="pass others by keyword"):
+        gradient(w, x, 2.0)
+    with pytest.raises(ValueError, match="a value for each row"):
+        samesum.jax.value_and_grad(lambda w, x: (w.sum(), x), grain=4, has_aux=True)(w, x)
+
+
+def test_training_has_one_digest_on_any_devices_and_cores(tmp_path):
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    folders = []
+    for devices, prefix in [(1, []), (2, []), (4, []), (8, []), (2, one_core)]:
+        folders.append(tmp_path / str(len(folders)))
+        python(HERE / "ranks/jax_training.py", devices, folders[-1], prefix=prefix)
+    for model in ("cnn", "conv7"):
+        first, *others = (ledger_of(folder / model) for folder in folders)
+        assert len(first) == 4
+        assert first[-1]["loss"] < first[0]["loss"]
+        assert others == [first] * 4
+
+
+def test_a_thread_pool_that_is_not_pinned_is_refused():
+    code = "import jax; jax.devices(); import samesum.jax; samesum.jax.value_and_grad(sum, grain=1)"
+    assert "import samesum.jax before" in python("-c", code, status=1).stderr
