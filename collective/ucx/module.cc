@@ -46,6 +46,12 @@ class UcxNetwork final : public Network {
 
   ~UcxNetwork() override {
     if (worker_ != nullptr) {
+      // Closing resets connections that have unread data, which can lose a notice that was sent.
+      // After a mismatch all peers are alive, and each shows that it has heard by failing too.
+      const auto has_heard = [](const Peer& p) { return !p.endpoint || p.lost || p.has_failed; };
+      if (mismatch_)
+        ProgressUntil(std::chrono::seconds(2),
+                      [&] { return std::ranges::all_of(peers_, has_heard); });
       // The last messages may still be on their way.
       ucp_request_param_t parameters{};
       std::vector<ucs_status_ptr_t> requests;
@@ -142,6 +148,7 @@ class UcxNetwork final : public Network {
     if (notice.failure.ok()) return;
     // Nobody will call Progress again. A frozen peer may never take its copy.
     failed_ = true;
+    mismatch_ = absl::IsFailedPrecondition(notice.failure);
     ProgressUntil(std::chrono::milliseconds(200), [&] { return sending_.empty(); });
   }
 
@@ -181,6 +188,7 @@ class UcxNetwork final : public Network {
     int64_t released = 0;
     std::map<int64_t, Buffer> arrived;  // By number.
     std::optional<Notice> notice;
+    bool has_failed = false;
     std::optional<Clock::time_point> lost;
   };
 
@@ -261,6 +269,7 @@ class UcxNetwork final : public Network {
     if (!SameProof(token, {options_.token.data(), token.size()})) return;
     if (envelope.sender >= peers_.size()) return;
     Peer& peer = peers_[envelope.sender];
+    peer.has_failed = peer.has_failed || envelope.kind < 0;
     if (envelope.kind == 0) {
       Buffer& buffer = peer.arrived[envelope.number] = buffers_.Take(message.size());
       std::memcpy(buffer.data(), message.data(), message.size());
@@ -294,6 +303,7 @@ class UcxNetwork final : public Network {
   std::list<Sending> sending_;
   BufferPool buffers_;
   bool failed_ = false;
+  bool mismatch_ = false;  // That is why.
 };
 
 absl::StatusOr<std::unique_ptr<Network>> OpenUcx(const NetworkOptions& options) {
