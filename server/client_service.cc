@@ -39,6 +39,13 @@ absl::Status WriteTensors(Stream& stream, int64_t step, const Tensors& tensors) 
   return WriteWithTensors(stream, response, tensors) ? absl::OkStatus() : ClientIsGone();
 }
 
+// Whether the workers can run the job's model.
+absl::Status CheckRunsHere(const Job& job) {
+  if (!job.intent.has_own_model()) return absl::OkStatus();
+  return absl::FailedPreconditionError("job " + job.id +
+                                       " is a user's own model, which runs elsewhere");
+}
+
 // The tensors that one call brings. They count towards a `total` for as long as the object lives.
 class Upload {
  public:
@@ -89,7 +96,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status RunJob(Context* context, const v1::RunJobRequest* request,
                       v1::JobStatus* response) override {
     return Change(context, request->job_id(), response, [&](Job& job) {
-      RETURN_IF_ERROR(FindOurs(job.id).status());
+      RETURN_IF_ERROR(CheckRunsHere(job));
       return board_.Run(job, request->last_step());
     });
   }
@@ -111,7 +118,8 @@ class ClientService final : public v1::Coordinator::Service {
       v1::SubmitStepRequest request;
       Upload upload(bytes_in_calls_);
       ASSIGN_OR_RETURN(const Tensors batch, upload.Receive(*stream, request));
-      ASSIGN_OR_RETURN(const auto job, FindOurs(request.job_id()));
+      ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
+      RETURN_IF_ERROR(CheckRunsHere(*job));
       if (job->graph.names_data()) {
         return absl::FailedPreconditionError("the job names its data, so it takes no batches");
       }
@@ -137,7 +145,8 @@ class ClientService final : public v1::Coordinator::Service {
       v1::PredictRequest request;
       Upload upload(bytes_in_calls_);
       ASSIGN_OR_RETURN(const Tensors tensors, upload.Receive(*stream, request));
-      ASSIGN_OR_RETURN(const auto job, FindOurs(request.job_id()));
+      ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
+      RETURN_IF_ERROR(CheckRunsHere(*job));
       ASSIGN_OR_RETURN(const Tensor inputs, FindTensor(tensors, "inputs"));
       RETURN_IF_ERROR(Within("inputs", CheckInputs(job->graph, inputs)));
       const int64_t most = kMaxCallBytes / (job->graph.output().size() * int64_t{sizeof(float)});
@@ -155,7 +164,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status Evaluate(Context* context, const v1::JobRequest* request,
                         v1::Evaluation* response) override {
     return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
-      RETURN_IF_ERROR(FindOurs(job.id).status());
+      RETURN_IF_ERROR(CheckRunsHere(job));
       if (!job.graph.names_test_data()) {
         return absl::FailedPreconditionError("data.test_inputs: the job names no test data");
       }
@@ -170,7 +179,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status GetWeights(Context* context, const v1::JobRequest* request,
                           grpc::ServerWriter<v1::TensorsResponse>* stream) override {
     return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
-      RETURN_IF_ERROR(FindOurs(job.id).status());
+      RETURN_IF_ERROR(CheckRunsHere(job));
       ASSIGN_OR_RETURN(const Checkpoint checkpoint, board_.AwaitCheckpoint(job, GaveUp(context)));
       return WriteTensors(*stream, checkpoint.step, checkpoint.Weights());
     });
@@ -288,14 +297,6 @@ class ClientService final : public v1::Coordinator::Service {
     board_.Add(job);
     options_.log(absl::StrFormat("created job %s, %s", job->id, Quoted(job->intent.name())));
     return job;
-  }
-
-  // A job whose model the workers can run.
-  absl::StatusOr<std::shared_ptr<Job>> FindOurs(const std::string& id) {
-    ASSIGN_OR_RETURN(std::shared_ptr<Job> job, board_.Find(id));
-    if (!job->intent.has_own_model()) return job;
-    return absl::FailedPreconditionError("job " + id +
-                                         " is a user's own model, which runs elsewhere");
   }
 
   grpc::Status OnJob(Context* context, const std::string& id,

@@ -118,10 +118,13 @@ absl::Status RecordOwnSteps(Board& board, Job& job, const v1::StepsReport& repor
     }
     return absl::OkStatus();
   }();
-  v1::Intent intent = job.intent;
-  if (written.ok() && report.last()) {
+  const auto finish = [&](v1::Intent& intent) {
     intent.set_finished(true);
     if (report.has_divergence()) *intent.mutable_divergence() = report.divergence();
+  };
+  if (written.ok() && report.last()) {
+    v1::Intent intent = job.intent;
+    finish(intent);
     written = job.folder->ledger().Sync();
     if (written.ok()) written = job.StoreIntent(intent);
   }
@@ -136,11 +139,10 @@ absl::Status RecordOwnSteps(Board& board, Job& job, const v1::StepsReport& repor
       CompareWithBaselines(job, view.jobs);
     }
     if (!written.ok() || !report.last()) return;
-    job.intent.set_finished(true);
-    if (intent.has_divergence()) *job.intent.mutable_divergence() = intent.divergence();
+    finish(job.intent);
     EndOwnRun(job);
-    job.folder->Log(intent.has_divergence() ? "diverged" : "ended",
-                    {{"step", job.step}, {"message", intent.divergence().message()}});
+    job.folder->Log(report.has_divergence() ? "diverged" : "ended",
+                    {{"step", job.step}, {"message", report.divergence().message()}});
   });
   return written;
 }

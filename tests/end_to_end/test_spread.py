@@ -11,6 +11,7 @@ from harness import (
     SAMESUM,
     TIMEOUT,
     bits_of,
+    events_of,
     eventually,
     ip,
     ledger_of,
@@ -56,10 +57,8 @@ def test_the_cnn_has_the_same_bits_on_processes(
     flags = ["--workers", workers, "--processes", processes, "--transport", transport]
     samesum("train", CNN, "--steps", STEPS, "--out", tmp_path, *flags)
     assert bits_of(tmp_path) == on_threads
-    events = map(json.loads, (tmp_path / "events.jsonl").read_text().splitlines())
-    assert [(e["workers"], e["processes"]) for e in events if "processes" in e] == [
-        (workers, processes)
-    ]
+    loads = events_of(tmp_path, "loading")
+    assert [(e["workers"], e["processes"]) for e in loads] == [(workers, processes)]
 
 
 def test_the_cnn_has_the_same_bits_on_three_hosts(tmp_path, on_threads, hosts, start):

@@ -93,6 +93,14 @@ class ServiceTest : public ::testing::Test {
     return status;
   }
 
+  void AwaitProcesses(int count) const {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    while (Must(client.ListWorkers()).processes_size() != count) {
+      ASSERT_LT(std::chrono::steady_clock::now(), deadline);
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  }
+
   // Submits the rows that the same step of a job with data takes.
   absl::StatusOr<v1::StepResult> Submit(const std::string& id, int64_t step) const {
     const int64_t first = (step - 1) % CeilDiv(kRows, kBatch) * kBatch;

@@ -53,14 +53,6 @@ class DivergenceTest : public ServiceTest {
     }
   }
 
-  void AwaitProcesses(int count) const {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    while (Must(client.ListWorkers()).processes_size() != count) {
-      ASSERT_LT(std::chrono::steady_clock::now(), deadline);
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    }
-  }
-
   v1::JobStatus Train(double audit, const std::string& baseline = "", v1::Job job = Job(),
                       int64_t steps = kSteps) const {
     v1::CreateJobRequest request;

@@ -16,14 +16,6 @@ class RecoveryTest : public ServiceTest {
     server = Must(Server::Start(server_options));
   }
 
-  void AwaitWorkers(int processes) const {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    while (Must(client.ListWorkers()).processes_size() != processes) {
-      ASSERT_LT(std::chrono::steady_clock::now(), deadline);
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    }
-  }
-
   void SubmitAll(const std::string& id, int first, int last) const {
     for (int step = first; step <= last; ++step) ASSERT_OK(Submit(id, step));
   }
@@ -43,7 +35,7 @@ TEST_F(RecoveryTest, TheStatePassesFromWorkerToWorkerWithoutTheDisk) {
   remove_all(RunFolderOf(id) / "batches");
   remove(RunFolderOf(id) / "checkpoints/step-000000000.safetensors");
   const auto second = StartWorker(3);
-  AwaitWorkers(2);
+  AwaitProcesses(2);
   SubmitAll(id, 3, 4);
   EXPECT_EQ(Must(client.GetJob(id)).workers(), 5);
   first.reset();
@@ -86,7 +78,7 @@ TEST_F(RecoveryTest, AnAcknowledgedStepOutlivesItsLedgerLine) {
   SubmitAll(id, 1, 3);
   const v1::StepResult last = Must(Submit(id, 4));
   worker.reset();
-  AwaitWorkers(0);
+  AwaitProcesses(0);
   // As after a power cut: batches are synced, and the ledger only before a checkpoint.
   resize_file(RunFolderOf(id) / "ledger.jsonl", LedgerOf(id).size() / 3);
   Restart();
