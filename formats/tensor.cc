@@ -94,6 +94,11 @@ Tensor Tensor::FromFloats(Shape shape, std::vector<float> values) {
 }
 
 void Tensor::ReadFloats(int64_t first, std::span<float> out) const {
+  if (dtype == v1::F32) {
+    std::copy_n(bytes.data() + first * sizeof(float), out.size_bytes(),
+                reinterpret_cast<char*>(out.data()));
+    return;
+  }
   VisitType(dtype, [&](auto item) {
     const char* from = bytes.data() + first * sizeof item;
     for (float& value : out) {

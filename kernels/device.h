@@ -40,7 +40,7 @@ class Linear {
  public:
   virtual ~Linear() = default;
 
-  // Lays the weights out for the two calls that follow. It is complete once every share has been
+  // Sets the weights for the calls that follow. It is complete once every share has been
   // called, and no other call may run meanwhile. `weights` must stay unchanged while in use.
   virtual void SetWeights(const float* weights, Share share) = 0;
 
@@ -51,6 +51,11 @@ class Linear {
   virtual void Forward(int64_t rows, const float* x, const float* bias, float* y) const = 0;
 
   virtual void InputGradient(int64_t rows, const float* dy, float* dx) const = 0;
+  // The same where the input `x` is not zero. The rest of `dx` may then hold anything.
+  virtual void InputGradientAtNonzeros(int64_t rows, const float* /*x*/, const float* dy,
+                                       float* dx) const {
+    InputGradient(rows, dy, dx);
+  }
 
   // The tree over the gradients of the grains, which have `grain` rows each, but for the last. Each
   // share writes its own elements of `dw` and `db`. `db` may be null.
@@ -86,6 +91,8 @@ class Device {
   // The same, but beside the queued work, which must leave `x` alone until the next Wait.
   virtual void UploadAhead(int64_t n, float* x,
                            absl::FunctionRef<void(float* host)> fill) const = 0;
+  // Whether the kernels can read these values where they are, and all of them are finite.
+  virtual bool CanBorrow(int64_t /*n*/, const float* /*host*/) const { return false; }
   // Returns with the values in `host`.
   virtual void Download(int64_t n, const float* x, float* host) const = 0;
   virtual void Copy(int64_t n, const float* x, float* y) const = 0;
@@ -161,6 +168,20 @@ class Device {
   // blocks[i] = address.At(first + i).
   virtual void RandomBlocks(const RandomAddress& address, uint64_t first, int64_t n,
                             PhiloxBlock* blocks) const = 0;
+
+  // Each of the rest has the bits of the kernels in its name. A device overrides those that it can
+  // do in fewer passes over memory.
+
+  // `x` may or may not become relu(x). The gradient takes it as it is left, and `dx` is not `x`.
+  virtual void ReluAvgPool(const Window& window, int64_t rows, float* x, float* y) const;
+  virtual void ReluAvgPoolGradient(const Window& window, int64_t rows, const float* x,
+                                   const float* dy, float* dx) const;
+
+  // The loss of function(x), and its derivative by `x`. `y` is room for function(x), and may be `x`
+  // if the gradient reads the output.
+  virtual void ActivatedLoss(Activation function, LossKind kind, int64_t rows, int64_t n,
+                             const float* x, float* y, const float* targets, float* losses,
+                             float* dx) const;
 };
 
 }  // namespace samesum

@@ -63,15 +63,13 @@ void FillUniform(const RandomAddress& address, int64_t first, float low, float h
   }
 }
 
-std::vector<int64_t> ShuffledRows(uint64_t seed, uint32_t epoch, int64_t rows) {
-  std::vector<int64_t> order(rows);
+void ShuffleRows(uint64_t seed, uint32_t epoch, std::span<int64_t> order) {
   std::iota(order.begin(), order.end(), 0);
   const RandomAddress address{.seed = seed, .purpose = Purpose::kShuffle, .round = epoch};
-  ForEachRandomBlock(address, rows, [&](int64_t i, const PhiloxBlock& bits) {
+  ForEachRandomBlock(address, std::ssize(order), [&](int64_t i, const PhiloxBlock& bits) {
     const __uint128_t fraction = uint64_t{bits[1]} << 32 | bits[0];
     std::swap(order[i], order[static_cast<size_t>(fraction * (i + 1) >> 64)]);
   });
-  return order;
 }
 
 }  // namespace samesum

@@ -26,8 +26,8 @@ constexpr RandomAddress DropoutAddress(uint64_t seed, int layer, int64_t step) {
   return {seed, Purpose::kDropout, static_cast<uint32_t>(layer), static_cast<uint32_t>(step)};
 }
 
-// The order in which an epoch, counted from 0, visits `rows` rows.
-std::vector<int64_t> ShuffledRows(uint64_t seed, uint32_t epoch, int64_t rows);
+// Writes the order in which an epoch, counted from 0, visits that many rows.
+void ShuffleRows(uint64_t seed, uint32_t epoch, std::span<int64_t> order);
 
 }  // namespace samesum
 

@@ -117,18 +117,30 @@ void Batch::Gather(const Tensor& tensor, Range rows, float* out) const {
   }
 }
 
+const float* Batch::InPlace(const Tensor& tensor, Range rows) const {
+  if (tensor.dtype != v1::F32 || (!order.empty() && rows.size() > 1) ||
+      reinterpret_cast<uintptr_t>(tensor.bytes.data()) % alignof(float) != 0) {
+    return nullptr;
+  }
+  return reinterpret_cast<const float*>(tensor.bytes.data()) +
+         RowOfData(rows.begin) * (tensor.size() / tensor.shape[0]);
+}
+
 Sampler::Sampler(const v1::Job& job, Examples examples)
     : examples_(std::move(examples)),
       seed_(job.seed()),
       batch_size_(job.batch_size()),
-      shuffle_(job.data().shuffle()) {}
+      shuffle_(job.data().shuffle()) {
+  for (Order& order : orders_) order.rows.resize(shuffle_ ? examples_.rows() : 0);
+}
 
 Batch Sampler::BatchOf(int64_t step) {
   const int64_t steps_per_epoch = CeilDiv(examples_.rows(), batch_size_);
   const int64_t epoch = (step - 1) / steps_per_epoch;
   Order& order = orders_[epoch % 2];
   if (shuffle_ && epoch != order.epoch) {
-    order = {epoch, ShuffledRows(seed_, static_cast<uint32_t>(epoch), examples_.rows())};
+    order.epoch = epoch;
+    ShuffleRows(seed_, static_cast<uint32_t>(epoch), order.rows);
   }
   const int64_t first = (step - 1) % steps_per_epoch * batch_size_;
   return {&examples_, {first, std::min(first + batch_size_, examples_.rows())}, order.rows};

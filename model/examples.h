@@ -55,6 +55,8 @@ struct Batch {
 
   // Writes `rows` of this batch, taken from `tensor`, which is the examples' inputs or targets.
   void Gather(const Tensor& tensor, Range rows, float* out) const;
+  // Where they lie in `tensor`, or null unless they follow each other there as aligned floats.
+  const float* InPlace(const Tensor& tensor, Range rows) const;
 
   const Examples* examples = nullptr;
   Range positions;

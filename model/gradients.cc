@@ -83,117 +83,153 @@ Range Gradients::RowsOf(Range grains) const {
   return task_.batch->RowsOf(grains, parts_.graph.job.grain());
 }
 
-void Gradients::RunPass(Worker& worker, Range subtree, float* sum, bool own,
-                        std::optional<size_t> audit) {
-  const Device& device = parts_.device;
-  const Range rows = RowsOf(subtree);
-  const auto expose = [&](int node, float* values) {
-    if (parts_.tamper)
-      parts_.tamper(
-          {own ? Exposed::kGrain : Exposed::kAudit, task_.step, values, node, subtree.begin});
-  };
-  worker.pass.Forward(*task_.batch, rows, task_.step, own ? worker.in_data : worker.unwanted);
+void Gradients::GoForward(Worker& worker, const Trip& trip) {
+  const Range rows = RowsOf(trip.subtree);
+  worker.pass.Forward(*task_.batch, rows, task_.step, trip.own ? worker.in_data : worker.unwanted);
   // A grain is a power of two, so these rows are also a subtree of the tree over rows.
-  device.Tree(rows.size(), worker.pass.losses(), sum + Layout::kLoss);
-  worker.pass.Backward([&](int node, float* x, float* dy) {
-    if (!parts_.layout.deferred[node]) {
-      const std::span<float* const> gradients =
-          parts_.layout.ParametersIn(sum, parts_.graph.nodes[node]);
-      parts_.layers[node]->ParameterGradients(rows.size(), parts_.graph.job.grain(), x, dy, {},
-                                              gradients);
-      return expose(node, gradients[0]);
-    }
-    expose(node, dy);
-    if (audit) worker.digests.HashKept(*audit, node, rows.size(), x, dy);
-    if (!own) return;
-    const Window& window = parts_.graph.nodes[node].window;
-    const int64_t row = rows.begin - RowsOf(task_.deal->RunOf(task_.rank)).begin;
-    device.Copy(rows.size() * window.in_size(), x, &kept_[node].x[row * window.in_size()]);
-    device.Copy(rows.size() * window.out_size(), dy, &kept_[node].dy[row * window.out_size()]);
-  });
-  if (audit) worker.digests.HashSum(*audit, sum);
+  parts_.device.Tree(rows.size(), worker.pass.losses(), trip.sum + Layout::kLoss);
 }
 
-void Gradients::RunGrains(Worker& worker, Range run) {
-  const Stopwatch watch;
+void Gradients::ComeBack(Worker& worker, const Trip& trip, const Layout::Stage& stage) {
+  const Range rows = RowsOf(trip.subtree);
+  const auto use = [&](int node, float* x, float* dy) {
+    const auto expose = [&](float* values) {
+      if (!parts_.tamper) return;
+      parts_.tamper({trip.own ? Exposed::kGrain : Exposed::kAudit, task_.step, values, node,
+                     trip.subtree.begin});
+    };
+    const Window& window = parts_.graph.nodes[node].window;
+    if (!parts_.layout.deferred[node]) {
+      const std::span<float* const> gradients =
+          parts_.layout.ParametersIn(trip.sum, parts_.graph.nodes[node]);
+      parts_.layers[node]->ParameterGradients(rows.size(), parts_.graph.job.grain(), x, dy, {},
+                                              gradients);
+      return expose(gradients[0]);
+    }
+    expose(dy);
+    if (trip.audit) worker.digests.HashKept(*trip.audit, node, rows.size(), x, dy);
+    if (!trip.own) return;
+    const int64_t row = rows.begin - RowsOf(task_.deal->RunOf(task_.rank)).begin;
+    parts_.device.Copy(rows.size() * window.in_size(), x, &kept_[node].x[row * window.in_size()]);
+    parts_.device.Copy(rows.size() * window.out_size(), dy,
+                       &kept_[node].dy[row * window.out_size()]);
+  };
+  worker.pass.Backward(use, {}, stage.node);
+  if (trip.audit && stage.node == 1) worker.digests.HashSum(*trip.audit, trip.sum);
+  if (!trip.own) return;
+  for (const Range part : stage.parts) worker.sums.Add(FoldedOf(part));
+}
+
+void Gradients::RunAudit(Worker& worker, int64_t grain, size_t audit) {
+  const Trip trip{{grain, grain + 1}, worker.audit_sum.get(), /*own=*/false, audit};
+  GoForward(worker, trip);
+  ComeBack(worker, trip, parts_.layout.all_at_once);
+}
+
+// Takes all of `run` forward, and all but the last trip back.
+void Gradients::StartGrains(Worker& worker, Range run) {
   const int64_t grains = task_.deal->grains();
+  const std::vector<GrainDigests::Audit>& audits = worker.digests.audits();
   worker.sums.Reset(grains);
   worker.in_data = {};
-  // Each pass is a subtree, so the kernels can add up its grains by themselves.
+  worker.last.reset();
+  for (size_t audit = 0; audit < audits.size(); ++audit) {
+    if (!audits[audit].owner) RunAudit(worker, audits[audit].grain, audit);
+  }
+  // Each trip is a subtree, so the kernels can add up its grains by themselves.
   const auto run_until = [&](int64_t end, std::optional<size_t> audit) {
     while (run.begin < end) {
+      if (worker.last) ComeBack(worker, *worker.last, parts_.layout.all_at_once);
       const Range subtree =
           FirstSubtree({run.begin, std::min(run.begin + pass_grains_, end)}, grains);
-      RunPass(worker, subtree, worker.sums.next(), /*own=*/true, audit);
+      worker.last = {subtree, worker.sums.next(), /*own=*/true, audit};
       worker.sums.Push(subtree);
+      GoForward(worker, *worker.last);
       run.begin = subtree.end;
     }
   };
-  // An audited grain is a pass of its own, so that what is hashed is what goes into the sum.
-  for (size_t audit = 0; audit < worker.digests.audits().size(); ++audit) {
-    const auto [grain, owner] = worker.digests.audits()[audit];
-    if (owner) {
-      run_until(grain, std::nullopt);
-      run_until(grain + 1, audit);
-    } else {
-      RunPass(worker, {grain, grain + 1}, worker.audit_sum.get(), /*own=*/false, audit);
-    }
+  // An audited grain is a trip of its own, so that what is hashed is what goes into the sum.
+  for (size_t audit = 0; audit < audits.size(); ++audit) {
+    if (!audits[audit].owner) continue;
+    run_until(audits[audit].grain, std::nullopt);
+    run_until(audits[audit].grain + 1, audit);
   }
   run_until(run.end, std::nullopt);
-  worker.seconds = watch.seconds();
 }
 
-absl::Status Gradients::Compute(const Task& task) {
+absl::Status Gradients::Compute(const Task& task, absl::FunctionRef<void(Range, bool)> complete) {
   task_ = task;
-  for (Worker& worker : workers_) worker.digests.Clear();
+  for (Worker& worker : workers_) {
+    worker.digests.Clear();
+    worker.seconds = 0;
+  }
   for (const int64_t grain : task.audited) {
     for (const bool owner : {true, false}) {
       const Deal::Seat seat = owner ? task.deal->OwnerOf(grain) : task.deal->AuditorOf(grain);
       if (seat.rank == task.rank) workers_[seat.thread].digests.Add(grain, owner);
     }
   }
-  OnWorkers([&](Worker& worker, Share share) { RunGrains(worker, RunOf(share)); });
-  return SumSubtrees();
+  // Stages make the workers wait for each other, which is for nothing if no sum travels.
+  const std::span<const Layout::Stage> stages = task.deal->workers().size() > 1
+                                                    ? std::span(parts_.layout.stages)
+                                                    : std::span(&parts_.layout.all_at_once, 1);
+  for (const Layout::Stage& stage : stages) {
+    const bool first = &stage == &stages.front();
+    OnWorkers([&](Worker& worker, Share share) {
+      const Stopwatch watch;
+      if (first) StartGrains(worker, RunOf(share));
+      if (worker.last) ComeBack(worker, *worker.last, stage);
+      worker.seconds += watch.seconds();
+    });
+    if (first) RETURN_IF_ERROR(PlanSums());
+    OnWorkers([&](Worker&, Share share) { SumSubtrees(stage, share); });
+    for (const Range part : stage.parts) complete(part, &stage == &stages.back());
+  }
+  return absl::OkStatus();
 }
 
-absl::Status Gradients::SumSubtrees() {
-  // Together the workers' partial sums cover the run. `starts` says where each of the run's own
-  // subtrees begins among them.
-  SubtreeStack stack(task_.deal->grains());
-  std::array<size_t, 2 * kMaxTreeDepth + 1> starts{};
+absl::Status Gradients::PlanSums() {
+  subtrees_ = SubtreeStack(task_.deal->grains());
   addends_.clear();
   for (const Worker& worker : workers_) {
     for (int i = 0; i < worker.sums.size(); ++i) {
-      addends_.push_back({worker.sums.sum(i), stack.Push(worker.sums.subtree(i))});
-      starts[stack.size()] = addends_.size();
+      addends_.push_back({worker.sums.sum(i), subtrees_.Push(worker.sums.subtree(i))});
+      starts_[subtrees_.size()] = addends_.size();
     }
   }
   sums_.clear();
-  for (int i = 0; i < std::max(stack.size(), 1); ++i) {
+  for (int i = 0; i < std::max(subtrees_.size(), 1); ++i) {
     if (i == std::ssize(sum_arrays_)) {
       ASSIGN_OR_RETURN(DeviceArray array, parts_.device.Allocate(parts_.layout.size));
       sum_arrays_.push_back(std::move(array));
     }
     sums_.push_back(sum_arrays_[i].get());
   }
+  return absl::OkStatus();
+}
 
-  OnWorkers([&](Worker&, Share share) {
-    for (int i = 0; i < stack.size(); ++i) {
-      parts_.device.Fold(std::span(addends_).subspan(starts[i], starts[i + 1] - starts[i]),
-                         share.Of(parts_.layout.folded_size), sums_[i]);
-      const Range rows = RowsOf(stack[i]);
-      const int64_t row = rows.begin - RowsOf(task_.deal->RunOf(task_.rank)).begin;
+void Gradients::SumSubtrees(const Layout::Stage& stage, Share share) {
+  for (int i = 0; i < subtrees_.size(); ++i) {
+    const Range rows = RowsOf(subtrees_[i]);
+    const int64_t row = rows.begin - RowsOf(task_.deal->RunOf(task_.rank)).begin;
+    for (const Range part : stage.parts) {
+      if (const Range folded = FoldedOf(part); !folded.empty()) {
+        const Range mine = share.Of(folded.size());
+        parts_.device.Fold(std::span(addends_).subspan(starts_[i], starts_[i + 1] - starts_[i]),
+                           {folded.begin + mine.begin, folded.begin + mine.end}, sums_[i]);
+      }
       for (size_t index = 1; index < kept_.size(); ++index) {
         if (!parts_.layout.deferred[index]) continue;
         const Node& node = parts_.graph.nodes[index];
+        const int64_t offset = parts_.layout.offsets[node.parameters[0]];
+        if (offset < part.begin || offset >= part.end) continue;
         parts_.layers[index]->ParameterGradients(rows.size(), parts_.graph.job.grain(),
                                                  &kept_[index].x[row * node.window.in_size()],
                                                  &kept_[index].dy[row * node.window.out_size()],
                                                  share, parts_.layout.ParametersIn(sums_[i], node));
       }
     }
-  });
-  return absl::OkStatus();
+  }
 }
 
 NonFinite Gradients::in_data() const {
@@ -243,7 +279,7 @@ absl::StatusOr<Evidence> Gradients::Recompute(int64_t grain) {
   Worker& worker = workers_[0];
   worker.digests.Clear();
   worker.digests.Add(grain, /*owner=*/false);
-  RunPass(worker, {grain, grain + 1}, worker.audit_sum.get(), /*own=*/false, 0);
+  RunAudit(worker, grain, 0);
   RETURN_IF_ERROR(parts_.device.Wait());
   Evidence evidence;
   worker.digests.Exhibit(0, 0, evidence);

@@ -1,6 +1,7 @@
 #ifndef SAMESUM_MODEL_GRADIENTS_H_
 #define SAMESUM_MODEL_GRADIENTS_H_
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -39,8 +40,9 @@ class Gradients {
   // The parts must outlive the result.
   static absl::StatusOr<std::unique_ptr<Gradients>> Create(const Parts& parts);
 
-  // The calls below refer to the latest `task`, whose parts must still be there.
-  absl::Status Compute(const Task& task);
+  // Calls `complete(part, last)` as each part of the sums is, where `last` says that no work is
+  // left. The calls below refer to the latest `task`, whose parts must still be there.
+  absl::Status Compute(const Task& task, absl::FunctionRef<void(Range, bool)> complete);
 
   // A flat sum for each subtree of the replica's run, and at least one array.
   std::span<float* const> sums() const { return sums_; }
@@ -63,6 +65,15 @@ class Gradients {
   absl::Status ForwardAll(const Batch& batch, absl::FunctionRef<void(const Pass&, Range)> use);
 
  private:
+  // A pass over a subtree, which goes into `sum`. Unless it is the worker's `own`, it leaves no
+  // other trace.
+  struct Trip {
+    Range subtree;
+    float* sum;
+    bool own;
+    std::optional<size_t> audit;
+  };
+
   struct Worker {
     Pass pass;
     PartialSums sums;
@@ -71,6 +82,8 @@ class Gradients {
     NonFinite in_data;
     NonFinite unwanted;
     double seconds = 0;
+    // Its last trip comes back stage by stage, together with those of the others.
+    std::optional<Trip> last;
   };
 
   // What a deferred layer keeps of this replica's rows.
@@ -85,10 +98,15 @@ class Gradients {
   void OnWorkers(absl::FunctionRef<void(Worker&, Share)> work);
   Range RunOf(Share thread) const;
   Range RowsOf(Range grains) const;
-  // `subtree` goes into `sum`. Unless it is the worker's `own`, it leaves no other trace.
-  void RunPass(Worker& worker, Range subtree, float* sum, bool own, std::optional<size_t> audit);
-  void RunGrains(Worker& worker, Range run);
-  absl::Status SumSubtrees();
+  Range FoldedOf(Range part) const {
+    return {part.begin, std::min(part.end, parts_.layout.folded_size)};
+  }
+  void GoForward(Worker& worker, const Trip& trip);
+  void ComeBack(Worker& worker, const Trip& trip, const Layout::Stage& stage);
+  void RunAudit(Worker& worker, int64_t grain, size_t audit);
+  void StartGrains(Worker& worker, Range run);
+  absl::Status PlanSums();
+  void SumSubtrees(const Layout::Stage& stage, Share share);
   void ExhibitSum(float* sum, Range grains, int thread, Evidence& evidence) const;
 
   const Parts parts_;
@@ -100,7 +118,11 @@ class Gradients {
 
   std::vector<DeviceArray> sum_arrays_;
   std::vector<float*> sums_;
+  // Together the workers' partial sums cover the run. `starts_` says where each of the run's own
+  // subtrees begins among them.
   std::vector<Addend> addends_;
+  SubtreeStack subtrees_{0};
+  std::array<size_t, 2 * kMaxTreeDepth + 1> starts_{};
 };
 
 }  // namespace samesum

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "model/evidence.h"
-#include "model/parameters.h"
+#include "model/layout.h"
 
 namespace samesum {
 

@@ -25,6 +25,11 @@ class LinearLayer : public Layer {
     linear_->InputGradient(rows.count, dy, dx);
   }
 
+  void InputGradientAtNonzeros(Rows rows, const float* x, const float* /*y*/, const float* dy,
+                               float* dx) const override {
+    linear_->InputGradientAtNonzeros(rows.count, x, dy, dx);
+  }
+
   void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy, Share share,
                           std::span<float* const> gradients) const override {
     linear_->ParameterGradients(rows, grain, x, dy, share, gradients[0], BiasIn(gradients));
@@ -62,11 +67,17 @@ class NormalizedLayer final : public LinearLayer {
     LinearLayer::SetParameters(std::span(derived).first(parameters.size()), share);
   }
 
-  void FinishGradients(std::span<float* const> gradients, Share share) const override {
+  void FinishGradients(std::span<float* const> gradients, int64_t rows,
+                       Share share) const override {
     const Range lines = share.Of(window_.in_channels);
-    const int64_t at = lines.begin * window_.out_channels;
-    device_.NormalizeGradient(lines.size(), window_.out_channels, unit_.get() + at,
-                              norms_.get() + lines.begin, gradients[0] + at);
+    const int64_t n = window_.out_channels;
+    // A few lines at a time, which stay in the cache between the two kernels.
+    const int64_t at_once = std::max<int64_t>(device_.working_set_bytes() / 64 / n, 1);
+    for (int64_t line = lines.begin; line < lines.end; line += at_once) {
+      const int64_t count = std::min(at_once, lines.end - line);
+      device_.Divide(count * n, static_cast<float>(rows), gradients[0] + line * n);
+      device_.NormalizeGradient(count, n, &unit_[line * n], &norms_[line], gradients[0] + line * n);
+    }
   }
 
  private:
@@ -180,6 +191,7 @@ class ActivationLayer final : public Layer {
     const bool output = GradientReadsOutput(function_.function);
     return {.input = !output, .output = output, .elementwise = true};
   }
+  std::optional<Activation> activation() const override { return function_; }
 
   void Forward(Rows rows, std::span<const float* const> x, float* y) const override {
     device_.Apply(function_, rows.count * size_, x[0], y);

@@ -4,6 +4,7 @@
 #define SAMESUM_MODEL_LAYER_H_
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "model/graph.h"
@@ -30,6 +31,8 @@ class Layer {
   virtual ~Layer() = default;
 
   virtual Needs needs() const = 0;
+  // The function, if the layer is nothing else.
+  virtual std::optional<Activation> activation() const { return std::nullopt; }
 
   // Each takes one array for each of the node's parameters. All shares of the first, which computes
   // what depends on those alone, come before the second. See Linear::SetWeights.
@@ -42,13 +45,20 @@ class Layer {
   // The gradient of the input `x`. An array that the layer does not need may hold anything.
   virtual void InputGradient(Rows rows, const float* x, const float* y, const float* dy,
                              float* dx) const = 0;
+  // See Linear::InputGradientAtNonzeros.
+  virtual void InputGradientAtNonzeros(Rows rows, const float* x, const float* y, const float* dy,
+                                       float* dx) const {
+    InputGradient(rows, x, y, dy, dx);
+  }
 
   // See Linear::ParameterGradients.
   virtual void ParameterGradients(int64_t /*rows*/, int64_t /*grain*/, const float* /*x*/,
                                   const float* /*dy*/, Share /*share*/,
                                   std::span<float* const> /*gradients*/) const {}
-  // Takes the batch's gradients back through DeriveParameters.
-  virtual void FinishGradients(std::span<float* const> /*gradients*/, Share /*share*/) const {}
+  // Divides the batch's gradients of what DeriveParameters made by `rows`, and takes them back
+  // through it.
+  virtual void FinishGradients(std::span<float* const> /*gradients*/, int64_t /*rows*/,
+                               Share /*share*/) const {}
 };
 
 // sum = the tree over `arrays`, element by element. `sum` may be one of them.

@@ -17,43 +17,6 @@ uint64_t DigestOfPowers(const BetaPowers& powers) {
 
 }  // namespace
 
-Layout::Layout(const Graph& graph) : offsets(graph.parameters.size()) {
-  constexpr int64_t kCacheLine = 16;
-  const int64_t rows = graph.job.batch_size();
-  const auto levels =
-      static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(CeilDiv(rows, graph.job.grain()))));
-  for (const Node& node : graph.nodes) {
-    deferred.push_back(!node.parameters.empty() &&
-                       rows * (node.window.in_size() + node.window.out_size()) <=
-                           levels * node.window.weight_size());
-  }
-  size = kLoss + kCacheLine;
-  for (const bool late : {false, true}) {
-    folded_size = size;
-    for (size_t i = 0; i < offsets.size(); ++i) {
-      if (deferred[graph.parameters[i].node] != late) continue;
-      offsets[i] = size;
-      size += RoundUp(graph.parameters[i].size(), kCacheLine);
-    }
-  }
-}
-
-std::span<float* const> Layout::ParametersIn(float* flat, const Node& node) const {
-  thread_local std::vector<float*> places;
-  places.clear();
-  for (const int index : node.parameters) places.push_back(flat + offsets[index]);
-  return places;
-}
-
-std::vector<NamedArray> Layout::GradientsIn(float* flat, const Graph& graph) const {
-  std::vector<NamedArray> arrays = {{"loss", flat + kLoss, 1}};
-  for (size_t i = 0; i < offsets.size(); ++i) {
-    arrays.push_back(
-        {GradientName(graph.parameters[i]), flat + offsets[i], graph.parameters[i].size()});
-  }
-  return arrays;
-}
-
 Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& device)
     : graph_(&graph),
       layout_(&layout),
@@ -66,11 +29,12 @@ Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& d
     const int64_t size = graph.parameters[i].size();
     for (int64_t at = 0; at < size; at += piece_size) {
       pieces_.push_back({layout.offsets[i] + at, std::min(piece_size, size - at),
-                         first_blocks_.back() + at / kDigestBlock});
+                         first_blocks_.back() + at / kDigestBlock, graph.parameters[i].normalized});
     }
     first_blocks_.push_back(first_blocks_.back() + CeilDiv(size, kDigestBlock));
   }
   gradient_digests_.resize(first_blocks_.back());
+  squares_.resize(first_blocks_.back());
   for (size_t slot = 0; slot < slots_.size(); ++slot)
     fresh_digests_[slot].resize(first_blocks_.back());
 }
@@ -169,7 +133,7 @@ absl::StatusOr<Tensors> Parameters::Save() {
 void Parameters::UpdatePiece(Piece& piece, const Update& update, float* sums, float rows,
                              float clip) {
   float* const gradient = sums + piece.offset;
-  if (rows != 1) device_->Divide(piece.size, rows, gradient);
+  if (rows != 1 && !piece.finished) device_->Divide(piece.size, rows, gradient);
   piece.found = {};
   device_->Check(piece.size, gradient, piece.found);
   device_->DigestBlocks(piece.size, gradient, &gradient_digests_[piece.first_block]);
@@ -198,28 +162,23 @@ void Parameters::ForEachPiece(Team& team, absl::FunctionRef<void(Piece&)> work) 
 
 // In binary64 no square of a binary32 overflows or vanishes.
 absl::StatusOr<double> Parameters::NormOf(Team& team, const float* sums) {
-  std::vector<double> blocks(first_blocks_.back());
   ForEachPiece(team, [&](const Piece& piece) {
-    device_->SumSquares(piece.size, sums + piece.offset, &blocks[piece.first_block]);
+    device_->SumSquares(piece.size, sums + piece.offset, &squares_[piece.first_block]);
   });
   RETURN_IF_ERROR(device_->Wait());
-  return std::sqrt(WideTree(blocks));
+  return std::sqrt(WideTree(squares_));
 }
 
-absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, int64_t rows, int64_t step,
-                                              const std::function<void()>& finish) {
+absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, int64_t rows, int64_t step) {
   const v1::Optimizer& optimizer = graph_->job.optimizer();
   // The division shares the update's pass over memory, unless something must come between them.
   auto divisor = static_cast<float>(rows);
-  if (finish || optimizer.has_clip_norm()) {
-    ForEachPiece(team, [&](const Piece& piece) {
-      device_->Divide(piece.size, divisor, sums + piece.offset);
-    });
-    divisor = 1;
-  }
-  if (finish) finish();
   float clip = 1;
   if (optimizer.has_clip_norm()) {
+    ForEachPiece(team, [&](const Piece& piece) {
+      if (!piece.finished) device_->Divide(piece.size, divisor, sums + piece.offset);
+    });
+    divisor = 1;
     ASSIGN_OR_RETURN(const double norm, NormOf(team, sums));
     gradient_norm_ = norm;
     if (std::isfinite(norm) && norm > optimizer.clip_norm())

@@ -9,37 +9,12 @@
 #include "formats/tensor.h"
 #include "model/evidence.h"
 #include "model/graph.h"
+#include "model/layout.h"
 #include "model/non_finite.h"
 #include "model/optimizer.h"
 #include "samesum/v1/step.pb.h"
 
 namespace samesum {
-
-// Where each parameter lies in a flat array. Gradients, weights and optimizer state share it.
-//
-// A worker folds a layer's gradient into its partial sums as soon as it has it. But a layer whose
-// weights outweigh its activations is deferred: those are kept instead, and once all grains are
-// through, the workers compute a share of its gradient each.
-struct Layout {
-  explicit Layout(const Graph& graph);
-
-  // The sum of the losses travels with the gradients, as their first element.
-  static constexpr int64_t kLoss = 0;
-
-  // The places of a node's parameters in a flat array. Valid until this thread's next call.
-  std::span<float* const> ParametersIn(float* flat, const Node& node) const;
-  // The loss and each gradient in a flat sum.
-  std::vector<NamedArray> GradientsIn(float* flat, const Graph& graph) const;
-
-  std::vector<bool> deferred;    // By node.
-  std::vector<int64_t> offsets;  // By parameter. Those of deferred layers come last.
-  int64_t folded_size = 0;       // Up to there.
-  int64_t size = 0;
-};
-
-inline std::string GradientName(const Parameter& parameter) {
-  return "gradient of " + parameter.name;
-}
 
 // A replica's weights and optimizer state. An update writes to a second copy, which counts only
 // once it is committed.
@@ -68,11 +43,10 @@ class Parameters {
   // Does only that hashing, and waits for the device.
   absl::Status HashAfresh();
 
-  // Divides the flat `sums` by `rows`, and prepares the update of `step`. `finish`, if given, is
-  // called in between. Waits for the device, and returns what is not finite among
-  // the gradients, the new weights and the new state.
-  absl::StatusOr<NonFinite> Prepare(Team& team, float* sums, int64_t rows, int64_t step,
-                                    const std::function<void()>& finish);
+  // Divides the flat `sums` by `rows`, but for those that their layers have finished, and prepares
+  // the update of `step`. Waits for the device, and returns what is not finite among the gradients,
+  // the new weights and the new state.
+  absl::StatusOr<NonFinite> Prepare(Team& team, float* sums, int64_t rows, int64_t step);
   // Of the gradients that the latest Prepare had in `sums`, before clipping.
   absl::StatusOr<double> GradientNorm(Team& team, const float* sums);
   // Tells `finder` about those.
@@ -91,6 +65,7 @@ class Parameters {
     int64_t offset;
     int64_t size;
     int64_t first_block;
+    bool finished;    // By its layer, which has divided the gradient too.
     NonFinite found;  // In the latest update.
   };
 
@@ -117,6 +92,7 @@ class Parameters {
   std::vector<Piece> pieces_;
   std::vector<uint64_t> gradient_digests_;                      // By block.
   std::array<std::vector<uint64_t>, kMaxSlots> fresh_digests_;  // Of current_.
+  std::vector<double> squares_;                                 // Of the gradients, by block.
   std::optional<double> gradient_norm_;
   State current_;
   State next_;

@@ -11,20 +11,19 @@ int64_t PartialSums::MaxWaiting(int64_t run) {
 
 absl::StatusOr<PartialSums> PartialSums::Create(const Device& device, int64_t arrays,
                                                 int64_t floats) {
-  PartialSums sums(device, floats);
+  PartialSums sums(device);
   for (int64_t i = 0; i < arrays; ++i) {
     ASSIGN_OR_RETURN(sums.arrays_.emplace_back(), device.Allocate(floats));
   }
   return sums;
 }
 
-void PartialSums::Push(Range subtree) {
-  const int merges = stack_.Push(subtree);
-  if (merges == 0) return;
+void PartialSums::Add(Range elements) const {
+  if (merges_ == 0 || elements.empty()) return;
   const int bottom = stack_.size() - 1;
   Addend addends[kMaxTreeDepth];
-  for (int i = 0; i <= merges; ++i) addends[i] = {sum(bottom + i), i == merges ? merges : 0};
-  device_->Fold({addends, addends + merges + 1}, {0, floats_}, arrays_[bottom].get());
+  for (int i = 0; i <= merges_; ++i) addends[i] = {sum(bottom + i), i == merges_ ? merges_ : 0};
+  device_->Fold({addends, addends + merges_ + 1}, elements, arrays_[bottom].get());
 }
 
 }  // namespace samesum

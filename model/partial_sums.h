@@ -21,7 +21,10 @@ class PartialSums {
 
   // Where to write the next sum, before Push says whose it is.
   float* next() const { return arrays_[stack_.size()].get(); }
-  void Push(Range subtree);
+  void Push(Range subtree) { merges_ = stack_.Push(subtree); }
+  // Does the additions that the latest Push allows, on some elements. Each element needs that once,
+  // before the next Push. It leaves the array that was pushed as it is.
+  void Add(Range elements) const;
 
   // The sums that wait, from left to right.
   int size() const { return stack_.size(); }
@@ -29,12 +32,12 @@ class PartialSums {
   float* sum(int index) const { return arrays_[index].get(); }
 
  private:
-  PartialSums(const Device& device, int64_t floats) : device_(&device), floats_(floats) {}
+  explicit PartialSums(const Device& device) : device_(&device) {}
 
   const Device* device_;
-  int64_t floats_;
   std::vector<DeviceArray> arrays_;
   SubtreeStack stack_{0};
+  int merges_ = 0;
 };
 
 }  // namespace samesum

@@ -26,6 +26,7 @@ PassPlan::PassPlan(const Graph& graph, const Layers& layers) : nodes(graph.nodes
 
   // Forward. `holders` counts the nodes whose value is, or was, in each buffer.
   std::vector<int> holders(buffer_sizes.size() + nodes.size());
+  std::vector<bool> overwrites(nodes.size());
   for (int index = 0; index <= last; ++index) {
     const Node& node = graph.nodes[index];
     const int input = index == 0 ? 0 : node.inputs[0];
@@ -34,7 +35,10 @@ PassPlan::PassPlan(const Graph& graph, const Layers& layers) : nodes(graph.nodes
                           (input == 0 || !layers[input]->needs().output);
     nodes[index].value = in_place ? nodes[input].value : take(node.size());
     ++holders[nodes[index].value];
+    overwrites[index] = in_place;
+    overwrites_input = overwrites_input || (in_place && input == 0);
   }
+  fusions = FindFusions(graph, layers, overwrites);
 
   // Backward. A value is dead once its own layer has been passed, since all its readers come later.
   nodes[last].from_readers = {take(graph.output().size())};
@@ -75,54 +79,80 @@ absl::StatusOr<Pass> Pass::Create(const Graph& graph, const Layers& layers, cons
   return pass;
 }
 
+float* Pass::Bring(const Batch& batch, Range rows, bool inputs, bool may_borrow, float* room,
+                   NonFinite& in_data) const {
+  const Tensor& tensor = inputs ? batch.examples->inputs : *batch.examples->targets;
+  const int64_t size = inputs ? graph_->input().size() : graph_->target_size();
+  const int64_t n = rows.size() * size;
+  const float divisor = inputs ? static_cast<float>(graph_->job.data().divide_by()) : 1;
+  if (const float* const there = batch.InPlace(tensor, rows);
+      may_borrow && divisor == 1 && there != nullptr && device_->CanBorrow(n, there)) {
+    return const_cast<float*>(there);
+  }
+  if (const Range there = batch.arrived.rows; rows.begin >= there.begin && rows.end <= there.end) {
+    const float* const arrived = inputs ? batch.arrived.inputs : batch.arrived.targets;
+    device_->Copy(n, arrived + (rows.begin - there.begin) * size, room);
+  } else {
+    device_->Upload(n, room, [&](float* host) { batch.Gather(tensor, rows, host); });
+  }
+  if (divisor != 1) device_->Divide(n, divisor, room);
+  device_->Check(n, room, in_data);
+  return room;
+}
+
 void Pass::Forward(const Batch& batch, Range rows, int64_t step, NonFinite& in_data,
                    const Observer& observe) {
   rows_ = {rows.size(), rows.begin, step};
-  const auto bring = [&](const Tensor& tensor, const float* arrived, int64_t size, float* x) {
-    if (const Range there = batch.arrived.rows;
-        rows.begin >= there.begin && rows.end <= there.end) {
-      return device_->Copy(rows.size() * size, arrived + (rows.begin - there.begin) * size, x);
-    }
-    device_->Upload(rows.size() * size, x, [&](float* host) { batch.Gather(tensor, rows, host); });
-  };
-  const int64_t inputs = rows_.count * graph_->input().size();
-  bring(batch.examples->inputs, batch.arrived.inputs, graph_->input().size(), value(0));
-  if (const auto divisor = static_cast<float>(graph_->job.data().divide_by()); divisor != 1) {
-    device_->Divide(inputs, divisor, value(0));
-  }
-  device_->Check(inputs, value(0), in_data);
-  if (observe) observe({Sight::kValue, 0, 0, value(0), graph_->input().size()});
-
-  float* const targets = buffer(plan_->targets);
+  fuses_ = step > 0 && !observe;
+  inputs_ = Bring(batch, rows, /*inputs=*/true, !plan_->overwrites_input,
+                  buffer(plan_->nodes[0].value), in_data);
+  if (observe) observe({Sight::kValue, 0, 0, inputs_, graph_->input().size()});
+  const float* targets = nullptr;
   if (batch.examples->targets) {
-    bring(*batch.examples->targets, batch.arrived.targets, graph_->target_size(), targets);
-    device_->Check(rows_.count * graph_->target_size(), targets, in_data);
+    targets =
+        Bring(batch, rows, /*inputs=*/false, /*may_borrow=*/true, buffer(plan_->targets), in_data);
     if (observe) observe({Sight::kTargets, 0, 0, targets, graph_->target_size()});
   }
 
   const int last = static_cast<int>(graph_->nodes.size()) - 1;
   for (int index = 1; index <= last; ++index) {
-    arguments_.clear();
-    for (const int input : graph_->nodes[index].inputs) arguments_.push_back(value(input));
-    (*layers_)[index]->Forward(rows_, arguments_, value(index));
-    if (observe) observe({Sight::kValue, index, index, value(index), graph_->nodes[index].size()});
+    const Node& node = graph_->nodes[index];
+    const Fusion fusion = FusionOf(index);
+    if (fusion == Fusion::kReluPool) {
+      device_->ReluAvgPool(node.window, rows_.count, value(node.inputs[0]), value(index));
+    } else if (fusion != Fusion::kIntoPool && fusion != Fusion::kIntoLoss) {
+      arguments_.clear();
+      for (const int input : node.inputs) arguments_.push_back(value(input));
+      (*layers_)[index]->Forward(rows_, arguments_, value(index));
+    }
+    if (observe) observe({Sight::kValue, index, index, value(index), node.size()});
   }
-  if (!batch.examples->targets) return;
+  if (targets == nullptr) return;
 
+  next_back_ = last;
+  const Node& output = graph_->output();
   float* const gradient = buffer(plan_->nodes.back().from_readers[0]);
-  device_->Loss(graph_->loss, rows_.count, graph_->output().size(), outputs(), targets, losses(),
-                gradient);
+  if (FusionOf(last) == Fusion::kIntoLoss) {
+    // An activation's two gradients share a buffer.
+    return device_->ActivatedLoss(*layers_->back()->activation(), graph_->loss, rows_.count,
+                                  output.size(), value(output.inputs[0]), outputs(), targets,
+                                  losses(), gradient);
+  }
+  device_->Loss(graph_->loss, rows_.count, output.size(), outputs(), targets, losses(), gradient);
   if (observe) {
     observe({Sight::kLosses, last, last, losses(), 1});
-    observe({Sight::kLossGradient, last, last, gradient, graph_->output().size()});
+    observe({Sight::kLossGradient, last, last, gradient, output.size()});
   }
 }
 
-void Pass::Backward(absl::FunctionRef<void(int, float*, float*)> use, const Observer& observe) {
-  for (int index = static_cast<int>(graph_->nodes.size()) - 1; index > 0; --index) {
+void Pass::Backward(absl::FunctionRef<void(int, float*, float*)> use, const Observer& observe,
+                    int until) {
+  while (next_back_ >= until) {
+    const int index = next_back_--;
     const Node& node = graph_->nodes[index];
     const PassPlan::Buffers& mine = plan_->nodes[index];
-    if (!node.trained) continue;
+    const Fusion fusion = FusionOf(index);
+    if (!node.trained || fusion == Fusion::kIntoPool || fusion == Fusion::kIntoLoss) continue;
 
     float* const dy = buffer(mine.from_readers[0]);
     arguments_.clear();
@@ -134,7 +164,13 @@ void Pass::Backward(absl::FunctionRef<void(int, float*, float*)> use, const Obse
       if (mine.input_gradients[k] < 0) continue;
       const int input = node.inputs[k];
       float* const dx = buffer(mine.input_gradients[k]);
-      (*layers_)[index]->InputGradient(rows_, value(input), value(index), dy, dx);
+      if (fusion == Fusion::kReluPool) {
+        device_->ReluAvgPoolGradient(node.window, rows_.count, value(input), dy, dx);
+      } else if (fusion == Fusion::kAtNonzeros) {
+        (*layers_)[index]->InputGradientAtNonzeros(rows_, value(input), value(index), dy, dx);
+      } else {
+        (*layers_)[index]->InputGradient(rows_, value(input), value(index), dy, dx);
+      }
       if (observe) observe({Sight::kInputGradient, index, input, dx, graph_->nodes[input].size()});
     }
   }

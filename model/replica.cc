@@ -118,27 +118,31 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
     audited_.resize(deal_->grains());
     std::iota(audited_.begin(), audited_.end(), int64_t{0});
   }
-  RETURN_IF_ERROR(gradients_->Compute({&batch_, step_ + 1, &*deal_, peers_->rank(), audited_}));
+  // A GPU's collectives share the stream of its kernels, so they would gain nothing from a thread.
+  const auto send = [&](Range part, bool last) {
+    courier_.Send({peers_, deal_->cuts(), gradients_->sums()}, part,
+                  /*meanwhile=*/!last && device_.place().gpu == nullptr);
+  };
+  RETURN_IF_ERROR(
+      gradients_->Compute({&batch_, step_ + 1, &*deal_, peers_->rank(), audited_}, send));
   if (next_ != nullptr && !again) SendAhead(*next_);
   times_.compute += watch.Lap();
   times_.idle += gradients_->idle_seconds();
 
-  RETURN_IF_ERROR(peers_->Sum(deal_->cuts(), gradients_->sums(), layout_.size));
+  RETURN_IF_ERROR(courier_.Finish());
   times_.reduce += watch.Lap();
   Expose(Exposed::kSum, sum());
 
   device_.Divide(1, static_cast<float>(batch_.rows()), sum() + Layout::kLoss);
   in_loss_ = {};
   device_.Check(1, sum() + Layout::kLoss, in_loss_);
-  const auto finish = [this] {
+  if (derives_) {
     OnLayers([&](Layer& layer, const Node& node, Share share) {
-      layer.FinishGradients(layout_.ParametersIn(sum(), node), share);
+      layer.FinishGradients(layout_.ParametersIn(sum(), node), batch_.rows(), share);
     });
-  };
+  }
   Vote vote;
-  ASSIGN_OR_RETURN(vote.in_results,
-                   parameters_->Prepare(team_, sum(), batch_.rows(), step_ + 1,
-                                        derives_ ? std::function(finish) : nullptr));
+  ASSIGN_OR_RETURN(vote.in_results, parameters_->Prepare(team_, sum(), batch_.rows(), step_ + 1));
   device_.Download(1, sum() + Layout::kLoss, &loss_);
   RETURN_IF_ERROR(device_.Wait());
   vote.digest = parameters_->PreparedDigest() + std::bit_cast<uint32_t>(loss_);
@@ -185,7 +189,7 @@ absl::StatusOr<v1::NonFiniteSource> Replica::FindSource() {
   return finder.Source();
 }
 
-absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers, const Batch* next) {
+absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* next) {
   SAMESUM_CHECK(batch.rows() >= 1 && batch.rows() <= graph_.job.batch_size());
   SAMESUM_CHECK(peers.workers()[peers.rank()] == team_.size());
   const FloatMode mode;
@@ -198,11 +202,11 @@ absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers, c
   batch_ = feed_->Collect(batch, step_ + 1);
   next_ = next;
   peers_ = &peers;
-  ASSIGN_OR_RETURN(const NonFinite found, agreement_.Reach(step_ + 1, *this, peers));
+  ASSIGN_OR_RETURN(found_, agreement_.Reach(step_ + 1, *this, peers));
 
-  std::optional<v1::NonFiniteSource> source;
-  if (found.any()) {
-    ASSIGN_OR_RETURN(source, FindSource());
+  source_.reset();
+  if (found_.any()) {
+    ASSIGN_OR_RETURN(source_, FindSource());
   } else {
     const Stopwatch watch;
     parameters_->Commit();
@@ -210,11 +214,16 @@ absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers, c
     times_.update += watch.seconds();
   }
   ++step_;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers, const Batch* next) {
+  RETURN_IF_ERROR(Advance(batch, peers, next));
   v1::StepResult result = DescribeState();
   result.set_loss(loss_);
-  result.set_nan_count(found.nan);
-  result.set_inf_count(found.inf);
-  if (source) *result.mutable_source() = *std::move(source);
+  result.set_nan_count(found_.nan);
+  result.set_inf_count(found_.inf);
+  if (source_) *result.mutable_source() = *source_;
   return result;
 }
 

@@ -7,6 +7,7 @@
 #include "base/team.h"
 #include "formats/checkpoint.h"
 #include "model/agreement.h"
+#include "model/courier.h"
 #include "model/feed.h"
 #include "model/gradients.h"
 #include "model/parameters.h"
@@ -45,7 +46,9 @@ class Replica final : private Contestant {
 
   // Takes the next step, once all replicas agree on it. A non-finite one counts, but changes no
   // weight. After an error the step has not been taken. `next` is the batch of the step after, if
-  // it is known.
+  // it is known. Once its buffers have grown to their size, a sound step allocates nothing.
+  absl::Status Advance(const Batch& batch, Peers& peers, const Batch* next = nullptr);
+  // The same, and the message that describes the step.
   absl::StatusOr<v1::StepResult> Step(const Batch& batch, Peers& peers,
                                       const Batch* next = nullptr);
 
@@ -106,6 +109,7 @@ class Replica final : private Contestant {
   std::optional<Parameters> parameters_;
   std::optional<Feed> feed_;
   Agreement agreement_{device_};
+  Courier courier_;
   PhaseTimes times_;
   double agree_seconds_taken_ = 0;
 
@@ -117,6 +121,8 @@ class Replica final : private Contestant {
   std::vector<int64_t> audited_;
   float loss_ = 0;
   NonFinite in_loss_;
+  NonFinite found_;
+  std::optional<v1::NonFiniteSource> source_;
 };
 
 }  // namespace samesum

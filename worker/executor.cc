@@ -34,12 +34,14 @@ void AddDivergences(Replica& replica, v1::Report& report) {
 
 absl::Status Executor::Measure(LoadedJob& job, bool last, v1::Report& report) {
   // The norm is one more pass over the gradients, which short steps should not pay for each time.
+  // Nor should it take more than a small part of the time of long ones.
   constexpr double kSecondsPerNorm = 0.25;
-  if (crew_->rank() == 0 &&
-      (!job.since_norm || job.since_norm->seconds() >= kSecondsPerNorm || (last && job.sampler))) {
+  constexpr double kTimeForNorms = 0.005;
+  if (crew_->rank() == 0 && (job.since_norm.seconds() >= job.norm_pause || (last && job.sampler))) {
+    job.since_norm.Lap();
     ASSIGN_OR_RETURN(const double norm, job.replica->GradientNorm());
     report.set_gradient_norm(norm);
-    job.since_norm.emplace();
+    job.norm_pause = std::max(kSecondsPerNorm, job.since_norm.Lap() / kTimeForNorms);
   }
   const PhaseTimes times = job.replica->TakeTimes();
   v1::Report::Activity& activity = *report.mutable_activity();

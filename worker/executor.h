@@ -43,7 +43,8 @@ class Executor {
   struct LoadedJob {
     std::unique_ptr<Replica> replica;
     DataFiles::InUse files;
-    std::optional<Stopwatch> since_norm;
+    Stopwatch since_norm;
+    double norm_pause = 0;  // In seconds.
     std::optional<Sampler> sampler;
 
     // After a non-finite step, for the sake of tasks that were already on their way.

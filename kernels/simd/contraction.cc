@@ -1,6 +1,7 @@
 #include "kernels/simd/contraction.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "kernels/simd/scratch.h"
 
@@ -15,17 +16,28 @@ constexpr int64_t kBlockTerms = 320;
 // in the L2 cache.
 constexpr int64_t kBlockRows = 288;
 
-// B is cut into panels, as wide as the widest tile.
-int64_t PanelColumns(const TileKernels& kernels) {
-  return int64_t{kernels.lanes} * kernels.max_vectors;
+// Where the terms of a packed block lie, by the vectors in each.
+const int64_t* PackedTerms(int64_t width) {
+  constexpr int64_t kLeastWidth = 4;
+  static constexpr auto kTables = [] {
+    std::array<std::array<int64_t, kBlockTerms>, 4 * kMaxLanes / kLeastWidth> tables{};
+    for (int64_t i = 0; i < std::ssize(tables); ++i) {
+      for (int64_t k = 0; k < kBlockTerms; ++k) tables[i][k] = k * (i + 1) * kLeastWidth;
+    }
+    return tables;
+  }();
+  return kTables[width / kLeastWidth - 1].data();
 }
 
-// The most partial sums that wait at once.
-int StackDepth(std::span<const Chain> chains) {
-  int depth = 0;
-  int deepest = 0;
-  for (const Chain& chain : chains) deepest = std::max(deepest, depth += 1 - chain.merges);
-  return deepest;
+// Packing pays where many rows read B, unless B is so small or so narrow that it is as good as
+// packed.
+bool ReadsInPlace(const TileKernels& kernels, int64_t rows, const RightMatrix& b) {
+  constexpr int64_t kFewRows = 12;
+  constexpr int64_t kSmall = 4096;
+  if (b.column_stride != 1 || b.columns < kernels.lanes) return false;
+  if (rows <= kFewRows) return true;
+  return b.columns % kernels.lanes == 0 &&
+         (b.columns <= PanelColumns(kernels) || b.columns * b.terms.size() <= kSmall);
 }
 
 // Consecutive chains that the tiles take in one call.
@@ -51,78 +63,89 @@ struct TermBlock {
 // Computes some rows of C, panel by panel.
 class RowBlock {
  public:
-  RowBlock(const TileKernels& kernels, const Contraction& problem, Range rows, int levels)
-      : kernels_(kernels), problem_(problem), rows_(rows.size()), levels_(levels) {
+  RowBlock(const TileKernels& kernels, const Contraction& problem, Range rows, int levels,
+           bool in_place)
+      : kernels_(kernels), problem_(problem), rows_(rows), levels_(levels), in_place_(in_place) {
     problem.a_rows.WriteOffsets(rows, a_rows_);
-    problem.c_rows.WriteOffsets(rows, c_rows_);
+    if (problem.transposed_pitch == 0) problem.c_rows.WriteOffsets(rows, c_rows_);
+    if (!in_place && problem.packed_b != nullptr) packed_ = problem.packed_b->Get();
+    thread_local Scratch<> scratch;
+    panel_ = scratch.Get(kBlockTerms * kMaxTileColumns + kBlockRows * kMaxTileColumns * levels);
+    stacks_ = panel_ + kBlockTerms * kMaxTileColumns;
   }
 
-  void ComputePanel(Range columns) {
-    thread_local Scratch stack_scratch;
-    const int64_t width = RoundUp(columns.size(), kernels_.lanes);
-    float* const stacks = stack_scratch.Get(kBlockRows * kMaxTileColumns * levels_);
+  void ComputePanel(Range columns, int vectors) {
+    const int64_t width = int64_t{vectors} * kernels_.lanes;
+    Tile tile{.a = problem_.a, .a_terms = a_terms_};
     // (sum + 0) + bias equals sum + (0 + bias), so one addition in the tile does for both.
-    std::fill_n(bias_, width, 0.0F);
-    for (int64_t j = 0; problem_.bias != nullptr && j < columns.size(); ++j) {
-      bias_[j] += problem_.bias[columns.begin + j];
+    alignas(64) float bias[kMaxTileColumns];
+    if (problem_.bias != nullptr && problem_.transposed_pitch == 0) {
+      tile.bias = bias;
+      if (width == columns.size()) {
+        kernels_.add(width, problem_.bias + columns.begin, kNoBias, bias);
+      } else {
+        std::fill(std::copy_n(problem_.bias + columns.begin, columns.size(), bias), bias + width,
+                  0);
+        kernels_.add(width, bias, kNoBias, bias);
+      }
     }
 
     TermBlock block;
     for (std::span<const Chain> remaining = problem_.chains; !remaining.empty();) {
       block = block.Next(remaining);
       remaining = remaining.subspan(block.chains.size());
-      if (block.terms != offsets_for_) problem_.a_terms.WriteOffsets(block.terms, a_terms_);
-      offsets_for_ = block.terms;
-      RunTiles(block, remaining.empty(), columns, BlockOfB(block.terms, columns), stacks);
+      if (block.terms != offsets_for_) {
+        problem_.a_terms.WriteOffsets(block.terms, a_terms_);
+        if (packed_ == nullptr) problem_.b.terms.WriteOffsets(block.terms, b_terms_);
+        offsets_for_ = block.terms;
+      }
+      tile.b = BlockOfB(block.terms, columns, width);
+      tile.b_terms = in_place_ ? b_terms_ : PackedTerms(width);
+      tile.chains = block.chains;
+      tile.depth = block.depth_before;
+      RunTiles(tile, remaining.empty(), columns, vectors);
     }
   }
 
  private:
-  const float* BlockOfB(Range terms, Range columns) const {
+  const float* BlockOfB(Range terms, Range columns, int64_t width) const {
     const RightMatrix& b = problem_.b;
-    if (problem_.packed_b != nullptr) {
-      return problem_.packed_b + columns.begin * b.terms.size() +
-             terms.begin * RoundUp(columns.size(), kernels_.lanes);
-    }
-    thread_local Scratch panel_scratch;
-    float* const panel = panel_scratch.Get(kBlockTerms * kMaxTileColumns);
-    int64_t offsets[kBlockTerms];
-    b.terms.WriteOffsets(terms, offsets);
-    kernels_.pack(b.values + columns.begin * b.column_stride, {offsets, offsets + terms.size()},
-                  b.column_stride, columns.size(), panel);
-    return panel;
+    if (in_place_) return b.values + columns.begin;
+    if (packed_ != nullptr) return packed_ + columns.begin * b.terms.size() + terms.begin * width;
+    kernels_.pack(b.values + columns.begin * b.column_stride, {b_terms_, b_terms_ + terms.size()},
+                  b.column_stride, columns.size(), width, panel_);
+    return panel_;
   }
 
-  void RunTiles(const TermBlock& block, bool last, Range columns, const float* b, float* stacks) {
-    const int64_t vectors = CeilDiv(columns.size(), kernels_.lanes);
-    const int64_t width = vectors * kernels_.lanes;
+  void RunTiles(Tile& tile, bool last, Range columns, int vectors) {
+    const int64_t width = int64_t{vectors} * kernels_.lanes;
     const int64_t tile_rows = kernels_.max_rows[vectors];
-    const bool only_block = last && block.depth_before == 0;
+    const bool only_block = last && tile.depth == 0;
 
-    // Tiles store whole vectors, so a ragged panel goes through this buffer.
-    const bool ragged = last && width != columns.size();
+    // Tiles store whole vectors along a row, so all else goes through this buffer.
+    const int64_t pitch = problem_.transposed_pitch;
+    const bool buffered = last && (width != columns.size() || pitch != 0);
     alignas(64) float edge[kMaxTileRows * kMaxTileColumns];
     int64_t edge_rows[kMaxTileRows];
-    for (int r = 0; r < kMaxTileRows; ++r) edge_rows[r] = r * width;
+    for (int r = 0; buffered && r < kMaxTileRows; ++r) edge_rows[r] = r * width;
 
-    Tile tile{.a = problem_.a,
-              .a_terms = a_terms_,
-              .b = b,
-              .chains = block.chains,
-              .depth = block.depth_before,
-              .c = ragged ? edge : (last ? problem_.c + columns.begin : nullptr),
-              .bias = bias_};
-    for (int64_t row = 0; row < rows_;) {
+    tile.c = buffered ? edge : (last ? problem_.c + columns.begin : nullptr);
+    for (int64_t row = 0; row < rows_.size();) {
       // The last two tiles share their rows evenly, since a very low tile waits on its own sums.
-      const int64_t left = rows_ - row;
+      const int64_t left = rows_.size() - row;
       const int64_t count = left <= tile_rows ? left : std::min(tile_rows, (left + 1) / 2);
       tile.a_rows = a_rows_ + row;
-      tile.c_rows = ragged ? edge_rows : c_rows_ + row;
-      tile.stack = only_block ? stacks : stacks + row * width * levels_;
+      tile.c_rows = buffered ? edge_rows : c_rows_ + row;
+      tile.stack = only_block ? stacks_ : stacks_ + row * width * levels_;
       kernels_.multiply[vectors][count](tile);
-      for (int64_t r = 0; ragged && r < count; ++r) {
-        std::copy_n(edge + r * width, columns.size(),
-                    problem_.c + c_rows_[row + r] + columns.begin);
+      if (buffered && pitch != 0) {
+        const int64_t first = rows_.begin + row;
+        kernels_.join(count, columns.size(), edge, width,
+                      problem_.bias != nullptr ? problem_.bias + first : nullptr,
+                      problem_.c + columns.begin * pitch + first, pitch);
+      } else if (buffered) {
+        kernels_.unpack(edge, width, columns.size(), problem_.c + columns.begin,
+                        {c_rows_ + row, c_rows_ + row + count});
       }
       row += count;
     }
@@ -130,67 +153,47 @@ class RowBlock {
 
   const TileKernels& kernels_;
   const Contraction& problem_;
-  const int64_t rows_;
+  const Range rows_;
   const int levels_;
+  const bool in_place_;
+  const float* packed_ = nullptr;
+  float* panel_;
+  float* stacks_;
   int64_t a_rows_[kBlockRows];
   int64_t c_rows_[kBlockRows];
   int64_t a_terms_[kBlockTerms];
-  Range offsets_for_;  // The terms that `a_terms_` describes.
-  float bias_[kMaxTileColumns];
+  int64_t b_terms_[kBlockTerms];
+  Range offsets_for_;  // The terms that those two describe.
 };
 
 }  // namespace
 
-void Grid::WriteOffsets(Range indices, int64_t* offsets) const {
-  if (indices.empty()) return;
-  int64_t inner = indices.begin % counts[2];
-  int64_t middle = indices.begin / counts[2] % counts[1];
-  int64_t outer = indices.begin / counts[2] / counts[1];
-  for (int64_t left = indices.size(); left > 0; inner = 0) {
-    const int64_t run = std::min(left, counts[2] - inner);
-    const int64_t stride = strides[2];
-    int64_t offset = outer * strides[0] + middle * strides[1] + inner * stride;
-    for (int64_t i = 0; i < run; ++i, offset += stride) *offsets++ = offset;
-    left -= run;
-    if (++middle == counts[1]) {
-      middle = 0;
-      ++outer;
-    }
-  }
-}
-
-int64_t PackedSize(const TileKernels& kernels, const RightMatrix& b) {
-  return b.terms.size() * RoundUp(b.columns, kernels.lanes);
-}
-
-void PackRight(const TileKernels& kernels, const RightMatrix& b, Share share, float* packed) {
-  // Few terms at a time, so that every panel finds its part of B's rows still in the cache.
-  constexpr int64_t kTerms = 64;
-  const int64_t blocks = CeilDiv(b.terms.size(), kTerms);
-  const int64_t panels = CeilDiv(b.columns, PanelColumns(kernels));
-  const Range mine = share.Of(blocks * panels);
-  int64_t offsets[kTerms];
-  for (int64_t piece = mine.begin; piece < mine.end; ++piece) {
-    // Read B in the order in which it lies in memory.
-    const bool by_rows = b.column_stride == 1;
-    const int64_t first = (by_rows ? piece / panels : piece % blocks) * kTerms;
-    const int64_t column = (by_rows ? piece % panels : piece / blocks) * PanelColumns(kernels);
-    const Range terms{first, std::min(first + kTerms, b.terms.size())};
-    const int64_t columns = std::min(PanelColumns(kernels), b.columns - column);
-    b.terms.WriteOffsets(terms, offsets);
-    kernels.pack(b.values + column * b.column_stride, {offsets, offsets + terms.size()},
-                 b.column_stride, columns,
-                 packed + column * b.terms.size() + first * RoundUp(columns, kernels.lanes));
-  }
+int WidestTileFor(const TileKernels& kernels, int64_t rows) {
+  int vectors = kMaxTileVectors;
+  while (vectors > kernels.best_vectors && kernels.max_rows[vectors] < rows) --vectors;
+  return vectors;
 }
 
 void Contract(const TileKernels& kernels, const Contraction& problem) {
   const int levels = StackDepth(problem.chains);
   const int64_t rows = problem.a_rows.size();
+  const int64_t columns = problem.b.columns;
+  const int lane_shift = std::countr_zero(static_cast<unsigned>(kernels.lanes));
+  const bool in_place = ReadsInPlace(kernels, rows, problem.b);
+  const int widest = WidestTileFor(kernels, rows);
   for (int64_t row = 0; row < rows; row += kBlockRows) {
-    RowBlock block(kernels, problem, {row, std::min(row + kBlockRows, rows)}, levels);
-    for (int64_t column = 0; column < problem.b.columns; column += PanelColumns(kernels)) {
-      block.ComputePanel({column, std::min(column + PanelColumns(kernels), problem.b.columns)});
+    RowBlock block(kernels, problem, {row, std::min(row + kBlockRows, rows)}, levels, in_place);
+    for (int64_t column = 0; column < columns;) {
+      const int64_t left = (columns - column + kernels.lanes - 1) >> lane_shift;
+      int64_t vectors = std::min<int64_t>(left, kernels.best_vectors);
+      if (in_place) {
+        // Nothing past a row of B may be read, so the last tile moves back over the one before.
+        vectors = NextTileVectors(std::min(left, columns >> lane_shift), widest);
+        column = std::min(column, columns - (vectors << lane_shift));
+      }
+      const int64_t end = std::min(column + (vectors << lane_shift), columns);
+      block.ComputePanel({column, end}, static_cast<int>(vectors));
+      column = end;
     }
   }
 }

@@ -1,39 +1,15 @@
-// C = A B in the order of `dot`, for matrices that are views into larger arrays.
-//
-// A matrix's element lies at the sum of two offsets, one for its row and one for its column, and
-// each comes from a Grid. That one form covers a dense layer, a convolution and their gradients,
-// without ever writing out the matrix of image patches.
+// C = A B in the order of `dot`, with every term.
 
 #ifndef SAMESUM_KERNELS_SIMD_CONTRACTION_H_
 #define SAMESUM_KERNELS_SIMD_CONTRACTION_H_
 
-#include <array>
 #include <cstdint>
 #include <span>
 
-#include "base/range.h"
-#include "kernels/simd/tile.h"
+#include "kernels/simd/matrix.h"
+#include "kernels/simd/weights.h"
 
 namespace samesum::simd {
-
-// Three nested loops, outermost first, that give each index an offset.
-struct Grid {
-  std::array<int64_t, 3> counts;
-  std::array<int64_t, 3> strides;
-
-  static Grid Line(int64_t count, int64_t stride) { return {{1, 1, count}, {0, 0, stride}}; }
-
-  int64_t size() const { return counts[0] * counts[1] * counts[2]; }
-  void WriteOffsets(Range indices, int64_t* offsets) const;
-};
-
-// B(k, j) = values[terms(k) + j * column_stride].
-struct RightMatrix {
-  const float* values;
-  Grid terms;
-  int64_t columns;
-  int64_t column_stride;
-};
 
 struct Contraction {
   // A(i, k) = a[a_rows(i) + a_terms(k)].
@@ -42,7 +18,9 @@ struct Contraction {
   Grid a_terms;
 
   RightMatrix b;
-  const float* packed_b = nullptr;  // From PackRight. If null, B is packed a block at a time.
+  // B for many calls, in panels of PanelColumns and in whole vectors. Without it, B is packed a
+  // block at a time. Where few rows would not repay either, B is read in place.
+  const PackedMatrix* packed_b = nullptr;
 
   // Their lengths add up to the number of terms, and they leave one sum.
   std::span<const Chain> chains;
@@ -51,13 +29,25 @@ struct Contraction {
   float* c;
   Grid c_rows;
   const float* bias = nullptr;
+
+  // If not zero, C(i, j) = c[j * transposed_pitch + i] instead, and the bias is bias[i].
+  int64_t transposed_pitch = 0;
 };
 
-// The floats that PackRight writes.
-int64_t PackedSize(const TileKernels& kernels, const RightMatrix& b);
+inline int64_t PanelColumns(const TileKernels& kernels) {
+  return int64_t{kernels.lanes} * kernels.best_vectors;
+}
 
-// Lays out a share of B as the tiles read it.
-void PackRight(const TileKernels& kernels, const RightMatrix& b, Share share, float* packed);
+// The vectors of the widest tile that takes `rows` rows at once, or else of the best tile.
+int WidestTileFor(const TileKernels& kernels, int64_t rows);
+
+// The vectors of the next tile, if `left` are left and a tile may have `widest`.
+inline int NextTileVectors(int64_t left, int widest) {
+  if (left >= kMaxTileVectors && widest == kMaxTileVectors) return kMaxTileVectors;
+  // The last two share evenly, since a very narrow tile waits on its own sums.
+  const int64_t most = std::min(widest, 4);
+  return static_cast<int>(left <= most ? left : std::min(most, (left + 1) / 2));
+}
 
 void Contract(const TileKernels& kernels, const Contraction& problem);
 

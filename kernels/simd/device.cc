@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "kernels/elementary.h"
@@ -32,6 +34,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/simd/functions-inl.h"
 #include "kernels/simd/sums-inl.h"
 
+#include "kernels/simd/layout-inl.h"
+#include "kernels/simd/lists-inl.h"
 #include "kernels/simd/loss-inl.h"
 #include "kernels/simd/optimizer-inl.h"
 #include "kernels/simd/philox-inl.h"
@@ -45,6 +49,8 @@ class VectorDevice final : public HostDevice {
     return HWY_TARGET == HWY_NEON ? "neon" : (HWY_TARGET == HWY_AVX2 ? "avx2" : "avx512");
   }
 
+  bool CanBorrow(int64_t n, const float* host) const override { return AllFinite(n, host); }
+
   void Tree(int64_t n, const float* x, float* sum) const override { *sum = TreeOf(n, x); }
 
   void Fold(std::span<const Addend> addends, Range elements, float* sum) const override {
@@ -54,16 +60,29 @@ class VectorDevice final : public HostDevice {
   absl::StatusOr<std::unique_ptr<Linear>> PrepareLinear(const Window& window,
                                                         bool input_gradient) const override {
     static const TileKernels kernels = MakeTileKernels();
-    return PrepareTiledLinear(kernels, window, input_gradient);
+    return PrepareVectorLinear(kernels, window, input_gradient);
   }
 
   void AvgPool(const Window& window, int64_t rows, const float* x, float* y) const override {
     if (window.taps() > kChainLength) return reference::TheDevice().AvgPool(window, rows, x, y);
-    PoolForward(window, rows, x, y);
+    PoolForward</*kRelu=*/false>(window, rows, x, y);
+  }
+
+  void ReluAvgPool(const Window& window, int64_t rows, float* x, float* y) const override {
+    if (window.taps() > kChainLength) return Device::ReluAvgPool(window, rows, x, y);
+    PoolForward</*kRelu=*/true>(window, rows, x, y);
+  }
+
+  void ReluAvgPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
+                           float* dx) const override {
+    if (!TilesTheImage(window)) return Device::ReluAvgPoolGradient(window, rows, x, dy, dx);
+    TiledPoolGradient</*kRelu=*/true>(window, rows, x, dy, dx);
   }
 
   void AvgPoolGradient(const Window& window, int64_t rows, const float* dy,
                        float* dx) const override {
+    if (TilesTheImage(window))
+      return TiledPoolGradient</*kRelu=*/false>(window, rows, nullptr, dy, dx);
     // Without overlap each input has one term, and it does not matter which chain holds it.
     const auto overlaps = [](const Axis& axis) { return axis.out > 1 && axis.stride < axis.size; };
     if (window.taps() > kChainLength && (overlaps(window.h) || overlaps(window.w))) {
@@ -97,16 +116,16 @@ class VectorDevice final : public HostDevice {
 
   void Loss(LossKind kind, int64_t rows, int64_t n, const float* x, const float* targets,
             float* losses, float* dx) const override {
-    switch (kind) {
-      case LossKind::kSoftmaxCrossEntropy:
-        return SoftmaxLoss(rows, n, x, targets, losses, dx);
-      case LossKind::kSigmoidCrossEntropy:
-        return SigmoidLoss(rows, n, x, targets, losses, dx);
-      case LossKind::kSumSquaredError:
-        return SquaredLoss(rows, n, x, targets, 1, losses, dx);
-      case LossKind::kMeanSquaredError:
-        return SquaredLoss(rows, n, x, targets, static_cast<float>(n), losses, dx);
+    if (kind == LossKind::kSoftmaxCrossEntropy) return SoftmaxLoss(rows, n, x, targets, losses, dx);
+    TermwiseLoss(std::nullopt, kind, rows, n, x, targets, losses, dx);
+  }
+
+  void ActivatedLoss(Activation function, LossKind kind, int64_t rows, int64_t n, const float* x,
+                     float* y, const float* targets, float* losses, float* dx) const override {
+    if (kind == LossKind::kSoftmaxCrossEntropy) {
+      return Device::ActivatedLoss(function, kind, rows, n, x, y, targets, losses, dx);
     }
+    TermwiseLoss(function, kind, rows, n, x, targets, losses, dx);
   }
 
   void Divide(int64_t n, float divisor, float* x) const override { DivideArray(n, divisor, x); }

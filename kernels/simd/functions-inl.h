@@ -181,8 +181,22 @@ inline void ApplyFunctionGradient(Activation activation, int64_t n, const float*
   }
 }
 
+// Calls `use(divide)` with a function that divides a vector by `divisor`. By a power of two it
+// multiplies instead, which rounds the same number.
+template <class Use>
+HWY_INLINE void WithDivision(float divisor, Use use) {
+  if (divisor >= 1 && divisor <= 0x1p100F && std::bit_cast<uint32_t>(divisor) << 9 == 0) {
+    use([factor = 1 / divisor](auto v)
+            HWY_ATTR { return hn::Mul(v, hn::Set(hn::DFromV<decltype(v)>(), factor)); });
+  } else {
+    use([divisor](auto v)
+            HWY_ATTR { return hn::Div(v, hn::Set(hn::DFromV<decltype(v)>(), divisor)); });
+  }
+}
+
 inline void DivideArray(int64_t n, float divisor, float* x) {
-  ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
-    hn::StoreU(hn::Div(hn::LoadU(d, x + i), hn::Set(d, divisor)), d, x + i);
+  WithDivision(divisor, [=](auto divide) HWY_ATTR {
+    ForEachVector(
+        n, [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(divide(hn::LoadU(d, x + i)), d, x + i); });
   });
 }

@@ -1,5 +1,8 @@
-// Padding is made of real zeros here, in a staged copy of the images. That gives the defined bits
-// unless a zero meets a factor that is not finite. Such rare steps go to the reference kernels.
+// Chooses a kernel for each product, by its shape and by the zeros in its factors. All give the
+// same bits, so a wrong guess costs only time.
+//
+// Some kernels leave out zero terms, and others make padding of real zeros. Both are exact unless a
+// zero meets a factor that is not finite. Such rare steps take a slower kernel.
 
 #include "kernels/simd/linear.h"
 
@@ -8,190 +11,98 @@
 
 #include "kernels/reference/linear.h"
 #include "kernels/simd/contraction.h"
-#include "kernels/simd/scratch.h"
+#include "kernels/simd/gated.h"
+#include "kernels/simd/narrow.h"
+#include "kernels/simd/sparse.h"
+#include "kernels/simd/tiled.h"
 
 namespace samesum::simd {
 namespace {
 
-// Images are staged about this many floats at a time, to be read back from the L2 cache.
-constexpr int64_t kStagedFloats = 48 << 10;
-
-// The weight gradient takes about this many rows of the weights at a time.
-constexpr int64_t kGradientRows = 288;
-
-// One axis of an image, with the zeros needed before and after it.
-struct PaddedAxis {
-  int64_t size;
-  int64_t before;
-  int64_t after;
-
-  int64_t padded() const { return before + size + after; }
-};
-
-PaddedAxis PaddedInput(const Axis& axis) {
-  const int64_t reach = (axis.out - 1) * axis.stride + axis.size - axis.pad;
-  return {axis.in, axis.pad, std::max<int64_t>(reach - axis.in, 0)};
+// About how much of `x` is not zero.
+double NonzeroShare(const TileKernels& kernels, int64_t n, const float* x) {
+  // The samples lie 2/29 apart, so as not to fall in step with the array's own shape.
+  constexpr int64_t kSamples = 13;
+  const int64_t length = std::min<int64_t>(n / kSamples, 128);
+  if (length == 0) return 1;
+  int64_t zeros = 0;
+  for (int64_t i = 0; i < kSamples; ++i) {
+    zeros += kernels.count_zeros(length, x + (n - length) * (2 * i + 1) / 29);
+  }
+  return 1 - static_cast<double>(zeros) / static_cast<double>(kSamples * length);
 }
 
-PaddedAxis PaddedOutput(const Axis& axis) {
-  const int64_t reach = (axis.in - 1 + axis.pad) / axis.stride + 1;
-  return {axis.out, std::max<int64_t>(axis.size - 1 - axis.pad, 0) / axis.stride,
-          std::max<int64_t>(reach - axis.out, 0)};
-}
-
-// How to get padded images with some of the channels.
-struct Staging {
-  PaddedAxis h;
-  PaddedAxis w;
-  int64_t all_channels;
-  Range channels;
-
-  int64_t pixel() const { return channels.size(); }
-  int64_t line() const { return w.padded() * pixel(); }
-  int64_t image() const { return h.padded() * line(); }
-  bool pads() const { return h.padded() != h.size || w.padded() != w.size; }
-  bool copies() const { return pads() || pixel() != all_channels; }
-
-  // How many of `rows` images to stage at once.
-  int64_t RowsAtOnce(int64_t rows) const {
-    return copies() ? std::max<int64_t>(kStagedFloats / image(), 1) : rows;
-  }
-
-  // The result is valid until this thread's next call.
-  const float* Stage(int64_t rows, const float* images) const {
-    if (!copies()) return images;
-    thread_local Scratch scratch;
-    float* const staged = scratch.Get(rows * image());
-    float* out = staged;
-    for (int64_t row = 0; row < rows; ++row) {
-      out = std::fill_n(out, h.before * line(), 0.0F);
-      for (int64_t y = 0; y < h.size; ++y, images += w.size * all_channels) {
-        out = std::fill_n(out, w.before * pixel(), 0.0F);
-        if (pixel() == all_channels) {
-          out = std::copy_n(images, w.size * pixel(), out);
-        } else {
-          for (int64_t x = 0; x < w.size; ++x) {
-            out = std::copy_n(images + x * all_channels + channels.begin, pixel(), out);
-          }
-        }
-        out = std::fill_n(out, w.after * pixel(), 0.0F);
-      }
-      out = std::fill_n(out, h.after * line(), 0.0F);
-    }
-    return staged;
-  }
-};
-
-// Appends the chains of one dot product, and `merges` more additions after it.
-void AppendDot(int64_t terms, int merges, std::vector<Chain>& chains) {
-  const int64_t count = CeilDiv(terms, kChainLength);
-  for (int64_t i = 0; i < count; ++i) {
-    chains.push_back({static_cast<int32_t>(std::min(kChainLength, terms - i * kChainLength)),
-                      MergesAfter(i, count)});
-  }
-  chains.back().merges += merges;
-}
-
-// With a stride, inputs that are a stride apart are read by the same taps, and by no others. Each
-// such class of inputs is one phase of the input gradient.
-struct AxisPhase {
-  AxisPhase(const Axis& axis, int64_t first)
-      : first_input(first),
-        inputs(CeilDiv(axis.in - first, axis.stride)),
-        first_tap((first + axis.pad) % axis.stride),
-        taps(first_tap < axis.size ? CeilDiv(axis.size - first_tap, axis.stride) : 0),
-        first_output((first + axis.pad) / axis.stride) {}
-
-  int64_t first_input;
-  int64_t inputs;
-  int64_t first_tap;
-  int64_t taps;
-  int64_t first_output;  // Its first tap reads the first input. Each later tap is one output back.
-};
-
-struct Phase {
-  AxisPhase h;
-  AxisPhase w;
-  std::vector<Chain> chains;
-  int64_t packed_at;
-};
-
-class TiledLinear final : public Linear {
+class VectorLinear final : public Linear {
  public:
-  TiledLinear(const TileKernels& kernels, const Window& window)
+  VectorLinear(const TileKernels& kernels, const Window& window, bool input_gradient)
       : kernels_(kernels),
         window_(window),
         ins_(window.in_channels),
         outs_(window.out_channels),
-        inputs_{PaddedInput(window.h), PaddedInput(window.w), ins_, {0, ins_}},
-        outputs_{PaddedOutput(window.h), PaddedOutput(window.w), outs_, {0, outs_}},
-        plain_(window) {}
+        input_gradient_(input_gradient),
+        plain_(window),
+        forward_(kernels, window),
+        backward_(kernels, window) {}
 
-  absl::Status Prepare(bool input_gradient) {
-    AppendDot(window_.taps() * ins_, 0, forward_chains_);
-    int64_t packed_size = PackedSize(kernels_, Weights(nullptr));
-    for (int64_t y = 0; input_gradient && y < std::min(window_.h.stride, window_.h.in); ++y) {
-      for (int64_t x = 0; x < std::min(window_.w.stride, window_.w.in); ++x) {
-        Phase& phase = phases_.emplace_back(Phase{{window_.h, y}, {window_.w, x}, {}, packed_size});
-        phase.chains = ChainsOf(phase);
-        packed_size += PackedSize(kernels_, TransposedWeights(phase, nullptr));
-      }
-    }
-    ASSIGN_OR_RETURN(packed_, AllocateOnHost(packed_size));
-    return absl::OkStatus();
+  absl::Status Allocate() {
+    RETURN_IF_ERROR(forward_.Allocate());
+    RETURN_IF_ERROR(listed_forward_.Allocate(kernels_, ForwardWeights(window_, nullptr),
+                                             kListColumns, kFewListColumns));
+    if (!input_gradient_) return absl::OkStatus();
+    RETURN_IF_ERROR(backward_.Allocate());
+    return listed_backward_.Allocate(kernels_, BackwardWeights(window_, nullptr), kListColumns,
+                                     kFewListColumns);
   }
 
   void SetWeights(const float* weights, Share share) override {
+    if (share.index > 0) return;
+    weights_ = weights;
     plain_.SetWeights(weights, share);
-    PackRight(kernels_, Weights(weights), share, packed_.get());
-    for (const Phase& phase : phases_) {
-      PackRight(kernels_, TransposedWeights(phase, weights), share, &packed_[phase.packed_at]);
-    }
-    if (share.index == 0) {
-      zeros_add_nothing_ = !(inputs_.pads() || outputs_.pads()) ||
-                           kernels_.all_finite(window_.weight_size(), weights);
-    }
+    finite_.Set({weights, weights + window_.weight_size()});
+    forward_.SetWeights(weights);
+    backward_.SetWeights(weights);
+    listed_forward_.Set(weights);
+    listed_backward_.Set(weights);
   }
 
+  void ActAsIfLarge() override { least_work_ = 0; }
+
   void Forward(int64_t rows, const float* x, const float* bias, float* y) const override {
-    if (!zeros_add_nothing_) return plain_.Forward(rows, x, bias, y);
-    for (int64_t row = 0; row < rows; row += inputs_.RowsAtOnce(rows)) {
-      const int64_t count = std::min(inputs_.RowsAtOnce(rows), rows - row);
-      Contract(kernels_, {.a = inputs_.Stage(count, x + row * window_.in_size()),
-                          .a_rows = PatchOrigins(inputs_, count),
-                          .a_terms = Patch(inputs_),
-                          .b = Weights(nullptr),
-                          .packed_b = packed_.get(),
-                          .chains = forward_chains_,
-                          .c = y + row * window_.out_size(),
-                          .c_rows = Grid::Line(count * window_.out_pixels(), outs_),
-                          .bias = bias});
+    if (pads_ && !finite_.Get(kernels_)) return plain_.Forward(rows, x, bias, y);
+    const Correlation problem = Correlation::Forward(window_, rows, x, bias, y);
+    if (IsWorthALook(rows)) {
+      const double share = NonzeroShare(kernels_, rows * window_.in_size(), x);
+      if (dense_ && outs_ >= kernels_.lanes && share < kSparseShare && finite_.Get(kernels_)) {
+        return SparseForward(kernels_, ShapeOf(rows), x, weights_, bias, y);
+      }
+      if (TryNonzeros(problem, share, listed_forward_, forward_.chains())) return;
+    }
+    if (!TryAcrossPixels(problem, listed_forward_.unpacked(), forward_.chains())) {
+      forward_.Run(rows, x, bias, y);
     }
   }
 
   void InputGradient(int64_t rows, const float* dy, float* dx) const override {
-    if (!zeros_add_nothing_) return plain_.InputGradient(rows, dy, dx);
-    const int64_t line = outputs_.line();
-    const int64_t dx_line = window_.w.in * ins_;
-    for (int64_t row = 0; row < rows; row += outputs_.RowsAtOnce(rows)) {
-      const int64_t count = std::min(outputs_.RowsAtOnce(rows), rows - row);
-      const float* const staged = outputs_.Stage(count, dy + row * window_.out_size());
-      for (const Phase& phase : phases_) {
-        const auto& [h, w, chains, packed_at] = phase;
-        Contract(
-            kernels_,
-            {.a = staged + (outputs_.h.before + h.first_output) * line +
-                  (outputs_.w.before + w.first_output) * outs_,
-             .a_rows = {{count, h.inputs, w.inputs}, {outputs_.image(), line, outs_}},
-             .a_terms = {{h.taps, w.taps, outs_}, {-line, -outs_, 1}},
-             .b = TransposedWeights(phase, nullptr),
-             .packed_b = &packed_[packed_at],
-             .chains = chains,
-             .c = dx + row * window_.in_size() + h.first_input * dx_line + w.first_input * ins_,
-             .c_rows = {{count, h.inputs, w.inputs},
-                        {window_.in_size(), window_.h.stride * dx_line, window_.w.stride * ins_}}});
+    if (backward_.pads() && !finite_.Get(kernels_)) return plain_.InputGradient(rows, dy, dx);
+    if (window_.h.stride == 1 && window_.w.stride == 1) {
+      const Correlation problem = Correlation::Backward(window_, rows, dy, dx);
+      if (IsWorthALook(rows) &&
+          TryNonzeros(problem, NonzeroShare(kernels_, rows * window_.out_size(), dy),
+                      listed_backward_, backward_.chains())) {
+        return;
       }
+      if (TryAcrossPixels(problem, listed_backward_.unpacked(), backward_.chains())) return;
     }
+    backward_.Run(rows, dy, dx);
+  }
+
+  void InputGradientAtNonzeros(int64_t rows, const float* x, const float* dy,
+                               float* dx) const override {
+    if (dense_ && IsWorthALook(rows) &&
+        NonzeroShare(kernels_, rows * window_.in_size(), x) < kSparseShare) {
+      return SparseInputGradient(kernels_, ShapeOf(rows), x, weights_, dy, dx);
+    }
+    InputGradient(rows, dy, dx);
   }
 
   void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy, Share share,
@@ -205,110 +116,144 @@ class TiledLinear final : public Linear {
       AppendDot(std::min(grain, rows - i * grain) * window_.out_pixels(), MergesAfter(i, grains),
                 chains);
     }
-    const int64_t pixels = rows * window_.out_pixels();
-    const RightMatrix gradients{dy, Grid::Line(pixels, outs_), outs_, 1};
+    const WeightGradient problem{window_, rows, grain, x, dy, chains, share.Of(ins_), dw};
+    if (db != nullptr && share.index + 1 == share.count) TiledBiasGradient(kernels_, problem, db);
+    if (problem.channels.empty()) return;
 
-    const Range mine = share.Of(ins_);
-    const int64_t slices =
-        CeilDiv(mine.size(), std::max<int64_t>(kGradientRows / window_.taps(), 1));
-    bool finite = true;
-    for (int64_t slice = 0; slice < slices; ++slice) {
-      const Range part = Share{slice, slices}.Of(mine.size());
-      Staging staging = inputs_;
-      staging.channels = {mine.begin + part.begin, mine.begin + part.end};
-      float* const first = dw + staging.channels.begin * outs_;
-      Contract(kernels_, {.a = staging.Stage(rows, x),
-                          .a_rows = Patch(staging),
-                          .a_terms = PatchOrigins(staging, rows),
-                          .b = gradients,
-                          .chains = chains,
-                          .c = first,
-                          .c_rows = {{1, window_.taps(), part.size()}, {0, ins_ * outs_, outs_}}});
-      for (int64_t tap = 0; inputs_.pads() && tap < window_.taps(); ++tap) {
-        finite = finite && kernels_.all_finite(part.size() * outs_, first + tap * ins_ * outs_);
-      }
+    if (!(IsWorthALook(rows) && TryNonzeros(problem)) && !TryAcrossPatch(problem)) {
+      TiledWeightGradient(kernels_, problem);
     }
-    if (!finite) plain_.ParameterGradients(rows, grain, x, dy, share, dw, nullptr);
-
-    if (db != nullptr && share.index + 1 == share.count) {
-      static constexpr float kOne = 1;
-      Contract(kernels_, {.a = &kOne,
-                          .a_rows = Grid::Line(1, 0),
-                          .a_terms = Grid::Line(pixels, 0),
-                          .b = gradients,
-                          .chains = chains,
-                          .c = db,
-                          .c_rows = Grid::Line(1, 0)});
+    for (int64_t tap = 0; pads_ && tap < window_.taps(); ++tap) {
+      const float* const first = dw + (tap * ins_ + problem.channels.begin) * outs_;
+      if (!kernels_.all_finite(problem.channels.size() * outs_, first)) {
+        return plain_.ParameterGradients(rows, grain, x, dy, share, dw, nullptr);
+      }
     }
   }
 
  private:
-  // Where each output pixel's patch starts in the staged inputs.
-  Grid PatchOrigins(const Staging& staging, int64_t rows) const {
-    return {
-        {rows, window_.h.out, window_.w.out},
-        {staging.image(), window_.h.stride * staging.line(), window_.w.stride * staging.pixel()}};
+  DenseShape ShapeOf(int64_t rows) const { return {rows * window_.out_pixels(), ins_, outs_}; }
+
+  // Whether the product takes so long that a look at its zeros costs nothing.
+  bool IsWorthALook(int64_t rows) const {
+    return static_cast<double>(rows * window_.out_pixels()) *
+               static_cast<double>(window_.weight_size()) >=
+           least_work_;
   }
 
-  // The values of one patch, over (kh, kw, in).
-  Grid Patch(const Staging& staging) const {
-    return {{1, window_.h.size, window_.w.size * staging.pixel()}, {0, staging.line(), 1}};
+  // The share of the lanes that `n` values fill.
+  double Fill(int64_t n) const {
+    return static_cast<double>(n) / static_cast<double>(RoundUp(n, kernels_.lanes));
   }
 
-  RightMatrix Weights(const float* weights) const {
-    return {weights, Grid::Line(window_.taps() * ins_, outs_), outs_, 1};
-  }
-
-  // Terms are the phase's (kh, kw, out); columns are the input channels.
-  RightMatrix TransposedWeights(const Phase& phase, const float* weights) const {
-    const int64_t tap = ins_ * outs_;
-    if (weights != nullptr && phase.h.taps * phase.w.taps > 0) {
-      weights += (phase.h.first_tap * window_.w.size + phase.w.first_tap) * tap;
+  bool TryNonzeros(const Correlation& problem, double share, const PackedMatrix& weights,
+                   std::span<const Chain> chains) const {
+    if (share >= BreakEvenOfCorrelation(kernels_, problem.window, problem.rows) ||
+        !finite_.Get(kernels_)) {
+      return false;
     }
-    return {weights,
-            {{phase.h.taps, phase.w.taps, outs_},
-             {window_.h.stride * window_.w.size * tap, window_.w.stride * tap, 1}},
-            ins_,
-            outs_};
+    CorrelateNonzeros(kernels_, problem, weights, chains);
+    return true;
   }
 
-  // Taps of other phases keep their places, so the chains are those of the whole kernel, each with
-  // only this phase's terms left in it.
-  std::vector<Chain> ChainsOf(const Phase& phase) const {
-    std::vector<Chain> chains;
-    AppendDot(window_.taps() * outs_, 0, chains);
-    for (Chain& chain : chains) chain.length = 0;
-    for (int64_t y = 0; y < phase.h.taps; ++y) {
-      for (int64_t x = 0; x < phase.w.taps; ++x) {
-        const int64_t tap = (phase.h.first_tap + y * window_.h.stride) * window_.w.size +
-                            phase.w.first_tap + x * window_.w.stride;
-        for (int64_t out = 0; out < outs_; ++out)
-          ++chains[(tap * outs_ + out) / kChainLength].length;
+  bool TryAcrossPixels(const Correlation& problem, const RightMatrix& weights,
+                       std::span<const Chain> chains) const {
+    const Window& window = problem.window;
+    if (window.out_channels >= kernels_.lanes) return false;
+    if (!dense_) {
+      if (Fill(window.w.out) < 1.5 * Fill(window.out_channels)) return false;
+      CorrelateAcrossPixels(kernels_, problem, weights, chains);
+      return true;
+    }
+    // The whole product is turned round, at the price of transposing the inputs.
+    const int64_t lines = problem.rows * window.out_pixels();
+    if (window.out_channels > kernels_.lanes / 4 || lines < kernels_.lanes) return false;
+    const int64_t back = problem.in_step < 0 ? lines - 1 : 0;
+    Contract(kernels_, {.a = weights.values,
+                        .a_rows = Grid::Line(weights.columns, weights.column_stride),
+                        .a_terms = weights.terms,
+                        .b = {problem.in + back * problem.in_step,
+                              Grid::Line(window.in_channels, 1), lines, window.in_channels},
+                        .chains = chains,
+                        .c = problem.out + back * problem.out_step,
+                        .bias = problem.bias,
+                        .transposed_pitch = window.out_channels});
+    return true;
+  }
+
+  bool TryNonzeros(const WeightGradient& problem) const {
+    const int64_t x_size = problem.rows * window_.in_size();
+    const int64_t dy_size = problem.rows * window_.out_size();
+    const double share = NonzeroShare(kernels_, dy_size, problem.dy);
+    if (!dense_) {
+      if (share >= BreakEvenOfWeightGradient(kernels_, problem) ||
+          !kernels_.all_finite(x_size, problem.x)) {
+        return false;
       }
+      WeightGradientOfNonzeros(kernels_, problem);
+      return true;
     }
-    return chains;
+    if (outs_ >= kernels_.lanes && NonzeroShare(kernels_, x_size, problem.x) < kSparseShare &&
+        kernels_.all_finite(dy_size, problem.dy) &&
+        WeightGradientOfSparseInput(kernels_, problem)) {
+      return true;
+    }
+    if (problem.channels.size() < kernels_.lanes || share >= kSparseShare) return false;
+    for (int64_t at = problem.channels.begin; at < x_size; at += ins_) {
+      if (!kernels_.all_finite(problem.channels.size(), problem.x + at)) return false;
+    }
+    return WeightGradientOfSparseOutput(kernels_, problem);
+  }
+
+  bool TryAcrossPatch(const WeightGradient& problem) const {
+    if (outs_ >= kernels_.lanes ||
+        Fill(window_.taps() * problem.channels.size()) < 1.5 * Fill(outs_)) {
+      return false;
+    }
+    if (!dense_) {
+      // Each line starts its tiles anew.
+      constexpr int64_t kLeastPixels = 6;
+      if (window_.w.out < kLeastPixels) return false;
+      WeightGradientAcrossPatch(kernels_, problem);
+      return true;
+    }
+    Contract(kernels_, {.a = problem.dy,
+                        .a_rows = Grid::Line(outs_, 1),
+                        .a_terms = Grid::Line(problem.pixels(), outs_),
+                        .b = {problem.x + problem.channels.begin,
+                              Grid::Line(problem.pixels(), ins_), problem.channels.size(), 1},
+                        .chains = problem.chains,
+                        .c = problem.dw + problem.channels.begin * outs_,
+                        .transposed_pitch = outs_});
+    return true;
   }
 
   const TileKernels& kernels_;
   const Window window_;
   const int64_t ins_;
   const int64_t outs_;
-  const Staging inputs_;
-  const Staging outputs_;
+  const bool input_gradient_;
+  const bool dense_ = IsDense(window_);
+  const bool pads_ = PaddedAxis::OfInput(window_.h).padded() != window_.h.in ||
+                     PaddedAxis::OfInput(window_.w).padded() != window_.w.in;
+  double least_work_ = 1 << 20;  // In multiply-adds.
+
+  const float* weights_ = nullptr;
+  FiniteWeights finite_;
   reference::PlainLinear plain_;
-  std::vector<Chain> forward_chains_;
-  std::vector<Phase> phases_;
-  DeviceArray packed_;  // The forward weights, then each phase's.
-  bool zeros_add_nothing_ = true;
+  TiledForward forward_;
+  TiledInputGradient backward_;
+  PackedMatrix listed_forward_;
+  PackedMatrix listed_backward_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Linear>> PrepareTiledLinear(const TileKernels& kernels,
-                                                           const Window& window,
-                                                           bool input_gradient) {
-  auto linear = std::make_unique<TiledLinear>(kernels, window);
-  RETURN_IF_ERROR(linear->Prepare(input_gradient));
+absl::StatusOr<std::unique_ptr<Linear>> PrepareVectorLinear(const TileKernels& kernels,
+                                                            const Window& window,
+                                                            bool input_gradient) {
+  auto linear = std::make_unique<VectorLinear>(kernels, window, input_gradient);
+  RETURN_IF_ERROR(linear->Allocate());
   return linear;
 }
 

@@ -6,10 +6,10 @@
 
 namespace samesum::simd {
 
-// Convolutions and dense layers as contractions. `kernels` must outlive the result.
-absl::StatusOr<std::unique_ptr<Linear>> PrepareTiledLinear(const TileKernels& kernels,
-                                                           const Window& window,
-                                                           bool input_gradient);
+// Convolutions and dense layers on vectors. `kernels` must outlive the result.
+absl::StatusOr<std::unique_ptr<Linear>> PrepareVectorLinear(const TileKernels& kernels,
+                                                            const Window& window,
+                                                            bool input_gradient);
 
 }  // namespace samesum::simd
 

@@ -1,5 +1,6 @@
-// The losses. Each uses `dx` for its terms before it writes the derivative there.
+// The losses.
 
+// It uses `dx` for its terms before it writes the derivative there.
 inline void SoftmaxLoss(int64_t rows, int64_t n, const float* x, const float* labels, float* losses,
                         float* dx) {
   for (int64_t row = 0; row < rows; ++row) {
@@ -21,12 +22,37 @@ inline void SoftmaxLoss(int64_t rows, int64_t n, const float* x, const float* la
   }
 }
 
-inline void SumRows(int64_t rows, int64_t n, const float* terms, float divisor, float* sums) {
-  for (int64_t row = 0; row < rows; ++row) sums[row] = TreeOf(n, terms + row * n) / divisor;
+// The losses that are a tree over one term for each output. `block(at, count, terms)` computes some
+// of them, few enough that all it does stays in the L1 cache.
+inline constexpr int64_t kLossBlock = 1024;
+
+inline void SumTerms(int64_t rows, int64_t n, float divisor, float* losses,
+                     absl::FunctionRef<void(int64_t, int64_t, float*)> block) {
+  alignas(64) float terms[kLossBlock];
+  if (n <= kLossBlock) {
+    for (int64_t row = 0; row < rows;) {
+      const int64_t count = std::min(kLossBlock / n, rows - row);
+      block(row * n, count * n, terms);
+      for (int64_t i = 0; i < count; ++i) losses[row++] = TreeOf(n, terms + i * n) / divisor;
+    }
+    return;
+  }
+  const int64_t blocks = CeilDiv(n, kLossBlock);
+  float stack[kMaxTreeDepth] = {};
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0, depth = 0; i < blocks; ++i) {
+      const int64_t count = std::min(kLossBlock, n - i * kLossBlock);
+      block(row * n + i * kLossBlock, count, terms);
+      float sum = TreeOf(count, terms);
+      for (int merge = MergesAfter(i, blocks); merge > 0; --merge) sum = stack[--depth] + sum;
+      stack[depth++] = sum;
+    }
+    losses[row] = stack[0] / divisor;
+  }
 }
 
-inline void SigmoidLoss(int64_t rows, int64_t n, const float* x, const float* targets,
-                        float* losses, float* dx) {
+inline void SigmoidTerms(int64_t n, const float* x, const float* targets, float divisor,
+                         float* terms, float* dx) {
   const auto term = [](Widened logit, Widened t) HWY_ATTR {
     const Widened tail = SoftplusTail(logit);
     const auto weighted_softplus = [&](Widened weight, Widened v) HWY_ATTR {
@@ -36,24 +62,35 @@ inline void SigmoidLoss(int64_t rows, int64_t n, const float* x, const float* ta
     return hn::Add(weighted_softplus(hn::Sub(hn::Set(WidenedFloats(), 1.0F), t), logit),
                    weighted_softplus(t, hn::Neg(logit)));
   };
-  const auto count = static_cast<float>(n);
-  const auto derivative = [count](Widened logit, Widened t) HWY_ATTR {
-    return hn::Div(hn::Sub(VectorSigmoid(logit), t), hn::Set(WidenedFloats(), count));
+  const auto derivative = [divisor](Widened logit, Widened t) HWY_ATTR {
+    return hn::Div(hn::Sub(VectorSigmoid(logit), t), hn::Set(WidenedFloats(), divisor));
   };
-  MapWidened(rows * n, dx, term, x, targets);
-  SumRows(rows, n, dx, count, losses);
-  MapWidened(rows * n, dx, derivative, x, targets);
+  MapWidened(n, terms, term, x, targets);
+  MapWidened(n, dx, derivative, x, targets);
 }
 
-inline void SquaredLoss(int64_t rows, int64_t n, const float* x, const float* targets,
-                        float divisor, float* losses, float* dx) {
-  ForEachVector(rows * n, [=](auto d, int64_t i) HWY_ATTR {
-    const auto error = hn::Sub(hn::LoadU(d, x + i), hn::LoadU(d, targets + i));
-    hn::StoreU(hn::Mul(error, error), d, dx + i);
+inline void SquaredTerms(int64_t n, const float* x, const float* targets, float divisor,
+                         float* terms, float* dx) {
+  WithDivision(divisor, [=](auto divide) HWY_ATTR {
+    ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
+      const auto error = hn::Sub(hn::LoadU(d, x + i), hn::LoadU(d, targets + i));
+      hn::StoreU(hn::Mul(error, error), d, terms + i);
+      hn::StoreU(divide(hn::Add(error, error)), d, dx + i);
+    });
   });
-  SumRows(rows, n, dx, divisor, losses);
-  ForEachVector(rows * n, [=](auto d, int64_t i) HWY_ATTR {
-    const auto error = hn::Sub(hn::LoadU(d, x + i), hn::LoadU(d, targets + i));
-    hn::StoreU(hn::Div(hn::Add(error, error), hn::Set(d, divisor)), d, dx + i);
+}
+
+// Any loss but softmax, of `x` or of a function of it.
+inline void TermwiseLoss(std::optional<Activation> function, LossKind kind, int64_t rows, int64_t n,
+                         const float* x, const float* targets, float* losses, float* dx) {
+  const float divisor = kind == LossKind::kSumSquaredError ? 1 : static_cast<float>(n);
+  const auto terms_of = kind == LossKind::kSigmoidCrossEntropy ? &SigmoidTerms : &SquaredTerms;
+  SumTerms(rows, n, divisor, losses, [&](int64_t at, int64_t count, float* terms) HWY_ATTR {
+    if (!function) return terms_of(count, x + at, targets + at, divisor, terms, dx + at);
+    alignas(64) float y[kLossBlock];
+    ApplyFunction(*function, count, x + at, y);
+    terms_of(count, y, targets + at, divisor, terms, dx + at);
+    ApplyFunctionGradient(*function, count, GradientReadsOutput(function->function) ? y : x + at,
+                          dx + at, dx + at);
   });
 }

@@ -1,64 +1,86 @@
 // Average pooling over a window that is one chain, with the channels across the lanes.
 
-inline void PoolForward(const Window& window, int64_t rows, const float* x, float* y) {
-  const Axis h = window.h;
-  const Axis w = window.w;
+// Calls `use(kh, kw)` with the window's size, as constants for the usual one.
+template <class Use>
+HWY_INLINE void WithWindowSize(const Window& window, Use use) {
+  constexpr std::integral_constant<int64_t, 2> kTwo;
+  window.h.size == 2 && window.w.size == 2 ? use(kTwo, kTwo) : use(window.h.size, window.w.size);
+}
+
+// Calls `use(d, divide, taps, input, output)` for each vector of outputs, with its offset and that
+// of its first input. `taps(visit)` calls `visit(offset)` for each input from there, over (kh, kw).
+template <bool kBackwards, class Use>
+HWY_INLINE void ForEachPooled(const Window window, int64_t rows, Use use) {
   const int64_t channels = window.in_channels;
-  const int64_t line = w.in * channels;
-  const auto size = static_cast<float>(window.taps());
-  for (int64_t row = 0; row < rows; ++row, x += window.in_size()) {
-    for (int64_t oh = 0; oh < h.out; ++oh) {
-      for (int64_t ow = 0; ow < w.out; ++ow, y += channels) {
-        const float* const patch = x + oh * h.stride * line + ow * w.stride * channels;
-        ForEachVector(channels, [=](auto d, int64_t c) HWY_ATTR {
-          auto sum = hn::Zero(d);
-          for (int64_t kh = 0; kh < h.size; ++kh) {
-            for (int64_t kw = 0; kw < w.size; ++kw) {
-              sum = hn::Add(sum, hn::LoadU(d, patch + kh * line + kw * channels + c));
-            }
+  const int64_t line = window.w.in * channels;
+  WithDivision(static_cast<float>(window.taps()), [=](auto divide) HWY_ATTR {
+    WithWindowSize(window, [=](auto height, auto width) HWY_ATTR {
+      const auto taps = [=](auto visit) HWY_ATTR {
+        _Pragma("GCC unroll 2") for (int64_t kh = 0; kh < int64_t{height}; ++kh) {
+          _Pragma("GCC unroll 2") for (int64_t kw = 0; kw < int64_t{width}; ++kw)
+              visit(kh * line + kw * channels);
+        }
+      };
+      for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t i = 0; i < window.h.out; ++i) {
+          for (int64_t j = 0; j < window.w.out; ++j) {
+            const int64_t oh = kBackwards ? window.h.out - 1 - i : i;
+            const int64_t ow = kBackwards ? window.w.out - 1 - j : j;
+            const int64_t input =
+                (row * window.h.in + oh * window.h.stride) * line + ow * window.w.stride * channels;
+            const int64_t output = ((row * window.h.out + oh) * window.w.out + ow) * channels;
+            ForEachVector(channels, [=](auto d, int64_t c)
+                                        HWY_ATTR { use(d, divide, taps, input + c, output + c); });
           }
-          hn::StoreU(hn::Div(sum, hn::Set(d, size)), d, y + c);
-        });
+        }
       }
-    }
-  }
+    });
+  });
+}
+
+template <bool kRelu>
+void PoolForward(const Window& window, int64_t rows, const float* x, float* y) {
+  ForEachPooled<false>(window, rows,
+                       [=](auto d, auto divide, auto taps, int64_t input, int64_t output) HWY_ATTR {
+                         auto sum = hn::Zero(d);
+                         taps([&](int64_t tap) HWY_ATTR {
+                           const auto value = hn::LoadU(d, x + input + tap);
+                           sum = hn::Add(sum, kRelu ? UnlessAtMostZero(value, value) : value);
+                         });
+                         hn::StoreU(divide(sum), d, y + output);
+                       });
+}
+
+inline bool TilesTheImage(const Window& window) {
+  const auto tiles = [](const Axis& a) { return a.stride == a.size && a.out * a.size == a.in; };
+  return tiles(window.h) && tiles(window.w);
+}
+
+// Each input has just one term, and need not be cleared or read.
+template <bool kRelu>
+void TiledPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
+                       float* dx) {
+  ForEachPooled<false>(
+      window, rows, [=](auto d, auto divide, auto taps, int64_t input, int64_t output) HWY_ATTR {
+        const auto term = hn::Add(hn::Zero(d), divide(hn::LoadU(d, dy + output)));
+        taps([&](int64_t tap) HWY_ATTR {
+          hn::StoreU(kRelu ? UnlessAtMostZero(hn::LoadU(d, x + input + tap), term) : term, d,
+                     dx + input + tap);
+        });
+      });
 }
 
 // Each output hands its share to the inputs under it. Going through the outputs backwards gives
-// every input its terms in ascending (kh, kw). Where windows tile the image, `kAdd` is off: each
-// input has just one term, and need not be cleared or read.
-template <bool kAdd>
-void SpreadPoolGradient(const Window& window, const float* dy, float* dx) {
-  const Axis h = window.h;
-  const Axis w = window.w;
-  const int64_t channels = window.in_channels;
-  const int64_t line = w.in * channels;
-  const auto size = static_cast<float>(window.taps());
-  if constexpr (kAdd) std::fill_n(dx, window.in_size(), 0.0F);
-  for (int64_t i = 0; i < h.out; ++i) {
-    for (int64_t j = 0; j < w.out; ++j) {
-      const int64_t oh = kAdd ? h.out - 1 - i : i;
-      const int64_t ow = kAdd ? w.out - 1 - j : j;
-      const float* const from = dy + (oh * w.out + ow) * channels;
-      float* const patch = dx + oh * h.stride * line + ow * w.stride * channels;
-      ForEachVector(channels, [=](auto d, int64_t c) HWY_ATTR {
-        const auto term = hn::Div(hn::LoadU(d, from + c), hn::Set(d, size));
-        for (int64_t kh = 0; kh < h.size; ++kh) {
-          for (int64_t kw = 0; kw < w.size; ++kw) {
-            float* const to = patch + kh * line + kw * channels + c;
-            hn::StoreU(hn::Add(kAdd ? hn::LoadU(d, to) : hn::Zero(d), term), d, to);
-          }
-        }
-      });
-    }
-  }
-}
-
+// every input its terms in ascending (kh, kw).
 inline void PoolGradient(const Window& window, int64_t rows, const float* dy, float* dx) {
-  const auto tiles = [](const Axis& a) { return a.stride == a.size && a.out * a.size == a.in; };
-  const auto spread =
-      tiles(window.h) && tiles(window.w) ? &SpreadPoolGradient<false> : &SpreadPoolGradient<true>;
-  for (int64_t row = 0; row < rows; ++row) {
-    spread(window, dy + row * window.out_size(), dx + row * window.in_size());
+  for (int64_t row = 0; row < rows; ++row, dy += window.out_size(), dx += window.in_size()) {
+    std::fill_n(dx, window.in_size(), 0.0F);
+    ForEachPooled<true>(
+        window, 1, [=](auto d, auto divide, auto taps, int64_t input, int64_t output) HWY_ATTR {
+          const auto term = divide(hn::LoadU(d, dy + output));
+          taps([&](int64_t tap) HWY_ATTR {
+            hn::StoreU(hn::Add(hn::LoadU(d, dx + input + tap), term), d, dx + input + tap);
+          });
+        });
   }
 }

@@ -8,17 +8,18 @@
 namespace samesum::simd {
 
 // A thread's working memory. It only grows, so steps after the first allocate nothing.
+template <typename T = float>
 class Scratch {
  public:
-  // At least `n` aligned floats, valid until the next call.
-  float* Get(int64_t n) {
+  // At least `n` aligned values, valid until the next call.
+  T* Get(int64_t n) {
     if (n > size_) {
-      absl::StatusOr<DeviceArray> grown = AllocateOnHost(n);
+      absl::StatusOr<DeviceArray> grown = AllocateOnHost(CeilDiv(n * sizeof(T), sizeof(float)));
       SAMESUM_CHECK(grown.ok());
       array_ = *std::move(grown);
       size_ = n;
     }
-    return array_.get();
+    return reinterpret_cast<T*>(array_.get());
   }
 
  private:

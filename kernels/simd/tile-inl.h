@@ -1,13 +1,12 @@
-// The kernels of tile.h.
+// The register tile of tile.h.
+
+inline constexpr int kBestVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 
 // With 32 registers a tile holds 24 sums, and with 16 it holds 12. Each row also needs a pointer in
 // a general register, which caps the narrow tiles.
-inline constexpr int kTileVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
-
-constexpr int TileRows(int vectors) { return vectors == kTileVectors ? 6 : kMaxTileRows; }
-
-// The loops over rows and vectors must unroll fully for the sums to live in registers.
-#define SAMESUM_UNROLLED_FOR(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
+constexpr int TileRows(int vectors) {
+  return std::min((HWY_TARGET == HWY_AVX2 ? 12 : 24) / vectors, kMaxTileRows);
+}
 
 template <int kRows, int kVectors>
 void MultiplyTile(const Tile& tile) {
@@ -15,22 +14,42 @@ void MultiplyTile(const Tile& tile) {
   constexpr int64_t kWidth = kVectors * kLanes;
   const float* a[kRows];
   SAMESUM_UNROLLED_FOR(r, kRows) a[r] = tile.a + tile.a_rows[r];
-  const int64_t* term = tile.a_terms;
-  const float* b = tile.b;
+  const int64_t* a_terms = tile.a_terms;
+  const int64_t* b_terms = tile.b_terms;
   float* top = tile.stack + tile.depth * kWidth * kRows;
+  bool resume = tile.resume;
 
   for (const Chain& chain : tile.chains) {
     hn::Vec<Floats> sums[kRows][kVectors];
     SAMESUM_UNROLLED_FOR(r, kRows) SAMESUM_UNROLLED_FOR(v, kVectors) sums[r][v] = hn::Zero(d);
+    if (std::exchange(resume, false)) {
+      top -= kRows * kWidth;
+      SAMESUM_UNROLLED_FOR(r, kRows) SAMESUM_UNROLLED_FOR(v, kVectors) {
+        sums[r][v] = hn::Load(d, top + r * kWidth + v * kLanes);
+      }
+    }
 
     // The order of this loop is the chain's. Lanes and rows are different outputs.
-    for (const int64_t* const end = term + chain.length; term != end; ++term, b += kWidth) {
-      hn::Vec<Floats> right[kVectors];
-      SAMESUM_UNROLLED_FOR(v, kVectors) right[v] = hn::Load(d, b + v * kLanes);
-      const int64_t offset = *term;
-      SAMESUM_UNROLLED_FOR(r, kRows) {
-        const auto left = hn::Set(d, a[r][offset]);
-        SAMESUM_UNROLLED_FOR(v, kVectors) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+    a_terms += chain.length;
+    b_terms += chain.length;
+    for (int64_t k = -chain.length; k != 0; ++k) {
+      const int64_t offset = a_terms[k];
+      const float* const b = tile.b + b_terms[k];
+      // The shorter side waits in registers while the longer one passes.
+      if constexpr (kVectors <= kRows) {
+        hn::Vec<Floats> right[kVectors];
+        SAMESUM_UNROLLED_FOR(v, kVectors) right[v] = InRegister(hn::LoadU(d, b + v * kLanes));
+        SAMESUM_UNROLLED_FOR(r, kRows) {
+          const auto left = hn::Set(d, a[r][offset]);
+          SAMESUM_UNROLLED_FOR(v, kVectors) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+        }
+      } else {
+        hn::Vec<Floats> left[kRows];
+        SAMESUM_UNROLLED_FOR(r, kRows) left[r] = hn::Set(d, a[r][offset]);
+        SAMESUM_UNROLLED_FOR(v, kVectors) {
+          const auto right = InRegister(hn::LoadU(d, b + v * kLanes));
+          SAMESUM_UNROLLED_FOR(r, kRows) sums[r][v] = hn::MulAdd(left[r], right, sums[r][v]);
+        }
       }
     }
 
@@ -43,8 +62,10 @@ void MultiplyTile(const Tile& tile) {
 
     if (tile.c != nullptr && &chain == &tile.chains.back()) {
       const float* const bias = tile.bias;
+      float* const first = tile.c;
+      const int64_t* const c_rows = tile.c_rows;
       SAMESUM_UNROLLED_FOR(r, kRows) {
-        float* const c = tile.c + tile.c_rows[r];
+        float* const c = first + c_rows[r];
         SAMESUM_UNROLLED_FOR(v, kVectors) {
           hn::StoreU(hn::Add(sums[r][v], hn::LoadU(d, bias + v * kLanes)), d, c + v * kLanes);
         }
@@ -58,67 +79,50 @@ void MultiplyTile(const Tile& tile) {
   }
 }
 
-#undef SAMESUM_UNROLLED_FOR
-
-// Writes the transpose of a 4 by 4 block.
-HWY_INLINE void Transpose4(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-  const hn::Full128<float> d;
-  const auto r0 = hn::LoadU(d, from);
-  const auto r1 = hn::LoadU(d, from + from_stride);
-  const auto r2 = hn::LoadU(d, from + 2 * from_stride);
-  const auto r3 = hn::LoadU(d, from + 3 * from_stride);
-  const auto low02 = hn::InterleaveLower(d, r0, r2);
-  const auto low13 = hn::InterleaveLower(d, r1, r3);
-  const auto high02 = hn::InterleaveUpper(d, r0, r2);
-  const auto high13 = hn::InterleaveUpper(d, r1, r3);
-  hn::StoreU(hn::InterleaveLower(d, low02, low13), d, to);
-  hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(d, high02, high13), d, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, to + 3 * to_stride);
-}
-
-inline void PackPanel(const float* b, std::span<const int64_t> terms, int64_t stride,
-                      int64_t columns, float* panel) {
-  const Floats d;
-  const int64_t width = RoundUp(columns, kLanes);
-  const int64_t count = std::ssize(terms);
-  for (int64_t k = 0; width != columns && k < count; ++k) {
-    hn::Store(hn::Zero(d), d, panel + (k + 1) * width - kLanes);
-  }
-  for (int64_t k = 0; k < count;) {
-    const float* const from = b + terms[k];
-    float* const to = panel + k * width;
-    // Four terms that follow each other in memory are transposed together.
-    const bool four = stride != 1 && k + 4 <= count && terms[k + 3] == terms[k] + 3 &&
-                      terms[k + 2] == terms[k] + 2 && terms[k + 1] == terms[k] + 1;
-    const int64_t taken = four ? 4 : 1;
-    int64_t j = 0;
-    if (stride == 1) {
-      for (; j + kLanes <= columns; j += kLanes) hn::Store(hn::LoadU(d, from + j), d, to + j);
-    } else if (four) {
-      for (; j + 4 <= columns; j += 4) Transpose4(from + j * stride, stride, to + j, width);
-    }
-    for (; j < columns; ++j) {
-      for (int64_t i = 0; i < taken; ++i) to[i * width + j] = from[j * stride + i];
-    }
-    k += taken;
-  }
-}
-
-template <int kVectors = kTileVectors, int kRows = TileRows(kVectors)>
+// Tiles of 1 to 4 vectors, and of 8 for products with very few rows.
+template <int kVectors = kMaxTileVectors, int kRows = TileRows(kVectors)>
 void ListTiles(TileKernels& kernels) {
   kernels.max_rows[kVectors] = TileRows(kVectors);
   kernels.multiply[kVectors][kRows] = &MultiplyTile<kRows, kVectors>;
   if constexpr (kRows > 1) {
     ListTiles<kVectors, kRows - 1>(kernels);
   } else if constexpr (kVectors > 1) {
-    ListTiles<kVectors - 1>(kernels);
+    ListTiles<std::min(kVectors - 1, 4)>(kernels);
+  }
+}
+
+inline void AddVectors(int64_t n, const float* a, const float* b, float* sum) {
+  const Floats d;
+  for (int64_t i = 0; i < n; i += kLanes) {
+    hn::StoreU(hn::Add(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, sum + i);
+  }
+}
+
+inline void AddBias(int64_t rows, int64_t columns, const float* sums, int64_t width,
+                    const float* bias, float* out, int64_t step) {
+  for (int64_t r = 0; r < rows; ++r) {
+    ForEachVector(columns, [=](auto d, int64_t j) HWY_ATTR {
+      const auto sum = hn::Add(hn::LoadU(d, sums + r * width + j), hn::Zero(d));
+      hn::StoreU(hn::Add(sum, hn::LoadU(d, bias + j)), d, out + r * step + j);
+    });
   }
 }
 
 inline TileKernels MakeTileKernels() {
-  TileKernels kernels{
-      .lanes = kLanes, .max_vectors = kTileVectors, .pack = &PackPanel, .all_finite = &AllFinite};
+  TileKernels kernels{.lanes = kLanes,
+                      .best_vectors = kBestVectors,
+                      .multiply_lists = &MultiplyLists,
+                      .multiply_spread = &MultiplySpread,
+                      .dot_lines = &DotLines,
+                      .pack = &PackPanel,
+                      .unpack = &UnpackPanel,
+                      .split = &SplitChannels,
+                      .join = &JoinChannels,
+                      .compact = &Compact,
+                      .add = &AddVectors,
+                      .add_bias = &AddBias,
+                      .count_zeros = &CountZeros,
+                      .all_finite = &AllFinite};
   ListTiles(kernels);
   return kernels;
 }

@@ -1,4 +1,5 @@
-// The register tile: the inner loop of every matrix product and convolution.
+// The inner loops of matrix products and convolutions: all that is compiled once for each
+// instruction set. The code that arranges them is plain C++.
 
 #ifndef SAMESUM_KERNELS_SIMD_TILE_H_
 #define SAMESUM_KERNELS_SIMD_TILE_H_
@@ -8,9 +9,13 @@
 
 namespace samesum::simd {
 
+inline constexpr int kMaxLanes = 16;
 inline constexpr int kMaxTileRows = 8;
-inline constexpr int kMaxTileVectors = 4;
-inline constexpr int kMaxTileColumns = 64;
+inline constexpr int kMaxTileVectors = 8;
+inline constexpr int kMaxTileColumns = kMaxTileVectors * kMaxLanes;
+inline constexpr int kMaxTileSums = 24 * kMaxLanes;
+
+alignas(64) inline constexpr float kNoBias[kMaxTileColumns] = {};
 
 // Sum `length` terms from +0, push the result, then add the top two sums `merges` times.
 struct Chain {
@@ -19,36 +24,109 @@ struct Chain {
 };
 
 // A few rows by a few vectors of sums, over some chains. The term k of row r and column j is
-// a[a_rows[r] + a_terms[k]] * b[k * width + j], where `width` is the tile's own.
+// a[a_rows[r] + a_terms[k]] * b[b_terms[k] + j].
 struct Tile {
   const float* a;
   const int64_t* a_rows;
   const int64_t* a_terms;
   const float* b;
+  const int64_t* b_terms;
   std::span<const Chain> chains;
 
-  // The tile's partial sums, of which `depth` are waiting. A level holds rows * width floats.
+  // The tile's partial sums, of which `depth` are waiting. A level holds the rows one after the
+  // other. With `resume`, the top one is the first chain's, which goes on from there.
   float* stack;
-  int depth;
+  int depth = 0;
+  bool resume = false;
 
   // Null unless these chains are the last. Then row r goes to c + c_rows[r], plus `bias`.
-  float* c;
-  const int64_t* c_rows;
-  const float* bias;  // `width` values.
+  float* c = nullptr;
+  const int64_t* c_rows = nullptr;
+  const float* bias = kNoBias;  // One for each column.
 };
+
+// The values of an array that are not zero, in order, each with a label that says where it was.
+// Both arrays need room for kMaxLanes more.
+struct Nonzeros {
+  float* values;
+  int32_t* labels;
+};
+
+// A list of nonzeros can be cut after each so many values of the array.
+inline constexpr int64_t kListGroup = 16;
+
+// The widths of ListTile. Eight sums of 256 bits hide the latency of a multiply-add.
+inline constexpr int64_t kListColumns = 64;
+inline constexpr int64_t kFewListColumns = 32;
+
+// Part of a chain, for many rows whose zero terms are left out. Row r has the nonzeros of `groups`
+// groups, from group g = origins[r] + first on. One that has the label kListGroup * g + k is term
+// k, and meets b[k * width + j].
+struct ListTile {
+  Nonzeros list;
+  const int32_t* starts;  // Of each group's nonzeros.
+  std::span<const int64_t> origins;
+  int64_t first;
+  int64_t groups;
+  const float* b;
+  float* sums;  // [rows][width]
+  bool resume;  // Whether the chain goes on from `sums`, and not from +0.
+};
+
+inline constexpr int kSpreadVectors = 9;
+
+// A whole chain for each of `rows` lists of nonzeros, against vectors that lie anywhere. A nonzero
+// meets the vectors at b + label + vectors[v]. Each row's sums are pushed as in a Tile.
+struct SpreadTile {
+  Nonzeros list;
+  const int32_t* starts;  // Of each row's nonzeros, and the end of the last.
+  int64_t rows;
+  const float* b;
+  const int64_t* vectors;
+  float* top;  // Of a stack whose levels are [rows][kSpreadVectors][lanes].
+  int merges;
+};
+
+inline constexpr int kDotLines = 4;
 
 // What one instruction set offers.
 struct TileKernels {
   int lanes;
-  int max_vectors;
-  int max_rows[kMaxTileVectors + 1];                                     // By vectors.
+  int best_vectors;                   // Of the tile that does the most for each load.
+  int max_rows[kMaxTileVectors + 1];  // By vectors. Zero where there is no such tile.
   void (*multiply[kMaxTileVectors + 1][kMaxTileRows + 1])(const Tile&);  // By vectors and rows.
+  void (*multiply_lists)(int64_t width, const ListTile&);
+  void (*multiply_spread)(const SpreadTile&);
 
-  // panel[k * width + j] = j < columns ? b[terms[k] + j * stride] : 0, where `width` is `columns`
-  // rounded up to whole vectors.
+  // out[i] = dot(a, lines[i]) over `n` terms, for kDotLines lines.
+  void (*dot_lines)(int64_t n, const float* a, const float* const* lines, float* out);
+
+  // panel[k * width + j] = j < columns ? b[terms[k] + j * stride] : 0, for whole vectors of
+  // `width`.
   void (*pack)(const float* b, std::span<const int64_t> terms, int64_t stride, int64_t columns,
-               float* panel);
+               int64_t width, float* panel);
+  // c[rows[r] + j] = panel[r * width + j], for j < columns.
+  void (*unpack)(const float* panel, int64_t width, int64_t columns, float* c,
+                 std::span<const int64_t> rows);
 
+  // planes[c * pitch + i] = pixels[i * step + c], for `n` pixels.
+  void (*split)(int64_t channels, int64_t n, const float* pixels, int64_t step, float* planes,
+                int64_t pitch);
+  // The reverse, plus bias[c], or +0 without a bias.
+  void (*join)(int64_t channels, int64_t n, const float* planes, int64_t pitch, const float* bias,
+               float* pixels, int64_t step);
+
+  // Appends the nonzeros of x[0..n) to the `count` in `list`, and returns the new count. x[i] gets
+  // the label base + labels[i], or base + i. `starts`, if given, gets the count before each group.
+  int32_t (*compact)(int64_t n, const float* x, const int32_t* labels, int32_t base, Nonzeros list,
+                     int32_t count, int32_t* starts);
+
+  // sum[i] = a[i] + b[i], for whole vectors.
+  void (*add)(int64_t n, const float* a, const float* b, float* sum);
+  // out[r * step + j] = (sums[r * width + j] + 0) + bias[j], for j < columns.
+  void (*add_bias)(int64_t rows, int64_t columns, const float* sums, int64_t width,
+                   const float* bias, float* out, int64_t step);
+  int64_t (*count_zeros)(int64_t n, const float* x);
   bool (*all_finite)(int64_t n, const float* x);
 };
 

@@ -7,6 +7,17 @@ inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
 // As many floats as fill a vector of doubles, for functions that compute in binary64.
 using WidenedFloats = hn::Rebind<float, hn::ScalableTag<double>>;
 
+// Loops over rows and vectors must unroll fully for their sums to live in registers.
+#define SAMESUM_UNROLLED_FOR(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); ++i)
+
+// Keeps the compiler from loading `v` anew for each of its uses.
+HWY_INLINE hn::Vec<Floats> InRegister(hn::Vec<Floats> v) {
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
 // Calls `body(d, i)` for whole vectors of `D`, and with a tag of one lane for what is left.
 template <class D = Floats, class Body>
 HWY_INLINE void ForEachVector(int64_t n, Body body) {

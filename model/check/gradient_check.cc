@@ -66,7 +66,7 @@ absl::StatusOr<Trace> TracePass(const Graph& graph, const Device& device, const 
         for (const int index : graph.nodes[node].parameters) {
           device.Divide(std::ssize(sums[index]), static_cast<float>(rows), sums[index].data());
         }
-        layers[node]->FinishGradients(arrays_of(sums, node), {});
+        layers[node]->FinishGradients(arrays_of(sums, node), /*rows=*/1, {});
       },
       observe);
   for (const std::vector<float>& sum : sums)

@@ -25,11 +25,21 @@ struct LinearCase {
     for (int i = 0; i < shares; ++i) linear->SetWeights(weights.data(), {i, shares});
     linear->Forward(rows, x.data(), bias.data(), y.data());
     linear->InputGradient(rows, dy.data(), dx.data());
+    std::vector<float> some_dx(x.size(), kUnwritten);
+    linear->InputGradientAtNonzeros(rows, x.data(), dy.data(), some_dx.data());
+    for (size_t i = 0; i < x.size(); ++i) some_dx[i] = x[i] == 0 ? dx[i] : some_dx[i];
+    EXPECT_TRUE(SameBits(some_dx, dx)) << "dx at the nonzeros of x";
     for (int i = 0; i < shares; ++i) {
       linear->ParameterGradients(rows, grain, x.data(), dy.data(), {i, shares}, dw.data(),
                                  db.data());
     }
     return {y, dx, dw, db};
+  }
+
+  // Leaves about one value in `rarity` of `values`. The others become zeros of either sign.
+  void Thin(std::vector<float>& values, int rarity, Dice& dice) {
+    for (float& value : values) value *= dice.Between(1, rarity) == 1 ? 1 : 0;
+    as_if_large = true;
   }
 
   Window window;
@@ -39,9 +49,10 @@ struct LinearCase {
   bool as_if_large = false;
 };
 
-Axis RandomAxis(Dice& dice) {
-  Axis axis{
-      .in = dice.Between(1, 9), .size = dice.Between(1, 4), .stride = dice.OneOf({1, 1, 2, 3})};
+Axis RandomAxis(Dice& dice, int64_t longest = 9) {
+  Axis axis{.in = dice.Between(1, longest),
+            .size = dice.Between(1, 4),
+            .stride = dice.OneOf({1, 1, 2, 3})};
   axis.pad = dice.Between(0, axis.size);
   const int64_t padded = std::max(axis.in + axis.pad + dice.Between(0, axis.size), axis.size);
   axis.out = (padded - axis.size) / axis.stride + 1;
@@ -133,6 +144,86 @@ TEST_P(LinearTest, KeepsSubnormalsAndTheSignsOfZeros) {
     }
     dice.Sprinkle(test.bias, 1, {0.0F, -0.0F});
     ExpectPlainBits(test, 1);
+  }
+}
+
+// A processor has kernels of its own for each of the next five.
+TEST_P(LinearTest, ConvolutionMatchesTheReferenceWithFewChannels) {
+  for (int seed = 0; seed < (TestsGpus() ? 4 : 40); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    const bool many_terms = seed % 8 == 1;
+    const Window window{RandomAxis(dice), RandomAxis(dice, seed % 8 == 0 ? 300 : 70),
+                        many_terms ? 70 : dice.OneOf({1, 2, 3, 3, 5}),
+                        dice.OneOf({1, 2, 3, 3, 4, 9})};
+    LinearCase test(window, many_terms ? 1 : dice.Between(1, 3), dice);
+    if (seed % 5 == 4) dice.Sprinkle(*dice.OneOf({&test.x, &test.dy}), 300, {kInf, kNan});
+    ExpectPlainBits(test, static_cast<int>(dice.Between(1, 2)));
+  }
+}
+
+TEST_P(LinearTest, DenseMatchesTheReferenceWithFewRowsOrChannels) {
+  Dice dice(7);
+  for (const auto& [rows, ins, outs] : std::vector<std::array<int64_t, 3>>{{70, 301, 1},
+                                                                           {37, 50, 3},
+                                                                           {40, 2, 45},
+                                                                           {300, 19, 4},
+                                                                           {1, 270, 300},
+                                                                           {2, 9, 131},
+                                                                           {3, 20, 100}}) {
+    SCOPED_TRACE(testing::Message() << rows << " x " << ins << " x " << outs);
+    ExpectPlainBits({{.in_channels = ins, .out_channels = outs}, rows, dice}, 2);
+  }
+}
+
+TEST_P(LinearTest, MatchesTheReferenceWhereMostValuesAreZero) {
+  for (int seed = 0; seed < (TestsGpus() ? 2 : 24); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    const auto axis = [&] {
+      const int64_t stride = seed % 4 == 3 ? 2 : 1;
+      Axis made{.in = dice.Between(5, 7), .size = 3, .stride = stride, .pad = dice.Between(0, 3)};
+      made.out = (made.in + made.pad + dice.Between(0, 1) - made.size) / stride + 1;
+      return made;
+    };
+    LinearCase test =
+        seed % 3 == 0
+            ? LinearCase({.in_channels = dice.OneOf({77, 300}),
+                          .out_channels = dice.OneOf({20, 100, 270})},
+                         9, dice)
+            : LinearCase({axis(), axis(), dice.OneOf({16, 32, 32, 20}), dice.OneOf({17, 32, 32})},
+                         2, dice);
+    test.grain = 2;
+    test.Thin(test.x, 5, dice);
+    test.Thin(test.dy, 5, dice);
+    if (seed >= 16)
+      dice.Sprinkle(*dice.OneOf({&test.x, &test.weights, &test.dy}), 500, {kInf, kNan});
+    ExpectPlainBits(test, static_cast<int>(dice.Between(1, 2)));
+  }
+}
+
+TEST_P(LinearTest, MatchesTheReferenceWhereManyChainsOfPixelsHaveZeros) {
+  Dice dice(8);
+  const Axis axis{.in = 9, .out = 9, .size = 3, .pad = 1};
+  LinearCase test({axis, axis, 16, 20}, 11, dice);
+  test.grain = 4;
+  test.Thin(test.dy, 4, dice);
+  ExpectPlainBits(test, 1);
+}
+
+TEST_P(LinearTest, DenseMatchesTheReferenceWhereNearlyAllValuesAreZero) {
+  for (int seed = 0; seed < (TestsGpus() ? 2 : 12); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    const auto [rows, ins, outs] = std::array<std::array<int64_t, 3>, 3>{
+        {{700, 37, 19}, {5, 1400, 40}, {12, 50, 830}}}[seed % 3];
+    LinearCase test({.in_channels = ins, .out_channels = outs}, rows, dice);
+    test.grain = seed < 6 ? 512 : 4;
+    test.Thin(seed % 2 == 0 ? test.x : test.dy, 60, dice);
+    if (seed >= 8)
+      dice.Sprinkle(seed % 2 == 0 ? *dice.OneOf({&test.weights, &test.dy}) : test.x, 200,
+                    {kInf, kNan});
+    ExpectPlainBits(test, 2);
   }
 }
 

@@ -46,7 +46,11 @@ TEST(NormalTest, HasTheMomentsOfANormalCutOffAtTwo) {
 
 TEST(ShuffleTest, MakesEveryOrderAboutEquallyOften) {
   std::map<std::vector<int64_t>, int> counts;
-  for (uint32_t epoch = 0; epoch < 24'000; ++epoch) ++counts[ShuffledRows(5, epoch, 4)];
+  std::vector<int64_t> order(4);
+  for (uint32_t epoch = 0; epoch < 24'000; ++epoch) {
+    ShuffleRows(5, epoch, order);
+    ++counts[order];
+  }
   EXPECT_EQ(counts.size(), 24U);
   for (const auto& [order, count] : counts) EXPECT_NEAR(count, 1000, 130);
 }

@@ -39,7 +39,7 @@ class PlainStep {
   Array gradient(size_t parameter) const {
     Array mean = Mean(by_grain_[parameter]);
     const Parameter& tensor = graph_.parameters[parameter];
-    if (tensor.normalized) layers_[tensor.node]->FinishGradients(std::vector{mean.data()}, {});
+    if (tensor.normalized) layers_[tensor.node]->FinishGradients(std::vector{mean.data()}, 1, {});
     return mean;
   }
 
