@@ -4,12 +4,20 @@ target_link_libraries(traffic PRIVATE samesum_collective)
 add_executable(checks EXCLUDE_FROM_ALL checks.cc)
 target_link_libraries(checks PRIVATE samesum_worker)
 
-# The peer. `./dev bench` and `./dev lint` install it.
+add_executable(submit EXCLUDE_FROM_ALL submit.cc)
+target_link_libraries(submit PRIVATE samesum_client samesum_worker)
+
+# The peers, which `./dev bench` installs.
 pkg_check_modules(mpi QUIET IMPORTED_TARGET ompi-c)
 if(mpi_FOUND)
   add_executable(mpi_allreduce EXCLUDE_FROM_ALL mpi_allreduce.cc)
   target_compile_definitions(mpi_allreduce PRIVATE OMPI_SKIP_MPICXX)
   target_link_libraries(mpi_allreduce PRIVATE PkgConfig::mpi)
+endif()
+pkg_check_modules(openblas QUIET IMPORTED_TARGET openblas)
+if(openblas_FOUND)
+  add_executable(matmul EXCLUDE_FROM_ALL matmul.cc)
+  target_link_libraries(matmul PRIVATE samesum_kernels PkgConfig::openblas)
 endif()
 
 # A timing program for each peer on a GPU, so that one which is missing costs only its own figures.
