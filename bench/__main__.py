@@ -5,10 +5,12 @@ import os
 import re
 from pathlib import Path
 
-from bench import allreduce, checks, recovery, scaling, training
+from bench import allreduce, checks, matmul, page, recovery, scaling, training, workers
 
 BENCHMARKS = {
     "training": training.run,
+    "workers": workers.run,
+    "matmul": matmul.run,
     "checks": checks.run,
     "recovery": recovery.run,
     "scaling": scaling.run,
@@ -18,22 +20,54 @@ BENCHMARKS = {
     "memory": allreduce.measure_memory,
     "traffic": allreduce.count_traffic,
 }
+VECTORS = {"avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
 
 
 def machine() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{model[1] if model else os.uname().machine}, {len(os.sched_getaffinity(0))} cores"
+    processor = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", processor)
+    vectors = next((f", {name}" for flag, name in VECTORS.items() if flag in processor.split()), "")
+    cores = len(os.sched_getaffinity(0))
+    return f"{model[1] if model else os.uname().machine}{vectors}, {cores} cores"
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__, allow_abbrev=False)
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        action="extend",
+        choices=BENCHMARKS,
+        metavar="NAME",
+        help=f"any of {', '.join(BENCHMARKS)}; default: all",
+    )
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each side takes")
+    parser.add_argument(
+        "--write", action="store_true", help="put the tables and the chart in docs/performance.md"
+    )
+    flags = parser.parse_args()
+    if flags.rounds < 1:
+        parser.error(f"--rounds must be at least 1, not {flags.rounds}")
+    return flags
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--only", choices=BENCHMARKS, help="default: all")
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each side takes")
-    flags = parser.parse_args()
-    print(machine())
-    for name in [flags.only] if flags.only else BENCHMARKS:
-        print()
-        BENCHMARKS[name](flags.rounds)
+    flags = parse_flags()
+    names = flags.only or list(BENCHMARKS)
+    if flags.write:
+        for name in names:
+            page.find_section(name)  # So as to fail now, and not after minutes of measuring.
+    print(machine(), flush=True)
+    for name in names:
+        tables = BENCHMARKS[name](flags.rounds)
+        print(f"\n{tables}", flush=True)
+        if flags.write:
+            page.write_section(name, f"{tables}\n\nMachine: {machine()}.")
+    if flags.write:
+        # Only now: a child's peak memory is never below this process's, which matplotlib swells.
+        from bench import chart
+
+        chart.draw()
 
 
 main()

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 from statistics import geometric_mean, median
 
-from bench.common import ROOT, SAMESUM, output_of, print_table
+from bench.common import PROGRAMS, SAMESUM, figure, output_of, table
 
 SIZES = {"64 B": 64, "4 KiB": 4 << 10, "256 KiB": 256 << 10, "4 MiB": 4 << 20, "64 MiB": 64 << 20}
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2]
 MPI_OVER_TCP = ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self"]
 MPI_ON_LOOPBACK = ["--mca", "btl_tcp_if_include", "lo"]
-MPI_PEER = ROOT / "build" / "bench" / "mpi_allreduce"
+MPI_PEER = PROGRAMS / "mpi_allreduce"
 
 
 def library(*flags: object) -> list[object]:
@@ -26,7 +26,7 @@ def in_torch(backend: str, ranks: int) -> list[object]:
 
 def compare(
     title: str, ours_command: Sequence[object], peer: str, command: Sequence[object], rounds: int
-) -> None:
+) -> str:
     sides = [ours_command, command]
     times: list[list[list[float]]] = [[], []]
     for _ in range(rounds):
@@ -36,48 +36,50 @@ def compare(
     ours, theirs = ([median(size) for size in zip(*runs, strict=True)] for runs in times)
     speeds = [their / our for our, their in zip(ours, theirs, strict=True)]
 
-    def cells(values: Sequence[float]) -> list[str]:
-        return [f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}" for value in values]
-
-    print_table(
+    return table(
         [title, *SIZES, "Geometric mean"],
         [
-            ["samesum, µs", *cells(ours), ""],
-            [f"{peer}, µs", *cells(theirs), ""],
-            ["Speed", *cells([*speeds, geometric_mean(speeds)])],
+            ["samesum, µs", *map(figure, ours), ""],
+            [f"{peer}, µs", *map(figure, theirs), ""],
+            ["Speed", *map(figure, [*speeds, geometric_mean(speeds)])],
         ],
     )
 
 
-def run(rounds: int) -> None:
-    compare("Shared memory", library("--transport", "shm"), "Open MPI", [*MPIRUN, MPI_PEER], rounds)
-    print()
+def run(rounds: int) -> str:
+    in_memory = [*MPIRUN, MPI_PEER]
     over_tcp = [*MPIRUN, *MPI_OVER_TCP, *MPI_ON_LOOPBACK, MPI_PEER]
-    compare("TCP", library("--transport", "ucx"), "Open MPI", over_tcp, rounds)
+    return "\n\n".join(
+        compare(title, library("--transport", transport), "Open MPI", peer, rounds)
+        for title, transport, peer in [
+            ("Shared memory", "shm", in_memory),
+            ("TCP, on loopback", "ucx", over_tcp),
+        ]
+    )
 
 
-def run_crowded(rounds: int) -> None:
-    compare(
+def run_crowded(rounds: int) -> str:
+    return compare(
         "8 ranks", library("--ranks", 8, "--transport", "shm"), "Gloo", in_torch("gloo", 8), rounds
     )
 
 
-def run_backend(rounds: int) -> None:
-    compare("torch.distributed", in_torch("samesum", 2), "Gloo", in_torch("gloo", 2), rounds)
+def run_backend(rounds: int) -> str:
+    return compare("torch.distributed", in_torch("samesum", 2), "Gloo", in_torch("gloo", 2), rounds)
 
 
-def measure_memory(_rounds: int) -> None:
+def measure_memory(_rounds: int) -> str:
     def extra(transport: str, ranks: int, size: int) -> str:
         flags = ["--transport", transport, "--ranks", ranks, "--bytes", size, "--json"]
         result = json.loads(output_of([SAMESUM, "bench", "allreduce", *flags], LOOPBACK))
         return f"{result['extra_memory_bytes'] / (1 << 20):.1f}"
 
     cases = [(2, 4), (2, 1024), (8, 64), (16, 64), (64, 16)]
-    print_table(
+    return table(
         ["Extra MiB", *(f"{ranks} ranks, {mib} MiB" for ranks, mib in cases)],
         ([kind, *(extra(kind, n, mib << 20) for n, mib in cases)] for kind in ("shm", "ucx")),
     )
 
 
-def count_traffic(_rounds: int) -> None:
-    print(output_of([ROOT / "build" / "bench" / "traffic"]), end="")
+def count_traffic(_rounds: int) -> str:
+    return output_of([PROGRAMS / "traffic"]).strip()

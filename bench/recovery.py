@@ -2,30 +2,17 @@
 
 import json
 import signal
-import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from bench.common import ROOT, SAMESUM, print_table
+from bench.common import Process, running, table
 
 TIMEOUT = 3
-Process = subprocess.Popen[bytes]
-
-
-@contextmanager
-def running(*arguments: object) -> Iterator[Process]:
-    command = [str(word) for word in (SAMESUM, *arguments)]
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, cwd=ROOT, stdout=quiet, stderr=quiet) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def longest_gap(ledger: Path, fault: Callable[[], object]) -> float:
@@ -77,11 +64,11 @@ def one_round(transport: str) -> dict[str, float]:
         return gaps
 
 
-def run(rounds: int) -> None:
+def run(rounds: int) -> str:
     columns = ["Nothing", "SIGKILL", "SIGSTOP", "SIGTERM", "A join"]
     rows = []
     for transport in ("shm", "ucx"):
         results = [one_round(transport) for _ in range(rounds)]
         gaps = [[result[name] for result in results] for name in columns]
         rows.append([transport, *(f"{median(g):.2f} ({max(g):.2f})" for g in gaps)])
-    print_table(["Longest pause, s: median (worst)", *columns], rows)
+    return table(["Longest pause, s: median (worst)", *columns], rows)

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from bench.common import SAMESUM, print_table
+from bench.common import SAMESUM, table
 
 INPUTS = 256
 
@@ -56,7 +56,7 @@ def measure(size: Size, rounds: int) -> tuple[float, float]:
         return median(seconds for seconds, _ in results), median(peak for _, peak in results)
 
 
-def run(rounds: int) -> None:
+def run(rounds: int) -> str:
     small = Size(batch=32, units=32)
     pairs = {
         "Batch, 256 rows": (Size(), Size(batch=2560)),
@@ -69,4 +69,4 @@ def run(rounds: int) -> None:
         (seconds, peak), (more_seconds, higher_peak) = (measure(size, rounds) for size in sizes)
         times = [f"{seconds:.2f}", f"{more_seconds:.2f}"]
         rows.append([name, *times, f"{peak:.1f}", f"{higher_peak:.1f}"])
-    print_table(["What grows", "s", "At ten times", "Peak MiB", "At ten times"], rows)
+    return table(["What grows", "s", "At ten times", "Peak MiB", "At ten times"], rows)
