@@ -14,6 +14,8 @@ function(samesum_part name)
   # A sanitized build of the parts that do no arithmetic takes longer than its tests.
   if(SAMESUM_SANITIZE AND name MATCHES "^(client|formats|proto|rpc|server|worker)$")
     target_compile_options(samesum_${name} PRIVATE -O0)
+  elseif(SAMESUM_ARITHMETIC_ONLY AND NOT name MATCHES "^(kernels|model)$")
+    target_compile_options(samesum_${name} PRIVATE -O0)
   endif()
   target_link_libraries(samesum_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

@@ -1,8 +1,11 @@
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-foreach(name samesum/v1/job samesum/v1/tensor samesum/v1/step samesum/v1/checks samesum/v1/intent
-             samesum/v1/coordinator samesum/v1/workers grpc/health/v1/health)
+set(names samesum/v1/job samesum/v1/tensor samesum/v1/step samesum/v1/checks)
+if(NOT SAMESUM_ARITHMETIC_ONLY)
+  list(APPEND names samesum/v1/intent samesum/v1/coordinator samesum/v1/workers grpc/health/v1/health)
+endif()
+foreach(name IN LISTS names)
   set(stem ${generated}/${name})
   set(outputs ${stem}.pb.cc ${stem}.pb.h)
   set(plugin "")
@@ -30,4 +33,6 @@ if(SAMESUM_SANITIZE MATCHES thread)
   target_compile_options(samesum_proto PUBLIC -U__SANITIZE_THREAD__)
 endif()
 
-samesum_part(rpc SOURCES ${service_sources} rpc.cc PUBLIC samesum_proto PkgConfig::grpc)
+if(service_sources)
+  samesum_part(rpc SOURCES ${service_sources} rpc.cc PUBLIC samesum_proto PkgConfig::grpc)
+endif()

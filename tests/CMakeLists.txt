@@ -64,7 +64,10 @@ add_executable(check_elementary kernels/check_elementary.cc)
 target_include_directories(check_elementary PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(check_elementary PRIVATE samesum_kernels PkgConfig::mpfr)
 
-if(SAMESUM_KERNELS_ONLY)
+set(known_answers SAMESUM_KNOWN_ANSWERS="${CMAKE_CURRENT_SOURCE_DIR}/known-answers")
+if(SAMESUM_ARITHMETIC_ONLY)
+  samesum_test(replica_test SOURCES model/replica_test.cc LINK samesum_model)
+  target_compile_definitions(replica_test PRIVATE ${known_answers})
   return()
 endif()
 
@@ -88,8 +91,7 @@ samesum_test(model_test
   SOURCES model/gradient_check_test.cc model/graph_test.cc model/replica_test.cc
   LINK samesum_model
   LABELS concurrent)
-target_compile_definitions(model_test
-  PRIVATE SAMESUM_KNOWN_ANSWERS="${CMAKE_CURRENT_SOURCE_DIR}/known-answers")
+target_compile_definitions(model_test PRIVATE ${known_answers})
 
 samesum_test_on_gpus(model_test */cuda shuffled)
 
