@@ -20,7 +20,7 @@ if(SAMESUM_ARITHMETIC_ONLY)
 endif()
 
 find_package(CLI11 CONFIG REQUIRED)
-pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
+find_package(gRPC CONFIG REQUIRED) # pkg-config takes many seconds to follow its links to abseil.
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(http REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71 gnutls)
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
