@@ -19,7 +19,7 @@ using Clock = std::chrono::steady_clock;
 absl::StatusOr<Path> ClaimRunFolder(const Path& job_file) {
   RETURN_IF_ERROR(MakeFolders("runs"));
   for (int number = 1;; ++number) {
-    const Path folder = Path("runs") / absl::StrFormat("%s-%d", job_file.stem().string(), number);
+    Path folder = Path("runs") / absl::StrFormat("%s-%d", job_file.stem().string(), number);
     std::error_code error;
     if (create_directory(folder, error)) return folder;
     if (error && error != std::errc::file_exists)

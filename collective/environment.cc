@@ -79,7 +79,7 @@ absl::StatusOr<int> WholeNumber(const char* name) {
 // Anyone could have made a folder of that name in /tmp.
 absl::StatusOr<std::string> PrivateFolder() {
   const std::string temporary = Variable("TMPDIR");
-  const std::string folder =
+  std::string folder =
       absl::StrFormat("%s/samesum-store-%d", temporary.empty() ? "/tmp" : temporary, geteuid());
   if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) return SystemError(errno, folder);
   struct stat info {};

@@ -28,7 +28,7 @@ class Dashboard {
   absl::StatusOr<std::string> Compare(const std::string& id, const std::string& other_id);
 
   Board& board_;
-  std::atomic<Clock::time_point> last_poll_{};
+  std::atomic<Clock::time_point> last_poll_;
 
   std::mutex mutex_;
   // By the two folders. Kept, so that each poll reads only the new lines. Guarded by mutex_.

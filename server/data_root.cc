@@ -25,7 +25,7 @@ absl::StatusOr<Path> Resolve(const std::string& given, const Path& root) {
 absl::StatusOr<RunFiles> FindRun(const std::string& name, const Path& root, Board& board) {
   if (const auto job = board.Find(name); job.ok()) return (*job)->folder->files();
   ASSIGN_OR_RETURN(const Path folder, Resolve(name, root));
-  const RunFiles run{folder};
+  RunFiles run{folder};
   for (const Path& file : RunFilesIn(folder))
     RETURN_IF_ERROR(Resolve(folder / file, root).status());
   RETURN_IF_ERROR(

@@ -225,6 +225,7 @@ void Dispatcher::Receive(Lock& lock, Reply reply) {
     // A survivor's steps from before an interruption. All had agreed on them.
     const auto found = std::ranges::find(board_.jobs_, report.job_id(), &Job::id);
     if (found == board_.jobs_.end() || (*found)->ending) return;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the list may change meanwhile.
     const std::shared_ptr<Job> job = *found;
     if (const absl::Status status = Record(lock, *job, report); !status.ok()) Fail(*job, status);
     return;

@@ -73,9 +73,8 @@ std::string MissingLeaves(const std::map<int64_t, Tensor>& leaves, int64_t total
 absl::StatusOr<std::shared_ptr<Reductions::Open>> Reductions::Enter(
     const v1::ReduceRequest& request, const Leaves& leaves) {
   const auto found = open_.find(request.name());
-  const auto open = found != open_.end()
-                        ? found->second
-                        : std::make_shared<Open>(Open{request.op(), request.leaves()});
+  auto open = found != open_.end() ? found->second
+                                   : std::make_shared<Open>(Open{request.op(), request.leaves()});
   if (open->op != request.op() || open->total != request.leaves()) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "it is open as the %s of %d leaves, not the %s of %d", v1::ReduceRequest::Op_Name(open->op),

@@ -26,6 +26,7 @@ struct Trace {
 absl::StatusOr<Trace> TracePass(const Graph& graph, const Device& device, const Tensors& weights,
                                 const Examples& examples, const CheckOptions& options) {
   std::vector<std::vector<float>> parameters;
+  parameters.reserve(graph.parameters.size());
   for (const Parameter& parameter : graph.parameters)
     parameters.push_back(weights.at(parameter.name).ToFloats());
   std::vector<std::vector<float>> sums = parameters;
@@ -227,6 +228,7 @@ absl::StatusOr<GradientCheck> CheckGradients(Graph graph, const Device& device,
   }
 
   std::vector<Array> parameters;
+  parameters.reserve(graph.parameters.size());
   for (const Parameter& parameter : graph.parameters)
     parameters.push_back(Widened(weights.at(parameter.name)));
   const Array targets = Widened(*examples.targets);

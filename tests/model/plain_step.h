@@ -82,6 +82,7 @@ class PlainStep {
       if (!node.trained) continue;
       const Array dy = Tree(received[i]);
       std::vector<float*> gradients;
+      gradients.reserve(node.parameters.size());
       for (const int k : node.parameters) {
         gradients.push_back(by_grain_[k].emplace_back(weights_[k].size()).data());
       }
