@@ -23,14 +23,27 @@ class Bytes {
             owner};
   }
 
+  // The same, if they are a read-only mapping of a file.
+  Bytes AsMapped() const {
+    Bytes mapped = *this;
+    mapped.mapped_ = true;
+    return mapped;
+  }
+  bool mapped() const { return mapped_; }
+
   std::string_view view() const { return view_; }
   const char* data() const { return view_.data(); }
   int64_t size() const { return std::ssize(view_); }
-  Bytes Slice(int64_t at, int64_t size) const { return {view_.substr(at, size), owner_}; }
+  Bytes Slice(int64_t at, int64_t size) const {
+    Bytes slice = *this;
+    slice.view_ = view_.substr(at, size);
+    return slice;
+  }
 
  private:
   std::string_view view_;
   std::shared_ptr<const void> owner_;
+  bool mapped_ = false;
 };
 
 }  // namespace samesum

@@ -27,7 +27,9 @@ bool SplitIntoChunks(const Tensors& tensors, Chunks& chunks, absl::FunctionRef<b
         chunk.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
       }
       const int64_t size = std::min(room, tensor.bytes.size() - sent);
-      chunk.set_data(std::string(tensor.bytes.view().substr(sent, size)));
+      const Bytes piece = tensor.bytes.Slice(sent, size);
+      chunk.set_data(std::string(piece.view()));
+      DropPages(piece);
       sent += size;
       room -= size + Overhead(name);
     } while (sent < tensor.bytes.size());
@@ -44,7 +46,7 @@ absl::Status ChunkAssembler::Start(const v1::TensorChunk& chunk) {
     return Invalid("with its %d bytes the call passes its limit of %d", current_size_, max_bytes_);
   }
   current_name_ = chunk.name();
-  current_bytes_.reserve(std::min(current_size_, 64 * kChunkBytes));
+  current_bytes_.emplace(folder_, current_size_);
   tensors_[current_name_] = {chunk.dtype(), shape, {}};
   return absl::OkStatus();
 }
@@ -55,26 +57,26 @@ absl::Status ChunkAssembler::Add(const v1::TensorChunk& chunk) {
     RETURN_IF_ERROR(Within("tensor " + Quoted(chunk.name()), Start(chunk)));
   }
   if (current_name_.empty()) return Invalid("the first chunk of a tensor needs a name");
-  current_bytes_ += chunk.data();
+  current_bytes_->Append(chunk.data());
   if (!chunk.values().empty()) {
     if (tensors_[current_name_].dtype != v1::F32) {
       return Invalid("tensor %s: `values` is only for F32; use `data`", Quoted(current_name_));
     }
-    current_bytes_.append(reinterpret_cast<const char*>(chunk.values().data()),
-                          chunk.values().size() * sizeof(float));
+    current_bytes_->Append({reinterpret_cast<const char*>(chunk.values().data()),
+                            chunk.values().size() * sizeof(float)});
   }
-  return std::ssize(current_bytes_) > current_size_ ? CloseCurrent() : absl::OkStatus();
+  return current_bytes_->size() > current_size_ ? CloseCurrent() : absl::OkStatus();
 }
 
 absl::Status ChunkAssembler::CloseCurrent() {
   if (current_name_.empty()) return absl::OkStatus();
   Tensor& tensor = tensors_[current_name_];
-  if (std::ssize(current_bytes_) != current_size_) {
+  if (current_bytes_->size() != current_size_) {
     return Invalid("tensor %s: %s %s is %d bytes, but %d came", Quoted(current_name_),
                    v1::DType_Name(tensor.dtype), ShapeText(tensor.shape), current_size_,
-                   current_bytes_.size());
+                   current_bytes_->size());
   }
-  tensor.bytes = Bytes::Own(std::exchange(current_bytes_, {}));
+  ASSIGN_OR_RETURN(tensor.bytes, std::move(*current_bytes_).Finish());
   current_name_.clear();
   return absl::OkStatus();
 }

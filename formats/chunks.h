@@ -5,6 +5,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "formats/spool.h"
 #include "formats/tensor.h"
 
 namespace samesum {
@@ -21,7 +22,9 @@ bool SplitIntoChunks(const Tensors& tensors, Chunks& chunks, absl::FunctionRef<b
 // Puts tensors back together, trusting nothing.
 class ChunkAssembler {
  public:
-  explicit ChunkAssembler(int64_t max_bytes) : max_bytes_(max_bytes) {}
+  // See Spool for `folder`.
+  explicit ChunkAssembler(int64_t max_bytes, std::optional<Path> folder = {})
+      : max_bytes_(max_bytes), folder_(std::move(folder)) {}
 
   absl::Status Add(const v1::TensorChunk& chunk);
   absl::StatusOr<Tensors> Finish();
@@ -31,11 +34,12 @@ class ChunkAssembler {
   absl::Status CloseCurrent();
 
   const int64_t max_bytes_;
+  const std::optional<Path> folder_;
   int64_t promised_bytes_ = 0;
   Tensors tensors_;
   std::string current_name_;
   int64_t current_size_ = 0;
-  std::string current_bytes_;
+  std::optional<Spool> current_bytes_;
 };
 
 // Writes `message` and its tensors. Returns false if the stream is closed.
@@ -58,8 +62,9 @@ inline absl::Status StreamEnded() {
 
 // Reads `message` and its tensors, which may hold `max_bytes` in all.
 template <typename Stream, typename Message>
-absl::StatusOr<Tensors> ReadWithTensors(Stream& stream, Message& message, int64_t max_bytes) {
-  ChunkAssembler assembler(max_bytes);
+absl::StatusOr<Tensors> ReadWithTensors(Stream& stream, Message& message, int64_t max_bytes,
+                                        const std::optional<Path>& spool_folder = {}) {
+  ChunkAssembler assembler(max_bytes, spool_folder);
   Message continuation;
   for (Message* part = &message;; part = &continuation) {
     if (!stream.Read(part)) return StreamEnded();

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <random>
@@ -33,7 +34,25 @@ absl::StatusOr<Bytes> MapFile(const Descriptor& file, const Path& path) {
   void* const start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (start == MAP_FAILED) return SystemError(errno, path.string());
   return Bytes({static_cast<const char*>(start), static_cast<size_t>(size)},
-               std::shared_ptr<void>(start, [size](void* address) { munmap(address, size); }));
+               std::shared_ptr<void>(start, [size](void* address) { munmap(address, size); }))
+      .AsMapped();
+}
+
+void DropPages(const Bytes& bytes) {
+  if (!bytes.mapped()) return;
+  const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
+  madvise(const_cast<char*>(bytes.data() - before), before + bytes.size(), MADV_DONTNEED);
+}
+
+absl::Status ReadThrough(const Bytes& bytes,
+                         absl::FunctionRef<absl::Status(std::string_view)> use) {
+  constexpr int64_t kPiece = 1 << 20;
+  for (int64_t at = 0; at < bytes.size(); at += kPiece) {
+    const Bytes piece = bytes.Slice(at, kPiece);
+    RETURN_IF_ERROR(use(piece.view()));
+    DropPages(piece);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status WriteAll(const Descriptor& file, std::string_view bytes, const Path& path) {
@@ -97,7 +116,9 @@ absl::Status NewFile::Commit() {
 
 absl::Status WriteFile(const Path& path, std::span<const Bytes> pieces) {
   ASSIGN_OR_RETURN(NewFile file, NewFile::Create(path));
-  for (const Bytes& piece : pieces) RETURN_IF_ERROR(file.Append(piece.view()));
+  for (const Bytes& piece : pieces) {
+    RETURN_IF_ERROR(ReadThrough(piece, [&](std::string_view part) { return file.Append(part); }));
+  }
   return file.Commit();
 }
 

@@ -3,6 +3,8 @@
 #ifndef SAMESUM_FORMATS_FILE_H_
 #define SAMESUM_FORMATS_FILE_H_
 
+#include <absl/functional/function_ref.h>
+
 #include <filesystem>
 #include <span>
 #include <string_view>
@@ -21,6 +23,12 @@ absl::StatusOr<Descriptor> OpenFile(const Path& path, int flags);
 // Maps a regular file, which must not shrink while the bytes are in use.
 absl::StatusOr<Bytes> MapFile(const Path& path);
 absl::StatusOr<Bytes> MapFile(const Descriptor& file, const Path& path);
+
+// Calls `use` on a MiB of `bytes` at a time, until it fails. The pages of a mapped file leave this
+// process as they are passed, so that reading a large file once takes little memory.
+absl::Status ReadThrough(const Bytes& bytes, absl::FunctionRef<absl::Status(std::string_view)> use);
+// Only lets them leave.
+void DropPages(const Bytes& bytes);
 
 absl::Status WriteAll(const Descriptor& file, std::string_view bytes, const Path& path);
 

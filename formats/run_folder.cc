@@ -169,7 +169,7 @@ absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
     checkpoints_.insert(checkpoint.step);
     RETURN_IF_ERROR(WriteFile(files_.weights(), weights));
   } else if (const auto there = MapFile(files_.weights());
-             !there.ok() || Sha256(there->view()) != sha256) {
+             !there.ok() || Sha256({&*there, 1}) != sha256) {
     RETURN_IF_ERROR(WriteFile(files_.weights(), weights));
   }
   while (checkpoints_.size() > kCheckpointsKept) {

@@ -3,7 +3,7 @@
 #include <absl/strings/escaping.h>
 #include <openssl/evp.h>
 
-#include "base/status.h"
+#include "formats/file.h"
 
 namespace samesum {
 
@@ -12,7 +12,10 @@ std::string Sha256(std::span<const Bytes> pieces) {
                                                                    &EVP_MD_CTX_free);
   SAMESUM_CHECK(EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr) == 1);
   for (const Bytes& piece : pieces) {
-    SAMESUM_CHECK(EVP_DigestUpdate(context.get(), piece.data(), piece.size()) == 1);
+    ReadThrough(piece, [&](std::string_view part) {
+      SAMESUM_CHECK(EVP_DigestUpdate(context.get(), part.data(), part.size()) == 1);
+      return absl::OkStatus();
+    }).IgnoreError();
   }
   std::string digest(32, '\0');
   SAMESUM_CHECK(EVP_DigestFinal_ex(context.get(), reinterpret_cast<unsigned char*>(digest.data()),

@@ -1,11 +1,11 @@
 samesum_part(kernels
   SOURCES
-    device.cc digest.cc host_device.cc host_loops.cc isa.cc optimizer.cc random.cc reducer.cc
-    selftest.cc tree.cc
+    device.cc digest.cc host_device.cc host_loops.cc isa.cc kept_rows.cc optimizer.cc random.cc
+    reducer.cc selftest.cc tree.cc
     reference/device.cc reference/linear.cc reference/pool.cc reference/selection.cc
     reference/sums.cc
-    simd/contraction.cc simd/device.cc simd/gated.cc simd/linear.cc simd/matrix.cc simd/narrow.cc
-    simd/reducers.cc simd/sparse.cc simd/tiled.cc simd/weights.cc
+    simd/contraction.cc simd/device.cc simd/gated.cc simd/linear.cc simd/listed_rows.cc
+    simd/matrix.cc simd/narrow.cc simd/reducers.cc simd/sparse.cc simd/tiled.cc simd/weights.cc
   PUBLIC samesum_base
   PRIVATE PkgConfig::hwy PkgConfig::xxhash)
 

@@ -30,7 +30,9 @@
 
 namespace samesum {
 
+class Device;
 class Gpu;
+class KeptRows;
 
 // Owns floats on a device.
 using DeviceArray = std::shared_ptr<float[]>;
@@ -61,6 +63,9 @@ class Linear {
   // share writes its own elements of `dw` and `db`. `db` may be null.
   virtual void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy,
                                   Share share, float* dw, float* db) const = 0;
+
+  // For the `device` and the `window` that this was prepared with.
+  virtual std::unique_ptr<KeptRows> NewKeptRows(const Device& device, const Window& window) const;
 };
 
 class Device {

@@ -27,7 +27,8 @@ SgdRule MakeSgdRule(double learning_rate, double momentum);
 AdamRule MakeAdamRule(double learning_rate, double beta1, double beta2, double epsilon, double p1,
                       double p2);
 
-// An update reads one copy of an array and writes another, so that it can be thrown away.
+// An update reads one copy of an array and writes another, so that it can be thrown away. The two
+// may also be the same.
 struct BeforeAfter {
   const float* before;
   float* after;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/isa.h"
 #include "kernels/random.h"
 
 namespace samesum {
@@ -56,6 +57,20 @@ absl::StatusOr<Tensor> CheckClasses(const Tensor& targets, int64_t classes) {
   return Tensor::FromFloats({targets.shape[0]}, std::move(labels));
 }
 
+// DigestArray(tensor.ToFloats()), without that copy.
+uint64_t DigestAsFloats(const Tensor& tensor) {
+  std::vector<uint64_t> digests;
+  std::array<float, kDigestBlock> block{};
+  for (int64_t at = 0, size = tensor.size(); at < size; at += kDigestBlock) {
+    const std::span<float> values = std::span(block).first(std::min(kDigestBlock, size - at));
+    tensor.ReadFloats(at, values);
+    NonFinite unwanted;
+    FastestCpu().Check(std::ssize(values), values.data(), unwanted);
+    digests.push_back(DigestBlock(values));
+  }
+  return CombineDigests(digests);
+}
+
 }  // namespace
 
 absl::Status CheckInputs(const Graph& graph, const Tensor& inputs) {
@@ -105,7 +120,7 @@ absl::StatusOr<Examples> Examples::CheckSubmitted(const Graph& graph, const Tens
 }
 
 uint64_t Examples::Digest() const {
-  const uint64_t digests[] = {DigestArray(inputs.ToFloats()), DigestArray(targets->ToFloats())};
+  const uint64_t digests[] = {DigestAsFloats(inputs), DigestAsFloats(*targets)};
   return CombineDigests(digests);
 }
 

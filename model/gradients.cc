@@ -40,7 +40,7 @@ absl::Status Gradients::Allocate() {
 
   // A GPU refuses what it cannot hold by itself.
   if (device.place().gpu == nullptr) {
-    // Two states, the summed gradient, and two packed copies of the weights.
+    // At worst two states, the summed gradient, and two packed copies of the weights.
     const auto slots = static_cast<double>(SlotPrefixes(graph.job.optimizer()).size());
     const double per_worker =
         static_cast<double>(pass_rows) * static_cast<double>(row_bytes) +
@@ -61,9 +61,8 @@ absl::Status Gradients::Allocate() {
   kept_.resize(graph.nodes.size());
   for (size_t node = 0; node < kept_.size(); ++node) {
     if (!layout.deferred[node]) continue;
-    const Window& window = graph.nodes[node].window;
-    ASSIGN_OR_RETURN(kept_[node].x, device.Allocate(batch_size * window.in_size()));
-    ASSIGN_OR_RETURN(kept_[node].dy, device.Allocate(batch_size * window.out_size()));
+    kept_[node] = layers[node]->NewKeptRows(device, graph.nodes[node].window);
+    RETURN_IF_ERROR(kept_[node]->Allocate(batch_size));
   }
   return absl::OkStatus();
 }
@@ -83,6 +82,12 @@ Range Gradients::RowsOf(Range grains) const {
   return task_.batch->RowsOf(grains, parts_.graph.job.grain());
 }
 
+Range Gradients::KeptRowsOf(Range grains) const {
+  const Range rows = RowsOf(grains);
+  const int64_t first = RowsOf(task_.deal->RunOf(task_.rank)).begin;
+  return {rows.begin - first, rows.end - first};
+}
+
 void Gradients::GoForward(Worker& worker, const Trip& trip) {
   const Range rows = RowsOf(trip.subtree);
   worker.pass.Forward(*task_.batch, rows, task_.step, trip.own ? worker.in_data : worker.unwanted);
@@ -98,7 +103,6 @@ void Gradients::ComeBack(Worker& worker, const Trip& trip, const Layout::Stage& 
       parts_.tamper({trip.own ? Exposed::kGrain : Exposed::kAudit, task_.step, values, node,
                      trip.subtree.begin});
     };
-    const Window& window = parts_.graph.nodes[node].window;
     if (!parts_.layout.deferred[node]) {
       const std::span<float* const> gradients =
           parts_.layout.ParametersIn(trip.sum, parts_.graph.nodes[node]);
@@ -108,11 +112,7 @@ void Gradients::ComeBack(Worker& worker, const Trip& trip, const Layout::Stage& 
     }
     expose(dy);
     if (trip.audit) worker.digests.HashKept(*trip.audit, node, rows.size(), x, dy);
-    if (!trip.own) return;
-    const int64_t row = rows.begin - RowsOf(task_.deal->RunOf(task_.rank)).begin;
-    parts_.device.Copy(rows.size() * window.in_size(), x, &kept_[node].x[row * window.in_size()]);
-    parts_.device.Copy(rows.size() * window.out_size(), dy,
-                       &kept_[node].dy[row * window.out_size()]);
+    if (trip.own) kept_[node]->Keep(KeptRowsOf(trip.subtree), x, dy);
   };
   worker.pass.Backward(use, {}, stage.node);
   if (trip.audit && stage.node == 1) worker.digests.HashSum(*trip.audit, trip.sum);
@@ -210,8 +210,6 @@ absl::Status Gradients::PlanSums() {
 
 void Gradients::SumSubtrees(const Layout::Stage& stage, Share share) {
   for (int i = 0; i < subtrees_.size(); ++i) {
-    const Range rows = RowsOf(subtrees_[i]);
-    const int64_t row = rows.begin - RowsOf(task_.deal->RunOf(task_.rank)).begin;
     for (const Range part : stage.parts) {
       if (const Range folded = FoldedOf(part); !folded.empty()) {
         const Range mine = share.Of(folded.size());
@@ -223,10 +221,9 @@ void Gradients::SumSubtrees(const Layout::Stage& stage, Share share) {
         const Node& node = parts_.graph.nodes[index];
         const int64_t offset = parts_.layout.offsets[node.parameters[0]];
         if (offset < part.begin || offset >= part.end) continue;
-        parts_.layers[index]->ParameterGradients(rows.size(), parts_.graph.job.grain(),
-                                                 &kept_[index].x[row * node.window.in_size()],
-                                                 &kept_[index].dy[row * node.window.out_size()],
-                                                 share, parts_.layout.ParametersIn(sums_[i], node));
+        const std::span<float* const> gradients = parts_.layout.ParametersIn(sums_[i], node);
+        kept_[index]->ParameterGradients(KeptRowsOf(subtrees_[i]), parts_.graph.job.grain(), share,
+                                         gradients[0], BiasIn(gradients));
       }
     }
   }

@@ -86,18 +86,14 @@ class Gradients {
     std::optional<Trip> last;
   };
 
-  // What a deferred layer keeps of this replica's rows.
-  struct Kept {
-    DeviceArray x;
-    DeviceArray dy;
-  };
-
   explicit Gradients(const Parts& parts) : parts_(parts), plan_(parts.graph, parts.layers) {}
   absl::Status Allocate();
 
   void OnWorkers(absl::FunctionRef<void(Worker&, Share)> work);
   Range RunOf(Share thread) const;
   Range RowsOf(Range grains) const;
+  // The same, counted from the first row of this replica.
+  Range KeptRowsOf(Range grains) const;
   Range FoldedOf(Range part) const {
     return {part.begin, std::min(part.end, parts_.layout.folded_size)};
   }
@@ -113,7 +109,7 @@ class Gradients {
   const PassPlan plan_;
   int64_t pass_grains_ = 1;
   std::vector<Worker> workers_;
-  std::vector<Kept> kept_;  // By node.
+  std::vector<std::unique_ptr<KeptRows>> kept_;  // By node, for the deferred ones.
   Task task_{};
 
   std::vector<DeviceArray> sum_arrays_;

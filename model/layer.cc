@@ -35,11 +35,11 @@ class LinearLayer : public Layer {
     linear_->ParameterGradients(rows, grain, x, dy, share, gradients[0], BiasIn(gradients));
   }
 
- private:
-  static float* BiasIn(std::span<float* const> arrays) {
-    return arrays.size() > 1 ? arrays[1] : nullptr;
+  std::unique_ptr<KeptRows> NewKeptRows(const Device& device, const Window& window) const override {
+    return linear_->NewKeptRows(device, window);
   }
 
+ private:
   const std::unique_ptr<Linear> linear_;
   const float* bias_ = nullptr;
 };

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "kernels/kept_rows.h"
 #include "model/graph.h"
 
 namespace samesum {
@@ -55,11 +56,21 @@ class Layer {
   virtual void ParameterGradients(int64_t /*rows*/, int64_t /*grain*/, const float* /*x*/,
                                   const float* /*dy*/, Share /*share*/,
                                   std::span<float* const> /*gradients*/) const {}
+  // For a layer with parameters, whose gradients can then be had later, and for all rows at once.
+  virtual std::unique_ptr<KeptRows> NewKeptRows(const Device& /*device*/,
+                                                const Window& /*window*/) const {
+    return nullptr;
+  }
   // Divides the batch's gradients of what DeriveParameters made by `rows`, and takes them back
   // through it.
   virtual void FinishGradients(std::span<float* const> /*gradients*/, int64_t /*rows*/,
                                Share /*share*/) const {}
 };
+
+// Among a layer's parameters or their gradients, which start with the weights. Null for none.
+inline float* BiasIn(std::span<float* const> arrays) {
+  return arrays.size() > 1 ? arrays[1] : nullptr;
+}
 
 // sum = the tree over `arrays`, element by element. `sum` may be one of them.
 void SumArrays(const Device& device, std::span<const float* const> arrays, int64_t n, float* sum);

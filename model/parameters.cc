@@ -24,7 +24,9 @@ Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& d
       slots_(SlotPrefixes(graph.job.optimizer())),
       first_blocks_{0} {
   // An update touches up to seven arrays, and should leave most of the cache to what follows.
-  const int64_t piece_size = RoundUp(device.working_set_bytes() / 256, kDigestBlock);
+  const int64_t piece_size = device.place().gpu == nullptr
+                                 ? kDigestBlock
+                                 : RoundUp(device.working_set_bytes() / 256, kDigestBlock);
   for (size_t i = 0; i < graph.parameters.size(); ++i) {
     const int64_t size = graph.parameters[i].size();
     for (int64_t at = 0; at < size; at += piece_size) {
@@ -40,12 +42,16 @@ Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& d
 }
 
 absl::StatusOr<Parameters> Parameters::Create(const Graph& graph, const Layout& layout,
-                                              const Device& device) {
+                                              const Device& device, int64_t large_bytes) {
   Parameters parameters(graph, layout, device);
+  parameters.large_ =
+      device.place().gpu == nullptr &&
+      std::ssize(parameters.slots_) * layout.size * int64_t{sizeof(float)} >= large_bytes;
   for (State* state : {&parameters.current_, &parameters.next_}) {
     for (size_t slot = 0; slot < parameters.slots_.size(); ++slot) {
-      ASSIGN_OR_RETURN(state->arrays[slot], device.Allocate(layout.size));
       state->block_digests[slot].resize(parameters.first_blocks_.back());
+      if (parameters.large_ && state == &parameters.next_) continue;
+      ASSIGN_OR_RETURN(state->arrays[slot], device.Allocate(layout.size));
     }
   }
   return parameters;
@@ -112,26 +118,36 @@ absl::Status Parameters::HashAfresh() {
   return device_->Wait();
 }
 
+std::shared_ptr<const void> Parameters::Lend() {
+  const auto loan = std::make_shared<std::pair<decltype(State::arrays), std::promise<void>>>();
+  loan->first = current_.arrays;
+  loans_.push_back(loan->second.get_future());  // A promise that is dropped makes it ready.
+  return loan;
+}
+
 absl::StatusOr<Tensors> Parameters::Save() {
+  const std::shared_ptr<const void> loan = large_ ? Lend() : nullptr;
   Tensors tensors = {{kPowersTensor, {v1::F64, {2}, Bytes::Own(current_.powers)}}};
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     for (size_t i = 0; i < graph_->parameters.size(); ++i) {
       const Parameter& parameter = graph_->parameters[i];
-      std::vector<float> values(parameter.size());
-      device_->Download(parameter.size(), &current_.arrays[slot][layout_->offsets[i]],
-                        values.data());
-      FastestCpu().DigestBlocks(parameter.size(), values.data(),
+      const float* const array = &current_.arrays[slot][layout_->offsets[i]];
+      Bytes bytes({reinterpret_cast<const char*>(array), parameter.size() * sizeof(float)}, loan);
+      if (!loan) {
+        std::vector<float> values(parameter.size());
+        device_->Download(parameter.size(), array, values.data());
+        bytes = Bytes::Own(std::move(values));
+      }
+      FastestCpu().DigestBlocks(parameter.size(), reinterpret_cast<const float*>(bytes.data()),
                                 &fresh_digests_[slot][first_blocks_[i]]);
-      tensors[slots_[slot] + parameter.name] =
-          Tensor::FromFloats(parameter.shape, std::move(values));
+      tensors[slots_[slot] + parameter.name] = {v1::F32, parameter.shape, std::move(bytes)};
     }
   }
   RETURN_IF_ERROR(device_->Wait());
   return tensors;
 }
 
-void Parameters::UpdatePiece(Piece& piece, const Update& update, float* sums, float rows,
-                             float clip) {
+void Parameters::UpdatePiece(Piece& piece, float* sums, float rows, float clip) {
   float* const gradient = sums + piece.offset;
   if (rows != 1 && !piece.finished) device_->Divide(piece.size, rows, gradient);
   piece.found = {};
@@ -139,11 +155,13 @@ void Parameters::UpdatePiece(Piece& piece, const Update& update, float* sums, fl
   device_->DigestBlocks(piece.size, gradient, &gradient_digests_[piece.first_block]);
   if (clip != 1) device_->Multiply(piece.size, clip, gradient);
 
+  alignas(64) float passing[kMaxSlots][kDigestBlock];
   std::array<BeforeAfter, kMaxSlots> slots{};
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
-    slots[slot] = {&current_.arrays[slot][piece.offset], &next_.arrays[slot][piece.offset]};
+    slots[slot] = {&current_.arrays[slot][piece.offset],
+                   large_ ? passing[slot] : &next_.arrays[slot][piece.offset]};
   }
-  update.Apply(*device_, piece.size, gradient, slots);
+  update_->Apply(*device_, piece.size, gradient, slots);
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     device_->DigestBlocks(piece.size, slots[slot].before, &fresh_digests_[slot][piece.first_block]);
     device_->Check(piece.size, slots[slot].after, piece.found);
@@ -185,14 +203,56 @@ absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, int64_t r
       clip = static_cast<float>(optimizer.clip_norm() / norm);
   }
 
-  const Update update(optimizer, current_.powers, step);
-  next_.powers = update.powers();
-  next_.powers_digest = DigestOfPowers(update.powers());
-  ForEachPiece(team, [&](Piece& piece) { UpdatePiece(piece, update, sums, divisor, clip); });
+  if (large_) next_.arrays = {};
+  next_.powers = update_.emplace(optimizer, current_.powers, step).powers();
+  next_.powers_digest = DigestOfPowers(next_.powers);
+  ForEachPiece(team, [&](Piece& piece) { UpdatePiece(piece, sums, divisor, clip); });
   RETURN_IF_ERROR(device_->Wait());
   NonFinite found;
   for (const Piece& piece : pieces_) found += piece.found;
   return found;
+}
+
+void Parameters::RepeatUpdate(Team& team, const float* sums, const State& to) {
+  ForEachPiece(team, [&](const Piece& piece) {
+    std::array<BeforeAfter, kMaxSlots> slots{};
+    for (size_t slot = 0; slot < slots_.size(); ++slot) {
+      slots[slot] = {&current_.arrays[slot][piece.offset], &to.arrays[slot][piece.offset]};
+    }
+    update_->Apply(*device_, piece.size, sums + piece.offset, slots);
+    NonFinite known;
+    for (size_t slot = 0; slot < slots_.size() && piece.found.any(); ++slot) {
+      device_->Check(piece.size, slots[slot].after, known);
+    }
+  });
+}
+
+absl::Status Parameters::Reveal(Team& team, const float* sums) {
+  if (next_.arrays[0] != nullptr) return absl::OkStatus();
+  std::array<DeviceArray, kMaxSlots> arrays;
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    ASSIGN_OR_RETURN(arrays[slot], device_->Allocate(layout_->size));
+  }
+  next_.arrays = std::move(arrays);
+  RepeatUpdate(team, sums, next_);
+  return absl::OkStatus();
+}
+
+absl::Status Parameters::Commit(Team& team, const float* sums) {
+  // Long enough for a checkpoint to reach a coordinator nearby, and far below the peers' patience.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  for (const std::future<void>& loan : loans_) {
+    if (loan.wait_until(deadline) != std::future_status::ready) RETURN_IF_ERROR(Reveal(team, sums));
+  }
+  loans_.clear();
+  // If this goes wrong, the state no longer has its digests, and the next step or Save finds out.
+  if (next_.arrays[0] == nullptr) {
+    RepeatUpdate(team, sums, current_);
+    std::swap(current_.arrays, next_.arrays);
+  }
+  std::swap(current_, next_);
+  if (large_) next_.arrays = {};
+  return absl::OkStatus();
 }
 
 absl::StatusOr<double> Parameters::GradientNorm(Team& team, const float* sums) {

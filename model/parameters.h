@@ -2,6 +2,7 @@
 #define SAMESUM_MODEL_PARAMETERS_H_
 
 #include <array>
+#include <future>
 #include <span>
 #include <vector>
 
@@ -17,14 +18,16 @@
 namespace samesum {
 
 // A replica's weights and optimizer state. An update writes to a second copy, which counts only
-// once it is committed.
+// once it is committed. A large state in host memory does without that copy: its update is computed
+// once to be checked and hashed, and again in place when it is committed.
 class Parameters {
  public:
-  // All arguments must outlive the result.
+  // The references must outlive the result. A state of `large_bytes` or more is large.
   static absl::StatusOr<Parameters> Create(const Graph& graph, const Layout& layout,
-                                           const Device& device);
+                                           const Device& device, int64_t large_bytes);
 
-  // From and to the tensors of a checkpoint.
+  // From and to the tensors of a checkpoint. Those of a large state are lent, not copied, so the
+  // next Commit waits briefly for them to be dropped, and otherwise leaves them their memory.
   absl::Status Load(const Tensors& tensors);
   absl::StatusOr<Tensors> Save();
 
@@ -35,6 +38,7 @@ class Parameters {
 
   // Each array by itself, named as in a checkpoint.
   std::vector<NamedArray> Committed() const { return ArraysOf(current_, ""); }
+  // Only after Reveal.
   std::vector<NamedArray> Prepared() const { return ArraysOf(next_, "new "); }
 
   // Prepare and Save hash the committed state afresh. This names the first tensor that has changed
@@ -49,9 +53,12 @@ class Parameters {
   absl::StatusOr<NonFinite> Prepare(Team& team, float* sums, int64_t rows, int64_t step);
   // Of the gradients that the latest Prepare had in `sums`, before clipping.
   absl::StatusOr<double> GradientNorm(Team& team, const float* sums);
-  // Tells `finder` about those.
+  // Gives the prepared update a copy of its own, if it has none.
+  absl::Status Reveal(Team& team, const float* sums);
+  // After that, tells `finder` about what is not finite.
   void ShowPrepared(const float* sums, SourceFinder& finder) const;
-  void Commit() { std::swap(current_, next_); }
+  // After an error nothing has changed.
+  absl::Status Commit(Team& team, const float* sums);
 
   // One digest of the gradients, and of all that Commit would make current.
   uint64_t PreparedDigest() const;
@@ -81,7 +88,10 @@ class Parameters {
   std::vector<NamedArray> ArraysOf(const State& state, const std::string& prefix) const;
   void ForEachPiece(Team& team, absl::FunctionRef<void(Piece&)> work);
   absl::StatusOr<double> NormOf(Team& team, const float* sums);
-  void UpdatePiece(Piece& piece, const Update& update, float* sums, float rows, float clip);
+  void UpdatePiece(Piece& piece, float* sums, float rows, float clip);
+  void RepeatUpdate(Team& team, const float* sums, const State& to);
+  // Memory for the tensors of Save.
+  std::shared_ptr<const void> Lend();
   uint64_t DigestOf(size_t parameter, std::span<const uint64_t> block_digests) const;
 
   const Graph* graph_;
@@ -94,6 +104,9 @@ class Parameters {
   std::array<std::vector<uint64_t>, kMaxSlots> fresh_digests_;  // Of current_.
   std::vector<double> squares_;                                 // Of the gradients, by block.
   std::optional<double> gradient_norm_;
+  std::optional<Update> update_;  // The latest that was prepared.
+  bool large_ = false;
+  std::vector<std::future<void>> loans_;  // Of current_. Each is ready once it has ended.
   State current_;
   State next_;
 };

@@ -26,7 +26,8 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Devi
   ASSIGN_OR_RETURN(r.layers_, MakeLayers(r.graph_, device));
   ASSIGN_OR_RETURN(r.gradients_, Gradients::Create({r.graph_, r.layout_, r.layers_, device, team,
                                                     r.options_.tamper}));
-  ASSIGN_OR_RETURN(r.parameters_, Parameters::Create(r.graph_, r.layout_, device));
+  ASSIGN_OR_RETURN(r.parameters_,
+                   Parameters::Create(r.graph_, r.layout_, device, r.options_.large_state_bytes));
   ASSIGN_OR_RETURN(r.feed_, Feed::Create(r.graph_, device));
   RETURN_IF_ERROR(r.parameters_->Load(start.tensors));
   r.step_ = start.step;
@@ -161,6 +162,7 @@ absl::StatusOr<Evidence> Replica::OwnEvidence() {
 }
 
 absl::StatusOr<Evidence> Replica::SharedEvidence() {
+  RETURN_IF_ERROR(parameters_->Reveal(team_, sum()));
   Evidence evidence;
   for (const auto& arrays : {layout_.GradientsIn(sum(), graph_), parameters_->Prepared()}) {
     for (const NamedArray& array : arrays) evidence.push_back(Exhibit::Of(device_, array));
@@ -184,6 +186,7 @@ absl::StatusOr<v1::NonFiniteSource> Replica::FindSource() {
   gradients_->Retrace(finder);
   RETURN_IF_ERROR(peers_->Total(finder.findings()));
   finder.NoteLoss(NonFiniteKinds::Count(device_, 1, sum() + Layout::kLoss));
+  RETURN_IF_ERROR(parameters_->Reveal(team_, sum()));
   parameters_->ShowPrepared(sum(), finder);
   RETURN_IF_ERROR(device_.Wait());
   return finder.Source();
@@ -194,10 +197,13 @@ absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* nex
   SAMESUM_CHECK(peers.workers()[peers.rank()] == team_.size());
   const FloatMode mode;
   const int64_t grains = CeilDiv(batch.rows(), graph_.job.grain());
-  if (!deal_ || deal_->grains() != grains ||
-      !std::ranges::equal(deal_->workers(), peers.workers())) {
-    deal_.emplace(grains, peers.workers());
-  }
+  // The last batch of an epoch may be short, so the deal before it is kept.
+  const auto fits = [&] {
+    return deal_ && deal_->grains() == grains &&
+           std::ranges::equal(deal_->workers(), peers.workers());
+  };
+  if (!fits()) std::swap(deal_, other_deal_);
+  if (!fits()) deal_.emplace(grains, peers.workers());
   DrawAudits(graph_.job.seed(), step_ + 1, grains, options_.audit_share, audited_);
   batch_ = feed_->Collect(batch, step_ + 1);
   next_ = next;
@@ -209,7 +215,7 @@ absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* nex
     ASSIGN_OR_RETURN(source_, FindSource());
   } else {
     const Stopwatch watch;
-    parameters_->Commit();
+    RETURN_IF_ERROR(parameters_->Commit(team_, sum()));
     ShowWeightsToLayers();
     times_.update += watch.seconds();
   }

@@ -15,10 +15,12 @@
 
 namespace samesum {
 
-// Neither changes a bit of a run that is computed correctly.
+// None changes a bit of a run that is computed correctly.
 struct ReplicaOptions {
   double audit_share = 0;
   Tamper tamper;
+  // See Parameters. Below this, a second copy costs less than a second update.
+  int64_t large_state_bytes = 64 << 20;
 };
 
 // Seconds of steps, by what a replica was doing.
@@ -118,6 +120,7 @@ class Replica final : private Contestant {
   const Batch* next_ = nullptr;
   Peers* peers_ = nullptr;
   std::optional<Deal> deal_;
+  std::optional<Deal> other_deal_;
   std::vector<int64_t> audited_;
   float loss_ = 0;
   NonFinite in_loss_;

@@ -40,7 +40,10 @@ struct Listener {
 class WorkerService final : public v1::Workers::Service {
  public:
   WorkerService(Board& board, const ServerOptions& options)
-      : board_(board), log_(options.log), token_(options.credentials.token) {}
+      : board_(board),
+        log_(options.log),
+        token_(options.credentials.token),
+        spool_folder_(options.only_run.value_or(options.state)) {}
 
   grpc::Status Join(grpc::ServerContext* context,
                     grpc::ServerReaderWriter<v1::Task, v1::Report>* stream) override {
@@ -71,7 +74,7 @@ class WorkerService final : public v1::Workers::Service {
     absl::Status status;
     while (status.ok()) {
       v1::Report report;
-      absl::StatusOr<Tensors> tensors = ReadWithTensors(listener, report, max_bytes);
+      absl::StatusOr<Tensors> tensors = ReadWithTensors(listener, report, max_bytes, spool_folder_);
       status = tensors.status();
       if (status.ok() && (report.task_id() != 0 || report.leaving()))
         board_.Deliver(*member, {std::move(report), *std::move(tensors)});
@@ -102,6 +105,7 @@ class WorkerService final : public v1::Workers::Service {
   Board& board_;
   const Log log_;
   const std::string token_;
+  const Path spool_folder_;  // So that a checkpoint need not fit in memory.
 };
 
 }  // namespace

@@ -85,11 +85,12 @@ endif()
 
 samesum_test(formats_test
   SOURCES formats/arrays_test.cc formats/job_file_test.cc formats/run_folder_test.cc
+    formats/spool_test.cc
   LINK samesum_formats ZLIB::ZLIB)
 
 samesum_test(model_test
-  SOURCES model/gradient_check_test.cc model/graph_test.cc model/replica_test.cc
-  LINK samesum_model
+  SOURCES model/crew_test.cc model/gradient_check_test.cc model/graph_test.cc model/replica_test.cc
+  LINK samesum_collective samesum_model
   LABELS concurrent)
 target_compile_definitions(model_test PRIVATE ${known_answers})
 

@@ -7,11 +7,11 @@
 #include "kernels/simd/linear.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "kernels/reference/linear.h"
 #include "kernels/simd/contraction.h"
 #include "kernels/simd/gated.h"
+#include "kernels/simd/listed_rows.h"
 #include "kernels/simd/narrow.h"
 #include "kernels/simd/sparse.h"
 #include "kernels/simd/tiled.h"
@@ -107,16 +107,8 @@ class VectorLinear final : public Linear {
 
   void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy, Share share,
                           float* dw, float* db) const override {
-    // The grains' tree continues the chains' trees. `dot` ends in + (+0), which only sets the sign
-    // of a zero, so doing that once at the very end gives the same bits.
-    thread_local std::vector<Chain> chains;
-    chains.clear();
-    const int64_t grains = CeilDiv(rows, grain);
-    for (int64_t i = 0; i < grains; ++i) {
-      AppendDot(std::min(grain, rows - i * grain) * window_.out_pixels(), MergesAfter(i, grains),
-                chains);
-    }
-    const WeightGradient problem{window_, rows, grain, x, dy, chains, share.Of(ins_), dw};
+    const WeightGradient problem{
+        window_, rows, grain, x, dy, ChainsOfGrains(window_, rows, grain), share.Of(ins_), dw};
     if (db != nullptr && share.index + 1 == share.count) TiledBiasGradient(kernels_, problem, db);
     if (problem.channels.empty()) return;
 
@@ -129,6 +121,11 @@ class VectorLinear final : public Linear {
         return plain_.ParameterGradients(rows, grain, x, dy, share, dw, nullptr);
       }
     }
+  }
+
+  std::unique_ptr<KeptRows> NewKeptRows(const Device& device, const Window& window) const override {
+    if (!dense_) return Linear::NewKeptRows(device, window);
+    return std::make_unique<ListedRows>(kernels_, device, *this, window);
   }
 
  private:

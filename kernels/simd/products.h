@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <span>
+#include <vector>
 
 #include "kernels/simd/matrix.h"
+#include "kernels/tree.h"
 #include "kernels/window.h"
 
 namespace samesum::simd {
@@ -66,6 +68,20 @@ struct Correlation {
   int64_t out_step;
   const float* bias;
 };
+
+// The grains' tree continues the chains' trees. `dot` ends in + (+0), which only sets the sign of a
+// zero, so doing that once at the very end gives the same bits. Valid until this thread's next
+// call.
+inline std::span<const Chain> ChainsOfGrains(const Window& window, int64_t rows, int64_t grain) {
+  thread_local std::vector<Chain> chains;
+  chains.clear();
+  const int64_t grains = CeilDiv(rows, grain);
+  for (int64_t i = 0; i < grains; ++i) {
+    AppendDot(std::min(grain, rows - i * grain) * window.out_pixels(), MergesAfter(i, grains),
+              chains);
+  }
+  return chains;
+}
 
 // The rows of a weight gradient that belong to some input channels.
 struct WeightGradient {

@@ -22,7 +22,8 @@ class LineSums {
         pitch_(pitch),
         columns_(columns),
         grain_(grain),
-        shift_(std::bit_width(static_cast<uint64_t>(CeilDiv(grain, kChainLength) - 1))) {
+        shift_(static_cast<int>(
+            std::bit_width(static_cast<uint64_t>(CeilDiv(grain, kChainLength) - 1)))) {
     thread_local Scratch<int64_t> offsets;
     thread_local Scratch<Chain> chains;
     a_terms_ = offsets.Get(2 * lines);
@@ -111,18 +112,24 @@ Nonzeros RoomForLine(int64_t n) {
 // The nonzeros of some columns of a matrix, column by column, and labelled with their lines.
 class ColumnLists {
  public:
-  // Fails if there are many more than kSparseShare. Valid until this thread's next call.
-  bool Build(const TileKernels& kernels, const float* matrix, int64_t pitch, int64_t lines,
-             int64_t columns) {
-    const auto most = static_cast<int64_t>(2 * kSparseShare * static_cast<double>(lines * columns));
-    if (std::max(most + columns, lines) > INT32_MAX / 2) return false;
+  // From the `listed` lines, or else from `matrix`, in which case it fails if there are many more
+  // than kSparseShare. Valid until this thread's next call.
+  bool Build(const TileKernels& kernels, std::span<const ListedLine> listed, const float* matrix,
+             int64_t pitch, int64_t lines, Range wanted) {
+    const int64_t columns = wanted.size();
+    // That is also room for all that can be listed.
+    const auto most = static_cast<int64_t>(
+        kSparseShare * static_cast<double>(lines * (listed.empty() ? 2 * columns : pitch)));
+    if (listed.empty() && std::max(most + columns, lines) > INT32_MAX / 2) return false;
     const Nonzeros by_line = RoomForLine(most + columns);
     thread_local Scratch<int32_t> start_scratch;
     starts_ = start_scratch.Get(columns + 2 + lines);
     int32_t* const line_ends = starts_ + columns + 2;
     int32_t count = 0;
     for (int64_t line = 0; line < lines; ++line) {
-      count = kernels.compact(columns, matrix + line * pitch, nullptr, 0, by_line, count, nullptr);
+      count = listed.empty() ? kernels.compact(columns, matrix + line * pitch + wanted.begin,
+                                               nullptr, 0, by_line, count, nullptr)
+                             : Select(listed[line], wanted, by_line, count);
       if (count > most) return false;
       line_ends[line] = count;
     }
@@ -151,6 +158,16 @@ class ColumnLists {
   }
 
  private:
+  static int32_t Select(ListedLine line, Range wanted, Nonzeros to, int32_t count) {
+    for (int32_t i = 0; i < line.count; ++i) {
+      const int32_t label = line.list.labels[i];
+      if (label < wanted.begin || label >= wanted.end) continue;
+      to.values[count] = line.list.values[i];
+      to.labels[count++] = static_cast<int32_t>(label - wanted.begin);
+    }
+    return count;
+  }
+
   Nonzeros list_{};
   int32_t* starts_ = nullptr;
 };
@@ -196,12 +213,13 @@ void SparseInputGradient(const TileKernels& kernels, DenseShape shape, const flo
   }
 }
 
-bool WeightGradientOfSparseInput(const TileKernels& kernels, const WeightGradient& problem) {
+bool WeightGradientOfSparseInput(const TileKernels& kernels, const WeightGradient& problem,
+                                 std::span<const ListedLine> listed) {
   const int64_t outs = problem.window.out_channels;
   const Range channels = problem.channels;
   ColumnLists lists;
-  if (!lists.Build(kernels, problem.x + channels.begin, problem.window.in_channels,
-                   problem.pixels(), channels.size())) {
+  if (!lists.Build(kernels, listed, problem.x, problem.window.in_channels, problem.pixels(),
+                   channels)) {
     return false;
   }
   LineSums sums(kernels, problem.dy, outs, outs, problem.pixels(), GrainLines(problem));
@@ -211,13 +229,24 @@ bool WeightGradientOfSparseInput(const TileKernels& kernels, const WeightGradien
   return true;
 }
 
-bool WeightGradientOfSparseOutput(const TileKernels& kernels, const WeightGradient& problem) {
+bool WeightGradientOfSparseOutput(const TileKernels& kernels, const WeightGradient& problem,
+                                  std::span<const ListedLine> listed, float* db) {
   // The sums are columns of the gradient. So many are turned at once, to write whole cache lines.
   constexpr int64_t kColumns = 64;
   const int64_t outs = problem.window.out_channels;
   const Range channels = problem.channels;
   ColumnLists lists;
-  if (!lists.Build(kernels, problem.dy, outs, problem.pixels(), outs)) return false;
+  if (!lists.Build(kernels, listed, problem.dy, outs, problem.pixels(), {0, outs})) return false;
+  if (db != nullptr) {
+    float ones[kMaxLanes];
+    float sum[kMaxLanes];
+    std::ranges::fill(ones, 1.0F);
+    LineSums sums(kernels, ones, 0, kernels.lanes, problem.pixels(), GrainLines(problem));
+    for (int64_t out = 0; out < outs; ++out) {
+      lists.WriteSum(sums, out, sum);
+      db[out] = sum[0];
+    }
+  }
   LineSums sums(kernels, problem.x + channels.begin, problem.window.in_channels, channels.size(),
                 problem.pixels(), GrainLines(problem));
   const int64_t pitch = RoundUp(channels.size(), 2 * kMaxLanes) + kMaxLanes;

@@ -28,9 +28,18 @@ void SparseForward(const TileKernels& kernels, DenseShape shape, const float* x,
 void SparseInputGradient(const TileKernels& kernels, DenseShape shape, const float* x,
                          const float* weights, const float* dy, float* dx);
 
-// For few nonzeros in `x`, and for few in `dy`. The latter needs a vector of channels.
-bool WeightGradientOfSparseInput(const TileKernels& kernels, const WeightGradient& problem);
-bool WeightGradientOfSparseOutput(const TileKernels& kernels, const WeightGradient& problem);
+// The nonzeros of one line, labelled with their places.
+struct ListedLine {
+  Nonzeros list;
+  int32_t count;
+};
+
+// For few nonzeros in `x`, and for few in `dy`. If its lines are `listed`, they stand for that
+// array, and are never too many. The second needs a vector of channels, and can do the bias too.
+bool WeightGradientOfSparseInput(const TileKernels& kernels, const WeightGradient& problem,
+                                 std::span<const ListedLine> listed = {});
+bool WeightGradientOfSparseOutput(const TileKernels& kernels, const WeightGradient& problem,
+                                  std::span<const ListedLine> listed = {}, float* db = nullptr);
 
 }  // namespace samesum::simd
 

@@ -54,6 +54,13 @@ TEST_P(LayersTest, AvgPool) {
         Agree(std::ssize(x),
               [&](const Device& on, float* dx) { on.AvgPoolGradient(window, 2, dy.data(), dx); }))
         << "seed " << seed;
+    EXPECT_TRUE(Agree(std::ssize(dy) + std::ssize(x),
+                      [&](const Device& on, float* out) {
+                        std::vector<float> kept = x;
+                        on.ReluAvgPool(window, 2, kept.data(), out);
+                        on.ReluAvgPoolGradient(window, 2, kept.data(), dy.data(), out + dy.size());
+                      }))
+        << "after a ReLU, seed " << seed;
   }
 }
 
@@ -109,7 +116,7 @@ TEST_P(LayersTest, Losses) {
   constexpr int64_t kRows = 9;
   for (const LossKind kind : {LossKind::kSoftmaxCrossEntropy, LossKind::kSigmoidCrossEntropy,
                               LossKind::kSumSquaredError, LossKind::kMeanSquaredError}) {
-    for (const int n : {1, 2, 10, 17, 33, 1031}) {
+    for (const int n : {1, 2, 10, 17, 33, 300, 1031, 5200}) {
       Dice dice(n);
       const std::vector<float> x =
           n < 30 ? WithSpecials(dice, kRows * n) : dice.Mixed(kRows * n, 4);
@@ -123,6 +130,18 @@ TEST_P(LayersTest, Losses) {
                           on.Loss(kind, kRows, n, x.data(), targets.data(), out, out + kRows);
                         }))
           << "loss " << static_cast<int>(kind) << ", " << n << " outputs";
+      const auto function = dice.OneOf<Activation>({Function::kRelu,
+                                                    Function::kSigmoid,
+                                                    Function::kTanh,
+                                                    Function::kSoftplus,
+                                                    {Function::kLeakyRelu, 0.3F}});
+      EXPECT_TRUE(Agree(kRows + kRows * n,
+                        [&](const Device& on, float* out) {
+                          std::vector<float> room(x.size());
+                          on.ActivatedLoss(function, kind, kRows, n, x.data(), room.data(),
+                                           targets.data(), out, out + kRows);
+                        }))
+          << "activated loss " << static_cast<int>(kind) << ", " << n << " outputs";
     }
   }
 }

@@ -1,3 +1,4 @@
+#include "kernels/kept_rows.h"
 #include "tests/support/devices.h"
 #include "tests/support/values.h"
 
@@ -224,6 +225,48 @@ TEST_P(LinearTest, DenseMatchesTheReferenceWhereNearlyAllValuesAreZero) {
       dice.Sprinkle(seed % 2 == 0 ? *dice.OneOf({&test.weights, &test.dy}) : test.x, 200,
                     {kInf, kNan});
     ExpectPlainBits(test, 2);
+  }
+}
+
+TEST_P(LinearTest, KeptRowsGiveTheGradientOfAllAtOnce) {
+  constexpr int64_t kRows = 24;
+  for (int seed = 0; seed < (TestsGpus() ? 2 : 32); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    const Axis pixels{.in = 1 + seed / 16 * 12, .out = 1 + seed / 16 * 12};
+    const Window window{pixels, {}, dice.OneOf({70, 131}), dice.OneOf({67, 100})};
+    LinearCase test(window, kRows, dice);
+    const std::unique_ptr<Linear> linear = *device().PrepareLinear(window, false);
+    const std::unique_ptr<KeptRows> kept = linear->NewKeptRows(device(), window);
+    ASSERT_OK(kept->Allocate(kRows + 5));
+    std::vector<float>& sparse = seed % 2 == 0 ? test.x : test.dy;
+    std::vector<float>& other = seed % 2 == 0 ? test.dy : test.x;
+    // The second round must not see what the first one left.
+    for (int round = 0; round < 2; ++round) {
+      sparse = dice.Mixed(std::ssize(sparse));
+      // In some cases a few rows have no zeros, or meet an infinity.
+      const int64_t dense = seed % 8 / 2 == 1 ? std::ssize(sparse) / 8 : 0;
+      for (int64_t i = dense; i < std::ssize(sparse); ++i)
+        sparse[i] *= dice.Between(1, 90) == 1 ? 1 : 0;
+      if (seed % 8 / 2 == 2) other.back() = kInf;
+      for (int64_t row = 0; row < kRows; row += 6) {
+        kept->Keep({row + 5, row + 11}, &test.x[row * window.in_size()],
+                   &test.dy[row * window.out_size()]);
+      }
+      std::vector<float> dw(test.weights.size(), kUnwritten);
+      std::vector<float> db(test.bias.size(), kUnwritten);
+      const int shares = dice.OneOf({1, 2, 11});
+      for (int i = 0; i < shares; ++i) {
+        kept->ParameterGradients({5, kRows + 5}, test.grain, {i, shares}, dw.data(), db.data());
+      }
+      std::vector<float> plain_dw = dw;
+      std::vector<float> plain_db = db;
+      (*plain().PrepareLinear(window, false))
+          ->ParameterGradients(kRows, test.grain, test.x.data(), test.dy.data(), {},
+                               plain_dw.data(), plain_db.data());
+      EXPECT_TRUE(SameBits(dw, plain_dw));
+      EXPECT_TRUE(SameBits(db, plain_db));
+    }
   }
 }
 

@@ -14,8 +14,9 @@ namespace samesum {
 namespace {
 
 struct Trainer {
-  Trainer(const Graph& graph, const Device& device, int workers, const Checkpoint& start)
-      : team(workers), replica(Must(Replica::Create(graph, device, team, start))) {}
+  Trainer(const Graph& graph, const Device& device, int workers, const Checkpoint& start,
+          const ReplicaOptions& options = {})
+      : team(workers), replica(Must(Replica::Create(graph, device, team, start, options))) {}
 
   v1::StepResult Step(const Batch& batch) { return Must(replica->Step(batch, peers)); }
 
@@ -196,6 +197,56 @@ TEST_P(ReplicaTest, ANonFiniteStepChangesNothing) {
   EXPECT_EQ(std::bit_cast<uint32_t>(bad.loss()), 0x7FC00000U);
   EXPECT_EQ(bad.state_digest(), good.state_digest());
   EXPECT_EQ(bad.tensors(0).weights(), good.tensors(0).weights());
+}
+
+TEST_P(ReplicaTest, AnUpdateInPlaceGivesTheSameStepsAndReports) {
+  for (uint64_t seed = 300; seed < (TestsGpus() ? 301 : 312); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const Graph graph = RandomGraph(dice);
+    const Checkpoint start = Must(InitialState(graph, {}));
+    Trainer copying(graph, bare_device(), 1, start);
+    Trainer in_place(graph, bare_device(), 3, start, {.large_state_bytes = 0});
+    for (int step = 1; step <= 4; ++step) {
+      Examples examples = RandomExamples(dice, graph, graph.job.batch_size());
+      if (step == 2) {
+        examples.inputs =
+            Tensor::FromFloats(examples.inputs.shape, std::vector(examples.inputs.size(), kNan));
+      }
+      const v1::StepResult result = in_place.Step(Batch::All(examples));
+      ASSERT_EQ(result.has_source(), step == 2);
+      ASSERT_EQ(LedgerText(result), LedgerText(copying.Step(Batch::All(examples))));
+    }
+    const Tensors expected = Must(copying.replica->Save()).tensors;
+    for (const auto& [name, tensor] : Must(in_place.replica->Save()).tensors) {
+      EXPECT_EQ(tensor.bytes.view(), expected.at(name).bytes.view()) << name;
+    }
+  }
+}
+
+TEST(LargeStateTest, IsLentToACheckpointThatNoLaterStepChanges) {
+  const Graph graph = Line(R"("batch_size": 1, "optimizer": {"sgd": {"learning_rate": 0.25}})");
+  const Examples examples = Points({1}, {0});
+  Trainer trainer(graph, FastestCpu(), 1, LineAt(graph, 1), {.large_state_bytes = 0});
+  const auto saved = [&] { return Must(trainer.replica->Save()).Weights().at("d.weight"); };
+  const char* const place = saved().bytes.data();
+  trainer.Step(Batch::All(examples));
+  const Tensor held = saved();
+  EXPECT_EQ(static_cast<const void*>(held.bytes.data()), place);
+  EXPECT_EQ(held.ToFloats()[0], 0.5F);
+
+  trainer.Step(Batch::All(Points({1}, {1})));
+  EXPECT_EQ(held.ToFloats()[0], 0.5F);
+  EXPECT_EQ(saved().ToFloats()[0], 1);
+}
+
+TEST(LargeStateTest, AnUpdateThatOverflowsIsTracedAndChangesNothing) {
+  const Graph graph = Line(R"("batch_size": 1, "optimizer": {"sgd": {"learning_rate": 1e30}})");
+  Trainer trainer(graph, FastestCpu(), 2, LineAt(graph, 1), {.large_state_bytes = 0});
+  const v1::StepResult result = trainer.Step(Batch::All(Points({1e6F}, {0})));
+  EXPECT_THAT(SourceText(result.source()), ::testing::HasSubstr("d.weight"));
+  EXPECT_EQ(result.inf_count(), 1);
+  EXPECT_EQ(Must(trainer.replica->Save()).Weights().at("d.weight").ToFloats()[0], 1);
 }
 
 SAMESUM_ON_EVERY_DEVICE(ReplicaTest);
