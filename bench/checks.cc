@@ -108,9 +108,9 @@ class Unchecked final : public Device {
   void ReluAvgPool(const Window& window, int64_t rows, float* x, float* y) const override {
     cpu_.ReluAvgPool(window, rows, x, y);
   }
-  void ReluAvgPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
-                           float* dx) const override {
-    cpu_.ReluAvgPoolGradient(window, rows, x, dy, dx);
+  float* ReluAvgPoolGradient(const Window& window, int64_t rows, float* x, const float* dy,
+                             float* dx) const override {
+    return cpu_.ReluAvgPoolGradient(window, rows, x, dy, dx);
   }
   void ActivatedLoss(Activation function, LossKind kind, int64_t rows, int64_t n, const float* x,
                      float* y, const float* targets, float* losses, float* dx) const override {

@@ -9,10 +9,11 @@ void Device::ReluAvgPool(const Window& window, int64_t rows, float* x, float* y)
   AvgPool(window, rows, x, y);
 }
 
-void Device::ReluAvgPoolGradient(const Window& window, int64_t rows, const float* x,
-                                 const float* dy, float* dx) const {
+float* Device::ReluAvgPoolGradient(const Window& window, int64_t rows, float* x, const float* dy,
+                                   float* dx) const {
   AvgPoolGradient(window, rows, dy, dx);
   ApplyGradient(Function::kRelu, rows * window.in_size(), x, dx, dx);
+  return dx;
 }
 
 void Device::ActivatedLoss(Activation function, LossKind kind, int64_t rows, int64_t n,

@@ -177,10 +177,11 @@ class Device {
   // Each of the rest has the bits of the kernels in its name. A device overrides those that it can
   // do in fewer passes over memory.
 
-  // `x` may or may not become relu(x). The gradient takes it as it is left, and `dx` is not `x`.
+  // `x` may or may not become relu(x). The gradient takes it as it is left. It goes to `dx` or
+  // takes the place of `x`, and the call returns which.
   virtual void ReluAvgPool(const Window& window, int64_t rows, float* x, float* y) const;
-  virtual void ReluAvgPoolGradient(const Window& window, int64_t rows, const float* x,
-                                   const float* dy, float* dx) const;
+  virtual float* ReluAvgPoolGradient(const Window& window, int64_t rows, float* x, const float* dy,
+                                     float* dx) const;
 
   // The loss of function(x), and its derivative by `x`. `y` is room for function(x), and may be `x`
   // if the gradient reads the output.

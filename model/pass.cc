@@ -64,6 +64,17 @@ PassPlan::PassPlan(const Graph& graph, const Layers& layers) : nodes(graph.nodes
     free_buffers.insert(free_buffers.end(), mine.from_readers.begin() + (in_place ? 1 : 0),
                         mine.from_readers.end());
   }
+
+  // A fused pool may leave its gradient in its input's buffer, and then the two trade places.
+  for (bool grown = true; std::exchange(grown, false);) {
+    for (int index = 1; index <= last; ++index) {
+      if (fusions[index] != Fusion::kReluPool || !graph.nodes[index].trained) continue;
+      int64_t& value = buffer_sizes[nodes[graph.nodes[index].inputs[0]].value];
+      int64_t& gradient = buffer_sizes[nodes[index].input_gradients[0]];
+      grown = grown || value != gradient;
+      value = gradient = std::max(value, gradient);
+    }
+  }
 }
 
 int64_t PassPlan::floats_per_row() const {
@@ -165,7 +176,9 @@ void Pass::Backward(absl::FunctionRef<void(int, float*, float*)> use, const Obse
       const int input = node.inputs[k];
       float* const dx = buffer(mine.input_gradients[k]);
       if (fusion == Fusion::kReluPool) {
-        device_->ReluAvgPoolGradient(node.window, rows_.count, value(input), dy, dx);
+        if (device_->ReluAvgPoolGradient(node.window, rows_.count, value(input), dy, dx) != dx) {
+          std::swap(buffers_[plan_->nodes[input].value], buffers_[mine.input_gradients[k]]);
+        }
       } else if (fusion == Fusion::kAtNonzeros) {
         (*layers_)[index]->InputGradientAtNonzeros(rows_, value(input), value(index), dy, dx);
       } else {

@@ -37,11 +37,12 @@ absl::Status Executor::Measure(LoadedJob& job, bool last, v1::Report& report) {
   // Nor should it take more than a small part of the time of long ones.
   constexpr double kSecondsPerNorm = 0.25;
   constexpr double kTimeForNorms = 0.005;
-  if (crew_->rank() == 0 && (job.since_norm.seconds() >= job.norm_pause || (last && job.sampler))) {
+  const double pause = std::max(job.norm_pause, last && job.sampler ? 0 : kSecondsPerNorm);
+  if (crew_->rank() == 0 && (job.norm_pause == 0 || job.since_norm.seconds() >= pause)) {
     job.since_norm.Lap();
     ASSIGN_OR_RETURN(const double norm, job.replica->GradientNorm());
     report.set_gradient_norm(norm);
-    job.norm_pause = std::max(kSecondsPerNorm, job.since_norm.Lap() / kTimeForNorms);
+    job.norm_pause = job.since_norm.Lap() / kTimeForNorms;
   }
   const PhaseTimes times = job.replica->TakeTimes();
   v1::Report::Activity& activity = *report.mutable_activity();

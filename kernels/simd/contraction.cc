@@ -79,7 +79,7 @@ class RowBlock {
     Tile tile{.a = problem_.a, .a_terms = a_terms_};
     // (sum + 0) + bias equals sum + (0 + bias), so one addition in the tile does for both.
     alignas(64) float bias[kMaxTileColumns];
-    if (problem_.bias != nullptr && problem_.transposed_pitch == 0) {
+    if (problem_.bias != nullptr) {
       tile.bias = bias;
       if (width == columns.size()) {
         kernels_.add(width, problem_.bias + columns.begin, kNoBias, bias);
@@ -139,10 +139,8 @@ class RowBlock {
       tile.stack = only_block ? stacks_ : stacks_ + row * width * levels_;
       kernels_.multiply[vectors][count](tile);
       if (buffered && pitch != 0) {
-        const int64_t first = rows_.begin + row;
-        kernels_.join(count, columns.size(), edge, width,
-                      problem_.bias != nullptr ? problem_.bias + first : nullptr,
-                      problem_.c + columns.begin * pitch + first, pitch);
+        kernels_.join(count, columns.size(), edge, width, nullptr,
+                      problem_.c + columns.begin * pitch + rows_.begin + row, pitch);
       } else if (buffered) {
         kernels_.unpack(edge, width, columns.size(), problem_.c + columns.begin,
                         {c_rows_ + row, c_rows_ + row + count});

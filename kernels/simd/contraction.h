@@ -30,7 +30,7 @@ struct Contraction {
   Grid c_rows;
   const float* bias = nullptr;
 
-  // If not zero, C(i, j) = c[j * transposed_pitch + i] instead, and the bias is bias[i].
+  // If not zero, C(i, j) = c[j * transposed_pitch + i] instead, and there is no bias.
   int64_t transposed_pitch = 0;
 };
 

@@ -43,6 +43,30 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/simd/selection-inl.h"
 #include "kernels/simd/tile-inl.h"
 
+#include "kernels/simd/direct-inl.h"
+
+TileKernels MakeTileKernels() {
+  TileKernels kernels{.lanes = kLanes,
+                      .best_vectors = kBestVectors,
+                      .most_thin_columns = kMostThinColumns,
+                      .multiply_direct = &MultiplyDirect,
+                      .multiply_thin = &MultiplyThin<>,
+                      .multiply_lists = &MultiplyLists,
+                      .multiply_spread = &MultiplySpread,
+                      .dot_lines = &DotLines,
+                      .pack = &PackPanel,
+                      .unpack = &UnpackPanel,
+                      .split = &SplitChannels,
+                      .join = &JoinChannels,
+                      .compact = &Compact,
+                      .add = &AddVectors,
+                      .add_bias = &AddBias,
+                      .count_zeros = &CountZeros,
+                      .all_finite = &AllFinite};
+  ListTiles(kernels);
+  return kernels;
+}
+
 class VectorDevice final : public HostDevice {
  public:
   std::string name() const override {
@@ -73,10 +97,11 @@ class VectorDevice final : public HostDevice {
     PoolForward</*kRelu=*/true>(window, rows, x, y);
   }
 
-  void ReluAvgPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
-                           float* dx) const override {
+  float* ReluAvgPoolGradient(const Window& window, int64_t rows, float* x, const float* dy,
+                             float* dx) const override {
     if (!TilesTheImage(window)) return Device::ReluAvgPoolGradient(window, rows, x, dy, dx);
-    TiledPoolGradient</*kRelu=*/true>(window, rows, x, dy, dx);
+    TiledPoolGradient</*kRelu=*/true>(window, rows, x, dy, x);
+    return x;
   }
 
   void AvgPoolGradient(const Window& window, int64_t rows, const float* dy,

@@ -20,13 +20,19 @@ HWY_NOINLINE inline Widened EachLane(float (*scalar)(float), Widened x) {
   return hn::LoadU(WidenedFloats(), lanes);
 }
 
-// Rounds `estimate`. If any lane is in doubt, or NaN, the scalar function of `x` decides them all.
-HWY_INLINE Widened RoundEstimate(hn::Vec<Doubles> estimate, float (*scalar)(float), Widened x) {
+// Rounds `estimate`, and returns the lanes in which that is beyond doubt. A NaN never is.
+HWY_INLINE auto RoundsSurely(hn::Vec<Doubles> estimate, Widened& rounded) {
   const WidenedFloats d;
   const auto error = hn::Set(Doubles(), elementary::kEstimateError);
-  const Widened low = hn::DemoteTo(d, hn::NegMulAdd(estimate, error, estimate));
-  const Widened high = hn::DemoteTo(d, hn::MulAdd(estimate, error, estimate));
-  return HWY_LIKELY(hn::AllTrue(d, hn::Eq(low, high))) ? low : EachLane(scalar, x);
+  rounded = hn::DemoteTo(d, hn::NegMulAdd(estimate, error, estimate));
+  return hn::Eq(rounded, hn::DemoteTo(d, hn::MulAdd(estimate, error, estimate)));
+}
+
+// If any lane is in doubt, the scalar function of `x` decides them all.
+HWY_INLINE Widened RoundEstimate(hn::Vec<Doubles> estimate, float (*scalar)(float), Widened x) {
+  Widened rounded;
+  const bool sure = hn::AllTrue(WidenedFloats(), RoundsSurely(estimate, rounded));
+  return HWY_LIKELY(sure) ? rounded : EachLane(scalar, x);
 }
 
 // Returns r, for exp(x) = scale * exp(r).
@@ -40,14 +46,70 @@ HWY_INLINE hn::Vec<Doubles> ReduceExp(Widened x, hn::Vec<Doubles>& scale) {
   return hn::NegMulAdd(hn::Sub(shifted, shift), hn::Set(d, elementary::kLn2), wide);
 }
 
+template <class V>
+HWY_INLINE V ClampForExp(V x) {
+  const V lowest = hn::Set(hn::DFromV<V>(), elementary::kExpLowest);
+  const V highest = hn::Set(hn::DFromV<V>(), elementary::kExpHighest);
+  return hn::IfThenElse(hn::Lt(x, lowest), lowest, hn::IfThenElse(hn::Gt(x, highest), highest, x));
+}
+
 inline Widened VectorExp(Widened x) {
-  const Widened lowest = hn::Set(WidenedFloats(), elementary::kExpLowest);
-  const Widened highest = hn::Set(WidenedFloats(), elementary::kExpHighest);
   auto scale = hn::Zero(Doubles());
-  const auto r = ReduceExp(
-      hn::IfThenElse(hn::Lt(x, lowest), lowest, hn::IfThenElse(hn::Gt(x, highest), highest, x)),
-      scale);
+  const auto r = ReduceExp(ClampForExp(x), scale);
   return RoundEstimate(hn::Mul(scale, Polynomial(elementary::kExpSeries, r)), &Exp, x);
+}
+
+// VectorExp in place, for clamped values. It takes several vectors side by side, since the series
+// of one would wait for each of its own terms.
+HWY_NOINLINE inline void ExpOfClamped(int64_t n, float* x) {
+  const Doubles d;
+  const WidenedFloats narrow;
+  constexpr int kSide = 4;
+  constexpr int64_t kStep = hn::MaxLanes(d);
+  const auto one_by_one = [](int64_t count, float* some) HWY_ATTR {
+    MapWidened(
+        count, some, [](Widened v) HWY_ATTR { return VectorExp(v); }, some);
+  };
+  for (; n >= kSide * kStep; n -= kSide * kStep, x += kSide * kStep) {
+    hn::Vec<Doubles> scale[kSide];
+    hn::Vec<Doubles> r[kSide];
+    hn::Vec<Doubles> sum[kSide];
+    SAMESUM_UNROLLED_FOR(v, kSide) {
+      r[v] = ReduceExp(hn::LoadU(narrow, x + v * kStep), scale[v]);
+      sum[v] = hn::Set(d, elementary::kExpSeries[0]);
+    }
+    SAMESUM_UNROLLED_FOR(i, std::ssize(elementary::kExpSeries) - 1) SAMESUM_UNROLLED_FOR(v, kSide) {
+      sum[v] = hn::MulAdd(sum[v], r[v], hn::Set(d, elementary::kExpSeries[i + 1]));
+    }
+    Widened rounded[kSide];
+    auto sure = hn::FirstN(narrow, kStep);
+    SAMESUM_UNROLLED_FOR(v, kSide)
+    sure = hn::And(sure, RoundsSurely(hn::Mul(scale[v], sum[v]), rounded[v]));
+    if (HWY_LIKELY(hn::AllTrue(narrow, sure))) {
+      SAMESUM_UNROLLED_FOR(v, kSide) hn::StoreU(rounded[v], narrow, x + v * kStep);
+    } else {
+      one_by_one(kSide * kStep, x);
+    }
+  }
+  one_by_one(n, x);
+}
+
+// y[i] = after(x[i], exp(before(x[i]))). `y` may be `x`.
+template <class Before, class After>
+HWY_INLINE void MapThroughExp(int64_t n, const float* x, float* y, Before before, After after) {
+  constexpr int64_t kBlock = 512;
+  alignas(64) float block[kBlock];
+  float* const e = block;
+  for (; n > 0; n -= kBlock, x += kBlock, y += kBlock) {
+    const int64_t count = std::min(n, kBlock);
+    ForEachVector(count, [=](auto d, int64_t i) HWY_ATTR {
+      hn::StoreU(ClampForExp(before(hn::LoadU(d, x + i))), d, e + i);
+    });
+    ExpOfClamped(count, e);
+    ForEachVector(count, [=](auto d, int64_t i) HWY_ATTR {
+      hn::StoreU(after(hn::LoadU(d, x + i), hn::LoadU(d, e + i)), d, y + i);
+    });
+  }
 }
 
 inline Widened VectorTanh(Widened x) {
@@ -101,11 +163,14 @@ HWY_INLINE V UnlessAtMostZero(V x, V value) {
   return hn::IfThenZeroElse(hn::Le(x, hn::Zero(hn::DFromV<V>())), value);
 }
 
-inline Widened VectorSigmoid(Widened x) {
-  const Widened one = hn::Set(WidenedFloats(), 1.0F);
-  const Widened e = VectorExp(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Ge(x, hn::Zero(WidenedFloats())), one, e), hn::Add(one, e));
+// `e` is exp(-|x|).
+template <class V>
+HWY_INLINE V SigmoidFrom(V x, V e) {
+  const V one = hn::Set(hn::DFromV<V>(), 1.0F);
+  return hn::Div(hn::IfThenElse(hn::Ge(x, hn::Zero(hn::DFromV<V>())), one, e), hn::Add(one, e));
 }
+
+inline Widened VectorSigmoid(Widened x) { return SigmoidFrom(x, VectorExp(hn::Neg(hn::Abs(x)))); }
 
 // What softplus(x) and softplus(-x) add to their ReLU.
 inline Widened SoftplusTail(Widened x) { return VectorLog1p(VectorExp(hn::Neg(hn::Abs(x)))); }
@@ -138,8 +203,9 @@ inline void ApplyFunction(Activation activation, int64_t n, const float* x, floa
       return MapWidened(
           n, y, [](Widened v) HWY_ATTR { return VectorTanh(v); }, x);
     case Function::kExp:
-      return MapWidened(
-          n, y, [](Widened v) HWY_ATTR { return VectorExp(v); }, x);
+      return MapThroughExp(
+          n, x, y, [](auto v) HWY_ATTR { return v; },
+          [](auto /*v*/, auto e) HWY_ATTR { return e; });
     case Function::kLog:
       return MapWidened(
           n, y, [](Widened v) HWY_ATTR { return VectorLog(v); }, x);
@@ -147,8 +213,9 @@ inline void ApplyFunction(Activation activation, int64_t n, const float* x, floa
       return MapWidened(
           n, y, [](Widened v) HWY_ATTR { return VectorLog1p(v); }, x);
     case Function::kSigmoid:
-      return MapWidened(
-          n, y, [](Widened v) HWY_ATTR { return VectorSigmoid(v); }, x);
+      return MapThroughExp(
+          n, x, y, [](auto v) HWY_ATTR { return hn::Neg(hn::Abs(v)); },
+          [](auto v, auto e) HWY_ATTR { return SigmoidFrom(v, e); });
     case Function::kSoftplus:
       return MapWidened(
           n, y, [](Widened v) HWY_ATTR { return hn::Add(UnlessAtMostZero(v, v), SoftplusTail(v)); },

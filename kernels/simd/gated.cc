@@ -179,7 +179,7 @@ double BreakEvenOfCorrelation(const TileKernels& kernels, const Window& window, 
       ListedImages(window).image() * kListGroup > kMostLabels) {
     return 0;
   }
-  return 0.55 * static_cast<double>(RoundUp(window.out_channels, kernels.lanes)) /
+  return 0.5 * static_cast<double>(RoundUp(window.out_channels, kernels.lanes)) /
          static_cast<double>(RoundUp(window.out_channels, kFewListColumns));
 }
 

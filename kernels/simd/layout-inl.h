@@ -13,22 +13,21 @@ HWY_INLINE hn::Vec<D> LoadQuads(D d, const float* from, int64_t stride) {
   }
 }
 
-// to[i * to_stride + j] = from[j * from_stride + i], for four i and a vector of j.
+// Lane j of turned[i] = from[j * stride + i].
 template <class D>
-HWY_INLINE void TransposeQuads(D d, const float* from, int64_t from_stride, float* to,
-                               int64_t to_stride) {
-  const auto r0 = LoadQuads(d, from, 4 * from_stride);
-  const auto r1 = LoadQuads(d, from + from_stride, 4 * from_stride);
-  const auto r2 = LoadQuads(d, from + 2 * from_stride, 4 * from_stride);
-  const auto r3 = LoadQuads(d, from + 3 * from_stride, 4 * from_stride);
+HWY_INLINE void LoadTurnedQuads(D d, const float* from, int64_t stride, hn::Vec<D> (&turned)[4]) {
+  const auto r0 = LoadQuads(d, from, 4 * stride);
+  const auto r1 = LoadQuads(d, from + stride, 4 * stride);
+  const auto r2 = LoadQuads(d, from + 2 * stride, 4 * stride);
+  const auto r3 = LoadQuads(d, from + 3 * stride, 4 * stride);
   const auto low02 = hn::InterleaveLower(d, r0, r2);
   const auto low13 = hn::InterleaveLower(d, r1, r3);
   const auto high02 = hn::InterleaveUpper(d, r0, r2);
   const auto high13 = hn::InterleaveUpper(d, r1, r3);
-  hn::StoreU(hn::InterleaveLower(d, low02, low13), d, to);
-  hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(d, high02, high13), d, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, to + 3 * to_stride);
+  turned[0] = hn::InterleaveLower(d, low02, low13);
+  turned[1] = hn::InterleaveUpper(d, low02, low13);
+  turned[2] = hn::InterleaveLower(d, high02, high13);
+  turned[3] = hn::InterleaveUpper(d, high02, high13);
 }
 
 // to[i * to_stride + j] = from[j * from_stride + i], for i < `length` and j < `lines`.
@@ -41,8 +40,9 @@ inline void Transpose(int64_t lines, int64_t length, const float* from, int64_t 
   const auto by_vectors = [&](auto d) HWY_ATTR {
     for (constexpr int64_t kStep = hn::MaxLanes(d); j + kStep <= lines; j += kStep) {
       for (int64_t i = 0; i < quads; i += 4) {
-        TransposeQuads(d, from + j * from_stride + i, from_stride, to + i * to_stride + j,
-                       to_stride);
+        hn::Vec<decltype(d)> turned[4];
+        LoadTurnedQuads(d, from + j * from_stride + i, from_stride, turned);
+        SAMESUM_UNROLLED_FOR(t, 4) hn::StoreU(turned[t], d, to + (i + t) * to_stride + j);
       }
     }
   };
@@ -115,6 +115,9 @@ inline void JoinChannels(int64_t channels, int64_t n, const float* planes, int64
   int64_t done = 0;
   for (; channels == 1 && step == 1 && done + kLanes <= n; done += kLanes) {
     hn::StoreU(plane(0, done), d, pixels + done);
+  }
+  for (; channels == 2 && step == 2 && done + kLanes <= n; done += kLanes) {
+    hn::StoreInterleaved2(plane(0, done), plane(1, done), d, pixels + 2 * done);
   }
   for (; channels == 3 && step == 3 && done + kLanes <= n; done += kLanes) {
     hn::StoreInterleaved3(plane(0, done), plane(1, done), plane(2, done), d, pixels + 3 * done);

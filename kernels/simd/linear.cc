@@ -13,6 +13,7 @@
 #include "kernels/simd/gated.h"
 #include "kernels/simd/listed_rows.h"
 #include "kernels/simd/narrow.h"
+#include "kernels/simd/scratch.h"
 #include "kernels/simd/sparse.h"
 #include "kernels/simd/tiled.h"
 
@@ -69,21 +70,33 @@ class VectorLinear final : public Linear {
 
   void Forward(int64_t rows, const float* x, const float* bias, float* y) const override {
     if (pads_ && !finite_.Get(kernels_)) return plain_.Forward(rows, x, bias, y);
-    const Correlation problem = Correlation::Forward(window_, rows, x, bias, y);
+    const auto problem = [&] { return Correlation::Forward(window_, rows, x, bias, y); };
     if (IsWorthALook(rows)) {
       const double share = NonzeroShare(kernels_, rows * window_.in_size(), x);
       if (dense_ && outs_ >= kernels_.lanes && share < kSparseShare && finite_.Get(kernels_)) {
         return SparseForward(kernels_, ShapeOf(rows), x, weights_, bias, y);
       }
-      if (TryNonzeros(problem, share, listed_forward_, forward_.chains())) return;
+      if (TryNonzeros(problem(), share, listed_forward_, forward_.chains())) return;
     }
-    if (!TryAcrossPixels(problem, listed_forward_.unpacked(), forward_.chains())) {
+    if (dense_ && TryDirect({rows * window_.out_pixels(), ins_, outs_, forward_.chains(), x,
+                             weights_, bias, y}))
+      return;
+    if (!TryAcrossPixels(problem(), listed_forward_.unpacked(), forward_.chains())) {
       forward_.Run(rows, x, bias, y);
     }
   }
 
   void InputGradient(int64_t rows, const float* dy, float* dx) const override {
     if (backward_.pads() && !finite_.Get(kernels_)) return plain_.InputGradient(rows, dy, dx);
+    if (DirectProduct product{rows * window_.out_pixels(), outs_, ins_, backward_.chains(), dy,
+                              nullptr, nullptr, dx};
+        dense_ && IsThin(product)) {
+      thread_local Scratch<> scratch;
+      float* const turned = scratch.Get(ins_ * outs_);
+      kernels_.split(outs_, ins_, weights_, outs_, turned, ins_);
+      product.b = turned;
+      return kernels_.multiply_thin(product);
+    }
     if (window_.h.stride == 1 && window_.w.stride == 1) {
       const Correlation problem = Correlation::Backward(window_, rows, dy, dx);
       if (IsWorthALook(rows) &&
@@ -156,25 +169,38 @@ class VectorLinear final : public Linear {
   bool TryAcrossPixels(const Correlation& problem, const RightMatrix& weights,
                        std::span<const Chain> chains) const {
     const Window& window = problem.window;
-    if (window.out_channels >= kernels_.lanes) return false;
-    if (!dense_) {
-      if (Fill(window.w.out) < 1.5 * Fill(window.out_channels)) return false;
-      CorrelateAcrossPixels(kernels_, problem, weights, chains);
-      return true;
+    if (dense_ || window.out_channels >= kernels_.lanes ||
+        Fill(window.w.out) < 1.5 * Fill(window.out_channels))
+      return false;
+    CorrelateAcrossPixels(kernels_, problem, weights, chains);
+    return true;
+  }
+
+  // Whether so few columns are better served by putting the rows across the lanes.
+  bool IsThin(const DirectProduct& product) const {
+    // Turning a vector costs about as much as this many multiply-adds.
+    const int64_t turning = kernels_.lanes / 4;
+    return product.columns <= kernels_.most_thin_columns && product.rows >= kernels_.lanes &&
+           product.terms >= 8 * product.columns && product.terms <= kMostDirectTerms &&
+           (product.columns + turning) * RoundUp(product.rows, kernels_.lanes) <=
+               RoundUp(product.rows, kernels_.max_rows[1]) * kernels_.lanes;
+  }
+
+  bool TryDirect(const DirectProduct& product) const {
+    // Packing pays only where many rows read weights that are wide, and too large for the L1 cache.
+    constexpr int64_t kInFirstCache = 6 << 10;
+    constexpr int64_t kInSecondCache = 256 << 10;
+    constexpr int64_t kFewRows = 12;
+    const int64_t size = product.terms * product.columns;
+    if (IsThin(product)) {
+      kernels_.multiply_thin(product);
+    } else if (size <= kInFirstCache ||
+               (size <= kInSecondCache &&
+                (product.rows <= kFewRows || product.columns <= PanelColumns(kernels_)))) {
+      kernels_.multiply_direct(product);
+    } else {
+      return false;
     }
-    // The whole product is turned round, at the price of transposing the inputs.
-    const int64_t lines = problem.rows * window.out_pixels();
-    if (window.out_channels > kernels_.lanes / 4 || lines < kernels_.lanes) return false;
-    const int64_t back = problem.in_step < 0 ? lines - 1 : 0;
-    Contract(kernels_, {.a = weights.values,
-                        .a_rows = Grid::Line(weights.columns, weights.column_stride),
-                        .a_terms = weights.terms,
-                        .b = {problem.in + back * problem.in_step,
-                              Grid::Line(window.in_channels, 1), lines, window.in_channels},
-                        .chains = chains,
-                        .c = problem.out + back * problem.out_step,
-                        .bias = problem.bias,
-                        .transposed_pitch = window.out_channels});
     return true;
   }
 

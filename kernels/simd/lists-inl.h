@@ -9,6 +9,32 @@ inline int64_t CountZeros(int64_t n, const float* x) {
   return zeros;
 }
 
+// Moves the lanes that `kept` has to the front.
+template <class V>
+HWY_INLINE V KeptLanes(V v, hn::Mask<Floats> kept) {
+  const hn::DFromV<V> d;
+#if HWY_TARGET == HWY_AVX3
+  // Not CompressStore, which AMD's processors take a hundred cycles for.
+  return hn::Compress(v, hn::RebindMask(d, kept));
+#else
+  // Not Compress, for which GCC copies Highway's table to the stack in every call.
+  static constexpr auto kLanesOfMask = [] {
+    std::array<std::array<uint8_t, kLanes>, 1 << kLanes> table{};
+    for (size_t bits = 0; bits < table.size(); ++bits) {
+      for (uint8_t lane = 0, count = 0; lane < kLanes; ++lane) {
+        if ((bits >> lane & 1) != 0) table[bits][count++] = lane;
+      }
+    }
+    return table;
+  }();
+  uint8_t bits[8];
+  hn::StoreMaskBits(Floats(), kept, bits);
+  const auto lanes = hn::LoadU(hn::Rebind<uint8_t, Floats>(), kLanesOfMask[bits[0]].data());
+  return hn::TableLookupLanes(
+      v, hn::IndicesFromVec(d, hn::PromoteTo(hn::RebindToSigned<Floats>(), lanes)));
+#endif
+}
+
 inline int32_t Compact(int64_t n, const float* x, const int32_t* labels, int32_t base,
                        Nonzeros list, int32_t count, int32_t* starts) {
   const Floats d;
@@ -20,10 +46,8 @@ inline int32_t Compact(int64_t n, const float* x, const int32_t* labels, int32_t
     const auto kept = hn::Not(hn::Eq(values, hn::Zero(d)));  // Ne would drop a NaN.
     const auto names = labels != nullptr ? hn::LoadU(words, labels + i)
                                          : hn::Add(hn::Iota(words, 0), hn::Set(words, i));
-    // Not CompressStore, which AMD's processors take a hundred cycles for.
-    hn::StoreU(hn::Compress(values, kept), d, list.values + count);
-    hn::StoreU(hn::Compress(hn::Add(names, hn::Set(words, base)), hn::RebindMask(words, kept)),
-               words, list.labels + count);
+    hn::StoreU(KeptLanes(values, kept), d, list.values + count);
+    hn::StoreU(KeptLanes(hn::Add(names, hn::Set(words, base)), kept), words, list.labels + count);
     count += static_cast<int32_t>(hn::CountTrue(d, kept));
   }
   for (; i < n; ++i) {

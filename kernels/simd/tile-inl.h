@@ -107,22 +107,3 @@ inline void AddBias(int64_t rows, int64_t columns, const float* sums, int64_t wi
     });
   }
 }
-
-inline TileKernels MakeTileKernels() {
-  TileKernels kernels{.lanes = kLanes,
-                      .best_vectors = kBestVectors,
-                      .multiply_lists = &MultiplyLists,
-                      .multiply_spread = &MultiplySpread,
-                      .dot_lines = &DotLines,
-                      .pack = &PackPanel,
-                      .unpack = &UnpackPanel,
-                      .split = &SplitChannels,
-                      .join = &JoinChannels,
-                      .compact = &Compact,
-                      .add = &AddVectors,
-                      .add_bias = &AddBias,
-                      .count_zeros = &CountZeros,
-                      .all_finite = &AllFinite};
-  ListTiles(kernels);
-  return kernels;
-}

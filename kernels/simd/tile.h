@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/tree.h"
+
 namespace samesum::simd {
 
 inline constexpr int kMaxLanes = 16;
@@ -87,14 +89,34 @@ struct SpreadTile {
   int merges;
 };
 
+// C = A B + (+0), then + bias[j] if there is a bias. Each matrix is whole rows, one after the
+// other.
+struct DirectProduct {
+  int64_t rows;
+  int64_t terms;  // At most kMostDirectTerms.
+  int64_t columns;
+  std::span<const Chain> chains;
+  const float* a;
+  const float* b;
+  const float* bias;
+  float* c;
+};
+
+inline constexpr int kMaxDirectDepth = 10;
+inline constexpr int64_t kMostDirectTerms = kChainLength << kMaxDirectDepth;
+
 inline constexpr int kDotLines = 4;
 
 // What one instruction set offers.
 struct TileKernels {
   int lanes;
-  int best_vectors;                   // Of the tile that does the most for each load.
+  int best_vectors;  // Of the tile that does the most for each load.
+  int most_thin_columns;
   int max_rows[kMaxTileVectors + 1];  // By vectors. Zero where there is no such tile.
   void (*multiply[kMaxTileVectors + 1][kMaxTileRows + 1])(const Tile&);  // By vectors and rows.
+  void (*multiply_direct)(const DirectProduct&);
+  // With the rows across the lanes, so it needs a vector of them, and four terms.
+  void (*multiply_thin)(const DirectProduct&);
   void (*multiply_lists)(int64_t width, const ListTile&);
   void (*multiply_spread)(const SpreadTile&);
 

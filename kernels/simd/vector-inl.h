@@ -8,7 +8,7 @@ inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
 using WidenedFloats = hn::Rebind<float, hn::ScalableTag<double>>;
 
 // Loops over rows and vectors must unroll fully for their sums to live in registers.
-#define SAMESUM_UNROLLED_FOR(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); ++i)
+#define SAMESUM_UNROLLED_FOR(i, count) _Pragma("GCC unroll 24") for (int i = 0; i < (count); ++i)
 
 // Keeps the compiler from loading `v` anew for each of its uses.
 HWY_INLINE hn::Vec<Floats> InRegister(hn::Vec<Floats> v) {

@@ -58,7 +58,10 @@ TEST_P(LayersTest, AvgPool) {
                       [&](const Device& on, float* out) {
                         std::vector<float> kept = x;
                         on.ReluAvgPool(window, 2, kept.data(), out);
-                        on.ReluAvgPoolGradient(window, 2, kept.data(), dy.data(), out + dy.size());
+                        std::vector<float> room(x.size(), kUnwritten);
+                        std::copy_n(
+                            on.ReluAvgPoolGradient(window, 2, kept.data(), dy.data(), room.data()),
+                            x.size(), out + dy.size());
                       }))
         << "after a ReLU, seed " << seed;
   }
@@ -212,7 +215,12 @@ TEST_P(LayersTest, Norms) {
     std::vector<double> sums(CeilDiv(3 * n, kDigestBlock), -1);
     std::vector<double> expected = sums;
     device().SumSquares(3 * n, x.data(), sums.data());
-    plain().SumSquares(3 * n, x.data(), expected.data());
+    std::vector<double> squares(x.size());
+    std::ranges::transform(x, squares.begin(), [](double v) { return v * v; });
+    for (int64_t at = 0; at < 3 * n; at += kDigestBlock) {
+      expected[at / kDigestBlock] =
+          WideTree(std::span(squares).subspan(at, std::min(kDigestBlock, 3 * n - at)));
+    }
     EXPECT_EQ(sums, expected);
   }
 }

@@ -148,7 +148,7 @@ TEST_P(LinearTest, KeepsSubnormalsAndTheSignsOfZeros) {
   }
 }
 
-// A processor has kernels of its own for each of the next five.
+// A processor has kernels of its own for each of the next seven.
 TEST_P(LinearTest, ConvolutionMatchesTheReferenceWithFewChannels) {
   for (int seed = 0; seed < (TestsGpus() ? 4 : 40); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
@@ -174,6 +174,18 @@ TEST_P(LinearTest, DenseMatchesTheReferenceWithFewRowsOrChannels) {
                                                                            {3, 20, 100}}) {
     SCOPED_TRACE(testing::Message() << rows << " x " << ins << " x " << outs);
     ExpectPlainBits({{.in_channels = ins, .out_channels = outs}, rows, dice}, 2);
+  }
+}
+
+TEST_P(LinearTest, DenseMatchesTheReferenceWithFewInputsOrOutputs) {
+  Dice dice(9);
+  for (int64_t few = 1; few <= (TestsGpus() ? 1 : 9); ++few) {
+    for (const int64_t many : {72, 255, 257, 770}) {
+      const int64_t rows = dice.OneOf({16, 31, 32, 46, 63});
+      SCOPED_TRACE(testing::Message() << rows << " x " << many << " x " << few);
+      ExpectPlainBits({{.in_channels = many, .out_channels = few}, rows, dice}, 1);
+      ExpectPlainBits({{.in_channels = few, .out_channels = many}, rows, dice}, 1);
+    }
   }
 }
 
