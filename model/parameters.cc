@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "formats/ledger.h"
 #include "kernels/float_mode.h"
 #include "kernels/isa.h"
+#include "model/saved_state.h"
 
 namespace samesum {
 namespace {
@@ -58,27 +58,18 @@ absl::StatusOr<Parameters> Parameters::Create(const Graph& graph, const Layout& 
 }
 
 absl::Status Parameters::Load(const Tensors& tensors) {
-  const auto find = [&](const std::string& name, v1::DType dtype,
-                        const Shape& shape) -> absl::StatusOr<Tensor> {
-    ASSIGN_OR_RETURN(Tensor tensor, FindTensor(tensors, name));
-    if (tensor.dtype == dtype && tensor.shape == shape) return tensor;
-    return Invalid("tensor %s must be %s %s", Quoted(name), v1::DType_Name(dtype),
-                   ShapeText(shape));
-  };
+  ASSIGN_OR_RETURN(const SavedState saved, SavedState::Find(*graph_, tensors));
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     for (size_t i = 0; i < graph_->parameters.size(); ++i) {
-      const Parameter& parameter = graph_->parameters[i];
-      ASSIGN_OR_RETURN(const Tensor tensor,
-                       find(slots_[slot] + parameter.name, v1::F32, parameter.shape));
-      const int64_t n = parameter.size();
+      const Tensor& tensor = saved.arrays[slot][i];
+      const int64_t n = graph_->parameters[i].size();
       float* const array = &current_.arrays[slot][layout_->offsets[i]];
       device_->Upload(n, array, [&](float* host) { tensor.ReadFloats(0, {host, host + n}); });
       device_->DigestBlocks(n, array, &current_.block_digests[slot][first_blocks_[i]]);
       RETURN_IF_ERROR(device_->Wait());
     }
   }
-  ASSIGN_OR_RETURN(const Tensor powers, find(kPowersTensor, v1::F64, {2}));
-  std::memcpy(current_.powers.data(), powers.bytes.data(), sizeof(BetaPowers));
+  current_.powers = saved.powers;
   current_.powers_digest = DigestOfPowers(current_.powers);
   return absl::OkStatus();
 }
@@ -238,9 +229,8 @@ absl::Status Parameters::Reveal(Team& team, const float* sums) {
   return absl::OkStatus();
 }
 
-absl::Status Parameters::Commit(Team& team, const float* sums) {
-  // Long enough for a checkpoint to reach a coordinator nearby, and far below the peers' patience.
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+absl::Status Parameters::Commit(Team& team, const float* sums, std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
   for (const std::future<void>& loan : loans_) {
     if (loan.wait_until(deadline) != std::future_status::ready) RETURN_IF_ERROR(Reveal(team, sums));
   }
@@ -288,21 +278,14 @@ uint64_t Parameters::PreparedDigest() const {
 }
 
 void Parameters::Describe(v1::StepResult& result) const {
-  const State& state = current_;
-  std::vector<uint64_t> state_digests;
-  for (size_t i = 0; i < graph_->parameters.size(); ++i) {
-    v1::TensorDigests& tensor = *result.add_tensors();
-    tensor.set_name(graph_->parameters[i].name);
-    tensor.set_gradient(DigestText(DigestOf(i, gradient_digests_)));
-    tensor.set_weights(DigestText(DigestOf(i, state.block_digests[0])));
-    for (size_t slot = 1; slot < slots_.size(); ++slot) {
-      state_digests.push_back(DigestOf(i, state.block_digests[slot]));
-    }
+  DescribeArrays(
+      *graph_, slots_.size(), current_.powers,
+      [&](size_t slot, size_t i) { return DigestOf(i, current_.block_digests[slot]); }, result);
+  for (int i = 0; i < result.tensors_size(); ++i) {
+    result.mutable_tensors(i)->set_gradient(DigestText(DigestOf(i, gradient_digests_)));
   }
-  for (const double power : state.powers) state_digests.push_back(std::bit_cast<uint64_t>(power));
   if (gradient_norm_)
     result.set_gradient_norm(std::isnan(*gradient_norm_) ? kCanonicalNan : *gradient_norm_);
-  result.set_state_digest(DigestText(CombineDigests(state_digests)));
 }
 
 }  // namespace samesum

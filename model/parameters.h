@@ -26,8 +26,9 @@ class Parameters {
   static absl::StatusOr<Parameters> Create(const Graph& graph, const Layout& layout,
                                            const Device& device, int64_t large_bytes);
 
-  // From and to the tensors of a checkpoint. Those of a large state are lent, not copied, so the
-  // next Commit waits briefly for them to be dropped, and otherwise leaves them their memory.
+  // From and to the tensors of a checkpoint. Those of a large state are lent, not copied, so a
+  // fault can still reach them. The next Commit has some `patience` for them to be dropped, and
+  // otherwise leaves them their memory.
   absl::Status Load(const Tensors& tensors);
   absl::StatusOr<Tensors> Save();
 
@@ -58,7 +59,7 @@ class Parameters {
   // After that, tells `finder` about what is not finite.
   void ShowPrepared(const float* sums, SourceFinder& finder) const;
   // After an error nothing has changed.
-  absl::Status Commit(Team& team, const float* sums);
+  absl::Status Commit(Team& team, const float* sums, std::chrono::milliseconds patience);
 
   // One digest of the gradients, and of all that Commit would make current.
   uint64_t PreparedDigest() const;

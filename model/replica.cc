@@ -215,7 +215,7 @@ absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* nex
     ASSIGN_OR_RETURN(source_, FindSource());
   } else {
     const Stopwatch watch;
-    RETURN_IF_ERROR(parameters_->Commit(team_, sum()));
+    RETURN_IF_ERROR(parameters_->Commit(team_, sum(), options_.loan_patience));
     ShowWeightsToLayers();
     times_.update += watch.seconds();
   }

@@ -21,6 +21,8 @@ struct ReplicaOptions {
   Tamper tamper;
   // See Parameters. Below this, a second copy costs less than a second update.
   int64_t large_state_bytes = 64 << 20;
+  // Long enough for a checkpoint to reach a coordinator nearby.
+  std::chrono::milliseconds loan_patience = std::chrono::seconds(2);
 };
 
 // Seconds of steps, by what a replica was doing.

@@ -11,6 +11,7 @@ namespace {
 // With one task running and one waiting, workers never wait for a round trip.
 constexpr size_t kOrdersAtOnce = 2;
 constexpr int kMaxInterruptions = 20;
+constexpr int kMaxBadCheckpoints = 3;
 // Checkpoints fall due unannounced, and so does silence.
 constexpr std::chrono::milliseconds kLookInterval(100);
 
@@ -60,11 +61,18 @@ void Dispatcher::Run() {
 void Dispatcher::WriteCheckpoints() {
   while (const auto next = checkpoints_.Pop()) {
     const auto& [job, checkpoint] = *next;
-    const absl::StatusOr<std::string> weights_sha256 = job->folder->Save(checkpoint);
+    // A fault may have struck it after the worker's own check.
+    const absl::Status sound = HoldToLedger(*job, checkpoint);
+    const absl::StatusOr<std::string> weights_sha256 =
+        sound.ok() ? job->folder->Save(checkpoint) : sound;
     const Lock lock(board_.mutex_);
     if (job->writing == checkpoint.step) job->writing.reset();
     if (weights_sha256.ok()) {
+      job->bad_checkpoints = 0;
       NoteSaved(*job, checkpoint.step, *weights_sha256);
+    } else if (absl::IsDataLoss(sound) && ++job->bad_checkpoints < kMaxBadCheckpoints) {
+      job->Warn(MessageOf(sound) + ", so another is asked for");
+      job->folder->Log("refused", {{"step", checkpoint.step}, {"message", MessageOf(sound)}});
     } else {
       Fail(*job, weights_sha256.status());
     }

@@ -100,6 +100,7 @@ struct Job {
   std::optional<int64_t> reported;
   bool saving = false;             // A worker has been asked for a checkpoint.
   std::optional<int64_t> writing;  // The step of one that is on its way to the disk.
+  int bad_checkpoints = 0;         // In a row.
   bool just_answered = false;      // Queries and steps alternate, so that neither starves.
   Clock::time_point last_turn;
   Clock::time_point created_at = Clock::now();

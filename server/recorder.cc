@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/non_finite.h"
+#include "model/saved_state.h"
 
 namespace samesum {
 namespace {
@@ -148,6 +149,17 @@ void CountStep(Job& job, const v1::StepResult& step, History::Bucket bucket) {
   }
   job.loss = step.loss();
   job.history.Add(bucket);
+}
+
+absl::Status HoldToLedger(const Job& job, const Checkpoint& checkpoint) {
+  const int64_t step = checkpoint.step;
+  ASSIGN_OR_RETURN(const SavedState state, SavedState::Find(job.graph, checkpoint.tensors));
+  ASSIGN_OR_RETURN(const auto lines, job.folder->ledger().Read({step, step + 1}));
+  const std::optional<std::string> difference = state.DifferenceFrom(job.graph, lines[0]);
+  if (!difference) return absl::OkStatus();
+  return absl::DataLossError(
+      absl::StrFormat("step %d: the %s in the checkpoint that a worker sent is not the ledger's",
+                      step, *difference));
 }
 
 void NoteSaved(Job& job, int64_t step, const std::string& weights_sha256) {

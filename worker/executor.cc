@@ -37,12 +37,15 @@ absl::Status Executor::Measure(LoadedJob& job, bool last, v1::Report& report) {
   // Nor should it take more than a small part of the time of long ones.
   constexpr double kSecondsPerNorm = 0.25;
   constexpr double kTimeForNorms = 0.005;
-  const double pause = std::max(job.norm_pause, last && job.sampler ? 0 : kSecondsPerNorm);
-  if (crew_->rank() == 0 && (job.norm_pause == 0 || job.since_norm.seconds() >= pause)) {
+  // A small model's is so cheap that each task ends with one.
+  constexpr int64_t kFewParameters = 1 << 20;
+  const bool wanted =
+      last && job.sampler && job.replica->graph().parameter_count() <= kFewParameters;
+  if (crew_->rank() == 0 && (wanted || job.since_norm.seconds() >= job.norm_pause)) {
     job.since_norm.Lap();
     ASSIGN_OR_RETURN(const double norm, job.replica->GradientNorm());
     report.set_gradient_norm(norm);
-    job.norm_pause = job.since_norm.Lap() / kTimeForNorms;
+    job.norm_pause = std::max(kSecondsPerNorm, job.since_norm.Lap() / kTimeForNorms);
   }
   const PhaseTimes times = job.replica->TakeTimes();
   v1::Report::Activity& activity = *report.mutable_activity();
@@ -134,8 +137,12 @@ absl::Status Executor::Load(const v1::Task& task, Tensors state) {
   });
   if (!job.replica) {
     job.halted = false;
+    ReplicaOptions options{load.audit(), tamper_};
+    // The others wait for this process meanwhile.
+    options.loan_patience =
+        std::min<std::chrono::milliseconds>(options.loan_patience, group_.timeout / 4);
     ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
-                                                  {load.step(), state}, {load.audit(), tamper_}));
+                                                  {load.step(), state}, std::move(options)));
   }
   jobs_.emplace(task.job_id(), std::move(job));
   return absl::OkStatus();

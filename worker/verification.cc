@@ -10,6 +10,7 @@
 #include "formats/sha256.h"
 #include "model/initial_state.h"
 #include "model/lone_peers.h"
+#include "model/saved_state.h"
 #include "worker/data_files.h"
 
 namespace samesum {
@@ -104,18 +105,10 @@ absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {
       continue;
     }
 
-    ASSIGN_OR_RETURN(const auto replica,
-                     Within(path, Replica::Create(graph_, *device_, *team_, checkpoint)));
-    const v1::StepResult state = replica->DescribeState();
-    v1::StepResult line = lines_[step];
-    line.set_state_digest(state.state_digest());
-    line.mutable_tensors()->CopyFrom(state.tensors());
-    for (int i = 0; i < std::min(line.tensors_size(), lines_[step].tensors_size()); ++i) {
-      line.mutable_tensors(i)->set_gradient(lines_[step].tensors(i).gradient());
-    }
-    if (const auto difference = StepDifference::Between(lines_[step], line)) {
-      return Damaged("step %d: the %s in %s is not the ledger's", step, difference->first().name,
-                     path);
+    ASSIGN_OR_RETURN(const SavedState state,
+                     Within(path, SavedState::Find(graph_, checkpoint.tensors)));
+    if (const auto difference = state.DifferenceFrom(graph_, lines_[step])) {
+      return Damaged("step %d: the %s in %s is not the ledger's", step, *difference, path);
     }
   }
   if (weights_step_ || unborn) return checkpoints;

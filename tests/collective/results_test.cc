@@ -71,16 +71,16 @@ struct Trial {
   }
 
   // Both buffers lie in one array, of which nothing but the result may change.
-  void Check(Communicator& group) const {
+  void Check(Communicator& group, Array& memory, Array& wanted) const {
     const Array& input = sent[group.rank()];
     const Array& result = expected[group.rank()];
     const size_t own = in_place ? group.rank() * block : 0;
     const size_t send = 1 + (kind == Kind::kAllGather ? own : 0);
     const size_t receive =
         in_place ? 1 + (kind == Kind::kReduceScatter ? own : 0) : 2 + input.size();
-    Array memory(receive + input.size() + result.size() + 64, '?');
+    memory.assign(receive + input.size() + result.size() + 64, '?');
     memory.replace(send, input.size(), input);
-    Array wanted = memory;
+    wanted = memory;
     wanted.replace(receive, result.size(), result);
     EXPECT_OK(Call(group, &memory[send], &memory[receive]));
     EXPECT_TRUE(SameBytes(memory, wanted))
@@ -108,7 +108,9 @@ class ResultsTest : public GroupTest {
     trials.reserve(number);
     for (int i = 0; i < number; ++i) trials.emplace_back(1000 * ranks + i, ranks);
     OnRanks(ranks, [&](Communicator& group) {
-      for (const Trial& trial : trials) trial.Check(group);
+      // Fresh pages for each trial would take most of the time.
+      Array memory, wanted;
+      for (const Trial& trial : trials) trial.Check(group, memory, wanted);
     });
   }
 };

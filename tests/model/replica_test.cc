@@ -227,7 +227,8 @@ TEST_P(ReplicaTest, AnUpdateInPlaceGivesTheSameStepsAndReports) {
 TEST(LargeStateTest, IsLentToACheckpointThatNoLaterStepChanges) {
   const Graph graph = Line(R"("batch_size": 1, "optimizer": {"sgd": {"learning_rate": 0.25}})");
   const Examples examples = Points({1}, {0});
-  Trainer trainer(graph, FastestCpu(), 1, LineAt(graph, 1), {.large_state_bytes = 0});
+  Trainer trainer(graph, FastestCpu(), 1, LineAt(graph, 1),
+                  {.large_state_bytes = 0, .loan_patience = {}});
   const auto saved = [&] { return Must(trainer.replica->Save()).Weights().at("d.weight"); };
   const char* const place = saved().bytes.data();
   trainer.Step(Batch::All(examples));

@@ -6,7 +6,7 @@
 #include <list>
 #include <map>
 
-#include "model/parameters.h"
+#include "model/replica.h"
 #include "server/history.h"
 #include "tests/service/cluster.h"
 #include "tests/support/faults.h"
@@ -141,6 +141,29 @@ TEST_F(DivergenceTest, SoAreAdamsBetaPowers) {
 TEST_F(DivergenceTest, ALoneReplicaGoesBackToItsCheckpoint) {
   StartCrew({2}, 0, {.site = Exposed::kWeights, .step = 4});
   EXPECT_EQ(Brief(Repaired(Train(0))), "4 replica: weights/a.weight of rank 0;");
+}
+
+TEST_F(DivergenceTest, AFaultInAStateThatIsOnItsWayNeverReachesTheDisk) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "the fault is a race with the sender, on purpose";
+#endif
+  server_options.listen = server->address();
+  server_options.save_interval = {};
+  server.reset();
+  server = Must(Server::Start(server_options));
+  // So large that the state after step 2 is sent from where it lies, while step 3 begins.
+  v1::Job job = Job();
+  job.set_batch_size(2);
+  job.mutable_layers(0)->mutable_dense()->set_units(2400);
+  job.mutable_layers(1)->mutable_dense()->set_units(2400);
+  ASSERT_GT(12 * Must(Graph::Build(job)).parameter_count(), ReplicaOptions().large_state_bytes);
+
+  StartCrew({1}, 0, {.site = Exposed::kWeights, .step = 3, .bits = 1 << 20});
+  const v1::JobStatus run = Train(0, "", job, 3);
+  EXPECT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
+  EXPECT_EQ(run.checks().verdict(), v1::Checks::diverged);
+  // The fault has been spent.
+  EXPECT_EQ(run.weights_sha256(), Train(0, "", job, 3).weights_sha256());
 }
 
 TEST_F(DivergenceTest, AWrongUpdateIsBlamedByTheRerun) {
