@@ -9,6 +9,7 @@
 #include <map>
 
 #include "base/machine.h"
+#include "base/spelling.h"
 #include "base/status.h"
 #include "base/version.h"
 #include "cli/commands.h"
@@ -87,6 +88,9 @@ class CommandLine {
   int Run(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
+    } catch (const CLI::ExtrasError& error) {
+      Say(DescribeExtra(error));
+      return kBadInput;
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kBadInput;
     }
@@ -101,6 +105,26 @@ class CommandLine {
   }
 
  private:
+  // The first word that has no place.
+  std::string DescribeExtra(const CLI::ExtrasError& error) const {
+    const CLI::App* command = &app_;
+    while (command->remaining().empty() && !command->get_subcommands().empty())
+      command = command->get_subcommands()[0];
+    if (command->remaining().empty()) return error.what();
+    const std::string word = command->remaining()[0];
+    std::vector<std::string> known;
+    if (word.starts_with('-')) {
+      for (const CLI::Option* option : command->get_options()) {
+        if (option->nonpositional() && !option->get_group().empty())
+          known.push_back(option->get_name());
+      }
+    } else {
+      for (const CLI::App* choice : command->get_subcommands({}))
+        known.push_back(choice->get_name());
+    }
+    return Quoted(word) + " was not expected; " + Suggest(word, known);
+  }
+
   template <typename Flags>
   CLI::App& Add(CLI::App& parent, const char* name, const char* summary,
                 absl::Status (*run)(const Flags&), const Flags& flags) {

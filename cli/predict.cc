@@ -2,12 +2,14 @@
 
 #include "base/machine.h"
 #include "cli/commands.h"
+#include "cli/console.h"
 #include "cli/json_line.h"
 #include "cli/session.h"
 #include "cli/signals.h"
 #include "formats/array_file.h"
 #include "formats/job_file.h"
 #include "formats/npy.h"
+#include "formats/run_files.h"
 #include "model/data_files.h"
 
 namespace samesum {
@@ -26,14 +28,35 @@ absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
   return Within(flags.job, Graph::Build(std::move(job)));
 }
 
+// Those that the weights were trained on, if they still lie in their run folder.
+std::vector<std::string> ColumnsOfRun(const Path& weights) {
+  const RunFiles run{std::filesystem::absolute(weights).parent_path()};
+  if (weights.filename() != run.weights().filename()) return {};
+  const absl::StatusOr<v1::Job> job = ReadJobFile(run.job());
+  return job.ok() ? InputsChoice(job->data(), DataSet::kTraining).input_columns
+                  : std::vector<std::string>();
+}
+
+absl::StatusOr<ArrayFile> OpenInput(const PredictFlags& flags, const Graph& graph) {
+  ArrayChoice choice = InputsChoice(graph.job.data(), DataSet::kTraining);
+  if (!flags.key.empty()) choice.key = flags.key;
+  if (choice.input_columns.empty()) choice.input_columns = ColumnsOfRun(flags.weights);
+  std::vector<std::string> taken;
+  choice.taken = &taken;
+  ASSIGN_OR_RETURN(ArrayFile input, Within("--input", OpenArray(flags.input, choice)));
+  if (choice.input_columns.empty() && taken.size() > 1) {
+    Say("warning: the columns of --input are taken in its own order; to find them by name, pass "
+        "the run's job.json, or set data.input_columns");
+  }
+  return input;
+}
+
 }  // namespace
 
 absl::Status Predict(const PredictFlags& flags) {
   constexpr int64_t kValuesPerCall = 4 << 20;
   ASSIGN_OR_RETURN(Graph graph, ModelToRun(flags));
-  ArrayChoice choice = InputsChoice(graph.job.data(), DataSet::kTraining);
-  if (!flags.key.empty()) choice.key = flags.key;
-  ASSIGN_OR_RETURN(const ArrayFile input, Within("--input", OpenArray(flags.input, choice)));
+  ASSIGN_OR_RETURN(const ArrayFile input, OpenInput(flags, graph));
   Tensor inputs = input.array;
   Shape shape(inputs.shape.begin(), inputs.shape.begin() + (inputs.shape.empty() ? 0 : 1));
   // A model that acts on the last axis alone takes each position as a row.
@@ -47,6 +70,8 @@ absl::Status Predict(const PredictFlags& flags) {
     ASSIGN_OR_RETURN(graph, Graph::Build(graph.job));
   }
   RETURN_IF_ERROR(Within("--input: " + flags.input, CheckInputs(graph, inputs)));
+  if (Path(flags.output).extension() == ".csv")
+    Say("warning: --output gets NumPy's .npy format, whatever its name");
   ASSIGN_OR_RETURN(NewFile output, Within("--output", NewFile::Create(flags.output)));
   ASSIGN_OR_RETURN(const Session session, Session::Open(flags.cluster));
   ASSIGN_OR_RETURN(const v1::JobStatus job,

@@ -185,6 +185,8 @@ absl::Status Start(const Client& client, const v1::JobStatus& job, int64_t last_
   absl::Status started = client.RunJob(job.job_id(), last_step).status();
   if (!absl::IsFailedPrecondition(started) && !absl::IsInvalidArgument(started)) return started;
   client.CancelJob(job.job_id()).IgnoreError();
+  if (last_step > 0 && last_step < job.step())
+    return Invalid("--steps: is %d, but the run has reached step %d", last_step, job.step());
   if (last_step > 0 || job.step() == 0) return Within("--steps", started);
   return Invalid("the run is at step %d, past the job's epochs; pass --steps, or raise `epochs`",
                  job.step());
@@ -219,18 +221,27 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
   outcome.Update(BaselineOutcome(status));
   const bool failed = status.state() == v1::JobStatus::FAILED;
   const bool worth_keeping = !failed || status.step() > 0 || (flags.resume && session.local);
+  const bool paused =
+      session.local && draft != folder && status.state() == v1::JobStatus::CANCELLED;
   absl::Status copied;
-  if (worth_keeping && !folder.empty() && (!session.local || draft != folder)) {
+  if (paused) {
+    Say("the run in " + folder.string() +
+        " is not replaced yet; --resume goes on with the new one");
+  } else if (worth_keeping && !folder.empty() && (!session.local || draft != folder)) {
     copied = Within("--out", client.CopyRun(id, folder, flags.overwrite || flags.resume));
   }
-  if (session.local && (!worth_keeping || (draft != folder && copied.ok()))) RemoveRunFolder(draft);
+  if (session.local && !paused && (!worth_keeping || (draft != folder && copied.ok())))
+    RemoveRunFolder(draft);
   if (failed) return Within(flags.job, outcome);
 
   if (status.saved_step() < status.step()) {
     Say(absl::StrFormat("no worker was there to save steps %d to %d", status.saved_step() + 1,
                         status.step()));
   }
-  (flags.json ? ReportAsJson : ReportAsText)(status, test, copied.ok() ? folder : Path());
+  (flags.json ? ReportAsJson : ReportAsText)(status, test,
+                                             paused        ? draft
+                                             : copied.ok() ? folder
+                                                           : Path());
   return copied.ok() ? outcome : copied;
 }
 

@@ -130,7 +130,13 @@ class TableReader {
         const std::string_view cell = column < record_.cells.size() ? record_.cells[column] : "";
         if (cell.empty()) return Invalid("%s: the cell is empty", place());
         const std::optional<double> value = CellNumber(cell);
-        if (!value) return Invalid("%s: %s is not a plain number", place(), Quoted(cell));
+        if (!value) {
+          const char* const advice = !absl::ascii_isalpha(cell[0]) || IsData(cell) ? ""
+                                     : choice_.targets
+                                         ? "; classes must be numbers, from 0"
+                                         : "; data.ignore_columns leaves a column out";
+          return Invalid("%s: %s is not a plain number%s", place(), Quoted(cell), advice);
+        }
         RETURN_IF_ERROR(mark.See(cell, place));
         values.push_back(static_cast<float>(*value));
       }

@@ -1,15 +1,13 @@
 #include "formats/proto_json.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_join.h>
 #include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
+#include "base/spelling.h"
 #include "formats/checkpoint.h"
 #include "formats/json.h"
 
@@ -18,30 +16,6 @@ namespace {
 
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
-
-size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t cost = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter != b[j - 1])});
-      diagonal = std::exchange(row[j], cost);
-    }
-  }
-  return row.back();
-}
-
-std::string Suggest(const std::string& given, const std::vector<std::string>& known) {
-  if (known.empty()) return "nothing belongs here";
-  const std::string lower = absl::AsciiStrToLower(given.substr(0, 64));
-  const auto distance = [&](const std::string& name) { return EditDistance(lower, name); };
-  const std::string& nearest = *std::ranges::min_element(known, {}, distance);
-  if (2 * distance(nearest) <= std::max(nearest.size(), lower.size())) {
-    return "did you mean " + Quoted(nearest) + "?";
-  }
-  return "choose from " + absl::StrJoin(known, ", ");
-}
 
 absl::Status WrongType(const std::string& path, const Json& value, const std::string& wanted) {
   std::string found = value.is_array() ? "a list" : "an object";

@@ -78,12 +78,15 @@ def test_a_stopped_run_goes_on_with_other_workers(job, tmp_path, start, stop):
     resumes(job, run, "--workers", 3, steps=last_step_of(run) + 5)
 
 
-def test_a_killed_run_that_was_to_replace_another_goes_on(job, run, start):
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_run_that_was_to_replace_another_goes_on(job, run, start, stop):
+    old = bits_of(run)
     job.write_text(json.dumps(json.loads(job.read_text()) | {"seed": 5}))
     process = start("train", job, "--steps", 10**9, "--out", run, "--overwrite")
     eventually(lambda: len(ledger_of(run / ".next-run")) > 3)
-    process.kill()
+    process.send_signal(stop)
     process.wait(TIMEOUT)
+    assert bits_of(run) == old
     assert "pass --steps" in samesum("train", job, "--resume", "--out", run, status=2).stderr
     resumes(job, run, steps=last_step_of(run / ".next-run") + 5)
     assert not (run / ".next-run").exists()

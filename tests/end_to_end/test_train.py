@@ -174,3 +174,30 @@ def test_predict_matches_numpy_and_ignores_the_batch_size(tmp_path):
     outputs = np.load(tmp_path / "out.npy")
     np.testing.assert_allclose(outputs, hidden @ w["b.weight"] + w["b.bias"], atol=1e-5)
     assert test["correct_rows"] == (outputs.argmax(1) == np.load(tmp_path / "y.npy")).sum()
+
+
+def test_a_mistyped_command_or_flag_gets_a_suggestion():
+    assert (
+        '"trian" was not expected; did you mean "train"?' in samesum("trian", "j", status=2).stderr
+    )
+    assert 'did you mean "--workers"?' in samesum("train", "j", "--worker", 2, status=2).stderr
+    assert '"k" was not expected' in samesum("train", "j", "k", status=2).stderr
+
+
+def test_predict_finds_a_tables_columns_as_its_run_did(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b,c,y\n1,20,300,0\n4,50,600,2\n")
+    (tmp_path / "turned.csv").write_text("c,a,b\n300,1,20\n600,4,50\n")
+    data = {"inputs": "t.csv", "target_columns": ["y"]}
+    job = write_job(tmp_path, input_shape=[3], data=data)
+    samesum("train", job, "--out", tmp_path / "run")
+
+    def predict(weights, table):
+        files = ["--weights", weights, "--input", table, "--output", "y.npy"]
+        errors = samesum("predict", job, *files, cwd=tmp_path).stderr
+        return (tmp_path / "y.npy").read_bytes(), "in its own order" in errors
+
+    expected, warned = predict("run/weights.safetensors", "t.csv")
+    assert not warned
+    assert predict("run/weights.safetensors", "turned.csv") == (expected, False)
+    (tmp_path / "run/weights.safetensors").rename(tmp_path / "alone.safetensors")
+    assert predict("alone.safetensors", "t.csv") == (expected, True)
