@@ -18,7 +18,9 @@ LOCAL_FLAGS = {
     "8 threads": ["--workers", 8],
 }
 NAMED, SUBMITTED = "A service, named data", "A service, submitted steps"
+CROWDED = "1 worker, while another run has the other core"
 BASELINES = {
+    CROWDED: "1 worker",
     "2 threads": "1 worker",
     "2 processes": "2 threads",
     "8 threads": "2 threads",
@@ -42,9 +44,17 @@ def through_a_service() -> dict[str, Run]:
                 return {name: watch(client, Path(state), STEPS) for name, client in clients.items()}
 
 
+def beside_another() -> Run:
+    """Two busy cores slow each other, whatever they run. Twice this speed is the most to expect."""
+    endless = ["examples/cnn.json", "--steps", 10**9, "--workers", 1]
+    with tempfile.TemporaryDirectory() as other, running("train", *endless, "--out", other):
+        return train_locally("cnn", STEPS, "--workers", 1)
+
+
 def one_round() -> dict[str, Run]:
+    crowded = {CROWDED: beside_another()}
     local = {name: train_locally("cnn", STEPS, *flags) for name, flags in LOCAL_FLAGS.items()}
-    return local | through_a_service()
+    return local | through_a_service() | crowded
 
 
 def run(rounds: int) -> str:

@@ -37,14 +37,16 @@ absl::Status Gradients::Allocate() {
       std::bit_floor<uint64_t>(std::clamp<int64_t>(wanted_rows / graph.job.grain(), 1, run)));
   const int64_t pass_rows = std::min(pass_grains_ * graph.job.grain(), batch_size);
   const int64_t waiting = PartialSums::MaxWaiting(run);
+  // For so many trips a worker can stand in for others. A GPU takes its threads' work in turns.
+  const int spare_sums = team.size() > 1 && device.place().gpu == nullptr ? 3 : 0;
 
   // A GPU refuses what it cannot hold by itself.
   if (device.place().gpu == nullptr) {
     // At worst two states, the summed gradient, and two packed copies of the weights.
     const auto slots = static_cast<double>(SlotPrefixes(graph.job.optimizer()).size());
-    const double per_worker =
-        static_cast<double>(pass_rows) * static_cast<double>(row_bytes) +
-        static_cast<double>(waiting + 1) * static_cast<double>(layout.folded_size * sizeof(float));
+    const double per_worker = static_cast<double>(pass_rows) * static_cast<double>(row_bytes) +
+                              static_cast<double>(waiting + spare_sums + 1) *
+                                  static_cast<double>(layout.folded_size * sizeof(float));
     RETURN_IF_ERROR(CheckFitsInMemory(
         (2 * slots + 3) * static_cast<double>(layout.size * sizeof(float)) +
             static_cast<double>(std::min<int64_t>(team.size(), grains)) * per_worker,
@@ -57,6 +59,11 @@ absl::Status Gradients::Allocate() {
     ASSIGN_OR_RETURN(DeviceArray audit_sum, device.Allocate(layout.folded_size));
     workers_.push_back(
         {std::move(pass), std::move(sums), {graph, layout, device}, std::move(audit_sum)});
+    workers_.back().helped.reserve(spare_sums);
+    for (int spare = 0; spare < spare_sums; ++spare) {
+      ASSIGN_OR_RETURN(workers_.back().spare_sums.emplace_back(),
+                       device.Allocate(layout.folded_size));
+    }
   }
   kept_.resize(graph.nodes.size());
   for (size_t node = 0; node < kept_.size(); ++node) {
@@ -90,7 +97,8 @@ Range Gradients::KeptRowsOf(Range grains) const {
 
 void Gradients::GoForward(Worker& worker, const Trip& trip) {
   const Range rows = RowsOf(trip.subtree);
-  worker.pass.Forward(*task_.batch, rows, task_.step, trip.own ? worker.in_data : worker.unwanted);
+  worker.pass.Forward(*task_.batch, rows, task_.step,
+                      trip.counts ? worker.in_data : worker.unwanted);
   // A grain is a power of two, so these rows are also a subtree of the tree over rows.
   parts_.device.Tree(rows.size(), worker.pass.losses(), trip.sum + Layout::kLoss);
 }
@@ -100,7 +108,7 @@ void Gradients::ComeBack(Worker& worker, const Trip& trip, const Layout::Stage& 
   const auto use = [&](int node, float* x, float* dy) {
     const auto expose = [&](float* values) {
       if (!parts_.tamper) return;
-      parts_.tamper({trip.own ? Exposed::kGrain : Exposed::kAudit, task_.step, values, node,
+      parts_.tamper({trip.counts ? Exposed::kGrain : Exposed::kAudit, task_.step, values, node,
                      trip.subtree.begin});
     };
     if (!parts_.layout.deferred[node]) {
@@ -112,22 +120,26 @@ void Gradients::ComeBack(Worker& worker, const Trip& trip, const Layout::Stage& 
     }
     expose(dy);
     if (trip.audit) worker.digests.HashKept(*trip.audit, node, rows.size(), x, dy);
-    if (trip.own) kept_[node]->Keep(KeptRowsOf(trip.subtree), x, dy);
+    if (trip.counts) kept_[node]->Keep(KeptRowsOf(trip.subtree), x, dy);
   };
   worker.pass.Backward(use, {}, stage.node);
   if (trip.audit && stage.node == 1) worker.digests.HashSum(*trip.audit, trip.sum);
-  if (!trip.own) return;
+}
+
+void Gradients::FinishOwn(Worker& worker, const Layout::Stage& stage) {
+  if (!worker.last) return;
+  ComeBack(worker, *worker.last, stage);
   for (const Range part : stage.parts) worker.sums.Add(FoldedOf(part));
 }
 
 void Gradients::RunAudit(Worker& worker, int64_t grain, size_t audit) {
-  const Trip trip{{grain, grain + 1}, worker.audit_sum.get(), /*own=*/false, audit};
+  const Trip trip{{grain, grain + 1}, worker.audit_sum.get(), /*counts=*/false, audit};
   GoForward(worker, trip);
   ComeBack(worker, trip, parts_.layout.all_at_once);
 }
 
-// Takes all of `run` forward, and all but the last trip back.
-void Gradients::StartGrains(Worker& worker, Range run) {
+// Takes its run forward, and back. In stages, the last trip has yet to come back.
+void Gradients::StartGrains(Worker& worker, size_t thread) {
   const int64_t grains = task_.deal->grains();
   const std::vector<GrainDigests::Audit>& audits = worker.digests.audits();
   worker.sums.Reset(grains);
@@ -138,14 +150,16 @@ void Gradients::StartGrains(Worker& worker, Range run) {
   }
   // Each trip is a subtree, so the kernels can add up its grains by themselves.
   const auto run_until = [&](int64_t end, std::optional<size_t> audit) {
-    while (run.begin < end) {
-      if (worker.last) ComeBack(worker, *worker.last, parts_.layout.all_at_once);
-      const Range subtree =
-          FirstSubtree({run.begin, std::min(run.begin + pass_grains_, end)}, grains);
-      worker.last = {subtree, worker.sums.next(), /*own=*/true, audit};
-      worker.sums.Push(subtree);
+    while (const std::optional<Range> subtree =
+               claims_.TakeOwn(thread, end, pass_grains_, grains)) {
+      FinishOwn(worker, parts_.layout.all_at_once);
+      worker.last = {*subtree, worker.sums.next(), /*counts=*/true, audit};
+      worker.sums.Push(*subtree);
       GoForward(worker, *worker.last);
-      run.begin = subtree.end;
+      if (in_stages()) continue;
+      // Only then does it claim more, so that others can have what it has not begun.
+      FinishOwn(worker, parts_.layout.all_at_once);
+      worker.last.reset();
     }
   };
   // An audited grain is a trip of its own, so that what is hashed is what goes into the sum.
@@ -154,7 +168,38 @@ void Gradients::StartGrains(Worker& worker, Range run) {
     run_until(audits[audit].grain, std::nullopt);
     run_until(audits[audit].grain + 1, audit);
   }
-  run_until(run.end, std::nullopt);
+  run_until(grains, std::nullopt);
+}
+
+void Gradients::HelpOthers(Worker& worker) {
+  for (const DeviceArray& sum : worker.spare_sums) {
+    const std::optional<Range> subtree = claims_.TakeOthers(pass_grains_);
+    if (!subtree) return;
+    worker.helped.push_back(*subtree);
+    const Trip trip{*subtree, sum.get(), /*counts=*/true};
+    GoForward(worker, trip);
+    ComeBack(worker, trip, parts_.layout.all_at_once);
+  }
+}
+
+// Leaves the worker's sums as if it had taken all of its run itself.
+void Gradients::AddHelp(Worker& worker, Share thread) {
+  const Range run = RunOf(thread);
+  int64_t next =
+      worker.sums.size() == 0 ? run.begin : worker.sums.subtree(worker.sums.size() - 1).end;
+  while (next < run.end) {
+    for (const Worker& helper : workers_) {
+      for (size_t i = 0; i < helper.helped.size(); ++i) {
+        const Range subtree = helper.helped[i];
+        if (subtree.begin != next || next == run.end) continue;
+        parts_.device.Copy(parts_.layout.folded_size, helper.spare_sums[i].get(),
+                           worker.sums.next());
+        worker.sums.Push(subtree);
+        worker.sums.Add({0, parts_.layout.folded_size});
+        next = subtree.end;
+      }
+    }
+  }
 }
 
 absl::Status Gradients::Compute(const Task& task, absl::FunctionRef<void(Range, bool)> complete) {
@@ -162,6 +207,7 @@ absl::Status Gradients::Compute(const Task& task, absl::FunctionRef<void(Range, 
   for (Worker& worker : workers_) {
     worker.digests.Clear();
     worker.seconds = 0;
+    worker.helped.clear();
   }
   for (const int64_t grain : task.audited) {
     for (const bool owner : {true, false}) {
@@ -169,18 +215,28 @@ absl::Status Gradients::Compute(const Task& task, absl::FunctionRef<void(Range, 
       if (seat.rank == task.rank) workers_[seat.thread].digests.Add(grain, owner);
     }
   }
-  // Stages make the workers wait for each other, which is for nothing if no sum travels.
-  const std::span<const Layout::Stage> stages = task.deal->workers().size() > 1
-                                                    ? std::span(parts_.layout.stages)
-                                                    : std::span(&parts_.layout.all_at_once, 1);
+  // An audit compares two workers, so its grain stays with its owner.
+  for (int thread = 0; thread < std::ssize(workers_); ++thread) {
+    int64_t first_shared = 0;
+    for (const GrainDigests::Audit& audit : workers_[thread].digests.audits()) {
+      if (audit.owner) first_shared = audit.grain + 1;
+    }
+    claims_.Reset(thread, task.deal->RunOf({task.rank, thread}), first_shared);
+  }
+  const std::span<const Layout::Stage> stages =
+      in_stages() ? std::span(parts_.layout.stages) : std::span(&parts_.layout.all_at_once, 1);
   for (const Layout::Stage& stage : stages) {
     const bool first = &stage == &stages.front();
     OnWorkers([&](Worker& worker, Share share) {
       const Stopwatch watch;
-      if (first) StartGrains(worker, RunOf(share));
-      if (worker.last) ComeBack(worker, *worker.last, stage);
+      if (first) StartGrains(worker, share.index);
+      in_stages() ? FinishOwn(worker, stage) : HelpOthers(worker);
       worker.seconds += watch.seconds();
     });
+    if (std::ranges::any_of(workers_,
+                            [](const Worker& worker) { return !worker.helped.empty(); })) {
+      OnWorkers([&](Worker& worker, Share share) { AddHelp(worker, share); });
+    }
     if (first) RETURN_IF_ERROR(PlanSums());
     OnWorkers([&](Worker&, Share share) { SumSubtrees(stage, share); });
     for (const Range part : stage.parts) complete(part, &stage == &stages.back());

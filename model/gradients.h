@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/team.h"
+#include "model/claims.h"
 #include "model/deal.h"
 #include "model/grain_digests.h"
 #include "model/non_finite.h"
@@ -65,12 +66,12 @@ class Gradients {
   absl::Status ForwardAll(const Batch& batch, absl::FunctionRef<void(const Pass&, Range)> use);
 
  private:
-  // A pass over a subtree, which goes into `sum`. Unless it is the worker's `own`, it leaves no
+  // A pass over a subtree, which goes into `sum`. Unless it `counts` for the step, it leaves no
   // other trace.
   struct Trip {
     Range subtree;
     float* sum;
-    bool own;
+    bool counts;
     std::optional<size_t> audit;
   };
 
@@ -84,12 +85,17 @@ class Gradients {
     double seconds = 0;
     // Its last trip comes back stage by stage, together with those of the others.
     std::optional<Trip> last;
+    // The trips that it took for others, and room for their sums.
+    std::vector<Range> helped;
+    std::vector<DeviceArray> spare_sums;
   };
 
   explicit Gradients(const Parts& parts) : parts_(parts), plan_(parts.graph, parts.layers) {}
   absl::Status Allocate();
 
   void OnWorkers(absl::FunctionRef<void(Worker&, Share)> work);
+  // Stages make the workers wait for each other, which is for nothing if no sum travels.
+  bool in_stages() const { return task_.deal->workers().size() > 1; }
   Range RunOf(Share thread) const;
   Range RowsOf(Range grains) const;
   // The same, counted from the first row of this replica.
@@ -100,7 +106,10 @@ class Gradients {
   void GoForward(Worker& worker, const Trip& trip);
   void ComeBack(Worker& worker, const Trip& trip, const Layout::Stage& stage);
   void RunAudit(Worker& worker, int64_t grain, size_t audit);
-  void StartGrains(Worker& worker, Range run);
+  void FinishOwn(Worker& worker, const Layout::Stage& stage);
+  void StartGrains(Worker& worker, size_t thread);
+  void HelpOthers(Worker& worker);
+  void AddHelp(Worker& worker, Share thread);
   absl::Status PlanSums();
   void SumSubtrees(const Layout::Stage& stage, Share share);
   void ExhibitSum(float* sum, Range grains, int thread, Evidence& evidence) const;
@@ -110,6 +119,7 @@ class Gradients {
   int64_t pass_grains_ = 1;
   std::vector<Worker> workers_;
   std::vector<std::unique_ptr<KeptRows>> kept_;  // By node, for the deferred ones.
+  Claims claims_{parts_.team.size()};
   Task task_{};
 
   std::vector<DeviceArray> sum_arrays_;

@@ -68,6 +68,36 @@ TEST(CrewTest, GradientsThatTravelInStagesHaveTheBitsOfALoneReplica) {
   }
 }
 
+TEST(CrewTest, OthersTakeOverGrainsOfAWorkerThatFallsBehind) {
+  // Its rows are so large that each is a trip of its own.
+  const Graph graph = Must(Graph::Build(JobFrom(
+      R"({"input_shape": [256, 256, 1], "loss": "mean_squared_error", "batch_size": 11, "grain": 1,
+          "optimizer": {"sgd": {"learning_rate": 0.001}}, "layers": [
+          {"conv2d": {"filters": 40, "kernel": [1, 1]}}, {"avg_pool": {"window": [64, 64]}},
+          {"flatten": {}}, {"dense": {"units": 30}}]})")));
+  Dice dice(1);
+  const Examples examples = RandomExamples(dice, graph, 11);
+  std::string expected;
+  OnCrew(graph, {1}, {}, [&](Replica& replica, Peers& peers) {
+    expected = LedgerText(Must(replica.Step(Batch::All(examples), peers)));
+  });
+
+  // The first worker has five or six grains, and stands still in its first until the fifth is done.
+  std::promise<void> taken;
+  const std::shared_future<void> relief = taken.get_future();
+  bool relieved = false;
+  const Tamper stall = [&](const Exposed& at) {
+    if (at.site != Exposed::kGrain || at.node != 1) return;
+    if (at.grain == 4) taken.set_value();
+    if (at.grain == 0)
+      relieved = relief.wait_for(std::chrono::seconds(30)) == std::future_status::ready;
+  };
+  OnCrew(graph, {2}, {.tamper = stall}, [&](Replica& replica, Peers& peers) {
+    EXPECT_EQ(LedgerText(Must(replica.Step(Batch::All(examples), peers))), expected);
+  });
+  EXPECT_TRUE(relieved);
+}
+
 // Tells when the first sum is complete.
 class WatchedPeers final : public Peers {
  public:
