@@ -221,8 +221,8 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
   outcome.Update(BaselineOutcome(status));
   const bool failed = status.state() == v1::JobStatus::FAILED;
   const bool worth_keeping = !failed || status.step() > 0 || (flags.resume && session.local);
-  const bool paused =
-      session.local && draft != folder && status.state() == v1::JobStatus::CANCELLED;
+  const bool unfinished = failed || status.state() == v1::JobStatus::CANCELLED;
+  const bool paused = session.local && draft != folder && unfinished && worth_keeping;
   absl::Status copied;
   if (paused) {
     Say("the run in " + folder.string() +

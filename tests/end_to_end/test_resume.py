@@ -146,10 +146,19 @@ def test_a_newer_version_is_refused_by_name(job, run, field):
     assert f"{field}: is 2" in refuses(job, run)
 
 
-def test_a_full_disk_loses_nothing(job, tmp_path):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
+def limit():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
 
+
+def test_a_run_that_fails_replaces_no_other(job, run):
+    old = bits_of(run)
+    flags = ["--steps", STEPS, "--out", run, "--overwrite"]
+    assert "not replaced yet" in samesum("train", job, *flags, preexec_fn=limit, status=3).stderr
+    assert bits_of(run) == old
+    assert "holds a run that was to replace" in resumes(job, run)
+
+
+def test_a_full_disk_loses_nothing(job, tmp_path):
     run = tmp_path / "run"
     result = samesum("train", job, "--steps", STEPS, "--out", run, preexec_fn=limit, status=3)
     assert f"File too large; the run is whole up to step {len(ledger_of(run))}" in result.stderr
