@@ -15,6 +15,10 @@ function(samesum_test name)
   target_link_libraries(${name} PRIVATE ${arg_LINK} GTest::gmock GTest::gtest_main)
   # Optimising the tests' own code costs more time than it saves.
   target_compile_options(${name} PRIVATE -O0)
+  # The compiler's own macro does not last: see proto/CMakeLists.txt.
+  if(SAMESUM_SANITIZE MATCHES thread)
+    target_compile_definitions(${name} PRIVATE SAMESUM_THREAD_SANITIZER)
+  endif()
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   # A sanitizer's dlopen ignores the program's run path.
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS "${arg_LABELS}"

@@ -13,7 +13,7 @@ namespace samesum {
 inline std::atomic<int64_t> allocation_count = 0;
 inline int64_t AllocationsSoFar() { return allocation_count; }
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__) || defined(SAMESUM_THREAD_SANITIZER)
 inline constexpr bool kCountsAllocations = false;
 #else
 inline constexpr bool kCountsAllocations = true;
