@@ -31,7 +31,8 @@ void CountDifferences(const Exhibit& own, const Exhibit& right, v1::Divergence& 
 
 }  // namespace
 
-Exhibit Exhibit::Of(const Device& device, const NamedArray& array, Range grains, int thread) {
+Exhibit Exhibit::Of(const Device& device, const NamedArray& array, Range grains,
+                    std::optional<int> thread) {
   Exhibit exhibit{array.tensor, grains, thread, 0, std::vector<float>(array.size)};
   device.Download(array.size, array.values, exhibit.values.data());
   exhibit.digest = DigestArray(exhibit.values);
@@ -55,17 +56,18 @@ std::optional<v1::Divergence> FirstDifference(const Evidence& own, const Evidenc
   }
 
   std::optional<v1::Divergence> found;
+  bool of_grains = false;
   for (const Exhibit& exhibit : own) {
     const Exhibit* const right = likes[key(exhibit)];
     if (right == nullptr || right->digest == exhibit.digest) continue;
     if (!found) {
       found.emplace().set_tensor(exhibit.tensor);
-      if (!exhibit.grains.empty()) found->set_thread(exhibit.thread);
+      of_grains = !exhibit.grains.empty();
+      if (exhibit.thread) found->set_thread(*exhibit.thread);
       if (exhibit.grains.size() == 1) found->set_grain(exhibit.grains.begin);
     }
     // Of an audited grain only the digest is kept, but the fault may show in its worker's sum.
-    if (exhibit.tensor != found->tensor() || exhibit.grains.empty() == found->has_thread())
-      continue;
+    if (exhibit.tensor != found->tensor() || exhibit.grains.empty() == of_grains) continue;
     CountDifferences(exhibit, *right, *found);
     if (found->elements() > 0) break;
   }

@@ -24,12 +24,12 @@ struct NamedArray {
 struct Exhibit {
   // A copy of `array`.
   static Exhibit Of(const Device& device, const NamedArray& array, Range grains = {},
-                    int thread = 0);
+                    std::optional<int> thread = std::nullopt);
 
   std::string tensor;
-  // Those that it is the sum of, and who computed it. Empty for what all replicas compute alike.
+  // Those that it is the sum of. Empty for what all replicas compute alike.
   Range grains;
-  int thread = 0;
+  std::optional<int> thread;  // If one computed it alone.
   uint64_t digest = 0;
   std::vector<float> values;  // Empty if only the digest was kept.
 };
@@ -40,7 +40,7 @@ using Evidence = std::vector<Exhibit>;
 uint64_t DigestOf(const Evidence& evidence);
 
 // The first of `own` that differs from its like in `reference`. It fills in the tensor and the
-// counts, and for an exhibit of some grains, the thread.
+// counts, and the thread if the exhibit has one.
 std::optional<v1::Divergence> FirstDifference(const Evidence& own, const Evidence& reference);
 
 // The same for two copies of a binary64 tensor, whose ULPs are those of that format.

@@ -171,7 +171,8 @@ void Gradients::StartGrains(Worker& worker, size_t thread) {
   run_until(grains, std::nullopt);
 }
 
-void Gradients::HelpOthers(Worker& worker) {
+void Gradients::HelpOthers(Worker& worker, Share thread) {
+  if (RunOf(thread).empty()) return;  // Its memory is untouched, and was not counted.
   for (const DeviceArray& sum : worker.spare_sums) {
     const std::optional<Range> subtree = claims_.TakeOthers(pass_grains_);
     if (!subtree) return;
@@ -202,6 +203,14 @@ void Gradients::AddHelp(Worker& worker, Share thread) {
   }
 }
 
+bool Gradients::HadHelp(Range subtree) const {
+  return std::ranges::any_of(workers_, [&](const Worker& helper) {
+    return std::ranges::any_of(helper.helped, [&](Range part) {
+      return part.begin >= subtree.begin && part.end <= subtree.end;
+    });
+  });
+}
+
 absl::Status Gradients::Compute(const Task& task, absl::FunctionRef<void(Range, bool)> complete) {
   task_ = task;
   for (Worker& worker : workers_) {
@@ -230,7 +239,7 @@ absl::Status Gradients::Compute(const Task& task, absl::FunctionRef<void(Range, 
     OnWorkers([&](Worker& worker, Share share) {
       const Stopwatch watch;
       if (first) StartGrains(worker, share.index);
-      in_stages() ? FinishOwn(worker, stage) : HelpOthers(worker);
+      in_stages() ? FinishOwn(worker, stage) : HelpOthers(worker, share);
       worker.seconds += watch.seconds();
     });
     if (std::ranges::any_of(workers_,
@@ -306,7 +315,8 @@ void Gradients::ForEachAudit(absl::FunctionRef<void(int64_t, uint64_t)> use) con
   }
 }
 
-void Gradients::ExhibitSum(float* sum, Range grains, int thread, Evidence& evidence) const {
+void Gradients::ExhibitSum(float* sum, Range grains, std::optional<int> thread,
+                           Evidence& evidence) const {
   for (const NamedArray& array : parts_.layout.GradientsIn(sum, parts_.graph)) {
     if (array.values < sum + parts_.layout.folded_size)
       evidence.push_back(Exhibit::Of(parts_.device, array, grains, thread));
@@ -322,8 +332,11 @@ Evidence Gradients::CollectEvidence() const {
   }
   for (int thread = 0; thread < std::ssize(workers_); ++thread) {
     const PartialSums& sums = workers_[thread].sums;
-    for (int i = 0; i < sums.size(); ++i)
-      ExhibitSum(sums.sum(i), sums.subtree(i), thread, evidence);
+    for (int i = 0; i < sums.size(); ++i) {
+      const Range subtree = sums.subtree(i);
+      ExhibitSum(sums.sum(i), subtree, HadHelp(subtree) ? std::nullopt : std::optional(thread),
+                 evidence);
+    }
   }
   return evidence;
 }

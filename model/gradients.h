@@ -108,11 +108,12 @@ class Gradients {
   void RunAudit(Worker& worker, int64_t grain, size_t audit);
   void FinishOwn(Worker& worker, const Layout::Stage& stage);
   void StartGrains(Worker& worker, size_t thread);
-  void HelpOthers(Worker& worker);
+  void HelpOthers(Worker& worker, Share thread);
   void AddHelp(Worker& worker, Share thread);
+  bool HadHelp(Range subtree) const;
   absl::Status PlanSums();
   void SumSubtrees(const Layout::Stage& stage, Share share);
-  void ExhibitSum(float* sum, Range grains, int thread, Evidence& evidence) const;
+  void ExhibitSum(float* sum, Range grains, std::optional<int> thread, Evidence& evidence) const;
 
   const Parts parts_;
   const PassPlan plan_;

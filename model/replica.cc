@@ -41,7 +41,10 @@ Replica::~Replica() { device_.Wait().IgnoreError(); }
 absl::StatusOr<Checkpoint> Replica::Save(int rank) {
   ASSIGN_OR_RETURN(Tensors tensors, parameters_->Save());
   const std::string stale = parameters_->StaleTensor();
-  if (stale.empty()) return Checkpoint{step_, std::move(tensors)};
+  if (stale.empty()) {
+    ExposeSaved(tensors);
+    return Checkpoint{step_, std::move(tensors)};
+  }
   v1::Divergence& finding = agreement_.findings().emplace_back();
   finding.set_step(step_);
   finding.set_tensor(stale);
@@ -95,6 +98,17 @@ void Replica::ExposePowers() {
   auto halves = std::bit_cast<std::array<float, 4>>(AgreedPowers());
   options_.tamper({Exposed::kPowers, step_ + 1, halves.data()});
   AgreedPowers() = std::bit_cast<BetaPowers>(halves);
+}
+
+void Replica::ExposeSaved(Tensors& tensors) const {
+  if (!options_.tamper) return;
+  Tensor& first = tensors.at(std::string(kWeightsPrefix) + graph_.parameters[0].name);
+  std::vector<float> values = first.ToFloats();
+  const auto before = std::bit_cast<uint32_t>(values[0]);
+  options_.tamper({Exposed::kSaved, step_, values.data()});
+  // Otherwise a lent array stays the one that is sent.
+  if (std::bit_cast<uint32_t>(values[0]) != before)
+    first = Tensor::FromFloats(first.shape, std::move(values));
 }
 
 void Replica::SendAhead(const Batch& next) {

@@ -97,6 +97,7 @@ class Replica final : private Contestant {
   void ShowWeightsToLayers();
   void Expose(Exposed::Site site, float* flat) const;
   void ExposePowers();
+  void ExposeSaved(Tensors& tensors) const;
   void SendAhead(const Batch& next);
   absl::StatusOr<v1::NonFiniteSource> FindSource();
 

@@ -16,6 +16,7 @@ struct Exposed {
     kGrain,    // What a pass has just added to one layer's gradient.
     kAudit,    // The same, when it is computed again.
     kSum,      // The gradients of all grains, before the update.
+    kSaved,    // The first weight of a checkpoint, once it has been checked.
   };
 
   Site site;

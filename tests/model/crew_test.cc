@@ -1,13 +1,17 @@
 // Replicas that take their steps together. Each is a thread here.
 
 #include <future>
+#include <random>
 
+#include "base/stopwatch.h"
 #include "formats/ledger.h"
 #include "kernels/isa.h"
+#include "model/claims.h"
 #include "model/initial_state.h"
 #include "model/replica.h"
 #include "tests/model/random_job.h"
 #include "tests/support/allocations.h"
+#include "tests/support/faults.h"
 #include "worker/crewmates.h"
 
 namespace samesum {
@@ -68,34 +72,98 @@ TEST(CrewTest, GradientsThatTravelInStagesHaveTheBitsOfALoneReplica) {
   }
 }
 
-TEST(CrewTest, OthersTakeOverGrainsOfAWorkerThatFallsBehind) {
+// Two workers, of which the first has grains 0 to 5 or 0 to 4. In each step it stands still in its
+// first until the other has done grain 4.
+class SlowWorkerTest : public ::testing::Test {
+ protected:
+  void OnTwoWorkers(const Tamper& fault, const std::function<void(Replica&, Peers&)>& work) {
+    std::atomic<int64_t> relieved_in = 0;
+    const Tamper stall = [&](const Exposed& at) {
+      if (fault) fault(at);
+      if (at.site != Exposed::kGrain || at.node != 1) return;
+      if (at.grain == 4) relieved_in = at.step;
+      for (const Stopwatch watch; at.grain == 0 && relieved_in < at.step;) {
+        ASSERT_LT(watch.seconds(), 30) << "nobody took over";
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+    };
+    OnCrew(graph, {2}, {.audit_share = 0, .tamper = stall}, work);
+  }
+
   // Its rows are so large that each is a trip of its own.
   const Graph graph = Must(Graph::Build(JobFrom(
       R"({"input_shape": [256, 256, 1], "loss": "mean_squared_error", "batch_size": 11, "grain": 1,
           "optimizer": {"sgd": {"learning_rate": 0.001}}, "layers": [
           {"conv2d": {"filters": 40, "kernel": [1, 1]}}, {"avg_pool": {"window": [64, 64]}},
           {"flatten": {}}, {"dense": {"units": 30}}]})")));
-  Dice dice(1);
+  Dice dice{1};
   const Examples examples = RandomExamples(dice, graph, 11);
+  const Batch batch = Batch::All(examples);
+};
+
+TEST_F(SlowWorkerTest, OthersTakeOverItsGrains) {
   std::string expected;
   OnCrew(graph, {1}, {}, [&](Replica& replica, Peers& peers) {
-    expected = LedgerText(Must(replica.Step(Batch::All(examples), peers)));
+    expected = LedgerText(Must(replica.Step(batch, peers)));
   });
+  OnTwoWorkers(nullptr, [&](Replica& replica, Peers& peers) {
+    EXPECT_EQ(LedgerText(Must(replica.Step(batch, peers))), expected);
+  });
+}
 
-  // The first worker has five or six grains, and stands still in its first until the fifth is done.
-  std::promise<void> taken;
-  const std::shared_future<void> relief = taken.get_future();
-  bool relieved = false;
-  const Tamper stall = [&](const Exposed& at) {
-    if (at.site != Exposed::kGrain || at.node != 1) return;
-    if (at.grain == 4) taken.set_value();
-    if (at.grain == 0)
-      relieved = relief.wait_for(std::chrono::seconds(30)) == std::future_status::ready;
-  };
-  OnCrew(graph, {2}, {.tamper = stall}, [&](Replica& replica, Peers& peers) {
-    EXPECT_EQ(LedgerText(Must(replica.Step(Batch::All(examples), peers))), expected);
+TEST_F(SlowWorkerTest, TakingOverAllocatesNothing) {
+  if (!kCountsAllocations) GTEST_SKIP() << "a sanitizer has taken over malloc";
+  OnTwoWorkers(nullptr, [&](Replica& replica, Peers& peers) {
+    for (int i = 0; i < 2; ++i) ASSERT_OK(replica.Advance(batch, peers));
+    const int64_t before = AllocationsSoFar();
+    const absl::Status status = replica.Advance(batch, peers);
+    EXPECT_EQ(AllocationsSoFar(), before);
+    EXPECT_OK(status);
   });
-  EXPECT_TRUE(relieved);
+}
+
+TEST_F(SlowWorkerTest, ItIsNotBlamedForItsHelpersFault) {
+  const Fault fault{.site = Exposed::kGrain, .node = 1, .grain = 4, .value = NAN};
+  OnTwoWorkers(Inflict(fault), [&](Replica& replica, Peers& peers) {
+    EXPECT_FALSE(Must(replica.Step(batch, peers)).has_source());
+    const auto found = replica.TakeDivergences();
+    ASSERT_EQ(found.size(), 1);
+    EXPECT_EQ(found[0].kind(), v1::Divergence::rerun);
+    EXPECT_FALSE(found[0].has_thread()) << found[0].DebugString();
+  });
+}
+
+TEST(ClaimsTest, EachGrainGoesOnceAndInASubtree) {
+  std::mt19937 random(1);
+  const auto below = [&](int64_t n) { return static_cast<int64_t>(random() % n); };
+  int large_takeovers = 0;
+  for (int round = 0; round < 2000; ++round) {
+    const int64_t grains = 1 + below(70);
+    const int64_t most = int64_t{1} << below(5);
+    const int workers = 1 + static_cast<int>(below(4));
+    Claims claims(workers);
+    std::vector<bool> reserved(grains);
+    for (int worker = 0; worker < workers; ++worker) {
+      const Range run = Share{worker, workers}.Of(grains);
+      const int64_t first_shared = run.begin + below(run.size() + 1) / 2;
+      std::fill(reserved.begin() + run.begin, reserved.begin() + first_shared, true);
+      claims.Reset(worker, run, first_shared);
+    }
+    std::vector<int> times(grains);
+    for (int turn = 0; turn < 600; ++turn) {
+      const bool own = below(2) == 0;
+      const std::optional<Range> taken =
+          own ? claims.TakeOwn(below(workers), grains, most, grains) : claims.TakeOthers(most);
+      if (!taken) continue;
+      ASSERT_EQ(FirstSubtree(*taken, grains), *taken);
+      ASSERT_LE(taken->size(), most);
+      ASSERT_TRUE(own || !reserved[taken->begin]);
+      large_takeovers += !own && taken->size() > 1 ? 1 : 0;
+      for (int64_t grain = taken->begin; grain < taken->end; ++grain) ++times[grain];
+    }
+    ASSERT_EQ(times, std::vector(grains, 1));
+  }
+  EXPECT_GT(large_takeovers, 100);
 }
 
 // Tells when the first sum is complete.

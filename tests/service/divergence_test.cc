@@ -144,7 +144,7 @@ TEST_F(DivergenceTest, ALoneReplicaGoesBackToItsCheckpoint) {
 }
 
 TEST_F(DivergenceTest, AFaultInAStateThatIsOnItsWayNeverReachesTheDisk) {
-#ifdef __SANITIZE_THREAD__
+#ifdef SAMESUM_THREAD_SANITIZER
   GTEST_SKIP() << "the fault is a race with the sender, on purpose";
 #endif
   server_options.listen = server->address();
@@ -164,6 +164,22 @@ TEST_F(DivergenceTest, AFaultInAStateThatIsOnItsWayNeverReachesTheDisk) {
   EXPECT_EQ(run.checks().verdict(), v1::Checks::diverged);
   // The fault has been spent.
   EXPECT_EQ(run.weights_sha256(), Train(0, "", job, 3).weights_sha256());
+}
+
+TEST_F(DivergenceTest, AWrongCheckpointIsRefusedAndAnotherAskedFor) {
+  StartCrew({1}, 0, {.site = Exposed::kSaved, .step = kSteps, .times = 2});
+  const v1::JobStatus run = Train(0);
+  EXPECT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
+  EXPECT_THAT(run.warnings(), ::testing::Contains(HasSubstr("so another is asked for")));
+  EXPECT_EQ(run.weights_sha256(), Train(0).weights_sha256());
+}
+
+TEST_F(DivergenceTest, TheThirdWrongCheckpointInARowFailsTheJob) {
+  StartCrew({1}, 0, {.site = Exposed::kSaved, .step = kSteps, .times = 3});
+  const v1::JobStatus run = Train(0);
+  EXPECT_EQ(run.state(), v1::JobStatus::FAILED);
+  EXPECT_THAT(run.message(), HasSubstr("is not the ledger's"));
+  EXPECT_LT(run.saved_step(), kSteps);
 }
 
 TEST_F(DivergenceTest, AWrongUpdateIsBlamedByTheRerun) {
