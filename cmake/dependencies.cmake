@@ -5,6 +5,10 @@ find_package(PkgConfig REQUIRED)
 find_package(absl CONFIG REQUIRED)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8.0) # XXH3 is stable from 0.8.0.
+if(SAMESUM_KERNELS_ONLY)
+  return()
+endif()
+
 find_package(OpenSSL REQUIRED)
 pkg_check_modules(ucx IMPORTED_TARGET ucx>=1.12) # Without it, a group stays on one host.
 if(SAMESUM_PYTHON_ONLY)

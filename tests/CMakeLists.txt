@@ -68,6 +68,10 @@ add_executable(check_elementary kernels/check_elementary.cc)
 target_include_directories(check_elementary PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(check_elementary PRIVATE samesum_kernels PkgConfig::mpfr)
 
+if(SAMESUM_KERNELS_ONLY)
+  return()
+endif()
+
 set(known_answers SAMESUM_KNOWN_ANSWERS="${CMAKE_CURRENT_SOURCE_DIR}/known-answers")
 if(SAMESUM_ARITHMETIC_ONLY)
   samesum_test(replica_test SOURCES model/replica_test.cc LINK samesum_model)
