@@ -1,8 +1,4 @@
 samesum_part(cli
-  SOURCES
-    bench.cc check_grads.cc console.cc credentials.cc daemons.cc devices.cc diff.cc inspect.cc
-    launcher.cc local_cluster.cc predict.cc progress.cc reduce.cc selftest.cc session.cc
-    signals.cc train.cc verify.cc
   PUBLIC samesum_client samesum_server samesum_worker
   PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
 

@@ -1,7 +1,8 @@
-# samesum_part(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...])
+# samesum_part(NAME [SOURCES ...] [PUBLIC ...] [PRIVATE ...])
 #
 # Makes the current folder the library samesum_NAME. Its include path holds that folder alone, so
-# "other/header.h" compiles only where the link line names the other part.
+# "other/header.h" compiles only where the link line names the other part. Without SOURCES, it has
+# every .cc file in the folder and below.
 function(samesum_part name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
@@ -9,6 +10,10 @@ function(samesum_part name)
   file(MAKE_DIRECTORY ${include_dir})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_dir}/${folder} SYMBOLIC)
 
+  if(NOT arg_SOURCES)
+    file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS *.cc)
+    list(FILTER arg_SOURCES EXCLUDE REGEX "/main[.]cc$")
+  endif()
   add_library(samesum_${name} STATIC ${arg_SOURCES})
   target_include_directories(samesum_${name} PUBLIC ${include_dir})
   # A sanitized build of the parts that do no arithmetic takes longer than its tests.

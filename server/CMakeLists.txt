@@ -16,12 +16,8 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/page_files.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON OBJECT_DEPENDS "${page}")
 
 samesum_part(server
-  SOURCES
-    board.cc client_service.cc crew.cc dashboard.cc data_root.cc dispatcher.cc findings.cc gate.cc
-    history.cc http.cc job.cc job_setup.cc job_store.cc metrics.cc recorder.cc reductions.cc server.cc
-    own_runs.cc turns.cc values.cc worker_service.cc
-    ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc
   PUBLIC samesum_formats
   PRIVATE
     samesum_model samesum_rpc PkgConfig::prometheus nlohmann_json::nlohmann_json PkgConfig::http
     ${GRPC_REFLECTION})
+target_sources(samesum_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc)

@@ -5,12 +5,13 @@ pkg_check_modules(mpfr REQUIRED IMPORTED_TARGET mpfr)
 # glibc's layout from an address. Now and then it guesses wrong, and the leak check crashes.
 set(sanitizer_settings ASAN_OPTIONS=string_append::intercept_tls_get_addr=0)
 
-# samesum_test(NAME SOURCES ... LINK ... [LABELS ...])
+# samesum_test(NAME SOURCES PATTERN... LINK ... [LABELS ...])
 #
 # One program for each part. The label `concurrent` marks those that ThreadSanitizer runs.
 function(samesum_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK;LABELS")
-  add_executable(${name} ${arg_SOURCES})
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_SOURCES})
+  add_executable(${name} ${sources})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE ${arg_LINK} GTest::gmock GTest::gtest_main)
   # Optimising the tests' own code costs more time than it saves.
@@ -53,9 +54,7 @@ if(CUDAToolkit_FOUND)
 endif()
 
 samesum_test(kernels_test
-  SOURCES
-    kernels/cases_test.cc kernels/elementary_test.cc kernels/layers_test.cc kernels/linear_test.cc
-    kernels/random_test.cc kernels/selftest_test.cc kernels/tree_test.cc
+  SOURCES kernels/*_test.cc
   LINK samesum_kernels PkgConfig::mpfr)
 # Between them, the plain build and the sanitized one take all three orders.
 if(SAMESUM_SANITIZE)
@@ -80,9 +79,7 @@ if(SAMESUM_ARITHMETIC_ONLY)
 endif()
 
 samesum_test(collective_test
-  SOURCES
-    collective/failures_test.cc collective/reducer_test.cc collective/results_test.cc
-    collective/schedule_test.cc collective/strangers_test.cc
+  SOURCES collective/*_test.cc
   LINK samesum_collective PkgConfig::mpfr
   LABELS concurrent)
 
@@ -92,12 +89,11 @@ if(NCCL_INCLUDE_DIR AND SAMESUM_SANITIZE)
 endif()
 
 samesum_test(formats_test
-  SOURCES formats/arrays_test.cc formats/job_file_test.cc formats/run_folder_test.cc
-    formats/spool_test.cc
+  SOURCES formats/*_test.cc
   LINK samesum_formats ZLIB::ZLIB)
 
 samesum_test(model_test
-  SOURCES model/crew_test.cc model/gradient_check_test.cc model/graph_test.cc model/replica_test.cc
+  SOURCES model/*_test.cc
   LINK samesum_collective samesum_model
   LABELS concurrent)
 target_compile_definitions(model_test PRIVATE ${known_answers})
@@ -114,9 +110,7 @@ if(TARGET emulated_nccl)
 endif()
 
 samesum_test(service_test
-  SOURCES
-    service/divergence_test.cc service/jobs_test.cc service/recovery_test.cc
-    service/reduce_test.cc service/steps_test.cc
+  SOURCES service/*_test.cc
   LINK samesum_client samesum_server samesum_worker
   LABELS concurrent)
 # The system's gRPC is not instrumented, so ThreadSanitizer cannot see its locks.
