@@ -3,8 +3,9 @@
 #ifndef SAMESUM_BASE_HALF_H_
 #define SAMESUM_BASE_HALF_H_
 
-#include <bit>
 #include <cstdint>
+
+#include "base/portable.h"
 
 namespace samesum {
 
@@ -14,12 +15,11 @@ struct Float16 {
   uint16_t bits;
 
   // The caller holds a FloatMode.
-  static constexpr Float16 Nearest(float x) {
-    const uint32_t sign = std::bit_cast<uint32_t>(x) >> 16 & 0x8000U;
-    const uint32_t magnitude = std::bit_cast<uint32_t>(x) & 0x7FFFFFFFU;
+  static SAMESUM_PORTABLE constexpr Float16 Nearest(float x) {
+    const uint32_t sign = BitCast<uint32_t>(x) >> 16 & 0x8000U;
+    const uint32_t magnitude = BitCast<uint32_t>(x) & 0x7FFFFFFFU;
     // Beside 0.5, the last place of a binary32 is worth what that of a subnormal is here.
-    const uint32_t subnormal =
-        std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3F000000U;
+    const uint32_t subnormal = BitCast<uint32_t>(BitCast<float>(magnitude) + 0.5F) - 0x3F000000U;
     const uint32_t normal = (magnitude - (112U << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
     const uint32_t rounded = magnitude < (113U << 23) ? subnormal
                              : normal < 0x7C00        ? normal
@@ -28,26 +28,28 @@ struct Float16 {
   }
 
   // Exact.
-  explicit constexpr operator float() const {
+  explicit SAMESUM_PORTABLE constexpr operator float() const {
     const uint32_t sign = (bits & 0x8000U) << 16;
     const uint32_t magnitude = bits & 0x7FFFU;
-    const auto subnormal = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+    const auto subnormal = BitCast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
     const uint32_t rebiased = (magnitude << 13) + ((magnitude >= 0x7C00 ? 224U : 112U) << 23);
-    return std::bit_cast<float>(sign | (magnitude < 0x400 ? subnormal : rebiased));
+    return BitCast<float>(sign | (magnitude < 0x400 ? subnormal : rebiased));
   }
 };
 
 struct BFloat16 {
   uint16_t bits;
 
-  static constexpr BFloat16 Nearest(float x) {
-    const auto all = std::bit_cast<uint32_t>(x);
+  static SAMESUM_PORTABLE constexpr BFloat16 Nearest(float x) {
+    const auto all = BitCast<uint32_t>(x);
     const uint32_t rounded = (all + 0x7FFF + (all >> 16 & 1)) >> 16;
     return {static_cast<uint16_t>((all & 0x7FFFFFFFU) > 0x7F800000U ? 0x7FC0 : rounded)};
   }
 
   // Exact.
-  explicit constexpr operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+  explicit SAMESUM_PORTABLE constexpr operator float() const {
+    return BitCast<float>(uint32_t{bits} << 16);
+  }
 };
 
 }  // namespace samesum

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 
+#include "base/portable.h"
+
 namespace samesum {
 
-constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+SAMESUM_PORTABLE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t multiple) { return CeilDiv(a, multiple) * multiple; }
 
 // The integers from `begin` up to, but without, `end`.
@@ -13,7 +15,7 @@ struct Range {
   int64_t begin = 0;
   int64_t end = 0;
 
-  constexpr int64_t size() const { return end - begin; }
+  SAMESUM_PORTABLE constexpr int64_t size() const { return end - begin; }
   constexpr bool empty() const { return end <= begin; }
   friend constexpr bool operator==(Range, Range) = default;
 };

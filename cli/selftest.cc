@@ -44,18 +44,23 @@ absl::Status SelfTest(const SelfTestFlags& flags) {
   for (int index = 0; index < std::max(gpus, 1); ++index) {
     ASSIGN_OR_RETURN(const Device* const device, OpenDevice(gpus > 0 ? index : -1, flags.isa));
     const std::string name = DescribeDevice(*device);
-    ASSIGN_OR_RETURN(const std::vector<KernelCheck> checks, Within(name, CheckKernels(*device)));
+    const auto print_row = [&](const std::string& kernel, const std::string& digest,
+                               const std::string& outcome) {
+      const int width = std::max(static_cast<int>(name.size()), 26);
+      if (!flags.json) Print(absl::StrFormat("%-*s  %-16s  %s", width, kernel, digest, outcome));
+    };
+    print_row(name, "DIGEST", "RESULT");
     JsonObject kernels = JsonObject::array();
-    std::vector<std::vector<std::string>> table = {{name, "DIGEST", "RESULT"}};
-    for (const KernelCheck& check : checks) {
+    const auto report = [&](const KernelCheck& check) {
       kernels.push_back({{"kernel", check.kernel},
                          {"digest", DigestText(check.digest)},
                          {"passed", check.passed()}});
-      table.push_back({check.kernel, DigestText(check.digest),
-                       check.passed() ? "ok" : "WRONG, not " + DigestText(check.known)});
-    }
+      print_row(check.kernel, DigestText(check.digest),
+                check.passed() ? "ok" : "WRONG, not " + DigestText(check.known));
+    };
+    ASSIGN_OR_RETURN(const std::vector<KernelCheck> checks,
+                     Within(name, CheckKernels(*device, report)));
     result["devices"].push_back({{"device", name}, {"kernels", kernels}});
-    if (!flags.json) PrintTable(table);
     verdict.Update(VerdictOn(checks, *device));
   }
 

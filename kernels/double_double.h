@@ -3,11 +3,10 @@
 #ifndef SAMESUM_KERNELS_DOUBLE_DOUBLE_H_
 #define SAMESUM_KERNELS_DOUBLE_DOUBLE_H_
 
-#include <bit>
 #include <cmath>
 #include <cstdint>
 
-#include "kernels/portable.h"
+#include "base/portable.h"
 
 namespace samesum {
 
@@ -41,9 +40,9 @@ SAMESUM_PORTABLE DoubleDouble operator/(DoubleDouble a, DoubleDouble b) {
 
 // Rounds once. An inexact `high` first moves to its odd neighbour, which is never a tie.
 SAMESUM_PORTABLE float RoundToFloat(DoubleDouble x) {
-  auto bits = std::bit_cast<uint64_t>(x.high);
+  auto bits = BitCast<uint64_t>(x.high);
   if (x.low != 0 && bits % 2 == 0) bits = (x.low > 0) == (x.high > 0) ? bits + 1 : bits - 1;
-  return static_cast<float>(std::bit_cast<double>(bits));
+  return static_cast<float>(BitCast<double>(bits));
 }
 
 }  // namespace samesum

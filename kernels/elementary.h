@@ -8,16 +8,12 @@
 #ifndef SAMESUM_KERNELS_ELEMENTARY_H_
 #define SAMESUM_KERNELS_ELEMENTARY_H_
 
-#include <algorithm>
-#include <array>
-#include <bit>
 #include <cmath>
-#include <limits>
-
 #include <cstdint>
+
+#include "base/portable.h"
 #include "kernels/digest.h"
 #include "kernels/double_double.h"
-#include "kernels/portable.h"
 
 namespace samesum {
 
@@ -46,13 +42,13 @@ inline constexpr float kTanhIdentity = 0x1p-13F;
 inline constexpr float kTanhFlat = 10;
 
 // Taylor's series of exp(r) for |r| <= ln(2) / 2, highest power first.
-inline constexpr std::array<double, 11> kExpSeries = {
+inline constexpr portable::array<double, 11> kExpSeries = {
     1.0 / 3628800, 1.0 / 362880, 1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120,
     1.0 / 24,      1.0 / 6,      1.0 / 2,     1,          1};
 
 // log(m) / s as a series in s^2, with s = (m - 1) / (m + 1) and m within a factor sqrt(2) of 1.
-inline constexpr std::array<double, 8> kLogSeries = {2.0 / 15, 2.0 / 13, 2.0 / 11, 2.0 / 9,
-                                                     2.0 / 7,  2.0 / 5,  2.0 / 3,  2};
+inline constexpr portable::array<double, 8> kLogSeries = {2.0 / 15, 2.0 / 13, 2.0 / 11, 2.0 / 9,
+                                                          2.0 / 7,  2.0 / 5,  2.0 / 3,  2};
 
 // The first `kTerms` coefficients of `kSeries`, by Horner's rule.
 template <auto kSeries, size_t kTerms = kSeries.size()>
@@ -85,11 +81,11 @@ SAMESUM_RARE float PreciseLog(double e, double m) {
 // log(u) = e ln(2) + 2 atanh(s), where u = 2^e m and s = (m - 1) / (m + 1).
 SAMESUM_PORTABLE float LogOfDouble(double u) {
   if (std::isnan(u) || u < 0) return kCanonicalNan;
-  if (u == 0) return -std::numeric_limits<float>::infinity();
-  if (std::isinf(u)) return std::numeric_limits<float>::infinity();
-  const auto bits = std::bit_cast<int64_t>(u);
-  const int64_t exponent = (bits - std::bit_cast<int64_t>(double{kSqrtHalf})) >> 52;
-  const auto m = std::bit_cast<double>(bits - (exponent << 52));
+  if (u == 0) return -portable::numeric_limits<float>::infinity();
+  if (std::isinf(u)) return portable::numeric_limits<float>::infinity();
+  const auto bits = BitCast<int64_t>(u);
+  const int64_t exponent = (bits - BitCast<int64_t>(double{kSqrtHalf})) >> 52;
+  const auto m = BitCast<double>(bits - (exponent << 52));
   const auto e = static_cast<double>(exponent);
   const double s = (m - 1) / (m + 1);
   float y = 0;
@@ -103,7 +99,7 @@ struct Reduced {
 
 SAMESUM_PORTABLE Reduced Reduce(double x) {
   const double k = (x * kLog2E + kRoundingShift) - kRoundingShift;
-  return {x, k, x - k * kLn2, std::bit_cast<double>((static_cast<int64_t>(k) + 1023) << 52)};
+  return {x, k, x - k * kLn2, BitCast<double>((static_cast<int64_t>(k) + 1023) << 52)};
 }
 
 SAMESUM_RARE DoubleDouble PreciseExp(Reduced a) {
@@ -119,7 +115,7 @@ SAMESUM_RARE DoubleDouble PreciseExp(Reduced a) {
 SAMESUM_PORTABLE float Exp(float x) {
   namespace e = elementary;
   if (std::isnan(x)) return kCanonicalNan;
-  const e::Reduced a = e::Reduce(std::clamp(x, float{e::kExpLowest}, float{e::kExpHighest}));
+  const e::Reduced a = e::Reduce(Min(Max(x, e::kExpLowest), e::kExpHighest));
   float y = 0;
   if (e::RoundIfCertain(a.scale * e::Polynomial<e::kExpSeries>(a.r), y)) return y;
   return RoundToFloat(e::PreciseExp(a));
@@ -131,7 +127,7 @@ SAMESUM_PORTABLE float Tanh(float x) {
   namespace e = elementary;
   if (std::isnan(x)) return kCanonicalNan;
   if (std::abs(x) < e::kTanhIdentity) return x;
-  const e::Reduced a = e::Reduce(2 * std::min(std::abs(x), float{e::kTanhFlat}));
+  const e::Reduced a = e::Reduce(2 * Min(std::abs(x), e::kTanhFlat));
   const double g = a.scale * a.r * e::Polynomial<e::kExpSeries, 10>(a.r) + (a.scale - 1);
   float y = 0;
   if (e::RoundIfCertain(g / (g + 2), y)) return std::copysign(y, x);

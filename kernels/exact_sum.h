@@ -1,12 +1,9 @@
 #ifndef SAMESUM_KERNELS_EXACT_SUM_H_
 #define SAMESUM_KERNELS_EXACT_SUM_H_
 
-#include <algorithm>
-#include <array>
-#include <bit>
 #include <cstdint>
 
-#include "kernels/portable.h"
+#include "base/portable.h"
 
 namespace samesum {
 
@@ -24,7 +21,7 @@ class ExactSum {
       sum.seen_ = magnitude > kInfinity ? kNan : negative ? kMinusInfinity : kPlusInfinity;
       return sum;
     }
-    const uint64_t shift = std::max<uint64_t>(magnitude >> kFraction, 1) - 1;
+    const uint64_t shift = Max<uint64_t>(magnitude >> kFraction, 1) - 1;
     const __uint128_t shifted = __uint128_t{magnitude - (shift << kFraction)} << (shift % 32);
     for (int i = 0; i < 3; ++i) {
       const int64_t digit = static_cast<uint32_t>(shifted >> (32 * i));
@@ -44,7 +41,7 @@ class ExactSum {
     if ((seen_ & kNan) == kNan) return kInfinity | uint64_t{1} << (kFraction - 1);
     if ((seen_ & kNan) != 0) return kInfinity | ((seen_ & kMinusInfinity) != 0 ? kSign : 0);
     if (seen_ == 0) return kSign;
-    std::array<uint32_t, kDigits> magnitude;
+    portable::array<uint32_t, kDigits> magnitude;
     const bool negative = Carry(1, magnitude) < 0;
     if (negative) Carry(-1, magnitude);
 
@@ -54,16 +51,15 @@ class ExactSum {
     const uint64_t upper = uint64_t{magnitude[top]} << 32 | magnitude[top - 1];
     __uint128_t window = __uint128_t{upper} << 32 | magnitude[low];
     // With digits below it, the window has bits to spare, and its last can stand for them.
-    if (std::any_of(&magnitude[0], &magnitude[low], [](uint32_t d) { return d != 0; })) window |= 1;
+    for (int i = 0; i < low; ++i) window |= magnitude[i] != 0 ? 1 : 0;
 
-    const int length =
-        upper != 0 ? 96 - std::countl_zero(upper) : 32 - std::countl_zero(magnitude[low]);
-    const int dropped = std::max(length - (kFraction + 1), 0);
+    const int length = upper != 0 ? 32 + BitWidth(upper) : BitWidth(magnitude[low]);
+    const int dropped = Max(length - (kFraction + 1), 0);
     if (dropped > 0) window += (__uint128_t{1} << (dropped - 1)) - 1 + (window >> dropped & 1);
     const uint64_t exponent = dropped + 32 * low;
     // The leading one, or a carry out of it, adds itself to the exponent.
     const uint64_t bits = (exponent << kFraction) + static_cast<uint64_t>(window >> dropped);
-    return std::min(bits, uint64_t{kInfinity}) | (negative ? kSign : 0);
+    return Min(bits, uint64_t{kInfinity}) | (negative ? kSign : 0);
   }
 
  private:
@@ -74,7 +70,7 @@ class ExactSum {
   static constexpr uint64_t kPlusInfinity = 1, kMinusInfinity = 2, kNan = 3, kNotMinusZero = 4;
 
   // Writes `sign` times the sum in two's complement, and returns what is carried out.
-  SAMESUM_PORTABLE int64_t Carry(int sign, std::array<uint32_t, kDigits>& digits) const {
+  SAMESUM_PORTABLE int64_t Carry(int sign, portable::array<uint32_t, kDigits>& digits) const {
     int64_t carry = 0;
     for (int i = 0; i < kDigits; ++i) {
       carry += sign * digits_[i];
@@ -84,7 +80,7 @@ class ExactSum {
     return carry;
   }
 
-  std::array<int64_t, kDigits> digits_;
+  portable::array<int64_t, kDigits> digits_;
   uint64_t seen_;
 };
 

@@ -7,10 +7,10 @@
 #include <cmath>
 #include <cstdint>
 
+#include "base/portable.h"
 #include "kernels/elementary.h"
 #include "kernels/functions.h"
 #include "kernels/optimizer.h"
-#include "kernels/portable.h"
 #include "kernels/window.h"
 
 namespace samesum::formula {
@@ -120,13 +120,15 @@ SAMESUM_PORTABLE void Adam(const AdamRule& rule, float g, float& w, float& m, fl
   w = std::fma(rule.step, u, rule.decay == 0 ? w : std::fma(rule.decay, w, w));
 }
 
-constexpr float Dropout(float x, float draw, float rate, float scale) {
+SAMESUM_PORTABLE constexpr float Dropout(float x, float draw, float rate, float scale) {
   const float kept = x * scale;
   return draw < rate ? 0 : kept;
 }
 
 // The part of a unit vector's gradient that is not along the vector.
-constexpr float Across(float gradient, float along, float unit) { return gradient - along * unit; }
+SAMESUM_PORTABLE constexpr float Across(float gradient, float along, float unit) {
+  return gradient - along * unit;
+}
 
 }  // namespace samesum::formula
 

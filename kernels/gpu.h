@@ -68,7 +68,7 @@ class Gpu {
   // Runs `work` with this GPU as the thread's current one.
   virtual absl::Status WhileCurrent(absl::FunctionRef<absl::Status()> work) = 0;
 
-  // After most errors only a new process can use the GPU again. The first is kept, as an
+  // After some errors only a new process can use the GPU again. The first is kept, as an
   // Unavailable, and all later work fails with it.
   virtual absl::Status health() const = 0;
   virtual absl::Status Fail(const std::string& why) = 0;

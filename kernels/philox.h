@@ -3,19 +3,20 @@
 #ifndef SAMESUM_KERNELS_PHILOX_H_
 #define SAMESUM_KERNELS_PHILOX_H_
 
-#include <array>
 #include <cstdint>
+
+#include "base/portable.h"
 
 namespace samesum {
 
-using PhiloxBlock = std::array<uint32_t, 4>;
-using PhiloxKey = std::array<uint32_t, 2>;
+using PhiloxBlock = portable::array<uint32_t, 4>;
+using PhiloxKey = portable::array<uint32_t, 2>;
 
 inline constexpr int kPhiloxRounds = 10;
-inline constexpr std::array<uint32_t, 2> kPhiloxMultipliers = {0xD2511F53, 0xCD9E8D57};
-inline constexpr std::array<uint32_t, 2> kPhiloxKeySteps = {0x9E3779B9, 0xBB67AE85};
+inline constexpr portable::array<uint32_t, 2> kPhiloxMultipliers = {0xD2511F53, 0xCD9E8D57};
+inline constexpr portable::array<uint32_t, 2> kPhiloxKeySteps = {0x9E3779B9, 0xBB67AE85};
 
-constexpr PhiloxBlock Philox(PhiloxBlock counter, PhiloxKey key) {
+SAMESUM_PORTABLE constexpr PhiloxBlock Philox(PhiloxBlock counter, PhiloxKey key) {
   for (int round = 0; round < kPhiloxRounds; ++round) {
     const uint64_t first = uint64_t{kPhiloxMultipliers[0]} * counter[0];
     const uint64_t second = uint64_t{kPhiloxMultipliers[1]} * counter[2];
@@ -43,14 +44,16 @@ struct RandomAddress {
   uint32_t layer = 0;  // Below 2^24.
   uint32_t round = 0;  // The step, epoch or attempt.
 
-  constexpr PhiloxKey Key() const {
+  SAMESUM_PORTABLE constexpr PhiloxKey Key() const {
     return {static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)};
   }
-  constexpr PhiloxBlock Counter(uint64_t index) const {
+  SAMESUM_PORTABLE constexpr PhiloxBlock Counter(uint64_t index) const {
     return {static_cast<uint32_t>(index), static_cast<uint32_t>(index >> 32), round,
             static_cast<uint32_t>(purpose) << 24 | layer};
   }
-  constexpr PhiloxBlock At(uint64_t index) const { return Philox(Counter(index), Key()); }
+  SAMESUM_PORTABLE constexpr PhiloxBlock At(uint64_t index) const {
+    return Philox(Counter(index), Key());
+  }
 };
 
 }  // namespace samesum

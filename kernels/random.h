@@ -7,12 +7,15 @@
 #include <span>
 #include <vector>
 
+#include "base/portable.h"
 #include "kernels/philox.h"
 
 namespace samesum {
 
 // A multiple of 2^-24 in [0, 1).
-constexpr float Uniform(uint32_t bits) { return static_cast<float>(bits >> 8) * 0x1p-24F; }
+SAMESUM_PORTABLE constexpr float Uniform(uint32_t bits) {
+  return static_cast<float>(bits >> 8) * 0x1p-24F;
+}
 
 // Fills `values` with standard normal numbers no further than `limit` from zero. Element i depends
 // on `address` and i alone. The address's round counts the attempts.

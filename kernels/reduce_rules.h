@@ -7,12 +7,11 @@
 #define SAMESUM_KERNELS_REDUCE_RULES_H_
 
 #include <cmath>
-#include <limits>
 #include <type_traits>
 
 #include "base/half.h"
+#include "base/portable.h"
 #include "kernels/exact_sum.h"
-#include "kernels/portable.h"
 #include "samesum/types.h"
 
 namespace samesum {
@@ -33,9 +32,9 @@ struct FloatRule {
     if constexpr (kOp == Op::kProd) return a * b;
     if constexpr (!kOrderFree) return a + b;
     // Of two equal numbers, only zeros can differ. The sign bit then decides.
-    const auto x = std::bit_cast<BitsOf<Wide>>(a);
-    const auto y = std::bit_cast<BitsOf<Wide>>(b);
-    const auto tie = std::bit_cast<Wide>(kOp == Op::kMin ? x | y : x & y);
+    const auto x = BitCast<BitsOf<Wide>>(a);
+    const auto y = BitCast<BitsOf<Wide>>(b);
+    const auto tie = BitCast<Wide>(kOp == Op::kMin ? x | y : x & y);
     const bool first = kOp == Op::kMin ? a < b : a > b;
     return a == b ? tie : (first || std::isnan(a)) ? a : b;
   }
@@ -43,7 +42,7 @@ struct FloatRule {
   static SAMESUM_PORTABLE T Finish(Wide x, int64_t leaves) {
     if constexpr (kOp == Op::kAvg) x /= static_cast<Wide>(leaves);
     if constexpr (std::is_same_v<T, Wide>) {
-      return std::isnan(x) ? std::numeric_limits<T>::quiet_NaN() : x;
+      return std::isnan(x) ? portable::numeric_limits<T>::quiet_NaN() : x;
     } else {
       return T::Nearest(x);
     }

@@ -332,7 +332,8 @@ constexpr struct {
 
 }  // namespace
 
-absl::StatusOr<std::vector<KernelCheck>> CheckKernels(const Device& device) {
+absl::StatusOr<std::vector<KernelCheck>> CheckKernels(
+    const Device& device, absl::FunctionRef<void(const KernelCheck&)> report) {
   const FloatMode mode;
   ASSIGN_OR_RETURN(const DeviceArray memory, device.Allocate(Trial::kFloats));
   std::vector<KernelCheck> checks;
@@ -342,6 +343,7 @@ absl::StatusOr<std::vector<KernelCheck>> CheckKernels(const Device& device) {
     ASSIGN_OR_RETURN(const uint64_t digest,
                      Within(std::string("the self-test of ") + kernel, trial.Digest()));
     checks.push_back({kernel, digest, known});
+    report(checks.back());
   }
   return checks;
 }

@@ -3,6 +3,7 @@
 #ifndef SAMESUM_KERNELS_SELFTEST_H_
 #define SAMESUM_KERNELS_SELFTEST_H_
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include <cstdint>
@@ -21,8 +22,11 @@ struct KernelCheck {
   uint64_t known = 0;
 };
 
-// Runs each kernel on fixed values of mixed magnitude. Fails only if the device does.
-absl::StatusOr<std::vector<KernelCheck>> CheckKernels(const Device& device);
+// Runs each kernel on fixed values of mixed magnitude. Fails only if the device does. `report` gets
+// each check as it ends, so that those before a fault are not lost.
+absl::StatusOr<std::vector<KernelCheck>> CheckKernels(
+    const Device& device,
+    absl::FunctionRef<void(const KernelCheck&)> report = [](const KernelCheck&) {});
 
 // DataLoss, with the names of the kernels that gave other bits.
 absl::Status VerdictOn(const std::vector<KernelCheck>& checks, const Device& device);

@@ -19,6 +19,7 @@
 #include <span>
 #include <vector>
 
+#include "base/portable.h"
 #include "base/range.h"
 
 namespace samesum {
@@ -35,9 +36,10 @@ constexpr int64_t LeftLeaves(int64_t leaves) {
 }
 
 // A tree is summed with a stack: push each leaf in turn, then add the top two sums this many times.
-constexpr int MergesAfter(int64_t leaf, int64_t leaves) {
+SAMESUM_PORTABLE int MergesAfter(int64_t leaf, int64_t leaves) {
   const auto bits = static_cast<uint64_t>(leaf);
-  return leaf + 1 == leaves ? std::popcount(bits) : std::countr_one(bits);
+  const uint64_t trailing_ones = bits & ~(bits + 1);
+  return CountOnes(leaf + 1 == leaves ? bits : trailing_ones);
 }
 
 // The largest subtree that starts at `run.begin` and lies in `run`, which must not be empty.

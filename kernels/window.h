@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "base/portable.h"
+
 namespace samesum {
 
 // How a window slides along one axis. Output `o` reads the inputs o * stride - pad + k, for k from
@@ -15,7 +17,7 @@ struct Axis {
   int64_t pad = 0;
 
   // The input under tap `k` of output `o`, or -1 for padding.
-  constexpr int64_t InputAt(int64_t o, int64_t k) const {
+  SAMESUM_PORTABLE constexpr int64_t InputAt(int64_t o, int64_t k) const {
     const int64_t i = o * stride - pad + k;
     return i >= 0 && i < in ? i : -1;
   }
@@ -35,10 +37,10 @@ struct Window {
   int64_t in_channels = 1;
   int64_t out_channels = 1;
 
-  constexpr int64_t taps() const { return h.size * w.size; }
-  constexpr int64_t in_size() const { return h.in * w.in * in_channels; }
-  constexpr int64_t out_pixels() const { return h.out * w.out; }
-  constexpr int64_t out_size() const { return out_pixels() * out_channels; }
+  SAMESUM_PORTABLE constexpr int64_t taps() const { return h.size * w.size; }
+  SAMESUM_PORTABLE constexpr int64_t in_size() const { return h.in * w.in * in_channels; }
+  SAMESUM_PORTABLE constexpr int64_t out_pixels() const { return h.out * w.out; }
+  SAMESUM_PORTABLE constexpr int64_t out_size() const { return out_pixels() * out_channels; }
   constexpr int64_t weight_size() const { return taps() * in_channels * out_channels; }
 };
 

@@ -102,10 +102,8 @@ samesum_test_on_gpus(model_test */cuda shuffled)
 
 if(TARGET emulated_nccl)
   samesum_test(emulation_test
-    SOURCES
-      emulation/doubles_test.cc emulation/grid.cc emulation/nccl_faults_test.cc emulation/steps_test.cc
-    LINK samesum_collective samesum_model emulated_cuda emulated_nccl cuda_headers)
-  target_compile_options(emulation_test PRIVATE -fcf-protection=none)
+    SOURCES emulation/*_test.cc
+    LINK samesum_collective samesum_model emulated_cuda emulated_grid emulated_nccl cuda_headers)
   set_tests_properties(emulation_test PROPERTIES ENVIRONMENT SAMESUM_EMULATED_GPUS=3)
 endif()
 

@@ -180,7 +180,7 @@ NcclEngine::~NcclEngine() {
   nccl_.reset();
   if (!stream_) return;
   const absl::Status drained = gpu_.Await(*stream_, std::chrono::seconds(30), absl::OkStatus);
-  if (!drained.ok()) gpu_.Fail(MessageOf(drained)).IgnoreError();
+  if (absl::IsDeadlineExceeded(drained)) gpu_.Fail(MessageOf(drained)).IgnoreError();
 }
 
 absl::Status NcclEngine::CheckPeers() {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/portable.h"
 #include "kernels/digest.h"
 #include "kernels/functions.h"
 #include "kernels/optimizer.h"
@@ -33,7 +34,7 @@ struct Divisor {
             static_cast<uint32_t>((((uint64_t{1} << shift) - d) << 32) / d + 1), shift};
   }
 
-  constexpr int Quotient(int n) const {
+  SAMESUM_PORTABLE constexpr int Quotient(int n) const {
     const auto u = static_cast<uint32_t>(n);
     return static_cast<int>((static_cast<uint32_t>(uint64_t{u} * multiplier >> 32) + u) >> shift);
   }
@@ -72,14 +73,14 @@ struct Chains {
     int end;
   };
 
-  constexpr Span Of(int leaf) const {
+  SAMESUM_PORTABLE constexpr Span Of(int leaf) const {
     const int grain_begin = (leaf >> grain_shift) * grain_terms;
     const int begin = grain_begin + (leaf & ((1 << grain_shift) - 1)) * int{kChainLength};
     const int grain_end = grain_begin + grain_terms < terms ? grain_begin + grain_terms : terms;
     return {begin, begin + kChainLength < grain_end ? begin + int{kChainLength} : grain_end};
   }
 
-  constexpr int LeavesIn(int piece) const {
+  SAMESUM_PORTABLE constexpr int LeavesIn(int piece) const {
     const int left = leaves - piece * piece_leaves;
     return left < piece_leaves ? left : piece_leaves;
   }
@@ -195,7 +196,9 @@ struct FoldArguments {
 
 // A block's tile of C, each thread's part of it, and the terms that are staged at a time.
 struct TileShape {
-  constexpr int threads() const { return rows / thread_rows * (columns / thread_columns); }
+  SAMESUM_PORTABLE constexpr int threads() const {
+    return rows / thread_rows * (columns / thread_columns);
+  }
 
   int rows, columns;
   int thread_rows, thread_columns;

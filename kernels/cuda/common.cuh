@@ -25,11 +25,6 @@ __device__ __forceinline__ int ThreadInBlock() { return static_cast<int>(threadI
 __device__ __forceinline__ int64_t BlockInGrid() { return blockIdx.x; }
 __device__ __forceinline__ int64_t ThreadInGrid() { return BlockInGrid() * kThreads + threadIdx.x; }
 
-template <typename T>
-__device__ __forceinline__ T Least(T a, T b) {
-  return a < b ? a : b;
-}
-
 // Neighbouring values that move in one instruction.
 template <typename T, int kSize = kQuad>
 struct alignas(sizeof(T) * kSize <= 16 ? sizeof(T) * kSize

@@ -18,6 +18,16 @@ namespace {
 
 CUdeviceptr Address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
+// After these, every call fails until the process ends. By number, since older headers lack some.
+bool IsPermanent(CUresult result) {
+  constexpr int kCodes[] = {
+      214, 220, 226,                                     // Memory or a link that is damaged.
+      700, 702, 710, 714, 715, 716, 717, 718, 719, 721,  // A kernel that faulted.
+      810, 911, 999,  // Ended by MPS, by another device, or for no known reason.
+  };
+  return std::ranges::count(kCodes, static_cast<int>(result)) > 0;
+}
+
 }  // namespace
 
 absl::Status Context::Start(int index) {
@@ -54,8 +64,19 @@ absl::Status Context::Start(int index) {
 
   // All kernels now. Loading one later may wait for the GPU, which may be waiting for a peer.
   CUmodule module = nullptr;
-  RETURN_IF_ERROR(Call("loading the kernels",
-                       [&] { return driver_.cuModuleLoadData(&module, samesum_cuda_image); }));
+  CUresult loaded = CUDA_SUCCESS;
+  const absl::Status status = Call("loading the kernels", [&] {
+    return loaded = driver_.cuModuleLoadData(&module, samesum_cuda_image);
+  });
+  if (loaded == CUDA_ERROR_UNSUPPORTED_PTX_VERSION || loaded == CUDA_ERROR_NO_BINARY_FOR_GPU ||
+      loaded == CUDA_ERROR_JIT_COMPILER_NOT_FOUND) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "this build has no machine code for GPU %d (%s), and the driver cannot compile its PTX: "
+        "%s; install a driver for CUDA %d.%d, or build with -DSAMESUM_CUDA_ARCHITECTURES=%d%d",
+        index, name, driver_.TextOf(loaded), CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10, major,
+        minor));
+  }
+  RETURN_IF_ERROR(status);
   for (size_t i = 0; i < functions_.size(); ++i) {
     RETURN_IF_ERROR(Call(kKernelNames[i], [&] {
       return driver_.cuModuleGetFunction(&functions_[i], module, kKernelNames[i]);
@@ -90,7 +111,12 @@ absl::Status Context::Call(const char* what, absl::FunctionRef<CUresult()> call)
   return WhileCurrent([&] {
     const CUresult result = call();
     if (result == CUDA_SUCCESS) return absl::OkStatus();
-    if (result != CUDA_ERROR_OUT_OF_MEMORY) return Fail(what + (": " + driver_.TextOf(result)));
+    if (IsPermanent(result)) return Fail(what + (": " + driver_.TextOf(result)));
+    if (result != CUDA_ERROR_OUT_OF_MEMORY) {
+      return Invalid(
+          "%s: GPU %d (%s) refuses: %s%s", what, facts_.index, facts_.name, driver_.TextOf(result),
+          result == CUDA_ERROR_INVALID_HANDLE ? "; is the stream one of this GPU's?" : "");
+    }
     return absl::ResourceExhaustedError(
         absl::StrFormat("%s: GPU %d (%s, %.1f GiB) is out of memory", what, facts_.index,
                         facts_.name, static_cast<double>(facts_.memory_bytes) / (1 << 30)));

@@ -47,7 +47,7 @@ class Context final : public Gpu {
 
  private:
   absl::Status Launch(GpuStream stream, int index, int threads, int64_t blocks, void* arguments);
-  // Makes a call in this context. Any failure but a lack of memory is the end of the GPU.
+  // Makes a call in this context. Only an error that CUDA keeps for good is the end of the GPU.
   absl::Status Call(const char* what, absl::FunctionRef<CUresult()> call);
 
   const Driver& driver_;

@@ -59,7 +59,7 @@ SAMESUM_KERNEL(Combine) {
   while (share * kWarps < in.chains.pieces) share *= 2;
 
   TreeSum<float> tree;
-  const int end = element < size ? Least((warp + 1) * share, in.chains.pieces) : 0;
+  const int end = element < size ? Min((warp + 1) * share, in.chains.pieces) : 0;
   for (int piece = warp * share; piece < end; ++piece)
     tree.Push(in.partials[piece * size + element]);
   sums[warp][lane] = tree.Total();

@@ -3,7 +3,6 @@
 #ifndef SAMESUM_KERNELS_CUDA_DIGEST_CUH_
 #define SAMESUM_KERNELS_CUDA_DIGEST_CUH_
 
-#include <bit>
 #include <cstdint>
 
 #include "kernels/cuda/common.cuh"
@@ -57,7 +56,7 @@ class Xxh3 {
     return result;
   }
 
-  __device__ uint64_t Half(int at) const { return std::bit_cast<uint32_t>(input_[at]); }
+  __device__ uint64_t Half(int at) const { return BitCast<uint32_t>(input_[at]); }
   __device__ uint64_t Word(int at) const { return Half(at) | Half(at + 1) << 32; }
 
   __device__ uint64_t Key(int at) const {
@@ -128,7 +127,7 @@ class Xxh3 {
 
 SAMESUM_KERNEL(Digest) {
   const int64_t block = ThreadInGrid() / kWarp;
-  const int64_t floats = Least(in.n - block * kDigestBlock, int64_t{kDigestBlock});
+  const int64_t floats = Min(in.n - block * kDigestBlock, int64_t{kDigestBlock});
   if (floats <= 0) return;
   const uint64_t digest =
       Xxh3(in.x + block * kDigestBlock, static_cast<int>(floats), in.secret).Hash();

@@ -3,7 +3,6 @@
 #ifndef SAMESUM_KERNELS_CUDA_FOLD_CUH_
 #define SAMESUM_KERNELS_CUDA_FOLD_CUH_
 
-#include <bit>
 #include <cstddef>
 
 #include "kernels/cuda/common.cuh"

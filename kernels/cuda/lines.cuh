@@ -3,7 +3,6 @@
 #ifndef SAMESUM_KERNELS_CUDA_LINES_CUH_
 #define SAMESUM_KERNELS_CUDA_LINES_CUH_
 
-#include <bit>
 #include <cmath>
 
 #include "kernels/cuda/common.cuh"
@@ -16,7 +15,7 @@ __device__ inline Range MyPart(const LineArguments& in) {
   const int64_t parts = CeilDiv(in.n, in.part);
   const int64_t line = BlockInGrid() / parts * in.n;
   const int64_t first = BlockInGrid() % parts * in.part;
-  return {line + first, line + Least(first + in.part, in.n)};
+  return {line + first, line + Min(first + in.part, in.n)};
 }
 
 SAMESUM_KERNEL(SumLines) {
@@ -83,7 +82,7 @@ SAMESUM_KERNEL(NormalizeGradient) {
 
 SAMESUM_KERNEL(SumSquares) {
   const float* const x = in.x + BlockInGrid() * kDigestBlock;
-  const int64_t n = Least(in.n - BlockInGrid() * kDigestBlock, int64_t{kDigestBlock});
+  const int64_t n = Min(in.n - BlockInGrid() * kDigestBlock, int64_t{kDigestBlock});
   const auto sum = BlockTree<double>(n, [&](int64_t i) {
     return Each([](double value) { return value * value; }, Load(x + i, n - i));
   });
@@ -92,7 +91,7 @@ SAMESUM_KERNEL(SumSquares) {
 
 // A number that is larger for the element that ranks higher, and differs for all in a line.
 __device__ inline uint64_t RankKey(float value, int64_t index) {
-  const auto bits = std::bit_cast<uint32_t>(value == 0 ? 0.0F : value);
+  const auto bits = BitCast<uint32_t>(value == 0 ? 0.0F : value);
   const uint32_t key = std::isnan(value) ? UINT32_MAX : bits >> 31 != 0 ? ~bits : bits | 1U << 31;
   return uint64_t{key} << 32 | ~static_cast<uint32_t>(index);
 }

@@ -42,7 +42,7 @@ class Total {
 __device__ inline Range OutputsOver(const Axis& axis, int64_t i) {
   const int64_t lowest = i + axis.pad - axis.size + 1;
   return {lowest > 0 ? CeilDiv(lowest, axis.stride) : 0,
-          Least((i + axis.pad) / axis.stride + 1, axis.out)};
+          Min((i + axis.pad) / axis.stride + 1, axis.out)};
 }
 
 SAMESUM_KERNEL(AvgPool) {

@@ -1,15 +1,27 @@
 # libcuda.so.1 and libnccl.so.2 for machines without a GPU. With build/emulation first in
 # LD_LIBRARY_PATH, any of samesum's programs runs on them unchanged.
 
-add_library(emulated_cuda SHARED driver.cc grid.cc kernels.cc memory.cc)
-set_target_properties(emulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
-target_compile_options(emulated_cuda PRIVATE -fno-strict-aliasing -fcf-protection=none -O1)
-# Only the kernels know CUDA's words. Without the instruction, each fma would be a call.
-set_source_files_properties(kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-file(STRINGS /proc/cpuinfo has_fma REGEX "^flags.* fma " LIMIT_COUNT 1)
-if(has_fma)
-  set_source_files_properties(kernels.cc PROPERTIES COMPILE_OPTIONS -mfma)
+# Without the instruction, each fma would be a call.
+file(STRINGS /proc/cpuinfo has_avx2 REGEX "^flags.* avx2 " LIMIT_COUNT 1)
+if(has_avx2)
+  set(vectors -mavx2 -mfma)
 endif()
+
+# What runs a grid, which the emulation's own tests use too.
+add_library(emulated_grid OBJECT
+  grid.cc ptx/arithmetic.cc ptx/syntax.cc ptx/transfers.cc ptx/translate.cc ptx/warp.cc)
+target_include_directories(emulated_grid PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_options(emulated_grid PRIVATE -fcf-protection=none -O1)
+set_source_files_properties(ptx/arithmetic.cc ptx/transfers.cc ptx/warp.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS "${vectors};-fno-math-errno;-fno-trapping-math;$<IF:$<BOOL:${SAMESUM_SANITIZE}>,-O0,-O2>")
+
+add_library(emulated_cuda SHARED driver.cc kernels.cc memory.cc)
+set_target_properties(emulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+target_compile_options(emulated_cuda PRIVATE -fno-strict-aliasing -O1)
+target_link_libraries(emulated_cuda PRIVATE emulated_grid)
+# Only the kernels know CUDA's words.
+set_source_files_properties(kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${vectors}")
 set(libraries emulated_cuda)
 
 if(NCCL_INCLUDE_DIR)

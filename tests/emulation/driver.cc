@@ -4,6 +4,8 @@
 // NaNs, and the host cannot touch it. Variables of the environment shape it:
 //
 //   SAMESUM_EMULATED_GPUS    how many there are; default 2
+//   SAMESUM_EMULATED_PTX     a file whose kernels run, in place of those that g++ compiled
+//   SAMESUM_EMULATED_JIT     "old", for a GPU without machine code and a driver older than the PTX
 //   SAMESUM_EMULATED_WRONG   a kernel that does nothing
 //   SAMESUM_EMULATED_CRASH   a file; when it appears, one process removes it, and its GPU fails
 
@@ -18,12 +20,16 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <fstream>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <sstream>
 #include <vector>
 
 #include "tests/emulation/grid.h"
 #include "tests/emulation/memory.h"
+#include "tests/emulation/ptx/program.h"
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr)
 struct CUstream_st {
@@ -37,6 +43,13 @@ struct CUctx_st {
   std::deque<CUstream_st> streams;  // The default one first.
 };
 
+struct CUfunc_st {
+  std::string name;
+  int threads;
+  size_t argument_bytes;
+  std::function<CUresult(int gpu, unsigned blocks, const void* arguments)> run;
+};
+
 namespace emulation {
 namespace {
 
@@ -48,6 +61,7 @@ struct Machine {
   std::array<CUctx_st, 64> contexts;
   Memory memory;
   std::map<const std::byte*, size_t> pinned;
+  std::map<std::string, CUfunc_st> functions;
   Tally tally{};
   std::function<void(const std::string&, const void*)> watch;
 };
@@ -63,8 +77,13 @@ struct InContext {
 
   static CUresult status() { return current.back()->failure; }
 
+  // The same, for a call that is given a stream.
+  static CUresult status(CUstream stream) {
+    const bool foreign = stream != nullptr && stream->gpu != CurrentGpu();
+    return foreign && status() == CUDA_SUCCESS ? CUDA_ERROR_INVALID_HANDLE : status();
+  }
+
   static CUstream_st& Stream(CUstream stream) {
-    if (stream != nullptr && stream->gpu != CurrentGpu()) Misuse("a stream of another GPU");
     return stream != nullptr ? *stream : current.back()->streams.front();
   }
 
@@ -85,10 +104,47 @@ void Finish() {
   }
 }
 
+std::span<std::byte> PinnedAt(const std::byte* place) {
+  const auto after = machine.pinned.upper_bound(place);
+  if (after == machine.pinned.begin()) return {};
+  const auto [start, bytes] = *std::prev(after);
+  return {const_cast<std::byte*>(start), place < start + bytes ? bytes : 0};
+}
+
 bool IsPinned(const std::byte* start, size_t bytes) {
-  const auto after = machine.pinned.upper_bound(start);
-  return after != machine.pinned.begin() &&
-         start + bytes <= std::prev(after)->first + std::prev(after)->second;
+  const std::span<std::byte> pinned = PinnedAt(start);
+  return !pinned.empty() && start + bytes <= pinned.data() + pinned.size();
+}
+
+CUresult Report(const ptx::Error& error, CUresult result) {
+  std::fprintf(stderr, "emulation: %s\n", error.what());
+  return result;
+}
+
+CUfunc_st FromSource(const Kernel& kernel) {
+  return {kernel.name, kernel.threads, kernel.argument_bytes,
+          [&kernel](int, unsigned blocks, const void* arguments) {
+            RunGrid(kernel, blocks, arguments);
+            return CUDA_SUCCESS;
+          }};
+}
+
+CUfunc_st FromPtx(const std::string& file, const std::string& name) {
+  static const auto& text =
+      *new std::string((std::ostringstream() << std::ifstream(file).rdbuf()).str());
+  static const auto& module = *new ptx::Module(ptx::Parse(text));
+  const auto program = std::make_shared<ptx::Program>(ptx::Translate(module, name));
+  const auto run = [program](int gpu, unsigned blocks, const void* arguments) {
+    try {
+      ptx::Run(*program, blocks, arguments, [gpu](const std::byte* place) {
+        return IsPinned(place, 1) ? PinnedAt(place) : machine.memory.AllocationAt(place, gpu);
+      });
+      return CUDA_SUCCESS;
+    } catch (const ptx::Error& error) {
+      return Report(error, CUDA_ERROR_ILLEGAL_ADDRESS);
+    }
+  };
+  return {name, program->threads, program->argument_bytes(), run};
 }
 
 }  // namespace
@@ -134,8 +190,9 @@ CUresult cuDriverGetVersion(int* version) {
 }
 
 CUresult cuGetErrorString(CUresult error, const char** text) {
-  *text =
-      error == CUDA_ERROR_ILLEGAL_ADDRESS ? "an illegal memory access was encountered" : "an error";
+  *text = error == CUDA_ERROR_ILLEGAL_ADDRESS  ? "an illegal memory access was encountered"
+          : error == CUDA_ERROR_INVALID_HANDLE ? "invalid resource handle"
+                                               : "an error";
   return CUDA_SUCCESS;
 }
 
@@ -193,13 +250,25 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   constexpr uint32_t kFatbinMagic = 0xBA55ED50;
   const InContext call;
   *module = nullptr;
+  if (Setting("SAMESUM_EMULATED_JIT") == "old") return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
   return std::memcmp(image, &kFatbinMagic, sizeof kFatbinMagic) == 0 ? CUDA_SUCCESS
                                                                      : CUDA_ERROR_INVALID_IMAGE;
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
-  *function = reinterpret_cast<CUfunction>(const_cast<Kernel*>(FindKernel(name)));
-  return *function != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+  static const std::string ptx_file = Setting("SAMESUM_EMULATED_PTX");
+  const InContext call;
+  if (!machine.functions.contains(name)) {
+    if (ptx_file.empty() && FindKernel(name) == nullptr) return CUDA_ERROR_NOT_FOUND;
+    try {
+      machine.functions.emplace(
+          name, ptx_file.empty() ? FromSource(*FindKernel(name)) : FromPtx(ptx_file, name));
+    } catch (const ptx::Error& error) {
+      return Report(error, CUDA_ERROR_INVALID_PTX);
+    }
+  }
+  *function = &machine.functions.at(name);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
@@ -253,13 +322,14 @@ CUresult cuStreamQuery(CUstream stream) {
   const InContext call;
   if (!crash.empty() && unlink(crash.c_str()) == 0)
     current.back()->failure = CUDA_ERROR_ILLEGAL_ADDRESS;
-  if (InContext::status() != CUDA_SUCCESS) return InContext::status();
-  return Advance(InContext::Stream(stream)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  if (InContext::status(stream) != CUDA_SUCCESS) return InContext::status(stream);
+  return Advance(InContext::Stream(stream)) ? InContext::status() : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to_address, CUdeviceptr from_address, size_t bytes,
                        CUstream stream) {
   const InContext call;
+  if (InContext::status(stream) != CUDA_SUCCESS) return InContext::status(stream);
   auto* const to = reinterpret_cast<std::byte*>(to_address);
   const auto* const from = reinterpret_cast<const std::byte*>(from_address);
   for (const std::byte* side : {static_cast<const std::byte*>(to), from}) {
@@ -282,6 +352,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to_address, CUdeviceptr from_address, size_t 
 
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t bytes, CUstream stream) {
   const InContext call;
+  if (InContext::status(stream) != CUDA_SUCCESS) return InContext::status(stream);
   Enqueue(CurrentGpu(), stream,
           [=] { return std::memset(reinterpret_cast<void*>(address), byte, bytes) != nullptr; });
   return InContext::status();
@@ -292,7 +363,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
                         CUstream stream, void** parameters, void** /*extra*/) {
   static const std::string wrong = Setting("SAMESUM_EMULATED_WRONG");
   const InContext call;
-  const Kernel& kernel = *reinterpret_cast<const Kernel*>(function);
+  if (InContext::status(stream) != CUDA_SUCCESS) return InContext::status(stream);
+  const CUfunc_st& kernel = *function;
   if (blocks == 0 || static_cast<int>(threads) != kernel.threads || shared_bytes != 0 ||
       grid_y * grid_z * block_y * block_z != 1 || kernel.argument_bytes > 4096) {
     return CUDA_ERROR_INVALID_VALUE;
@@ -301,8 +373,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
   InContext::Stream(stream).has_run_kernels = true;
   if (machine.watch) machine.watch(kernel.name, first);
   Enqueue(CurrentGpu(), stream,
-          [&kernel, blocks, arguments = std::vector(first, first + kernel.argument_bytes)] {
-            if (kernel.name != wrong) RunGrid(kernel, blocks, arguments.data());
+          [&kernel, blocks, gpu = CurrentGpu(),
+           arguments = std::vector(first, first + kernel.argument_bytes)] {
+            CUresult& failure = machine.contexts[gpu].failure;
+            if (kernel.name != wrong && failure == CUDA_SUCCESS) {
+              failure = kernel.run(gpu, blocks, arguments.data());
+            }
             return true;
           });
   return InContext::status();

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cfenv>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -87,16 +86,6 @@ __attribute__((noinline, no_sanitize("address", "undefined"))) void Start(Fiber&
   Arrived(nullptr);
 }
 
-std::vector<unsigned> Turns(unsigned n) {
-  static const std::string order = Setting("SAMESUM_EMULATED_ORDER");
-  static std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
-  std::vector<unsigned> turns(n);
-  std::iota(turns.begin(), turns.end(), 0);
-  if (order == "descending") std::ranges::reverse(turns);
-  if (order != "descending" && order != "ascending") std::ranges::shuffle(turns, random);
-  return turns;
-}
-
 // Runs a warp as far as it can go alone, and returns where it stopped.
 Fiber::State RunWarp(unsigned warp, const std::vector<unsigned>& lanes) {
   while (true) {
@@ -139,11 +128,18 @@ const Kernel* FindKernel(const std::string& name) {
   return Kernels().contains(name) ? &Kernels().at(name) : nullptr;
 }
 
+std::vector<unsigned> Turns(unsigned n) {
+  static const std::string order = Setting("SAMESUM_EMULATED_ORDER");
+  static std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::vector<unsigned> turns(n);
+  std::iota(turns.begin(), turns.end(), 0);
+  if (order == "descending") std::ranges::reverse(turns);
+  if (order != "descending" && order != "ascending") std::ranges::shuffle(turns, random);
+  return turns;
+}
+
 void RunGrid(const Kernel& kernel, unsigned blocks, const void* arguments) {
-  // A GPU does not follow the host's rounding mode.
-  std::fenv_t callers;
-  std::fegetenv(&callers);
-  std::fesetenv(FE_DFL_ENV);
+  const GpuFloatMode mode;
   for (int thread = 0; thread < kernel.threads; ++thread) {
     threadIdx.x = thread;
     if (fibers[thread].stack == nullptr) Start(fibers[thread]);
@@ -155,7 +151,6 @@ void RunGrid(const Kernel& kernel, unsigned blocks, const void* arguments) {
     blockIdx.x = block;
     RunBlock();
   }
-  std::fesetenv(&callers);
 }
 
 void Barrier() { Pause(Fiber::kAtBarrier); }

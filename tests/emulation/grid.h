@@ -4,10 +4,12 @@
 #ifndef SAMESUM_TESTS_EMULATION_GRID_H_
 #define SAMESUM_TESTS_EMULATION_GRID_H_
 
+#include <cfenv>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace emulation {
 
@@ -33,8 +35,24 @@ bool Register(const char* name, int threads, void (*kernel)(const Arguments&)) {
                    [kernel](const void* in) { kernel(*static_cast<const Arguments*>(in)); }});
 }
 
-// Blocks, warps and lanes take their turns in the order that SAMESUM_EMULATED_ORDER names:
-// ascending, descending or, by default, shuffled. One grid runs at a time.
+// A GPU does not follow the host's rounding mode.
+class GpuFloatMode {
+ public:
+  GpuFloatMode() {
+    std::fegetenv(&callers_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~GpuFloatMode() { std::fesetenv(&callers_); }
+
+ private:
+  std::fenv_t callers_;
+};
+
+// The numbers below `n`, in the order that SAMESUM_EMULATED_ORDER names: ascending, descending or,
+// by default, shuffled.
+std::vector<unsigned> Turns(unsigned n);
+
+// Blocks, warps and lanes take Turns. One grid runs at a time.
 void RunGrid(const Kernel& kernel, unsigned blocks, const void* arguments);
 
 // For kernels. All threads of the block, or all lanes of the warp, must make the call.

@@ -71,6 +71,12 @@ int Memory::OwnerOf(const void* start, size_t bytes) const {
   return first + bytes <= found->first + found->second.bytes ? found->second.gpu : -1;
 }
 
+std::span<std::byte> Memory::AllocationAt(const std::byte* place, int gpu) const {
+  if (OwnerOf(place, 1) != gpu) return {};
+  const auto& [start, allocation] = *std::prev(allocations_.upper_bound(place));
+  return {const_cast<std::byte*>(start), allocation.bytes};
+}
+
 Memory::Open::Open(const Memory& memory) : memory_(memory) {
   mprotect(memory_.arena_, memory_.used_, PROT_READ | PROT_WRITE);
 }

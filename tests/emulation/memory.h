@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <map>
+#include <span>
 
 namespace emulation {
 
@@ -17,6 +18,8 @@ class Memory {
   void Free(std::byte* start);
   // The GPU that has all of these bytes, or -1.
   int OwnerOf(const void* start, size_t bytes) const;
+  // The whole allocation of that GPU's in which `place` lies, or nothing.
+  std::span<std::byte> AllocationAt(const std::byte* place, int gpu) const;
 
   class Open {
    public:

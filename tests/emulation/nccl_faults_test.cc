@@ -110,6 +110,25 @@ TEST_F(NcclFaultsTest, BuffersInTheWrongPlaceAreRefusedBeforeNcclSeesThem) {
   });
 }
 
+TEST_F(NcclFaultsTest, AStreamOfAnotherGpuEndsTheGroupButNotTheGpu) {
+  OnThreads(kRanks, [&](int rank) {
+    Gpu& gpu = *OrDie(Gpu::Open(rank));
+    const GpuMemory x = OrDie(gpu.Allocate(400));
+    const auto sum = [&](GpuStream stream) {
+      return OrDie(Join(rank, rank))
+          ->AllReduce(x.get(), x.get(), 100, DataType::kFloat32, Op::kSum, {}, stream);
+    };
+    GpuStream of_the_last = OrDie(OrDie(Gpu::Open(kRanks - 1))->device())->place().stream;
+    EXPECT_THAT(ErrorOf(sum(rank == 0 ? of_the_last : kStream)), HasSubstr("rank 0"));
+    if (rank == 0) {
+      EXPECT_THAT(ErrorOf(gpu.Copy(of_the_last, x.get(), x.get() + 4, 4)),
+                  HasSubstr("is the stream one of this GPU's?"));
+    }
+    EXPECT_OK(gpu.health());
+    EXPECT_OK(sum(kStream));
+  });
+}
+
 TEST_F(NcclFaultsTest, RanksThatNcclCannotConnectSayWhy) {
   OnThreads(kRanks, [&](int rank) {
     EXPECT_EQ(OrDie(Join(rank, rank % 2))->WhyNoNccl(),

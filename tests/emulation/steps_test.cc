@@ -30,6 +30,17 @@ TEST(GpuStepsTest, TheSelfTestRunsEveryKernelAndMakesEveryTileMerge) {
   EXPECT_EQ(unseen, std::set<std::string>());
 }
 
+TEST(GpuStepsTest, TheSuitesSmallArraysAreAllocatedOnce) {
+  const std::vector<float> x(13);
+  const auto mirror = [&] {
+    const Mirror on(FirstGpu().place(), {{x.data(), 5}, {x.data() + 8, 5}});
+    EXPECT_NE(on(x.data()), on(x.data() + 8));
+    return emulation::TallySoFar().allocations;
+  };
+  const int64_t after_the_first = mirror();
+  EXPECT_EQ(mirror(), after_the_first);
+}
+
 TEST(GpuStepsTest, AStepAllocatesNothingAndOnlyItsBatchAndLossCrossTheBus) {
   for (uint64_t seed = 0; seed < 4; ++seed) {
     Dice dice(seed);

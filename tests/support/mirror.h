@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <vector>
 
 #include "base/status.h"
@@ -21,6 +23,42 @@ T OrDie(absl::StatusOr<T> result) {
   if (!result.ok()) CheckFailed(result.status().ToString().c_str(), __FILE__, __LINE__);
   return *std::move(result);
 }
+
+// Memory on a GPU, and as much that is pinned. A real driver is slow to allocate and to free, so
+// small ones are used again: by their exact size, so that an access past the end still shows.
+class MirrorMemory {
+ public:
+  MirrorMemory(Gpu& gpu, int64_t bytes) {
+    const Key key(&gpu, bytes);
+    const std::lock_guard lock(Pool().mutex);
+    for (auto [kept, end] = Pool().kept.equal_range(key); kept != end; ++kept) {
+      if (kept->second.on_gpu.use_count() > 1) continue;
+      *this = kept->second;
+      return;
+    }
+    on_gpu = OrDie(gpu.Allocate(bytes));
+    pinned = OrDie(gpu.AllocatePinned(bytes));
+    if (bytes <= kLargestKept) Pool().kept.emplace(key, *this);
+  }
+  MirrorMemory() = default;
+
+  GpuMemory on_gpu;
+  GpuMemory pinned;
+
+ private:
+  static constexpr int64_t kLargestKept = 1024;
+  using Key = std::pair<const Gpu*, int64_t>;
+  struct Kept {
+    std::mutex mutex;
+    std::multimap<Key, MirrorMemory> kept;
+  };
+
+  // Never destroyed: at exit, the driver may already be gone.
+  static Kept& Pool() {
+    static auto& pool = *new Kept;
+    return pool;
+  }
+};
 
 // Copies of some host arrays on a GPU, with the same overlaps and the same alignment. When the
 // object ends, whatever the GPU has changed in any of them comes back.
@@ -44,21 +82,20 @@ class Mirror {
       copies_.back().host.end = std::max(copies_.back().host.end, array.end);
     }
     for (Copy& copy : copies_) {
-      copy.memory = OrDie(gpu_.Allocate(copy.offset() + copy.bytes()));
-      copy.pinned = OrDie(gpu_.AllocatePinned(copy.bytes()));
-      std::memcpy(copy.pinned.get(), copy.host.begin, copy.bytes());
-      SAMESUM_CHECK(gpu_.Copy(stream_, copy.start(), copy.pinned.get(), copy.bytes()).ok());
+      copy.memory = {gpu_, copy.offset() + copy.bytes()};
+      std::memcpy(copy.pinned(), copy.host.begin, copy.bytes());
+      SAMESUM_CHECK(gpu_.Copy(stream_, copy.start(), copy.pinned(), copy.bytes()).ok());
     }
   }
 
   ~Mirror() {
     for (const Copy& copy : copies_) {
-      SAMESUM_CHECK(gpu_.Copy(stream_, copy.pinned.get(), copy.start(), copy.bytes()).ok());
+      SAMESUM_CHECK(gpu_.Copy(stream_, copy.pinned(), copy.start(), copy.bytes()).ok());
     }
     SAMESUM_CHECK(gpu_.Await(stream_, std::chrono::minutes(10), absl::OkStatus).ok());
     for (const Copy& copy : copies_) {
-      if (std::memcmp(copy.host.begin, copy.pinned.get(), copy.bytes()) == 0) continue;
-      std::memcpy(const_cast<std::byte*>(copy.host.begin), copy.pinned.get(), copy.bytes());
+      if (std::memcmp(copy.host.begin, copy.pinned(), copy.bytes()) == 0) continue;
+      std::memcpy(const_cast<std::byte*>(copy.host.begin), copy.pinned(), copy.bytes());
     }
   }
 
@@ -83,11 +120,11 @@ class Mirror {
     int64_t offset() const {
       return static_cast<int64_t>(reinterpret_cast<uintptr_t>(host.begin) % 16);
     }
-    std::byte* start() const { return memory.get() + offset(); }
+    std::byte* start() const { return memory.on_gpu.get() + offset(); }
+    std::byte* pinned() const { return memory.pinned.get(); }
 
     Array host;
-    GpuMemory memory;
-    GpuMemory pinned;
+    MirrorMemory memory;
   };
 
   Gpu& gpu_;
