@@ -33,24 +33,35 @@ endfunction()
 add_custom_target(unit_tests)
 add_custom_target(concurrent_tests)
 
-# samesum_test_on_gpus(NAME FILTER ORDER...)
+# samesum_test_on_gpus(NAME FILTER WAY...)
 #
-# Runs those tests of a program on emulated GPUs, once for each order of their threads.
+# Runs those tests of a program on emulated GPUs. The way `ptx` runs what nvcc made. The others run
+# the same source as g++ compiles it, and name the order in which its threads take turns.
 function(samesum_test_on_gpus name filter)
   if(NOT CUDAToolkit_FOUND)
     return()
   endif()
-  foreach(order IN LISTS ARGN)
-    add_test(NAME ${name}_gpu_${order} COMMAND ${name} --gtest_brief=1 --gtest_filter=${filter})
-    set_tests_properties(${name}_gpu_${order} PROPERTIES TIMEOUT 900 LABELS gpu
-      ENVIRONMENT "SAMESUM_TEST_GPU=1;SAMESUM_EMULATED_GPUS=64;SAMESUM_EMULATED_ORDER=${order}"
+  foreach(way IN LISTS ARGN)
+    set(setting SAMESUM_EMULATED_ORDER=${way})
+    if(way STREQUAL ptx)
+      get_filename_component(folder ${SAMESUM_CUDA_IMAGE} DIRECTORY)
+      set(setting SAMESUM_EMULATED_PTX=${folder}/kernels.ptx)
+    endif()
+    add_test(NAME ${name}_gpu_${way} COMMAND ${name} --gtest_brief=1 --gtest_filter=${filter})
+    set_tests_properties(${name}_gpu_${way} PROPERTIES TIMEOUT 900 LABELS gpu
+      ENVIRONMENT "SAMESUM_TEST_GPU=1;SAMESUM_EMULATED_GPUS=64;${setting}"
       ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulation)
-    set_property(TEST ${name}_gpu_${order} APPEND PROPERTY ENVIRONMENT_MODIFICATION ${sanitizer_settings})
+    set_property(TEST ${name}_gpu_${way} APPEND PROPERTY ENVIRONMENT_MODIFICATION ${sanitizer_settings})
   endforeach()
 endfunction()
 
 if(CUDAToolkit_FOUND)
   add_subdirectory(emulation)
+endif()
+# Without the toolkit the GPU tests are not built. This shows as skipped, and fails in CI.
+if(SAMESUM_CUDA AND NOT CMAKE_CROSSCOMPILING AND NOT TARGET emulated_nccl)
+  add_test(NAME gpu_tests COMMAND sh -c [[echo "they need nvcc and nccl.h"; test -z "$CI" && exit 77]])
+  set_tests_properties(gpu_tests PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
 samesum_test(kernels_test
@@ -58,9 +69,9 @@ samesum_test(kernels_test
   LINK samesum_kernels PkgConfig::mpfr)
 # Between them, the plain build and the sanitized one take all three orders.
 if(SAMESUM_SANITIZE)
-  samesum_test_on_gpus(kernels_test */cuda descending shuffled)
+  samesum_test_on_gpus(kernels_test */cuda ascending descending)
 else()
-  samesum_test_on_gpus(kernels_test */cuda ascending)
+  samesum_test_on_gpus(kernels_test */cuda shuffled ptx)
 endif()
 
 add_executable(check_elementary kernels/check_elementary.cc)
@@ -86,6 +97,8 @@ samesum_test(collective_test
 # The emulation is slow, so these run on it only where AddressSanitizer watches too.
 if(NCCL_INCLUDE_DIR AND SAMESUM_SANITIZE)
   samesum_test_on_gpus(collective_test ReducerTest.*:*Results*:*Failures*-*SixtyFour* shuffled)
+elseif(NOT SAMESUM_SANITIZE)
+  samesum_test_on_gpus(collective_test ReducerTest.* ptx)
 endif()
 
 samesum_test(formats_test
@@ -98,7 +111,11 @@ samesum_test(model_test
   LABELS concurrent)
 target_compile_definitions(model_test PRIVATE ${known_answers})
 
-samesum_test_on_gpus(model_test */cuda shuffled)
+if(SAMESUM_SANITIZE)
+  samesum_test_on_gpus(model_test */cuda shuffled)
+else()
+  samesum_test_on_gpus(model_test */cuda ptx)
+endif()
 
 if(TARGET emulated_nccl)
   samesum_test(emulation_test

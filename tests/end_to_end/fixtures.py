@@ -7,7 +7,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from harness import SAMESUM, TIMEOUT, eventually, ip
+from harness import BUILD, SAMESUM, TIMEOUT, eventually, ip
 from playwright.sync_api import expect, sync_playwright
 
 expect.set_options(timeout=60_000)
@@ -70,6 +70,18 @@ def hosts():
     finally:
         for name in made:
             ip("netns", "delete", name)
+
+
+@pytest.fixture
+def gpus(tmp_path_factory):
+    """The environment of a machine with emulated GPUs."""
+    folders = {"LD_LIBRARY_PATH": BUILD / "emulation", "TMPDIR": tmp_path_factory.mktemp("gpu")}
+
+    def environment(**settings):
+        named = {f"SAMESUM_EMULATED_{name.upper()}": value for name, value in settings.items()}
+        return os.environ | {name: str(value) for name, value in (folders | named).items()}
+
+    return environment
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """What nvcc made of the kernels, and how the program meets a machine without a GPU."""
 
-import ctypes
 import os
 import re
 import shutil
@@ -76,17 +75,11 @@ def commands(folder):
     ]
 
 
-def has_driver():
-    try:
-        return bool(ctypes.CDLL("libcuda.so.1"))
-    except OSError:
-        return False
-
-
-@pytest.mark.skipif(has_driver(), reason="this machine has NVIDIA's driver")
 def test_without_a_driver_cuda_is_bad_usage(tmp_path):
+    (tmp_path / "libcuda.so.1").touch()  # It hides a real one.
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
     for command in commands(tmp_path):
-        error = samesum(*command, status=2).stderr
+        error = samesum(*command, status=2, env=environment).stderr
         assert re.search("driver is missing.*libcuda.so.1|built without CUDA", error)
     assert not (tmp_path / "run").exists()
 

@@ -8,7 +8,6 @@ import signal
 import numpy as np
 import pytest
 from harness import (
-    BUILD,
     KNOWN_ANSWERS,
     TIMEOUT,
     bits_of,
@@ -22,18 +21,6 @@ from harness import (
 )
 
 pytestmark = needs_cuda
-
-
-@pytest.fixture
-def gpus(tmp_path_factory):
-    """The environment of a machine with GPUs."""
-    folders = {"LD_LIBRARY_PATH": BUILD / "emulation", "TMPDIR": tmp_path_factory.mktemp("gpu")}
-
-    def environment(**settings):
-        named = {f"SAMESUM_EMULATED_{name.upper()}": value for name, value in settings.items()}
-        return os.environ | {name: str(value) for name, value in (folders | named).items()}
-
-    return environment
 
 
 def on_cpu(job, folder, *flags, status=0):
@@ -129,6 +116,11 @@ def test_gpus_that_are_not_there_are_bad_usage(tmp_path, gpus):
         (["worker", "--gpus", "1,1"], 2, "different numbers"),
     ]:
         assert cause in samesum(*command, env=gpus(gpus=count), status=2).stderr
+
+
+def test_a_driver_that_cannot_compile_the_ptx_is_refused_with_the_cure(gpus):
+    error = samesum("selftest", "--device", "cuda", env=gpus(jit="old"), status=2).stderr
+    assert re.search("no machine code for GPU 0 .*-DSAMESUM_CUDA_ARCHITECTURES=90", error)
 
 
 def test_a_model_that_outgrows_the_gpu_is_refused(tmp_path, gpus):

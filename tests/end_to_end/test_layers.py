@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import TIMEOUT, last_checkpoint, ledger_of, mixed, report, samesum, write_job
+from harness import BUILD, TIMEOUT, last_checkpoint, ledger_of, mixed, report, samesum, write_job
 from safetensors.numpy import load_file, save_file
 
 IMAGE_LAYERS = [
@@ -69,7 +69,7 @@ def test_every_layer_matches_pytorch(tmp_path):
             folder / "start.npz", **{k[8:]: v for k, v in start.items() if k.startswith("weights/")}
         )
     script = Path(__file__).with_name("in_torch.py")
-    subprocess.run(["/usr/bin/python3", script, *folders], check=True, timeout=TIMEOUT)
+    subprocess.run([BUILD / "frameworks/bin/python", script, *folders], check=True, timeout=TIMEOUT)
 
     for folder, (layer, optimizer, _) in zip(folders, cases, strict=True):
         theirs = dict(np.load(folder / "torch.npz"))

@@ -1,0 +1,67 @@
+"""The real program, on emulated GPUs that run the PTX that nvcc made."""
+
+import re
+import subprocess
+
+import pytest
+from harness import BUILD, KNOWN_ANSWERS, ROOT, TIMEOUT, bits_of, needs_cuda, report, samesum
+
+pytestmark = needs_cuda
+
+PTX = BUILD / "cuda" / "kernels.ptx"
+SELFTEST = ("selftest", "--device", "cuda")
+
+
+def test_selftest_gives_the_processors_digests(gpus):
+    (cpu,) = report("selftest")["devices"]
+    (gpu,) = report(*SELFTEST, env=gpus(gpus=1, ptx=PTX))["devices"]
+    assert gpu["kernels"] == cpu["kernels"]
+
+
+@pytest.mark.parametrize("name", ["cnn", "logistic"])
+def test_two_gpus_write_the_ledger_of_the_processor(tmp_path, gpus, name):
+    train = ("train", KNOWN_ANSWERS / name / "job.json", "--out")
+    samesum(*train, tmp_path / "gpu", "--device", "cuda", env=gpus(ptx=PTX))
+    samesum(*train, tmp_path / "cpu")
+    assert bits_of(tmp_path / "gpu") == bits_of(tmp_path / "cpu")
+
+
+def test_an_unknown_instruction_is_refused_before_anything_runs(tmp_path, gpus):
+    changed = tmp_path / "kernels.ptx"
+    changed.write_text(PTX.read_text().replace("sqrt.rn.f32", "sqrt.approx.f32", 1))
+    result = samesum(*SELFTEST, env=gpus(gpus=1, ptx=changed), status=2)
+    assert re.search(r"line \d+ of the PTX: the instruction sqrt.approx.f32", result.stderr)
+    assert not result.stdout
+
+
+def compile_with_the_hosts_counts(folder, *flags):
+    """The kernels, with a MergesAfter that calls <bit>, which is right on a processor."""
+    tree, changes = re.subn(
+        r"return CountOnes\(.*;",
+        "(void)trailing_ones;"
+        "return leaf + 1 == leaves ? std::popcount(bits) : std::countr_one(bits);",
+        (ROOT / "kernels" / "tree.h").read_text(),
+    )
+    assert changes == 1
+    (folder / "kernels").mkdir()
+    (folder / "kernels" / "tree.h").write_text(tree)
+    nvcc, *usual = (BUILD / "cuda" / "command.txt").read_text().splitlines()
+    source = ROOT / "kernels" / "cuda" / "kernels.cu"
+    command = [nvcc, "-I", folder, *usual, *flags, source, "-o", folder / "kernels.ptx"]
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
+
+
+def test_the_build_refuses_a_call_of_the_hosts_library(tmp_path):
+    result = compile_with_the_hosts_counts(tmp_path)
+    assert result.returncode != 0
+    assert 'calling a constexpr __host__ function("countr_one")' in result.stderr
+
+
+def test_what_nvcc_makes_of_such_a_call_is_caught(tmp_path, gpus):
+    """nvcc 13.0 drops it without a warning, so the fold reads below its stack."""
+    result = compile_with_the_hosts_counts(tmp_path, "--expt-relaxed-constexpr")
+    assert (result.returncode, result.stderr) == (0, "")
+    result = samesum(*SELFTEST, env=gpus(gpus=1, ptx=tmp_path / "kernels.ptx"), status=3)
+    assert re.search(r"FoldAny, .* is outside the \d+ bytes of __local_depot", result.stderr)
+    assert "the self-test of fold" in result.stderr
+    assert re.search(r"^tree .* ok$", result.stdout, re.MULTILINE), "the rows before it stay"
