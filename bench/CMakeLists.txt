@@ -7,7 +7,7 @@ target_link_libraries(checks PRIVATE samesum_worker)
 add_executable(submit EXCLUDE_FROM_ALL submit.cc)
 target_link_libraries(submit PRIVATE samesum_client samesum_worker)
 
-# The peers, which `./dev bench` installs.
+# The peers. mpi.py builds the first for each MPI, so here it is only seen by the linter.
 pkg_check_modules(mpi QUIET IMPORTED_TARGET ompi-c)
 if(mpi_FOUND)
   add_executable(mpi_allreduce EXCLUDE_FROM_ALL mpi_allreduce.cc)

@@ -30,7 +30,11 @@ def read_panels() -> list[Panel]:
         # The last row has the speeds, and the last column their mean.
         series = {rows[0][0]: [float(cell) for cell in rows[-1][1:-1]] for rows in tables}
         panels.append(
-            Panel("All-reduce on 2 processes,\nagainst Open MPI", tables[0][0][1:-1], series)
+            Panel(
+                "All-reduce on 2 processes,\nagainst the fastest of three MPIs",
+                tables[0][0][1:-1],
+                series,
+            )
         )
     return panels
 

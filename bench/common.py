@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SAMESUM = ROOT / "build" / "samesum"
+SAMESUM = Path(os.environ.get("SAMESUM_PROGRAM", ROOT / "build" / "samesum"))
 PROGRAMS = ROOT / "build" / "bench"
 PATIENCE_SECONDS = 1800
 

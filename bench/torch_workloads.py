@@ -1,5 +1,9 @@
-"""The four example jobs in PyTorch, each on one random batch. See peer_steps for the usage."""
+"""The four example jobs in PyTorch, each on one random batch.
 
+See peer_steps for the usage. A fourth argument names the device.
+"""
+
+import sys
 from collections.abc import Callable
 
 import torch
@@ -78,6 +82,9 @@ def logistic() -> Step:
     )
 
 
+torch.set_default_device(sys.argv[4] if len(sys.argv) > 4 else "cpu")
+torch.backends.cudnn.allow_tf32 = False  # samesum's steps are float32 throughout.
+torch.backends.cudnn.benchmark = True
 torch.set_num_threads(2)
 torch.manual_seed(0)
 time_steps({"cnn": cnn, "conv7": conv7, "autoencoder": autoencoder, "logistic": logistic})

@@ -21,6 +21,7 @@ PROGRAMS = [
     "tests/model_test",
     "tests/collective_test",
 ]
+SCRIPTS = ["common.py", "peer_steps.py", "steps.py", "torch_workloads.py", "gpu/steps.py"]
 STEPS = {"cnn": 20, "conv7": 2, "autoencoder": 2, "logistic": 40, "batch_invariance": 1}
 ROWS_OF_DATA = 2000
 LIMIT = 50_000_000
@@ -28,20 +29,25 @@ LIMIT = 50_000_000
 NOT_PACKED = re.compile(r"lib(c|m|dl|rt|pthread|resolv|cud\w+|cublas\w*|nccl)\.so")
 
 
-def pack_programs(build: Path, bundle: Path) -> None:
+def pack_programs(build: Path, packed: Path) -> None:
+    for folder in ("bin", "lib"):
+        (packed / folder).mkdir()
     for name in PROGRAMS:
         program = build / name
         if not program.exists():
             print(f"bundle: {name} was not built, so its part will fail", file=sys.stderr)
             continue
-        subprocess.run(["strip", program, "-o", bundle / "bin" / program.name], check=True)
+        subprocess.run(["strip", program, "-o", packed / "bin" / program.name], check=True)
         needs = subprocess.run(["ldd", program], check=True, capture_output=True, text=True)
         for library, path in re.findall(r"(\S+) => (/\S+)", needs.stdout):
             if not NOT_PACKED.match(library):
-                shutil.copyfile(path, bundle / "lib" / library)
-    # Unpacked, they would take the folder past its limit.
-    shutil.make_archive(str(bundle / "lib"), "gztar", bundle / "lib")
-    shutil.rmtree(bundle / "lib")
+                shutil.copyfile(path, packed / "lib" / library)
+    sanitizer = build / "sanitizer" / "compute-sanitizer"
+    if sanitizer.exists():
+        unwanted = shutil.ignore_patterns("docs", "include")
+        shutil.copytree(sanitizer, packed / sanitizer.name, ignore=unwanted)
+    else:
+        print("bundle: without micromamba, the machine needs compute-sanitizer", file=sys.stderr)
 
 
 def first_rows(idx: bytes) -> bytes:
@@ -70,9 +76,15 @@ def main() -> None:
         sys.exit("bundle: this build has no CUDA; install the toolkit first")
     bundle = build / "bundle"
     shutil.rmtree(bundle, ignore_errors=True)
-    for folder in ("bin", "lib", "examples", "ledgers"):
+    for folder in ("examples", "ledgers", "bench/gpu"):
         (bundle / folder).mkdir(parents=True)
-    pack_programs(build, bundle)
+    # Unpacked, they would take the folder past its limit.
+    with tempfile.TemporaryDirectory() as packed:
+        pack_programs(build, Path(packed))
+        archive = ["tar", "-I", "xz -T0 -3", "-cf", str(bundle / "packed.tar.xz")]
+        subprocess.run([*archive, "-C", packed, "."], check=True)
+    for script in SCRIPTS:
+        shutil.copy(ROOT / "bench" / script, bundle / "bench" / script)
     shutil.copy(ROOT / "bench" / "gpu" / "check", bundle)
     shutil.copytree(ROOT / "tests" / "known-answers", bundle / "known-answers")
     for name, steps in STEPS.items():
