@@ -4,3 +4,6 @@ samesum_part(formats
 
 # Every step converts its rows to float32 here, in loops that only -O3 vectorises.
 set_source_files_properties(tensor.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
+# For the blocks of a mapped file.
+target_link_libraries(samesum_formats PRIVATE PkgConfig::xxhash)

@@ -39,6 +39,23 @@ Exhibit Exhibit::Of(const Device& device, const NamedArray& array, Range grains,
   return exhibit;
 }
 
+Exhibit Exhibit::Hashed(const Device& device, const NamedArray& array, Range grains,
+                        std::optional<int> thread) {
+  std::vector<float> piece(std::min(64 * kDigestBlock, array.size));
+  std::vector<uint64_t> digests;
+  for (int64_t at = 0; at < array.size; at += std::ssize(piece)) {
+    piece.resize(std::min(std::ssize(piece), array.size - at));
+    device.Download(std::ssize(piece), array.values + at, piece.data());
+    std::ranges::replace_if(
+        piece, [](float x) { return std::isnan(x); }, kCanonicalNan);
+    for (int64_t block = 0; block < std::ssize(piece); block += kDigestBlock) {
+      digests.push_back(DigestBlock(
+          std::span(piece).subspan(block, std::min(kDigestBlock, std::ssize(piece) - block))));
+    }
+  }
+  return {array.tensor, grains, thread, CombineDigests(digests)};
+}
+
 uint64_t DigestOf(const Evidence& evidence) {
   std::vector<uint64_t> digests(evidence.size());
   std::ranges::transform(evidence, digests.begin(), &Exhibit::digest);

@@ -25,6 +25,9 @@ struct Exhibit {
   // A copy of `array`.
   static Exhibit Of(const Device& device, const NamedArray& array, Range grains = {},
                     std::optional<int> thread = std::nullopt);
+  // The same without its values, in little memory.
+  static Exhibit Hashed(const Device& device, const NamedArray& array, Range grains = {},
+                        std::optional<int> thread = std::nullopt);
 
   std::string tensor;
   // Those that it is the sum of. Empty for what all replicas compute alike.

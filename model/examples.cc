@@ -141,6 +141,18 @@ const float* Batch::InPlace(const Tensor& tensor, Range rows) const {
          RowOfData(rows.begin) * (tensor.size() / tensor.shape[0]);
 }
 
+absl::Status Batch::CheckIntact(Range rows) const {
+  const int64_t together = order.empty() ? rows.size() : 1;
+  for (const Tensor* tensor : {&examples->inputs, &*examples->targets}) {
+    const int64_t row_bytes = tensor->bytes.size() / tensor->shape[0];
+    for (int64_t row = rows.begin; row < rows.end; row += together) {
+      RETURN_IF_ERROR(examples->check_intact(
+          tensor->bytes.view().substr(RowOfData(row) * row_bytes, together * row_bytes)));
+    }
+  }
+  return absl::OkStatus();
+}
+
 Sampler::Sampler(const v1::Job& job, Examples examples)
     : examples_(std::move(examples)),
       seed_(job.seed()),

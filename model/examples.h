@@ -3,6 +3,7 @@
 #ifndef SAMESUM_MODEL_EXAMPLES_H_
 #define SAMESUM_MODEL_EXAMPLES_H_
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -37,6 +38,8 @@ struct Examples {
 
   Tensor inputs;
   std::optional<Tensor> targets;
+  // Only if those lie in a file that may change: fails if some of their bytes have. Thread-safe.
+  std::function<absl::Status(std::string_view)> check_intact;
 };
 
 // Some rows of `examples`: those at the `positions` of `order`, or without one, of the file.
@@ -57,6 +60,8 @@ struct Batch {
   void Gather(const Tensor& tensor, Range rows, float* out) const;
   // Where they lie in `tensor`, or null unless they follow each other there as aligned floats.
   const float* InPlace(const Tensor& tensor, Range rows) const;
+  // Asks the examples' check_intact, which they must have, about those rows.
+  absl::Status CheckIntact(Range rows) const;
 
   const Examples* examples = nullptr;
   Range positions;
@@ -77,6 +82,8 @@ class Sampler {
 
   // Steps count from 1. The batch is valid until a call for a step two epochs away.
   Batch BatchOf(int64_t step);
+
+  const Examples& examples() const { return examples_; }
 
  private:
   const Examples examples_;

@@ -19,7 +19,7 @@ absl::StatusOr<std::unique_ptr<Gradients>> Gradients::Create(const Parts& parts)
 }
 
 absl::Status Gradients::Allocate() {
-  const auto& [graph, layout, layers, device, team, tamper] = parts_;
+  const auto& [graph, layout, layers, device, team, tamper, most_copied_bytes] = parts_;
   // A pass takes as many grains as stay in the cache, but enough rows to fill the kernels' tiles if
   // memory allows.
   const int64_t batch_size = graph.job.batch_size();
@@ -40,19 +40,28 @@ absl::Status Gradients::Allocate() {
   // For so many trips a worker can stand in for others. A GPU takes its threads' work in turns.
   const int spare_sums = team.size() > 1 && device.place().gpu == nullptr ? 3 : 0;
 
-  // A GPU refuses what it cannot hold by itself.
-  if (device.place().gpu == nullptr) {
-    // At worst two states, the summed gradient, and two packed copies of the weights.
-    const auto slots = static_cast<double>(SlotPrefixes(graph.job.optimizer()).size());
-    const double per_worker = static_cast<double>(pass_rows) * static_cast<double>(row_bytes) +
-                              static_cast<double>(waiting + spare_sums + 1) *
-                                  static_cast<double>(layout.folded_size * sizeof(float));
-    RETURN_IF_ERROR(CheckFitsInMemory(
-        (2 * slots + 3) * static_cast<double>(layout.size * sizeof(float)) +
-            static_cast<double>(std::min<int64_t>(team.size(), grains)) * per_worker,
-        "grain: with this grain and these layers, a step"));
+  // At worst two states, the summed gradient, and two packed copies of the weights.
+  const auto slots = static_cast<double>(SlotPrefixes(graph.job.optimizer()).size());
+  const auto folded_bytes = static_cast<double>(layout.folded_size * sizeof(float));
+  const auto busy = static_cast<double>(std::min<int64_t>(team.size(), grains));
+  memory_bytes_ = (2 * slots + 3) * static_cast<double>(layout.size * sizeof(float)) +
+                  busy * (static_cast<double>(pass_rows) * static_cast<double>(row_bytes) +
+                          static_cast<double>(waiting + spare_sums + 1) * folded_bytes);
+  for (size_t node = 0; node < graph.nodes.size(); ++node) {
+    if (!layout.deferred[node]) continue;
+    const Window& window = graph.nodes[node].window;
+    memory_bytes_ += static_cast<double>(batch_size * sizeof(float)) *
+                     static_cast<double>(window.in_size() + window.out_size());
   }
+  copies_evidence_ =
+      busy * static_cast<double>(waiting) * folded_bytes < static_cast<double>(most_copied_bytes);
+  // A GPU refuses what it cannot hold by itself.
+  if (device.place().gpu == nullptr)
+    RETURN_IF_ERROR(
+        CheckFitsInMemory(memory_bytes_, "grain: with this grain and these layers, a step"));
 
+  // Now, so that a replica that does not fit fails while room can still be made for it.
+  ASSIGN_OR_RETURN(sum_arrays_.emplace_back(), device.Allocate(layout.size));
   for (int i = 0; i < team.size(); ++i) {
     ASSIGN_OR_RETURN(Pass pass, Pass::Create(graph, layers, plan_, device, pass_rows));
     ASSIGN_OR_RETURN(PartialSums sums, PartialSums::Create(device, waiting, layout.folded_size));
@@ -315,11 +324,12 @@ void Gradients::ForEachAudit(absl::FunctionRef<void(int64_t, uint64_t)> use) con
   }
 }
 
-void Gradients::ExhibitSum(float* sum, Range grains, std::optional<int> thread,
+void Gradients::ExhibitSum(float* sum, Range grains, std::optional<int> thread, bool copy,
                            Evidence& evidence) const {
+  const auto exhibit = copy ? Exhibit::Of : Exhibit::Hashed;
   for (const NamedArray& array : parts_.layout.GradientsIn(sum, parts_.graph)) {
     if (array.values < sum + parts_.layout.folded_size)
-      evidence.push_back(Exhibit::Of(parts_.device, array, grains, thread));
+      evidence.push_back(exhibit(parts_.device, array, grains, thread));
   }
 }
 
@@ -335,7 +345,7 @@ Evidence Gradients::CollectEvidence() const {
     for (int i = 0; i < sums.size(); ++i) {
       const Range subtree = sums.subtree(i);
       ExhibitSum(sums.sum(i), subtree, HadHelp(subtree) ? std::nullopt : std::optional(thread),
-                 evidence);
+                 copies_evidence_, evidence);
     }
   }
   return evidence;
@@ -349,7 +359,7 @@ absl::StatusOr<Evidence> Gradients::Recompute(int64_t grain) {
   RETURN_IF_ERROR(parts_.device.Wait());
   Evidence evidence;
   worker.digests.Exhibit(0, 0, evidence);
-  ExhibitSum(worker.audit_sum.get(), {grain, grain + 1}, 0, evidence);
+  ExhibitSum(worker.audit_sum.get(), {grain, grain + 1}, 0, /*copy=*/true, evidence);
   return evidence;
 }
 

@@ -27,6 +27,7 @@ class Gradients {
     const Device& device;
     Team& team;
     const Tamper& tamper;
+    int64_t most_copied_bytes;  // Partial sums that take more are only hashed for evidence.
   };
 
   // One replica's share of a step.
@@ -44,6 +45,9 @@ class Gradients {
   // Calls `complete(part, last)` as each part of the sums is, where `last` says that no work is
   // left. The calls below refer to the latest `task`, whose parts must still be there.
   absl::Status Compute(const Task& task, absl::FunctionRef<void(Range, bool)> complete);
+
+  // The most of the device's memory that a step of the replica takes.
+  double memory_bytes() const { return memory_bytes_; }
 
   // A flat sum for each subtree of the replica's run, and at least one array.
   std::span<float* const> sums() const { return sums_; }
@@ -113,11 +117,14 @@ class Gradients {
   bool HadHelp(Range subtree) const;
   absl::Status PlanSums();
   void SumSubtrees(const Layout::Stage& stage, Share share);
-  void ExhibitSum(float* sum, Range grains, std::optional<int> thread, Evidence& evidence) const;
+  void ExhibitSum(float* sum, Range grains, std::optional<int> thread, bool copy,
+                  Evidence& evidence) const;
 
   const Parts parts_;
   const PassPlan plan_;
   int64_t pass_grains_ = 1;
+  double memory_bytes_ = 0;
+  bool copies_evidence_ = true;
   std::vector<Worker> workers_;
   std::vector<std::unique_ptr<KeptRows>> kept_;  // By node, for the deferred ones.
   Claims claims_{parts_.team.size()};

@@ -13,6 +13,12 @@ struct NonFiniteKinds {
   static NonFiniteKinds Count(const Device& device, int64_t n, const float* x);
 
   bool any() const { return nan + plus_inf + minus_inf > 0; }
+  NonFiniteKinds& operator+=(NonFiniteKinds other) {
+    nan += other.nan;
+    plus_inf += other.plus_inf;
+    minus_inf += other.minus_inf;
+    return *this;
+  }
 
   int64_t nan = 0;
   int64_t plus_inf = 0;

@@ -74,15 +74,15 @@ absl::Status Parameters::Load(const Tensors& tensors) {
   return absl::OkStatus();
 }
 
-std::vector<NamedArray> Parameters::ArraysOf(const State& state, const std::string& prefix) const {
+std::vector<NamedArray> Parameters::Committed() const {
   std::vector<NamedArray> arrays;
   // The optimizer's state is computed before the weights.
   for (size_t turn = 1; turn <= slots_.size(); ++turn) {
     const size_t slot = turn % slots_.size();
     for (size_t i = 0; i < graph_->parameters.size(); ++i) {
       const Parameter& parameter = graph_->parameters[i];
-      arrays.push_back({prefix + slots_[slot] + parameter.name,
-                        &state.arrays[slot][layout_->offsets[i]], parameter.size()});
+      arrays.push_back({slots_[slot] + parameter.name, &current_.arrays[slot][layout_->offsets[i]],
+                        parameter.size()});
     }
   }
   return arrays;
@@ -138,6 +138,15 @@ absl::StatusOr<Tensors> Parameters::Save() {
   return tensors;
 }
 
+std::array<BeforeAfter, kMaxSlots> Parameters::SlotsOf(const Piece& piece, Passing& passing) const {
+  std::array<BeforeAfter, kMaxSlots> slots{};
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    slots[slot] = {&current_.arrays[slot][piece.offset],
+                   large_ ? passing[slot] : &next_.arrays[slot][piece.offset]};
+  }
+  return slots;
+}
+
 void Parameters::UpdatePiece(Piece& piece, float* sums, float rows, float clip) {
   float* const gradient = sums + piece.offset;
   if (rows != 1 && !piece.finished) device_->Divide(piece.size, rows, gradient);
@@ -146,12 +155,8 @@ void Parameters::UpdatePiece(Piece& piece, float* sums, float rows, float clip) 
   device_->DigestBlocks(piece.size, gradient, &gradient_digests_[piece.first_block]);
   if (clip != 1) device_->Multiply(piece.size, clip, gradient);
 
-  alignas(64) float passing[kMaxSlots][kDigestBlock];
-  std::array<BeforeAfter, kMaxSlots> slots{};
-  for (size_t slot = 0; slot < slots_.size(); ++slot) {
-    slots[slot] = {&current_.arrays[slot][piece.offset],
-                   large_ ? passing[slot] : &next_.arrays[slot][piece.offset]};
-  }
+  alignas(64) Passing passing;
+  const std::array<BeforeAfter, kMaxSlots> slots = SlotsOf(piece, passing);
   update_->Apply(*device_, piece.size, gradient, slots);
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     device_->DigestBlocks(piece.size, slots[slot].before, &fresh_digests_[slot][piece.first_block]);
@@ -249,17 +254,53 @@ absl::StatusOr<double> Parameters::GradientNorm(Team& team, const float* sums) {
   return gradient_norm_ ? *gradient_norm_ : NormOf(team, sums);
 }
 
+Evidence Parameters::PreparedEvidence(float* sums) const {
+  Evidence evidence;
+  for (const NamedArray& array : layout_->GradientsIn(sums, *graph_))
+    evidence.push_back(large_ ? Exhibit::Hashed(*device_, array) : Exhibit::Of(*device_, array));
+  // The state is computed before the weights.
+  for (size_t turn = 1; turn <= slots_.size(); ++turn) {
+    const size_t slot = turn % slots_.size();
+    for (size_t i = 0; i < graph_->parameters.size(); ++i) {
+      const Parameter& parameter = graph_->parameters[i];
+      const std::string name = "new " + slots_[slot] + parameter.name;
+      evidence.push_back(
+          large_ ? Exhibit{.tensor = name, .digest = DigestOf(i, next_.block_digests[slot])}
+                 : Exhibit::Of(*device_,
+                               {name, &next_.arrays[slot][layout_->offsets[i]], parameter.size()}));
+    }
+  }
+  evidence.push_back({.tensor = "digests of the update", .digest = PreparedDigest()});
+  return evidence;
+}
+
+std::array<NonFiniteKinds, kMaxSlots> Parameters::CountPrepared(size_t parameter,
+                                                                const float* sums) const {
+  std::array<NonFiniteKinds, kMaxSlots> kinds;
+  alignas(64) Passing passing;
+  const auto first =
+      std::ranges::lower_bound(pieces_, first_blocks_[parameter], {}, &Piece::first_block);
+  for (const Piece& piece : std::span(first, pieces_.end())) {
+    if (piece.first_block >= first_blocks_[parameter + 1]) break;
+    if (!piece.found.any()) continue;
+    const std::array<BeforeAfter, kMaxSlots> slots = SlotsOf(piece, passing);
+    if (large_) update_->Apply(*device_, piece.size, sums + piece.offset, slots);
+    for (size_t slot = 0; slot < slots_.size(); ++slot)
+      kinds[slot] += NonFiniteKinds::Count(*device_, piece.size, slots[slot].after);
+  }
+  return kinds;
+}
+
 void Parameters::ShowPrepared(const float* sums, SourceFinder& finder) const {
   for (size_t i = 0; i < graph_->parameters.size(); ++i) {
     const Parameter& parameter = graph_->parameters[i];
-    const auto count = [&](const float* flat) {
-      return NonFiniteKinds::Count(*device_, parameter.size(), flat + layout_->offsets[i]);
-    };
-    finder.NoteGradient(i, count(sums));
+    finder.NoteGradient(
+        i, NonFiniteKinds::Count(*device_, parameter.size(), sums + layout_->offsets[i]));
+    const std::array<NonFiniteKinds, kMaxSlots> kinds = CountPrepared(i, sums);
     // The state is computed before the weights.
     for (size_t turn = 1; turn <= slots_.size(); ++turn) {
       const size_t slot = turn % slots_.size();
-      finder.NoteUpdate(i, "new " + slots_[slot] + parameter.name, count(next_.arrays[slot].get()));
+      finder.NoteUpdate(i, "new " + slots_[slot] + parameter.name, kinds[slot]);
     }
   }
 }

@@ -38,9 +38,9 @@ class Parameters {
   BetaPowers& committed_powers() { return current_.powers; }
 
   // Each array by itself, named as in a checkpoint.
-  std::vector<NamedArray> Committed() const { return ArraysOf(current_, ""); }
-  // Only after Reveal.
-  std::vector<NamedArray> Prepared() const { return ArraysOf(next_, "new "); }
+  std::vector<NamedArray> Committed() const;
+  // The gradients in `sums` and what Prepare made of them. Of a large state, only their digests.
+  Evidence PreparedEvidence(float* sums) const;
 
   // Prepare and Save hash the committed state afresh. This names the first tensor that has changed
   // since it was committed, or is empty.
@@ -54,9 +54,7 @@ class Parameters {
   absl::StatusOr<NonFinite> Prepare(Team& team, float* sums, int64_t rows, int64_t step);
   // Of the gradients that the latest Prepare had in `sums`, before clipping.
   absl::StatusOr<double> GradientNorm(Team& team, const float* sums);
-  // Gives the prepared update a copy of its own, if it has none.
-  absl::Status Reveal(Team& team, const float* sums);
-  // After that, tells `finder` about what is not finite.
+  // Tells `finder` about what is not finite in the prepared update.
   void ShowPrepared(const float* sums, SourceFinder& finder) const;
   // After an error nothing has changed.
   absl::Status Commit(Team& team, const float* sums, std::chrono::milliseconds patience);
@@ -86,11 +84,17 @@ class Parameters {
 
   Parameters(const Graph& graph, const Layout& layout, const Device& device);
 
-  std::vector<NamedArray> ArraysOf(const State& state, const std::string& prefix) const;
+  // Where the update of a piece goes. That of a large state only passes through.
+  using Passing = float[kMaxSlots][kDigestBlock];
+  std::array<BeforeAfter, kMaxSlots> SlotsOf(const Piece& piece, Passing& passing) const;
   void ForEachPiece(Team& team, absl::FunctionRef<void(Piece&)> work);
   absl::StatusOr<double> NormOf(Team& team, const float* sums);
   void UpdatePiece(Piece& piece, float* sums, float rows, float clip);
   void RepeatUpdate(Team& team, const float* sums, const State& to);
+  // Gives the prepared update a copy of its own, if it has none.
+  absl::Status Reveal(Team& team, const float* sums);
+  // By slot, in the prepared update of one parameter.
+  std::array<NonFiniteKinds, kMaxSlots> CountPrepared(size_t parameter, const float* sums) const;
   // Memory for the tensors of Save.
   std::shared_ptr<const void> Lend();
   uint64_t DigestOf(size_t parameter, std::span<const uint64_t> block_digests) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <mutex>
 #include <numeric>
 
 #include "base/stopwatch.h"
@@ -24,8 +25,9 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Devi
   std::unique_ptr<Replica> replica(new Replica(std::move(graph), device, team, std::move(options)));
   Replica& r = *replica;
   ASSIGN_OR_RETURN(r.layers_, MakeLayers(r.graph_, device));
-  ASSIGN_OR_RETURN(r.gradients_, Gradients::Create({r.graph_, r.layout_, r.layers_, device, team,
-                                                    r.options_.tamper}));
+  ASSIGN_OR_RETURN(r.gradients_,
+                   Gradients::Create({r.graph_, r.layout_, r.layers_, device, team,
+                                      r.options_.tamper, r.options_.large_state_bytes}));
   ASSIGN_OR_RETURN(r.parameters_,
                    Parameters::Create(r.graph_, r.layout_, device, r.options_.large_state_bytes));
   ASSIGN_OR_RETURN(r.feed_, Feed::Create(r.graph_, device));
@@ -120,6 +122,20 @@ void Replica::SendAhead(const Batch& next) {
   feed_->Send(next, next.RowsOf(run, graph_.job.grain()), step_ + 2);
 }
 
+absl::Status Replica::CheckOwnRows() {
+  absl::Status status;
+  if (!batch_.examples->check_intact) return status;
+  std::mutex mutex;
+  team_.Run([&](Share share) {
+    const Range run = deal_->RunOf({peers_->rank(), static_cast<int>(share.index)});
+    if (run.empty()) return;
+    const absl::Status own = batch_.CheckIntact(batch_.RowsOf(run, graph_.job.grain()));
+    const std::lock_guard lock(mutex);
+    status.Update(own);
+  });
+  return status;
+}
+
 absl::StatusOr<Vote> Replica::Run(bool again) {
   Stopwatch watch;
   Expose(Exposed::kWeights, parameters_->committed(0));
@@ -146,6 +162,9 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
 
   RETURN_IF_ERROR(courier_.Finish());
   times_.reduce += watch.Lap();
+  // Before the vote, so that no replica takes a step that rests on changed rows.
+  RETURN_IF_ERROR(CheckOwnRows());
+  times_.compute += watch.Lap();
   Expose(Exposed::kSum, sum());
 
   device_.Divide(1, static_cast<float>(batch_.rows()), sum() + Layout::kLoss);
@@ -176,12 +195,7 @@ absl::StatusOr<Evidence> Replica::OwnEvidence() {
 }
 
 absl::StatusOr<Evidence> Replica::SharedEvidence() {
-  RETURN_IF_ERROR(parameters_->Reveal(team_, sum()));
-  Evidence evidence;
-  for (const auto& arrays : {layout_.GradientsIn(sum(), graph_), parameters_->Prepared()}) {
-    for (const NamedArray& array : arrays) evidence.push_back(Exhibit::Of(device_, array));
-  }
-  evidence.push_back({.tensor = "digests of the update", .digest = parameters_->PreparedDigest()});
+  Evidence evidence = parameters_->PreparedEvidence(sum());
   RETURN_IF_ERROR(device_.Wait());
   return evidence;
 }
@@ -200,7 +214,6 @@ absl::StatusOr<v1::NonFiniteSource> Replica::FindSource() {
   gradients_->Retrace(finder);
   RETURN_IF_ERROR(peers_->Total(finder.findings()));
   finder.NoteLoss(NonFiniteKinds::Count(device_, 1, sum() + Layout::kLoss));
-  RETURN_IF_ERROR(parameters_->Reveal(team_, sum()));
   parameters_->ShowPrepared(sum(), finder);
   RETURN_IF_ERROR(device_.Wait());
   return finder.Source();

@@ -19,7 +19,8 @@ namespace samesum {
 struct ReplicaOptions {
   double audit_share = 0;
   Tamper tamper;
-  // See Parameters. Below this, a second copy costs less than a second update.
+  // See Parameters. Below this, a second copy costs less than a second update. Arrays of this
+  // size are not copied to settle a dispute either.
   int64_t large_state_bytes = 64 << 20;
   // Long enough for a checkpoint to reach a coordinator nearby.
   std::chrono::milliseconds loan_patience = std::chrono::seconds(2);
@@ -45,6 +46,8 @@ class Replica final : private Contestant {
   ~Replica();
 
   const Graph& graph() const { return graph_; }
+  // The most of the device's memory that a step takes, besides its data.
+  double memory_bytes() const { return gradients_->memory_bytes(); }
   // The last step taken.
   int64_t step() const { return step_; }
 
@@ -99,6 +102,7 @@ class Replica final : private Contestant {
   void ExposePowers();
   void ExposeSaved(Tensors& tensors) const;
   void SendAhead(const Batch& next);
+  absl::Status CheckOwnRows();
   absl::StatusOr<v1::NonFiniteSource> FindSource();
 
   const Graph graph_;

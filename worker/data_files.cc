@@ -68,15 +68,34 @@ absl::StatusOr<Examples> DataFiles::OpenExamples(const Graph& graph, DataSet set
   }
   v1::Job job = graph.job;
   const std::vector<JobPath> paths = PathsIn(job);
-  std::vector<Bytes> contents;
+  InUse files;
   for (const std::string& field : FieldsOf(graph, set)) {
     const std::string& path = *std::ranges::find(paths, field, &JobPath::field)->path;
-    ASSIGN_OR_RETURN(auto file, Within(field, Get(path, (*job.mutable_sha256())[field])));
-    contents.push_back(file->content);
-    in_use.push_back(std::move(file));
+    ASSIGN_OR_RETURN(files.emplace_back(),
+                     Within(field, Get(path, (*job.mutable_sha256())[field])));
   }
-  if (contents.empty()) return absl::InternalError("the job names no such data");
-  return ParseExamples(graph, set, contents[0], contents[1]);
+  if (files.empty()) return absl::InternalError("the job names no such data");
+  in_use.insert(in_use.end(), files.begin(), files.end());
+  absl::StatusOr<Examples> examples =
+      ParseExamples(graph, set, files[0]->content, files[1]->content);
+
+  // What was converted is checked now, and what stays in its file whenever it has been read.
+  const auto stays_in = [&](const DataFile& data, const Tensor& tensor) {
+    return data.file.Maps(tensor.bytes.view());
+  };
+  for (size_t side = 0; side < files.size(); ++side) {
+    if (!examples.ok() ||
+        !stays_in(*files[side], side == 0 ? examples->inputs : *examples->targets)) {
+      // A change explains whatever else was wrong.
+      RETURN_IF_ERROR(files[side]->file.CheckContentIsIntact());
+      continue;
+    }
+    examples->check_intact = [files](std::string_view part) {
+      RETURN_IF_ERROR(files[0]->file.CheckPartIsIntact(part));
+      return files[0] == files[1] ? absl::OkStatus() : files[1]->file.CheckPartIsIntact(part);
+    };
+  }
+  return examples;
 }
 
 }  // namespace samesum
