@@ -8,7 +8,7 @@ namespace {
 // A turn's length, which bounds the wait of other jobs, of queries, of a cancellation and of a
 // worker that joins.
 constexpr double kSecondsPerTurn = 0.25;
-// Replicas that are kept though nothing needs them now.
+// Replicas that are kept though nothing needs them now, if memory allows.
 constexpr size_t kSpareReplicas = 3;
 
 // Where the member's replica of `job` stands, or -1 if it has none that is of use: one that is past
@@ -83,6 +83,7 @@ void Turns::PlanLoad(Job& job, v1::Task::Load& load) const {
   for (size_t i = 0; i < spare.size(); ++i) {
     if (i < kSpareReplicas) {
       load.add_keep_job_ids(spare[i]->id);
+      load.add_spare_job_ids(spare[i]->id);
     } else {
       spare[i]->granted = spare[i]->reported = std::nullopt;
     }

@@ -1,8 +1,15 @@
 #include "server/values.h"
 
+#include <random>
+
 #include "base/status.h"
 
 namespace samesum {
+
+std::string NewKeyPrefix() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x%08x%08x-", random(), random(), random(), random());
+}
 
 absl::Status Values::Set(const std::string& key, const std::string& value) {
   constexpr int64_t kLongestKey = 256;

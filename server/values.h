@@ -11,6 +11,9 @@
 
 namespace samesum {
 
+// One that nobody can guess.
+std::string NewKeyPrefix();
+
 // The coordinator's key-value store, where ranks find each other. Thread-safe.
 class Values {
  public:

@@ -1,16 +1,33 @@
 #include "worker/executor.h"
 
-#include <chrono>
+#include <sys/resource.h>
 
+#include <chrono>
+#include <limits>
+
+#include "base/machine.h"
+#include "base/out_of_memory.h"
 #include "base/text.h"
 #include "formats/ledger.h"
 #include "kernels/gpu.h"
 #include "worker/handover.h"
+#include "worker/prefixed_store.h"
 #include "worker/reduction.h"
 
 namespace samesum {
 
 namespace {
+
+constexpr const char* kWorker = "the worker";
+
+// Within the limits of `ulimit` too.
+int64_t AllocatableMemory() {
+  auto bytes = static_cast<rlim_t>(UsableMemory());
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0) bytes = std::min(bytes, limit.rlim_cur);
+  }
+  return static_cast<int64_t>(bytes);
+}
 
 v1::Report::Audits AuditsOf(const Replica& replica) {
   v1::Report::Audits audits;
@@ -67,6 +84,7 @@ absl::Status Executor::Form(const v1::Task& task) {
   std::erase_if(jobs_, [](const auto& entry) { return !entry.second.replica->IsIntact(); });
   const v1::Task::Form& form = task.form();
   GroupOptions options = group_;
+  options.store = std::make_shared<PrefixedStore>(group_.store, form.key_prefix());
   options.rank = form.rank();
   options.size = form.workers_size();
   options.name = form.name();
@@ -118,33 +136,67 @@ absl::StatusOr<Tensors> Executor::StateFromSource(const v1::Task& task) {
   return HandOver(std::move(own.tensors), source, *crew_);
 }
 
-absl::Status Executor::Load(const v1::Task& task, Tensors state) {
-  const v1::Task::Load& load = task.load();
-  if (load.hand_over()) {
-    absl::StatusOr<Tensors> handed = StateFromSource(task);
-    if (!handed.ok()) crew_.reset();  // The others may be waiting for this process.
-    ASSIGN_OR_RETURN(state, std::move(handed));
+double Executor::LoadedJob::memory_bytes() const {
+  if (!sampler || sampler->examples().check_intact) return replica->memory_bytes();
+  const Examples& data = sampler->examples();
+  return replica->memory_bytes() +
+         static_cast<double>(data.inputs.bytes.size() + data.targets->bytes.size());
+}
+
+void Executor::MakeRoom(const v1::Task::Load& load, double more_bytes) {
+  double bytes = more_bytes;
+  for (const auto& [id, job] : jobs_) bytes += job.memory_bytes();
+  // The other half is for checkpoints on their way, and for the rest of the machine.
+  const auto most = static_cast<double>(AllocatableMemory()) / 2;
+  for (int i = load.spare_job_ids_size() - 1; i >= 0 && bytes > most; --i) {
+    if (const auto spare = jobs_.extract(load.spare_job_ids(i)))
+      bytes -= spare.mapped().memory_bytes();
   }
-  auto old = jobs_.extract(task.job_id());
-  LoadedJob job = old ? std::move(old.mapped()) : LoadedJob();
-  if (job.replica && !(load.has_source() && job.replica->step() == load.step()))
-    job.replica.reset();
+}
+
+absl::Status Executor::Prepare(const v1::Task::Load& load, const Tensors& state, LoadedJob& job) {
   ASSIGN_OR_RETURN(Graph graph, Graph::Build(load.job()));
   if (load.will_train()) RETURN_IF_ERROR(OpenTrainingData(graph, job));
   // Only now, so that their data could be shared.
   std::erase_if(jobs_, [&](const auto& entry) {
     return std::ranges::count(load.keep_job_ids(), entry.first) == 0;
   });
-  if (!job.replica) {
-    job.halted = false;
-    ReplicaOptions options{load.audit(), tamper_};
-    // The others wait for this process meanwhile.
-    options.loan_patience =
-        std::min<std::chrono::milliseconds>(options.loan_patience, group_.timeout / 4);
-    ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
-                                                  {load.step(), state}, std::move(options)));
+  if (job.replica) return absl::OkStatus();
+  // Until the replica can tell, it counts as three times its state.
+  double state_bytes = 0;
+  for (const auto& [name, tensor] : state) state_bytes += static_cast<double>(tensor.bytes.size());
+  MakeRoom(load, 3 * state_bytes);
+  job.halted = false;
+  ReplicaOptions options{load.audit(), tamper_};
+  // The others wait for this process meanwhile.
+  options.loan_patience =
+      std::min<std::chrono::milliseconds>(options.loan_patience, group_.timeout / 4);
+  ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
+                                                {load.step(), state}, std::move(options)));
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
+  const v1::Task::Load& load = task.load();
+  absl::StatusOr<Tensors> state = checkpoint;
+  if (load.hand_over()) state = CatchOutOfMemory(kWorker, [&] { return StateFromSource(task); });
+  if (!state.ok()) {
+    crew_.reset();  // The others may be waiting for this process.
+    return state.status();
   }
+  auto old = jobs_.extract(task.job_id());
+  LoadedJob job = old ? std::move(old.mapped()) : LoadedJob();
+  if (job.replica && !(load.has_source() && job.replica->step() == load.step()))
+    job.replica.reset();
+  const auto prepare = [&] { return Prepare(load, *state, job); };
+  absl::Status prepared = CatchOutOfMemory(kWorker, prepare);
+  if (absl::IsResourceExhausted(prepared) && !jobs_.empty()) {
+    MakeRoom(load, std::numeric_limits<double>::infinity());
+    prepared = CatchOutOfMemory(kWorker, prepare);
+  }
+  RETURN_IF_ERROR(prepared);
   jobs_.emplace(task.job_id(), std::move(job));
+  MakeRoom(load, 0);
   return absl::OkStatus();
 }
 
@@ -177,7 +229,6 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
     // The steps before a failed one were agreed on, so they are still reported.
     const bool last = job.halted || replica.step() == last_step;
     if (result.ok() && !last && since_report.seconds() < kSecondsPerReport) continue;
-    for (const auto& data : job.files) RETURN_IF_ERROR(data->file.CheckContentIsIntact());
     if (result.ok()) RETURN_IF_ERROR(Measure(job, last, progress));
     progress.set_seconds(since_report.Lap());
     if (last) {
@@ -218,6 +269,8 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
     ASSIGN_OR_RETURN(const Examples examples,
                      files_.OpenExamples(replica.graph(), DataSet::kTest, team_, in_use));
     ASSIGN_OR_RETURN(*report.mutable_evaluation(), replica.Evaluate(examples));
+    if (examples.check_intact)
+      RETURN_IF_ERROR(Batch::All(examples).CheckIntact({0, examples.rows()}));
   }
   report.set_step(replica.step());
   return results;
@@ -227,7 +280,8 @@ void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send) 
   v1::Report report;
   report.set_task_id(task.id());
   report.set_job_id(task.job_id());
-  const absl::StatusOr<Tensors> results = Dispatch(task, tensors, send, report);
+  const absl::StatusOr<Tensors> results =
+      CatchOutOfMemory(kWorker, [&] { return Dispatch(task, tensors, send, report); });
   if (const auto job = jobs_.find(task.job_id()); job != jobs_.end()) {
     AddDivergences(*job->second.replica, report);
   }

@@ -47,6 +47,8 @@ class Executor {
     double norm_pause = 0;  // In seconds.
     std::optional<Sampler> sampler;
 
+    double memory_bytes() const;
+
     // After a non-finite step, for the sake of tasks that were already on their way.
     bool halted = false;
   };
@@ -57,7 +59,10 @@ class Executor {
   absl::StatusOr<Tensors> Reduce(const v1::Task::Reduce& task, const Tensors& tensors);
   absl::Status OpenTrainingData(const Graph& graph, LoadedJob& job);
   absl::StatusOr<Tensors> StateFromSource(const v1::Task& task);
-  absl::Status Load(const v1::Task& task, Tensors state);
+  // Drops spare jobs while the loaded ones and `more_bytes` take over half of the memory.
+  void MakeRoom(const v1::Task::Load& load, double more_bytes);
+  absl::Status Load(const v1::Task& task, const Tensors& checkpoint);
+  absl::Status Prepare(const v1::Task::Load& load, const Tensors& state, LoadedJob& job);
   absl::Status Train(LoadedJob& job, int64_t last_step, const Tensors& batch, Send send,
                      v1::Report& report);
 
