@@ -4,6 +4,8 @@
 #include "cli/json_line.h"
 #include "cli/signals.h"
 #include "formats/comparison.h"
+#include "formats/final_digests.h"
+#include "formats/run_replacement.h"
 
 namespace samesum {
 namespace {
@@ -26,24 +28,50 @@ absl::StatusOr<bool> WeightsDiffer(const RunFiles& a, const RunFiles& b) {
   return left.view() != right.view();
 }
 
+// For two runs of users' own models with the same `steps`, whose ledgers lack the last update.
+absl::StatusOr<std::optional<StepDifference>> FinalDifference(const RunFiles& a, const RunFiles& b,
+                                                              int64_t steps) {
+  if (std::error_code ignored; steps == 0 || exists(a.job(), ignored) || exists(b.job(), ignored))
+    return std::nullopt;
+  ASSIGN_OR_RETURN(const std::optional<FinalDigests> first, FinalDigests::Read(a));
+  ASSIGN_OR_RETURN(const std::optional<FinalDigests> second, FinalDigests::Read(b));
+  if (!first || !second) {
+    Say(absl::StrFormat(
+        "warning: %s has no record of its final weights, so the update of step %d was not compared",
+        (first ? b : a).folder.string(), steps));
+    return std::nullopt;
+  }
+  if (first->by_tensor == second->by_tensor) return std::nullopt;
+  return StepDifference{steps, first->Beside(*second)};
+}
+
 }  // namespace
 
 absl::Status Diff(const DiffFlags& flags) {
   StopAtOnceOnSignals();
   const RunFiles a{flags.a};
   const RunFiles b{flags.b};
+  RETURN_IF_ERROR(FinishReplacingRun(a.folder));
+  RETURN_IF_ERROR(FinishReplacingRun(b.folder));
   ASSIGN_OR_RETURN(LedgerComparison ledgers,
                    Within("not a run folder", LedgerComparison::Open(a, b)));
   RETURN_IF_ERROR(ledgers.Advance());
   ASSIGN_OR_RETURN(const auto settings, JobDifferences(a, b));
+  std::optional<StepDifference> difference = ledgers.difference();
+  const bool same_ledgers = !difference && !ledgers.longer();
+  if (same_ledgers) {
+    ASSIGN_OR_RETURN(difference, FinalDifference(a, b, ledgers.equal_steps()));
+  }
 
   JsonObject result = {{"identical", false},
                        {"equal_steps", ledgers.equal_steps()},
                        {"job_differences", settings ? JsonObject(*settings) : JsonObject()}};
   std::vector<std::vector<std::string>> table = {{"", flags.a, flags.b}};
   std::string verdict = "identical";
-  if (const auto& difference = ledgers.difference()) {
-    verdict = difference->Text();
+  if (difference) {
+    verdict = same_ledgers ? absl::StrFormat("step %d: the %s differs", difference->step,
+                                             difference->first().name)
+                           : difference->Text();
     result["step"] = difference->step;
     result["tensor"] = difference->first().name;
     for (const StepDifference::Field& field : difference->fields) {

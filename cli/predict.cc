@@ -10,6 +10,7 @@
 #include "formats/job_file.h"
 #include "formats/npy.h"
 #include "formats/run_files.h"
+#include "formats/run_replacement.h"
 #include "model/data_files.h"
 
 namespace samesum {
@@ -55,6 +56,8 @@ absl::StatusOr<ArrayFile> OpenInput(const PredictFlags& flags, const Graph& grap
 
 absl::Status Predict(const PredictFlags& flags) {
   constexpr int64_t kValuesPerCall = 4 << 20;
+  RETURN_IF_ERROR(FinishReplacingRunOf(flags.job));
+  RETURN_IF_ERROR(FinishReplacingRunOf(flags.weights));
   ASSIGN_OR_RETURN(Graph graph, ModelToRun(flags));
   ASSIGN_OR_RETURN(const ArrayFile input, OpenInput(flags, graph));
   Tensor inputs = input.array;

@@ -8,6 +8,7 @@
 #include "formats/job_file.h"
 #include "formats/proto_json.h"
 #include "formats/run_folder.h"
+#include "formats/run_replacement.h"
 #include "model/graph.h"
 
 namespace samesum {
@@ -41,9 +42,10 @@ absl::StatusOr<Path> LastRunFolder(const Path& job_file) {
   for (const auto& entry : std::filesystem::directory_iterator("runs", ignored)) {
     const std::string name = entry.path().filename();
     if (name.starts_with(prefix) &&
-        name.find_first_not_of("0123456789", prefix.size()) == std::string::npos &&
-        exists(RunFiles{entry}.ledger(), ignored)) {
-      runs[last_write_time(RunFiles{entry}.ledger(), ignored)] = entry;
+        name.find_first_not_of("0123456789", prefix.size()) == std::string::npos) {
+      RETURN_IF_ERROR(FinishReplacingRun(entry));
+      if (const RunFiles run{entry}; exists(run.ledger(), ignored) && exists(run.job(), ignored))
+        runs[last_write_time(run.ledger(), ignored)] = entry;
     }
   }
   if (!runs.empty()) return runs.rbegin()->second;
@@ -127,10 +129,8 @@ absl::Status BaselineOutcome(const v1::JobStatus& status) {
       return absl::AbortedError(divergence.message());
   }
   if (!checks.baseline().empty() && checks.baseline_steps() < status.step()) {
-    for (const std::string& warning : status.warnings()) {
-      if (warning.starts_with("the baseline is no longer"))
-        return Invalid("--baseline: %s", warning);
-    }
+    if (!checks.baseline_error().empty())
+      return Invalid("--baseline: the baseline is no longer compared: %s", checks.baseline_error());
     if (checks.baseline_steps() == 0) return Invalid("--baseline: it has no step to compare with");
     Say(absl::StrFormat("warning: the baseline covers only the first %d steps",
                         checks.baseline_steps()));
@@ -227,11 +227,13 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
   if (paused) {
     Say("the run in " + folder.string() +
         " is not replaced yet; --resume goes on with the new one");
-  } else if (worth_keeping && !folder.empty() && (!session.local || draft != folder)) {
+  } else if (!worth_keeping) {
+    if (session.local) RemoveRunFolder(draft);
+  } else if (session.local) {
+    if (draft != folder) copied = Within("--out", ReplaceRun(folder, {draft}));
+  } else if (!folder.empty()) {
     copied = Within("--out", client.CopyRun(id, folder, flags.overwrite || flags.resume));
   }
-  if (session.local && !paused && (!worth_keeping || (draft != folder && copied.ok())))
-    RemoveRunFolder(draft);
   if (failed) return Within(flags.job, outcome);
 
   if (status.saved_step() < status.step()) {
@@ -248,6 +250,10 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
 }  // namespace
 
 absl::Status Train(const TrainFlags& flags) {
+  RETURN_IF_ERROR(FinishReplacingRunOf(flags.job));
+  for (const std::string& folder : {flags.out, flags.baseline}) {
+    if (!folder.empty()) RETURN_IF_ERROR(FinishReplacingRun(folder));
+  }
   ASSIGN_OR_RETURN(const v1::Job job, ReadJobFile(flags.job));
   ASSIGN_OR_RETURN(const Graph graph, Within(flags.job, Graph::Build(job)));
   if (!graph.names_data()) {

@@ -5,6 +5,7 @@
 #include "cli/devices.h"
 #include "cli/json_line.h"
 #include "cli/signals.h"
+#include "formats/run_replacement.h"
 #include "kernels/gpu.h"
 #include "worker/verification.h"
 
@@ -61,6 +62,7 @@ absl::Status Verify(const VerifyFlags& flags) {
   ASSIGN_OR_RETURN(const int gpus, CountGpusFor(flags.device, flags.isa));
   ASSIGN_OR_RETURN(const Device* const device, OpenDevice(gpus > 0 ? 0 : -1, flags.isa));
   Team team(gpus > 0 ? 1 : flags.workers > 0 ? flags.workers : UsableCpus());
+  RETURN_IF_ERROR(FinishReplacingRun(flags.run));
   ASSIGN_OR_RETURN(Verification run, Verification::Open({flags.run}, *device, team));
   JsonObject result = JsonObject::object();
   absl::Status status = CheckRun(flags, run, *device, result);

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "formats/chunks.h"
 #include "formats/job_file.h"
-#include "formats/run_folder.h"
+#include "formats/run_replacement.h"
 #include "proto/rpc.h"
 #include "samesum/v1/coordinator.grpc.pb.h"
 
@@ -76,6 +76,21 @@ struct Client::Connection {
     });
   }
 
+  // Sends `tensors`, and returns an answer that has none.
+  template <typename Response, typename Method, typename Request>
+  absl::StatusOr<Response> Upload(Method method, const Request& request,
+                                  const Tensors& tensors) const {
+    return Persist([&]() -> absl::StatusOr<Response> {
+      Response response;
+      const auto context = NewCall();
+      const auto stream = (*stub.*method)(context.get(), &response);
+      WriteWithTensors(*stream, request, tensors);
+      stream->WritesDone();
+      RETURN_IF_ERROR(FromGrpc(stream->Finish()));
+      return response;
+    });
+  }
+
   template <typename Stream>
   absl::StatusOr<Weights> ReadTensors(grpc::ClientContext& context, Stream& stream) const {
     v1::TensorsResponse response;
@@ -104,6 +119,24 @@ Request For(const std::string& job_id) {
   return request;
 }
 
+// Protobuf takes only UTF-8, and a call that is repeated needs an id.
+absl::Status MakeSendable(v1::CreateJobRequest& request) {
+  request.set_name(ValidUtf8(request.name()));
+  if (ValidUtf8(request.baseline()) != request.baseline())
+    return Invalid("baseline: %s is not UTF-8", Quoted(request.baseline()));
+  if (ValidUtf8(request.resume()) != request.resume())
+    return Invalid("resume: %s is not UTF-8", Quoted(request.resume()));
+  if (request.request_id().empty()) {
+    std::random_device random;
+    request.set_request_id(
+        absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(), random()));
+  }
+  for (const auto& [field, path] : PathsIn(*request.mutable_job())) {
+    if (ValidUtf8(*path) != *path) return Invalid("%s: %s is not UTF-8", field, Quoted(*path));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
@@ -121,20 +154,16 @@ absl::StatusOr<v1::JobStatus> Client::CreateJob(const v1::Job& job, const std::s
 }
 
 absl::StatusOr<v1::JobStatus> Client::CreateJob(v1::CreateJobRequest request) const {
-  request.set_name(ValidUtf8(request.name()));
-  if (ValidUtf8(request.baseline()) != request.baseline())
-    return Invalid("baseline: %s is not UTF-8", Quoted(request.baseline()));
-  if (ValidUtf8(request.resume()) != request.resume())
-    return Invalid("resume: %s is not UTF-8", Quoted(request.resume()));
-  if (request.request_id().empty()) {
-    std::random_device random;
-    request.set_request_id(
-        absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(), random()));
-  }
-  for (const auto& [field, path] : PathsIn(*request.mutable_job())) {
-    if (ValidUtf8(*path) != *path) return Invalid("%s: %s is not UTF-8", field, Quoted(*path));
-  }
+  RETURN_IF_ERROR(MakeSendable(request));
   return connection_->Call(&Stub::CreateJob, request);
+}
+
+absl::StatusOr<v1::JobStatus> Client::CreateJob(v1::CreateJobRequest request,
+                                                const Tensors& weights) const {
+  RETURN_IF_ERROR(MakeSendable(request));
+  v1::CreateJobWithWeightsRequest first;
+  *first.mutable_request() = std::move(request);
+  return connection_->Upload<v1::JobStatus>(&Stub::CreateJobWithWeights, first, weights);
 }
 
 absl::StatusOr<v1::JobStatus> Client::RunJob(const std::string& job_id, int64_t last_step) const {
@@ -148,15 +177,8 @@ absl::StatusOr<v1::StepResult> Client::SubmitStep(const std::string& job_id, int
                                                   const Tensor& targets) const {
   auto request = For<v1::SubmitStepRequest>(job_id);
   request.set_step(step);
-  return connection_->Persist([&]() -> absl::StatusOr<v1::StepResult> {
-    v1::StepResult result;
-    const auto context = connection_->NewCall();
-    const auto stream = connection_->stub->SubmitStep(context.get(), &result);
-    WriteWithTensors(*stream, request, {{"inputs", inputs}, {"targets", targets}});
-    stream->WritesDone();
-    RETURN_IF_ERROR(FromGrpc(stream->Finish()));
-    return result;
-  });
+  return connection_->Upload<v1::StepResult>(&Stub::SubmitStep, request,
+                                             {{"inputs", inputs}, {"targets", targets}});
 }
 
 absl::StatusOr<Tensor> Client::Predict(const std::string& job_id, const Tensor& inputs) const {

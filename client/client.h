@@ -44,6 +44,9 @@ class Client {
 
   absl::StatusOr<v1::JobStatus> CreateJob(const v1::Job& job, const std::string& name = "") const;
   absl::StatusOr<v1::JobStatus> CreateJob(v1::CreateJobRequest request) const;
+  // The job starts from `weights`.
+  absl::StatusOr<v1::JobStatus> CreateJob(v1::CreateJobRequest request,
+                                          const Tensors& weights) const;
   absl::StatusOr<v1::JobStatus> RunJob(const std::string& job_id, int64_t last_step = 0) const;
   absl::StatusOr<v1::StepResult> SubmitStep(const std::string& job_id, int64_t step,
                                             const Tensor& inputs, const Tensor& targets) const;

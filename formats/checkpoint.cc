@@ -20,6 +20,7 @@ absl::Status WriteCheckpoint(const Path& path, const Checkpoint& checkpoint) {
   Safetensors content{checkpoint.tensors,
                       {{"format_version", std::to_string(kFormatVersion)},
                        {"step", std::to_string(checkpoint.step)}}};
+  if (!checkpoint.job.empty()) content.metadata["job"] = checkpoint.job;
   const std::string checksum = Sha256(SerializeSafetensors(content));
   content.metadata["sha256"] = checksum;
   return WriteFile(path, SerializeSafetensors(content));
@@ -36,6 +37,7 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const Path& path) {
   }
   if (int64_t version = 0; absl::SimpleAtoi(content.metadata["format_version"], &version))
     RETURN_IF_ERROR(Within(path.string(), CheckFormatVersion(version)));
+  checkpoint.job = content.metadata["job"];
   return checkpoint;
 }
 

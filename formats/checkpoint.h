@@ -20,13 +20,16 @@ struct Checkpoint {
   // The model's tensors under kWeightsPrefix, and the optimizer's under "optimizer/".
   Tensors tensors;
 
+  // The job that it was saved for, as JSON. Empty if that is not known.
+  std::string job;
+
   // The model's tensors, under their own names.
   Tensors Weights() const;
 };
 
 inline constexpr std::string_view kWeightsPrefix = "weights/";
 
-// A safetensors file, whose metadata holds the step and a checksum.
+// A safetensors file, whose metadata holds the step, the job and a checksum.
 absl::Status WriteCheckpoint(const Path& path, const Checkpoint& checkpoint);
 absl::StatusOr<Checkpoint> ReadCheckpoint(const Path& path);
 // Whether that failed for what is in the file, and not for its version or for the system's sake.

@@ -15,7 +15,7 @@
 namespace samesum {
 namespace {
 
-constexpr const char* kAbsent = "(none)";
+constexpr const char* kAbsent = StepDifference::kAbsent;
 
 absl::StatusOr<v1::StepResult> ParseLineOf(const LineReader& ledger, std::string_view line) {
   absl::StatusOr<v1::StepResult> step = ParseLedgerLine(line);

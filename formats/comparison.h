@@ -16,6 +16,9 @@ namespace samesum {
 
 // Two lines of one step, field by field.
 struct StepDifference {
+  // In place of a value that one side lacks.
+  static constexpr const char* kAbsent = "(none)";
+
   struct Field {
     bool differs() const { return a != b; }
 

@@ -5,10 +5,12 @@
 #include <cerrno>
 #include <charconv>
 #include <cmath>
+#include <map>
 
 #include "formats/json.h"
 #include "formats/line_reader.h"
 #include "formats/sha256.h"
+#include "formats/user_file.h"
 
 namespace samesum {
 namespace {
@@ -26,12 +28,16 @@ std::string NumberText(double number, int digits) {
           std::to_chars(text, std::end(text), number, std::chars_format::general, digits).ptr};
 }
 
-double NumberIn(const Json& json) {
+// A line may name thousands of tensors, which Json would search one by one for each. This kind does
+// not keep the order of its keys.
+using LineJson = nlohmann::json;
+
+double NumberIn(const LineJson& json) {
   return json.is_string() ? std::stod(json.get<std::string>()) : json.get<double>();
 }
 
 // Throws, as the JSON library's own accessors do. They would cast any number.
-int64_t CountIn(const Json& json) {
+int64_t CountIn(const LineJson& json) {
   if (!json.is_number_integer()) throw std::invalid_argument("a count is not a whole number");
   return json.get<int64_t>();
 }
@@ -44,14 +50,14 @@ std::string SourceJson(const v1::NonFiniteSource& source) {
       source.nan_count(), source.plus_inf_count(), source.minus_inf_count());
 }
 
-v1::NonFiniteSource SourceIn(const Json& json) {
+v1::NonFiniteSource SourceIn(const LineJson& json) {
   v1::NonFiniteSource source;
   v1::NonFiniteSource::Phase phase{};
   v1::NonFiniteSource::Phase_Parse(json.at("phase").get<std::string>(), &phase);
   source.set_phase(phase);
   source.set_layer(json.at("layer").get<std::string>());
   source.set_tensor(json.at("tensor").get<std::string>());
-  for (const Json& row : json.at("rows")) source.add_rows(CountIn(row));
+  for (const LineJson& row : json.at("rows")) source.add_rows(CountIn(row));
   source.set_row_count(CountIn(json.at("row_count")));
   source.set_nan_count(CountIn(json.at("nan")));
   source.set_plus_inf_count(CountIn(json.at("+inf")));
@@ -60,7 +66,8 @@ v1::NonFiniteSource SourceIn(const Json& json) {
 }
 
 // For the line of a user's own model. Its source is the loss, or else the first gradient at fault.
-void ReadOwnTensors(const Json& json, v1::StepResult& step) {
+void ReadOwnTensors(const LineJson& json, const std::vector<std::string>& names,
+                    v1::StepResult& step) {
   const auto blame = [&](const std::string& layer, std::array<int64_t, 3> counts) {
     if (step.has_source()) return;
     v1::NonFiniteSource& source = *step.mutable_source();
@@ -73,13 +80,13 @@ void ReadOwnTensors(const Json& json, v1::StepResult& step) {
   };
   const float loss = step.loss();
   if (!std::isfinite(loss)) blame("", {std::isnan(loss), loss > 0, loss < 0});
-  for (const auto& [name, digest] : json.at("start").items()) {
+  for (const std::string& name : names) {
     v1::TensorDigests& tensor = *step.add_tensors();
     tensor.set_name(name);
-    tensor.set_start(digest.get<std::string>());
+    tensor.set_start(json.at("start").at(name).get<std::string>());
     tensor.set_gradient(json.at("gradients").value(name, ""));
     if (!json.contains("non_finite") || !json["non_finite"].contains(name)) continue;
-    const Json& kinds = json["non_finite"][name];
+    const LineJson& kinds = json["non_finite"][name];
     const std::array counts = {CountIn(kinds.at(0)), CountIn(kinds.at(1)), CountIn(kinds.at(2))};
     tensor.mutable_non_finite()->Add(counts.begin(), counts.end());
     blame(name, counts);
@@ -129,20 +136,35 @@ std::string LedgerText(const v1::StepResult& step) {
 }
 
 absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line) {
-  ASSIGN_OR_RETURN(const Json json, ParseJson(line));
+  // The keys of each of the line's objects, in order.
+  std::map<std::string, std::vector<std::string>> names;
+  std::vector<std::string>* current = nullptr;
+  const auto note_key = [&](int depth, LineJson::parse_event_t event, const LineJson& key) {
+    if (event != LineJson::parse_event_t::key) return true;
+    if (depth == 1) current = &names[key.get<std::string>()];
+    if (depth == 2 && current != nullptr) current->push_back(key.get<std::string>());
+    return true;
+  };
   try {
+    const LineJson json = LineJson::parse(line, note_key);
+    for (const char* field : {"start", "gradients"}) {
+      if (json.contains(field) &&
+          (!json[field].is_object() || json[field].size() != names[field].size()))
+        throw std::invalid_argument(std::string(field) + " must name each tensor once");
+    }
     v1::StepResult step;
     step.set_step(CountIn(json.at("step")));
     step.set_loss(static_cast<float>(NumberIn(json.at("loss"))));
     if (json.contains("norm")) step.set_gradient_norm(NumberIn(json["norm"]));
     if (json.contains("source")) *step.mutable_source() = SourceIn(json["source"]);
     if (json.contains("start")) {
-      ReadOwnTensors(json, step);
+      ReadOwnTensors(json, names["start"], step);
     } else {
-      for (const auto& [name, digest] : json.at("gradients").items()) {
+      const LineJson& gradients = json.at("gradients");
+      for (const std::string& name : names["gradients"]) {
         v1::TensorDigests& tensor = *step.add_tensors();
         tensor.set_name(name);
-        tensor.set_gradient(digest.get<std::string>());
+        tensor.set_gradient(gradients.at(name).get<std::string>());
         tensor.set_weights(json.at("weights").at(name).get<std::string>());
       }
       step.set_state_digest(json.at("state").get<std::string>());
@@ -153,8 +175,20 @@ absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line) {
     step.set_chain(json.at("chain").get<std::string>());
     return step;
   } catch (const std::exception& error) {
-    return Invalid("not a ledger line: %s", error.what());
+    // The parser's message may end in raw input.
+    const std::string message = error.what();
+    return Invalid("not a ledger line: %s", message.substr(0, message.find("; last read")));
   }
+}
+
+absl::StatusOr<std::string> LastChainIn(const Path& ledger) {
+  constexpr int64_t kDigits = 64;
+  constexpr std::string_view kLineEnd = "\"}\n";
+  constexpr int64_t kTail = kDigits + std::ssize(kLineEnd);
+  ASSIGN_OR_RETURN(const UserFile file, UserFile::Open(ledger));
+  ASSIGN_OR_RETURN(std::string tail, file.Read(std::max<int64_t>(file.size() - kTail, 0), kTail));
+  if (std::ssize(tail) == kTail && tail.ends_with(kLineEnd)) tail.resize(kDigits);
+  return tail;
 }
 
 std::string Chain::Extend(std::string_view text) {

@@ -23,6 +23,10 @@ std::string LedgerText(const v1::StepResult& step);
 
 absl::StatusOr<v1::StepResult> ParseLedgerLine(std::string_view line);
 
+// The value of `chain` that a ledger ends with, unchecked. Empty if it has no line, and something
+// that no line has if its end is torn.
+absl::StatusOr<std::string> LastChainIn(const Path& ledger);
+
 // The hash that ties each line to all before it.
 class Chain {
  public:
@@ -56,6 +60,7 @@ struct LedgerSurvey {
 class Ledger {
  public:
   // `file` is open for reading and writing, and holds what `content` has found, at whose end it is.
+  // Read alone needs no open file.
   Ledger(Path path, Descriptor file, const LedgerSurvey& content = {})
       : path_(std::move(path)),
         file_(std::move(file)),

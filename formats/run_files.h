@@ -14,7 +14,10 @@ struct RunFiles {
   Path ledger() const { return folder / "ledger.jsonl"; }
   Path weights() const { return folder / "weights.safetensors"; }
   Path events() const { return folder / "events.jsonl"; }
+  Path initial_weights() const { return folder / "initial-weights.safetensors"; }
+  Path final_digests() const { return folder / "final-digests.json"; }
   Path intent() const { return folder / "intent.json"; }
+  Path summary() const { return folder / "summary.json"; }
   Path checkpoints() const { return folder / "checkpoints"; }
   Path batches() const { return folder / "batches"; }
   Path checkpoint(int64_t step) const;

@@ -10,31 +10,41 @@
 #include "formats/proto_json.h"
 #include "formats/safetensors.h"
 #include "formats/sha256.h"
-#include "formats/user_file.h"
 
 namespace samesum {
 namespace {
 
 constexpr size_t kCheckpointsKept = 2;
 
+// The ledger comes last.
+std::vector<Path> TopLevelFiles() {
+  const RunFiles run;
+  return {run.weights(), run.final_digests(),   run.events(),
+          run.job(),     run.initial_weights(), run.ledger()};
+}
+
+// Whether it has no more than a run leaves that broke off before its job was written.
+bool IsVacant(const RunFiles& run) {
+  std::error_code error;
+  const auto is_nothing = [&](const std::filesystem::directory_entry& entry) {
+    const Path& path = entry.path();
+    return NewFile::IsDraft(path) ||
+           ((path == run.checkpoints() || path == run.batches() || path == run.ledger()) &&
+            is_empty(path, error));
+  };
+  return std::all_of(std::filesystem::directory_iterator(run.folder, error), {}, is_nothing) &&
+         !error;
+}
+
+}  // namespace
+
 bool IsRunFile(const Path& name) {
   const RunFiles run;
   if (name.parent_path() == run.checkpoints() || name.parent_path() == run.batches()) {
     return name.filename().string().starts_with("step-") && name.extension() == ".safetensors";
   }
-  return name == run.job() || name == run.ledger() || name == run.weights() || name == run.events();
+  return std::ranges::count(TopLevelFiles(), name) > 0;
 }
-
-// Other files stay.
-absl::Status RemoveRun(const Path& folder) {
-  unlink(RunFiles{folder}.intent().c_str());
-  for (const Path& file : RunFilesIn(folder)) {
-    if (unlink((folder / file).c_str()) != 0) return SystemError(errno, (folder / file).string());
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
 
 std::vector<Path> RunFilesIn(const Path& folder) {
   const RunFiles run;
@@ -45,7 +55,7 @@ std::vector<Path> RunFilesIn(const Path& folder) {
       if (const Path file = name / entry.path().filename(); IsRunFile(file)) files.push_back(file);
     }
   }
-  for (const Path& name : {run.weights(), run.events(), run.job(), run.ledger()}) {
+  for (const Path& name : TopLevelFiles()) {
     if (exists(folder / name, ignored)) files.emplace_back(name);
   }
   return files;
@@ -58,17 +68,11 @@ absl::Status CheckRunFolderIsFree(const Path& folder, bool overwrite) {
   std::error_code error;
   if (!exists(folder, error)) return absl::OkStatus();
   if (!is_directory(folder, error)) return taken("is a file, not a folder");
-  // A copy that broke off leaves the folders that it made.
-  const auto is_vacant = [&](const std::filesystem::directory_entry& entry) {
-    const RunFiles run{folder};
-    return (entry.path() == run.checkpoints() || entry.path() == run.batches()) &&
-           is_empty(entry.path(), error);
-  };
-  if (std::all_of(std::filesystem::directory_iterator(folder, error), {}, is_vacant) && !error)
-    return absl::OkStatus();
   const absl::StatusOr<Descriptor> ledger = OpenFile(RunFiles{folder}.ledger(), O_RDONLY);
+  if (ledger.ok() && flock(ledger->get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    return taken("holds a run that is under way");
+  if (IsVacant({folder})) return absl::OkStatus();
   if (!ledger.ok()) return taken("is not empty, and holds no run; choose another folder");
-  if (flock(ledger->get(), LOCK_SH | LOCK_NB) != 0) return taken("holds a run that is under way");
   if (!overwrite)
     return taken("holds a run; choose another folder, or pass --resume or --overwrite");
   return absl::OkStatus();
@@ -80,59 +84,30 @@ bool BelongsToRun(const Path& file, const Path& folder) {
   return !error && IsRunFile(inside);
 }
 
+void RemoveDrafts(const RunFiles& run) {
+  std::error_code ignored;
+  for (const Path& folder : {run.folder, run.checkpoints(), run.batches()}) {
+    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+      if (NewFile::IsDraft(entry.path())) unlink(entry.path().c_str());
+    }
+  }
+}
+
+absl::Status RemoveRun(const RunFiles& run) {
+  unlink(run.intent().c_str());
+  unlink(run.summary().c_str());
+  RemoveDrafts(run);
+  for (const Path& name : RunFilesIn(run.folder)) {
+    const Path file = run.folder / name;
+    if (unlink(file.c_str()) != 0) return SystemError(errno, file.string());
+  }
+  return absl::OkStatus();
+}
+
 void RemoveRunFolder(const Path& folder) {
-  RemoveRun(folder).IgnoreError();
-  for (const Path& empty : {RunFiles{folder}.checkpoints(), RunFiles{folder}.batches(), folder})
-    rmdir(empty.c_str());
-}
-
-absl::StatusOr<RunCopy> RunCopy::Start(const Path& folder, bool overwrite) {
-  RETURN_IF_ERROR(CheckRunFolderIsFree(folder, overwrite));
-  return RunCopy(folder);
-}
-
-absl::Status RunCopy::StartFile(const std::string& name) {
-  if (!IsRunFile(name)) return Invalid("%s is no file of a run", Quoted(name));
-  RETURN_IF_ERROR(MakeFolders((folder_ / name).parent_path()));
-  ASSIGN_OR_RETURN(NewFile file, NewFile::Create(folder_ / name));
-  files_.push_back(std::move(file));
-  return absl::OkStatus();
-}
-
-absl::Status RunCopy::Append(std::string_view bytes) {
-  return files_.empty() ? Invalid("data came before a file's name") : files_.back().Append(bytes);
-}
-
-absl::Status RunCopy::Commit() {
-  for (const NewFile& file : files_) RETURN_IF_ERROR(file.Sync());
-  unlink(RunFiles{folder_}.intent().c_str());
-  // With the ledger first, a longer copy of the same run leaves it whole at every instant.
-  for (const bool ledger : {true, false}) {
-    for (NewFile& file : files_) {
-      if ((file.path() == RunFiles{folder_}.ledger()) == ledger) RETURN_IF_ERROR(file.Commit());
-    }
-  }
-  for (const Path& name : RunFilesIn(folder_)) {
-    const Path path = folder_ / name;
-    if (std::ranges::count(files_, path, &NewFile::path) == 0 && unlink(path.c_str()) != 0)
-      return SystemError(errno, path.string());
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CopyRunFolder(const RunFiles& run, const Path& folder) {
-  ASSIGN_OR_RETURN(RunCopy copy, RunCopy::Start(folder, /*overwrite=*/false));
-  for (const Path& file : RunFilesIn(run.folder)) {
-    ASSIGN_OR_RETURN(const UserFile source, UserFile::Open(run.folder / file));
-    RETURN_IF_ERROR(copy.StartFile(file));
-    constexpr int64_t kPiece = 1 << 20;
-    for (int64_t at = 0; at < source.size(); at += kPiece) {
-      ASSIGN_OR_RETURN(const std::string piece, source.Read(at, kPiece));
-      RETURN_IF_ERROR(copy.Append(piece));
-    }
-  }
-  RETURN_IF_ERROR(copy.Commit());
-  return SyncFolder(folder / "..");
+  const RunFiles run{folder};
+  RemoveRun(run).IgnoreError();
+  for (const Path& empty : {run.checkpoints(), run.batches(), folder}) rmdir(empty.c_str());
 }
 
 RunFolder::RunFolder(const Path& folder, Descriptor ledger, const LedgerSurvey& content)
@@ -141,12 +116,16 @@ RunFolder::RunFolder(const Path& folder, Descriptor ledger, const LedgerSurvey& 
 absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Create(const Path& folder, bool overwrite,
                                                              const v1::Job& job) {
   RETURN_IF_ERROR(CheckRunFolderIsFree(folder, overwrite));
-  if (overwrite) RETURN_IF_ERROR(RemoveRun(folder));
+  const RunFiles files{folder};
+  if (overwrite) RETURN_IF_ERROR(RemoveRun(files));
   RETURN_IF_ERROR(MakeFolders(folder));
-  // Of two processes that race for the folder, only one creates the ledger.
-  ASSIGN_OR_RETURN(Descriptor ledger,
-                   OpenFile(RunFiles{folder}.ledger(), O_RDWR | O_CREAT | O_EXCL));
-  LockAlone(ledger);
+  // Of two processes that race for the folder, only one gets the lock before there is a job.
+  ASSIGN_OR_RETURN(Descriptor ledger, OpenFile(files.ledger(), O_RDWR | O_CREAT));
+  if (std::error_code ignored;
+      !LockAlone(ledger) || exists(files.job(), ignored) || !is_empty(files.ledger(), ignored)) {
+    return absl::AlreadyExistsError(folder.string() + ": another run has just taken it");
+  }
+  RemoveDrafts(files);
   std::unique_ptr<RunFolder> run(new RunFolder(folder, std::move(ledger), {}));
   RETURN_IF_ERROR(MakeFolders(run->files_.checkpoints()));
   RETURN_IF_ERROR(run->WriteJob(job));

@@ -17,39 +17,25 @@
 
 namespace samesum {
 
-// Whether `folder` may take a new run: it is missing or empty, or `overwrite` is set and it holds a
-// run that no process is writing. Changes nothing.
+// Whether `folder` may take a new run: it is missing or vacant, or `overwrite` is set and it holds
+// a run that no process is writing. Changes nothing.
 absl::Status CheckRunFolderIsFree(const Path& folder, bool overwrite);
 
-// The files of a run that exist, relative to `folder`. intent.json is not among them: it belongs to
-// the coordinator, and no copy gets it.
+// Whether `name`, relative to a run folder, is a file of the run. intent.json and summary.json are
+// not: they belong to the coordinator, and no copy gets them.
+bool IsRunFile(const Path& name);
+// Those that exist, relative to `folder`. The ledger comes last.
 std::vector<Path> RunFilesIn(const Path& folder);
 
 // Whether replacing the run in `folder` would remove `file`.
 bool BelongsToRun(const Path& file, const Path& folder);
 
-// Removes a run's files as far as it can, and the folder if that empties it.
+// Removes the files that a crash has left half written.
+void RemoveDrafts(const RunFiles& run);
+// Removes a run's files, with those of its coordinator. Other files stay.
+absl::Status RemoveRun(const RunFiles& run);
+// The same as far as it can, and the folder if that empties it.
 void RemoveRunFolder(const Path& folder);
-
-// Makes a copy of a run in `folder`, which is missing or empty.
-absl::Status CopyRunFolder(const RunFiles& run, const Path& folder);
-
-// Receives a run from elsewhere. A run that it replaces stays whole until Commit.
-class RunCopy {
- public:
-  static absl::StatusOr<RunCopy> Start(const Path& folder, bool overwrite);
-
-  // Refuses a name that no run has, so the sender cannot choose where we write.
-  absl::Status StartFile(const std::string& name);
-  absl::Status Append(std::string_view bytes);
-  absl::Status Commit();
-
- private:
-  explicit RunCopy(Path folder) : folder_(std::move(folder)) {}
-
-  Path folder_;
-  std::vector<NewFile> files_;
-};
 
 // Writes one run. Thread-safe, but see Ledger.
 class RunFolder {
@@ -69,9 +55,10 @@ class RunFolder {
   };
   // Goes on with a stored run. A torn end of the ledger is cut off, and a damaged checkpoint gives
   // way to the one before it, or at last to `start`, which may be null. Whatever is past repair is
-  // refused before anything is changed.
+  // refused before anything is changed, and so is a checkpoint that is whole but fails `belongs`.
+  using Belongs = absl::FunctionRef<absl::Status(const Checkpoint&, const Ledger&)>;
   static absl::StatusOr<Opened> Open(const Path& folder, const Checkpoint* start,
-                                     LedgerSurvey::Visit visit);
+                                     LedgerSurvey::Visit visit, Belongs belongs);
 
   // For a run that has only a ledger and events. It is made if it is missing, and a torn end is
   // cut.

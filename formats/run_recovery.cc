@@ -22,15 +22,6 @@ absl::Status CutLedger(const RunFiles& run, const Descriptor& ledger, const Ledg
   return absl::OkStatus();
 }
 
-void RemoveDrafts(const RunFiles& run) {
-  std::error_code ignored;
-  for (const Path& folder : {run.folder, run.checkpoints(), run.batches()}) {
-    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-      if (NewFile::IsDraft(entry.path())) unlink(entry.path().c_str());
-    }
-  }
-}
-
 // The newest checkpoint that is whole and that the ledger reaches, if any. `steps` loses those
 // after it, which go to `unusable`.
 absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(const RunFiles& run, int64_t ledger_steps,
@@ -50,7 +41,7 @@ absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(const RunFiles& run, in
 }  // namespace
 
 absl::StatusOr<RunFolder::Opened> RunFolder::Open(const Path& folder, const Checkpoint* start,
-                                                  LedgerSurvey::Visit visit) {
+                                                  LedgerSurvey::Visit visit, Belongs belongs) {
   const RunFiles run{folder};
   ASSIGN_OR_RETURN(Descriptor ledger, ClaimLedger(run, O_RDWR));
   ASSIGN_OR_RETURN(const LedgerSurvey survey, LedgerSurvey::Take(run.ledger(), visit));
@@ -69,6 +60,7 @@ absl::StatusOr<RunFolder::Opened> RunFolder::Open(const Path& folder, const Chec
     return absl::DataLossError(folder.string() + ": has no checkpoint to go on from" +
                                (unusable.empty() ? "" : "; " + unusable.rbegin()->second));
   }
+  if (newest) RETURN_IF_ERROR(belongs(*newest, Ledger(run.ledger(), Descriptor(), survey)));
 
   // Nothing has been changed so far, and what goes now can be computed again.
   Opened opened{.step = survey.steps, .saved_step = newest ? newest->step : 0};

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/out_of_memory.h"
+
 namespace samesum {
 namespace {
 
@@ -50,13 +52,35 @@ void Board::Add(std::shared_ptr<Job> job) {
   jobs_.push_back(std::move(job));
 }
 
-absl::StatusOr<std::shared_ptr<Job>> Board::Find(const std::string& id) {
+absl::StatusOr<std::shared_ptr<Job>> Board::FindListed(const std::string& id) {
   const Lock lock(mutex_);
   const auto found = std::ranges::find(jobs_, id, &Job::id);
   if (found != jobs_.end()) return *found;
   if (!set_aside_.contains(id)) return absl::NotFoundError("no job has the id " + Quoted(id));
   return absl::FailedPreconditionError(
       absl::StrFormat("job %s cannot be opened: %s", id, MessageOf(set_aside_[id])));
+}
+
+absl::StatusOr<std::shared_ptr<Job>> Board::Find(const std::string& id) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Job> listed, FindListed(id));
+  if (!listed->open) return listed;
+  const std::lock_guard opening(listed->intent_file_mutex);
+  // Another call may have opened it meanwhile.
+  if (auto now = FindListed(id); !now.ok() || *now != listed) return now;
+  absl::StatusOr<std::shared_ptr<Job>> opened = CatchOutOfMemory(kCoordinator, listed->open);
+  // There may be room the next time.
+  if (absl::IsResourceExhausted(opened.status())) return opened;
+  {
+    const Lock lock(mutex_);
+    if (opened.ok()) {
+      std::ranges::replace(jobs_, listed, *opened);
+    } else {
+      std::erase(jobs_, listed);
+      set_aside_[id] = opened.status();
+    }
+    changed_.notify_all();
+  }
+  return FindListed(id);
 }
 
 std::shared_ptr<Job> Board::FindByRequest(const std::string& request_id) {
@@ -251,7 +275,7 @@ absl::StatusOr<Checkpoint> Board::AwaitCheckpoint(Job& job, const GaveUp& gave_u
                           [&] { return job.saved_step >= step || HasFailed(job); }));
     if (job.saved_step < step) return CheckGoesOn(job);
     lock.unlock();
-    ASSIGN_OR_RETURN(Checkpoint checkpoint, job.folder->LatestCheckpoint());
+    ASSIGN_OR_RETURN(Checkpoint checkpoint, job.LoadCheckpoint());
     if (checkpoint.step >= step) return checkpoint;
     lock.lock();
     job.NoteLatestCheckpoint(checkpoint.step);

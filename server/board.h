@@ -11,6 +11,7 @@
 
 #include "server/job.h"
 #include "server/member.h"
+#include "server/values.h"
 
 namespace samesum {
 
@@ -26,8 +27,9 @@ class Board {
 
   absl::Status CheckRoomForJob();
   void Add(std::shared_ptr<Job> job);
+  // Opens a job that has only been listed so far.
   absl::StatusOr<std::shared_ptr<Job>> Find(const std::string& id);
-  // The job that a CreateJobRequest with that id has made, or null.
+  // The job that a CreateJobRequest with that id has made, which may only be listed, or null.
   std::shared_ptr<Job> FindByRequest(const std::string& request_id);
   // Makes Find say why a stored job is not here.
   void SetAside(const std::string& id, const absl::Status& why);
@@ -75,14 +77,19 @@ class Board {
   void Deliver(Member& member, Reply reply);
   void Leave(Member& member);
 
+  // What the keys start with that crews put in the store. Only workers are told.
+  const std::string& crew_key_prefix() const { return crew_key_prefix_; }
+
  private:
   friend class Dispatcher;
   using Lock = std::unique_lock<std::mutex>;
 
+  absl::StatusOr<std::shared_ptr<Job>> FindListed(const std::string& id);
   absl::Status Await(Lock& lock, const GaveUp& gave_up, const char* what,
                      absl::FunctionRef<bool()> done,
                      std::chrono::seconds timeout = std::chrono::hours(1));
 
+  const std::string crew_key_prefix_ = NewKeyPrefix();
   std::mutex mutex_;
   std::condition_variable changed_;
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/machine.h"
+#include "base/out_of_memory.h"
 #include "formats/chunks.h"
 #include "model/data_files.h"
 #include "proto/rpc.h"
@@ -53,7 +54,8 @@ class Upload {
   ~Upload() { total_ -= own_; }
 
   template <typename Stream, typename Request>
-  absl::StatusOr<Tensors> Receive(Stream& stream, Request& request) {
+  absl::StatusOr<Tensors> Receive(Stream& stream, Request& request,
+                                  int64_t max_bytes = kMaxCallBytes) {
     static const int64_t limit = UsableMemory() / 2;
     bool too_much = false;
     const auto read = [&](Request* part) {
@@ -66,7 +68,7 @@ class Upload {
     struct {
       decltype(read) Read;
     } metered{read};
-    absl::StatusOr<Tensors> tensors = ReadWithTensors(metered, request, kMaxCallBytes);
+    absl::StatusOr<Tensors> tensors = ReadWithTensors(metered, request, max_bytes);
     if (!too_much) return tensors;
     return absl::ResourceExhaustedError(absl::StrFormat(
         "the tensors of all open calls may take %d bytes, half of the coordinator's memory",
@@ -84,12 +86,17 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status CreateJob(Context* context, const v1::CreateJobRequest* request,
                          v1::JobStatus* response) override {
+    return Answer(context, [&] { return Create(context, *request, std::nullopt, *response); });
+  }
+
+  grpc::Status CreateJobWithWeights(Context* context,
+                                    grpc::ServerReader<v1::CreateJobWithWeightsRequest>* stream,
+                                    v1::JobStatus* response) override {
     return Answer(context, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(const auto job, MakeOnce(context, request->request_id(), [&] {
-                         return SetUpJob(*request, options_, board_);
-                       }));
-      *response = board_.Describe(*job);
-      return absl::OkStatus();
+      v1::CreateJobWithWeightsRequest first;
+      Upload upload(bytes_in_calls_);
+      ASSIGN_OR_RETURN(const Tensors weights, upload.Receive(*stream, first));
+      return Create(context, first.request(), weights, *response);
     });
   }
 
@@ -226,13 +233,23 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status ReportSteps(Context* context, const v1::StepsReport* report,
                            v1::JobStatus* response) override {
+    return Answer(context, [&] { return Record(context, *report, *response); });
+  }
+
+  grpc::Status ReportStepsInChunks(Context* context,
+                                   grpc::ServerReader<v1::ChunkedStepsReport>* stream,
+                                   v1::JobStatus* response) override {
     return Answer(context, [&]() -> absl::Status {
-      if (report->request_id().empty()) return Invalid("request_id: is missing");
-      ASSIGN_OR_RETURN(const auto job, MakeOnce(context, report->request_id(),
-                                                [&] { return SetUpOwnRun(*report, options_); }));
-      RETURN_IF_ERROR(RecordOwnSteps(board_, *job, *report));
-      *response = board_.Describe(*job);
-      return absl::OkStatus();
+      // Room for the largest model, a line of it and its final digests.
+      constexpr int64_t kLargestReport = 64 << 20;
+      v1::ChunkedStepsReport first;
+      Upload upload(bytes_in_calls_);
+      ASSIGN_OR_RETURN(const Tensors tensors, upload.Receive(*stream, first, kLargestReport));
+      ASSIGN_OR_RETURN(const Tensor sent, FindTensor(tensors, "report"));
+      v1::StepsReport report;
+      if (!report.ParseFromArray(sent.bytes.data(), static_cast<int>(sent.bytes.size())))
+        return Invalid("report: is not a StepsReport");
+      return Record(context, report, *response);
     });
   }
 
@@ -253,13 +270,14 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status SetValue(Context* context, const v1::KeyValue* request,
                         v1::NoSettings* /*response*/) override {
-    return AnswerAtOnce(context, [&] { return values_.Set(request->key(), request->value()); });
+    return AnswerAtOnce(
+        context, [&] { return StoreOf(request->key()).Set(request->key(), request->value()); });
   }
 
   grpc::Status GetValue(Context* context, const v1::KeyValue* request,
                         v1::KeyValue* response) override {
     return AnswerAtOnce(context, [&] {
-      response->set_value(values_.Get(request->key()));
+      response->set_value(StoreOf(request->key()).Get(request->key()));
       return absl::OkStatus();
     });
   }
@@ -268,7 +286,7 @@ class ClientService final : public v1::Coordinator::Service {
   // Every call goes through here. Those that never wait need no limit, and workers depend on them.
   grpc::Status AnswerAtOnce(Context* context, absl::FunctionRef<absl::Status()> work) const {
     const absl::Status let_in = CheckToken(*context, options_.credentials.token);
-    return ToGrpc(let_in.ok() ? work() : let_in);
+    return ToGrpc(let_in.ok() ? CatchOutOfMemory(kCoordinator, work) : let_in);
   }
 
   grpc::Status Answer(Context* context, absl::FunctionRef<absl::Status()> work) {
@@ -297,6 +315,29 @@ class ClientService final : public v1::Coordinator::Service {
     board_.Add(job);
     options_.log(absl::StrFormat("created job %s, %s", job->id, Quoted(job->intent.name())));
     return job;
+  }
+
+  absl::Status Create(Context* context, const v1::CreateJobRequest& request,
+                      const std::optional<Tensors>& weights, v1::JobStatus& response) {
+    ASSIGN_OR_RETURN(const auto job, MakeOnce(context, request.request_id(), [&] {
+                       return SetUpJob(request, weights, options_, board_);
+                     }));
+    response = board_.Describe(*job);
+    return absl::OkStatus();
+  }
+
+  absl::Status Record(Context* context, const v1::StepsReport& report, v1::JobStatus& response) {
+    if (report.request_id().empty()) return Invalid("request_id: is missing");
+    ASSIGN_OR_RETURN(const auto listed, MakeOnce(context, report.request_id(),
+                                                 [&] { return SetUpOwnRun(report, options_); }));
+    ASSIGN_OR_RETURN(const auto job, board_.Find(listed->id));
+    RETURN_IF_ERROR(RecordOwnSteps(board_, *job, report));
+    response = board_.Describe(*job);
+    return absl::OkStatus();
+  }
+
+  Values& StoreOf(const std::string& key) {
+    return key.starts_with(board_.crew_key_prefix()) ? crew_values_ : client_values_;
   }
 
   grpc::Status OnJob(Context* context, const std::string& id,
@@ -343,7 +384,8 @@ class ClientService final : public v1::Coordinator::Service {
   Board& board_;
   const ServerOptions& options_;
   Reductions reductions_{board_};
-  Values values_;
+  Values client_values_;
+  Values crew_values_;
   std::atomic<int> calls_ = 0;
   std::atomic<int64_t> bytes_in_calls_ = 0;
   std::array<std::mutex, 1024> creations_;  // By the hash of a request's id.

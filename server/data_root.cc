@@ -23,7 +23,9 @@ absl::StatusOr<Path> Resolve(const std::string& given, const Path& root) {
 }
 
 absl::StatusOr<RunFiles> FindRun(const std::string& name, const Path& root, Board& board) {
-  if (const auto job = board.Find(name); job.ok()) return (*job)->folder->files();
+  const auto job = board.Find(name);
+  if (job.ok()) return (*job)->folder->files();
+  if (!absl::IsNotFound(job.status())) return job.status();
   ASSIGN_OR_RETURN(const Path folder, Resolve(name, root));
   RunFiles run{folder};
   for (const Path& file : RunFilesIn(folder))

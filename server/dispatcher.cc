@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "base/out_of_memory.h"
 #include "base/text.h"
+#include "model/provenance.h"
 #include "server/recorder.h"
+#include "server/summary.h"
 
 namespace samesum {
 namespace {
@@ -60,11 +63,26 @@ void Dispatcher::Run() {
 
 void Dispatcher::WriteCheckpoints() {
   while (const auto next = checkpoints_.Pop()) {
-    const auto& [job, checkpoint] = *next;
-    // A fault may have struck it after the worker's own check.
-    const absl::Status sound = HoldToLedger(*job, checkpoint);
-    const absl::StatusOr<std::string> weights_sha256 =
-        sound.ok() ? job->folder->Save(checkpoint) : sound;
+    const std::shared_ptr<Job>& job = next->first;
+    const Checkpoint& checkpoint = next->second;
+    absl::Status sound;
+    const auto weights_sha256 =
+        CatchOutOfMemory(kCoordinator, [&]() -> absl::StatusOr<std::string> {
+          // A fault may have struck it after the worker's own check.
+          sound = Within(
+              absl::StrFormat("step %d: in the checkpoint that a worker sent", checkpoint.step),
+              HoldToLedger(checkpoint, job->graph, job->folder->ledger()));
+          RETURN_IF_ERROR(sound);
+          ASSIGN_OR_RETURN(std::string sha256,
+                           job->folder->Save({checkpoint.step, checkpoint.tensors,
+                                              JobForCheckpoint(job->graph.job)}));
+          v1::Summary summary;
+          board_.Read([&](const Board::View&) {
+            summary = Summarize(*job, sha256, job->step == checkpoint.step);
+          });
+          StoreSummary(*job, std::move(summary));
+          return sha256;
+        });
     const Lock lock(board_.mutex_);
     if (job->writing == checkpoint.step) job->writing.reset();
     if (weights_sha256.ok()) {
@@ -173,6 +191,7 @@ std::optional<Order> Dispatcher::NextOrder() {
   if (!std::exchange(formed_, true)) {
     Order order;
     *order.task.mutable_form() = crew_.NewGeneration();
+    order.task.mutable_form()->set_key_prefix(board_.crew_key_prefix());
     return order;
   }
   just_reduced_ = reduction && (!next || !just_reduced_);
@@ -187,7 +206,7 @@ void Dispatcher::Send(Lock& lock, Order order) {
   absl::StatusOr<Tensors> tensors = order.query ? order.query->tensors : Tensors();
   if (from_checkpoint) {
     tensors = Unlocked(lock, [&]() -> absl::StatusOr<Tensors> {
-      ASSIGN_OR_RETURN(Checkpoint checkpoint, order.job->folder->LatestCheckpoint());
+      ASSIGN_OR_RETURN(Checkpoint checkpoint, order.job->LoadCheckpoint());
       task.mutable_load()->set_step(checkpoint.step);
       return std::move(checkpoint.tensors);
     });
@@ -219,6 +238,15 @@ void Dispatcher::NoteForming(const absl::Status& outcome) {
       "it turned this worker away, since no group formed with it: " + MessageOf(outcome)));
 }
 
+void Dispatcher::NoteDroppedSpares(const v1::Task::Load& load) {
+  for (const std::string& id : load.spare_job_ids()) {
+    const auto job = std::ranges::find(board_.jobs_, id, &Job::id);
+    const auto holds_it = [&](const auto& member) { return member->replicas.contains(id); };
+    if (job != board_.jobs_.end() && !std::ranges::all_of(crew_.members(), holds_it))
+      (*job)->granted.reset();
+  }
+}
+
 absl::Status Dispatcher::Record(Lock& lock, Job& job, const v1::Report& report) {
   if (report.steps().empty() || !job.reported) return absl::OkStatus();
   absl::Status recorded = RecordSteps(lock, job, crew_, report);
@@ -245,6 +273,7 @@ void Dispatcher::Receive(Lock& lock, Reply reply) {
   if (IsInterruption(status.code()) || (order.task.has_form() && !status.ok()))
     return Interrupt(MessageOf(status), /*repair=*/!report.divergences().empty());
   if (report.done()) orders_.pop_front();
+  if (order.task.has_load()) NoteDroppedSpares(order.task.load());
   if (order.query) {
     order.query->answer = status.ok() ? absl::StatusOr<Reply>(std::move(reply)) : status;
     return;

@@ -45,6 +45,7 @@ class Dispatcher {
   std::optional<Order> NextOrder();
   void Send(Lock& lock, Order order);
   void NoteForming(const absl::Status& outcome);
+  void NoteDroppedSpares(const v1::Task::Load& load);
   void Receive(Lock& lock, Reply reply);
   absl::Status Record(Lock& lock, Job& job, const v1::Report& report);
   void Fail(Job& job, const absl::Status& why);

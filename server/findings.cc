@@ -42,10 +42,12 @@ void Findings::Add(v1::Divergence& divergence) {
 void Findings::AddNonFinite(const Graph& graph, const v1::StepResult& step) {
   if (first_non_finite_step == 0) first_non_finite_step = step.step();
   const v1::NonFiniteSource& source = step.source();
+  std::map<std::string_view, int> nodes;
+  for (int node = 0; node < std::ssize(graph.nodes); ++node)
+    nodes.emplace(graph.nodes[node].name, node);
   const auto add = [&](const std::string& layer, v1::NonFiniteSource::Phase phase, Counts more) {
-    const auto node = std::ranges::find(graph.nodes, layer, &Node::name);
-    Counts& counts = non_finite[{
-        node == graph.nodes.end() ? 0 : static_cast<int>(node - graph.nodes.begin()), phase}];
+    const auto node = nodes.find(layer);
+    Counts& counts = non_finite[{node == nodes.end() ? 0 : node->second, phase}];
     std::ranges::transform(counts, more, counts.begin(), std::plus());
   };
   add(source.layer(), source.phase(),
@@ -65,6 +67,7 @@ v1::Checks Findings::Describe() const {
   checks.set_audits(audits);
   checks.set_baseline(baseline);
   checks.set_baseline_steps(baseline_steps);
+  checks.set_baseline_error(baseline_error);
   std::vector<std::string> compared;
   if (replica_steps > 0) compared.push_back("replicas on " + Counted(replica_steps, "step"));
   if (audits > 0) compared.push_back(Counted(audits, "audited grain"));

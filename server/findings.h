@@ -37,6 +37,7 @@ struct Findings {
   int64_t audits = 0;
   std::string baseline;
   int64_t baseline_steps = 0;
+  std::string baseline_error;
 
   std::vector<v1::Divergence> divergences;  // The first ones.
   std::optional<v1::Divergence> unrepaired;

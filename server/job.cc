@@ -4,8 +4,10 @@
 #include <absl/time/clock.h>
 #include <random>
 
+#include "base/out_of_memory.h"
 #include "base/text.h"
 #include "formats/proto_json.h"
+#include "model/provenance.h"
 
 namespace samesum {
 
@@ -73,7 +75,14 @@ v1::JobStatus Job::Describe(int workers) const {
 
 void Job::Warn(const std::string& warning) {
   constexpr size_t kMostWarnings = 16;
-  if (warnings.size() < kMostWarnings) warnings.push_back(ValidUtf8(warning));
+  const std::string text = ValidUtf8(warning);
+  if (warnings.size() < kMostWarnings && std::ranges::count(warnings, text) == 0)
+    warnings.push_back(text);
+}
+
+void Job::LoseBaseline(const absl::Status& why) {
+  findings.baseline_error = ValidUtf8(MessageOf(why));
+  Warn("the baseline is no longer compared: " + findings.baseline_error);
 }
 
 void Job::End(v1::JobStatus::State state, absl::Status why) {
@@ -100,6 +109,25 @@ absl::Status Job::StoreIntent(const v1::Intent& next) const {
   if (!keeps_intent) return absl::OkStatus();
   const Bytes text = Bytes::Own(MessageToJson(next, true) + "\n");
   return WriteFile(folder->files().intent(), {&text, 1});
+}
+
+absl::Status Job::CheckBelongs(const Checkpoint& checkpoint, const RunFiles& run,
+                               const Ledger& ledger) const {
+  absl::Status held = HoldToRun(checkpoint, graph, ledger);
+  if (!absl::IsDataLoss(held)) return held;
+  // Nothing tells which of the files is the stranger, so none may be removed.
+  return absl::DataLossError(absl::StrFormat(
+      "%s: is not of one run with the ledger and the job beside it: %s. Put back the run's own "
+      "files, or remove this one to go on from the checkpoint before",
+      run.checkpoint(checkpoint.step).string(), MessageOf(held)));
+}
+
+absl::StatusOr<Checkpoint> Job::LoadCheckpoint() const {
+  return CatchOutOfMemory(kCoordinator, [&]() -> absl::StatusOr<Checkpoint> {
+    ASSIGN_OR_RETURN(Checkpoint checkpoint, folder->LatestCheckpoint());
+    RETURN_IF_ERROR(CheckBelongs(checkpoint, folder->files(), folder->ledger()));
+    return checkpoint;
+  });
 }
 
 void Job::NoteLatestCheckpoint(int64_t found) {

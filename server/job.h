@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -21,6 +22,9 @@
 namespace samesum {
 
 using Clock = std::chrono::steady_clock;
+
+// For CatchOutOfMemory.
+inline constexpr const char* kCoordinator = "the coordinator";
 
 // A task that a client wants done: a reduction, or something on a job's latest weights.
 struct Query {
@@ -52,6 +56,10 @@ struct Job {
   std::optional<RunFiles> baseline;
   bool keeps_intent = false;  // In a file, so that the job outlives the coordinator.
   std::chrono::milliseconds save_interval{};
+
+  // Set for a stored job that needs no work, and of which only the summary has been read. It has no
+  // `folder`, and serves only to be listed. Board::Find puts what this returns in its place.
+  std::function<absl::StatusOr<std::shared_ptr<Job>>()> open;
 
   std::mutex intent_file_mutex;  // Taken before the board's.
 
@@ -115,11 +123,17 @@ struct Job {
   v1::JobStatus Describe(int workers) const;
 
   void Warn(const std::string& warning);
+  void LoseBaseline(const absl::Status& why);
   // The first ending stands, unless the second is a failure.
   void End(v1::JobStatus::State state, absl::Status why);
   void Retry();
   // Returns once that is on disk, if the job keeps its intent there. Do not hold the board's mutex.
   absl::Status StoreIntent(const v1::Intent& next) const;
+  // DataLoss, which says what to do, unless the checkpoint is of this run. Needs no lock.
+  absl::Status CheckBelongs(const Checkpoint& checkpoint, const RunFiles& run,
+                            const Ledger& ledger) const;
+  // The folder's latest, checked so. Do not hold the board's mutex.
+  absl::StatusOr<Checkpoint> LoadCheckpoint() const;
   // The newest that could be read is of that step.
   void NoteLatestCheckpoint(int64_t found);
 };

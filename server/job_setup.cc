@@ -1,22 +1,25 @@
 #include "server/job_setup.h"
 
-#include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
 #include <set>
 
 #include "base/machine.h"
+#include "base/out_of_memory.h"
 #include "base/text.h"
 #include "formats/job_file.h"
+#include "formats/run_replacement.h"
 #include "formats/safetensors.h"
 #include "formats/sha256.h"
 #include "model/data_files.h"
 #include "model/deal.h"
 #include "model/initial_state.h"
 #include "model/optimizer.h"
+#include "model/provenance.h"
 #include "server/data_root.h"
 #include "server/job_store.h"
+#include "server/summary.h"
 
 namespace samesum {
 namespace {
@@ -38,6 +41,7 @@ absl::StatusOr<NamedFiles> OpenFiles(const Path& root, Job& job) {
   for (const auto& [field, path] : PathsIn(spec)) {
     ASSIGN_OR_RETURN(*path, Within(field, Resolve(*path, root)));
     ASSIGN_OR_RETURN(UserFile file, Within(field, UserFile::Open(*path)));
+    const UserFile unmapped = file;
     ASSIGN_OR_RETURN(Bytes content, Within(field, file.Content()));
     const std::string sha256 = Sha256(content.view());
     if (expected.contains(field) && expected.at(field) != sha256) {
@@ -45,8 +49,8 @@ absl::StatusOr<NamedFiles> OpenFiles(const Path& root, Job& job) {
                      sha256, Quoted(expected.at(field)));
     }
     (*spec.mutable_sha256())[field] = sha256;
-    files[field] = {field + ": " + *path, std::move(content), file};
-    if (field.starts_with("data.")) job.files.emplace(sha256, std::move(file));
+    files[field] = {field + ": " + *path, std::move(content), std::move(file)};
+    if (field.starts_with("data.")) job.files.emplace(sha256, unmapped);
   }
   for (const auto& [field, sha256] : expected) {
     if (!files.contains(field))
@@ -82,36 +86,45 @@ absl::StatusOr<int64_t> CheckExamples(Job& job, const NamedFiles& files, DataSet
   return examples.rows();
 }
 
-absl::StatusOr<Checkpoint> FirstCheckpoint(const Graph& graph, const NamedFiles& files) {
+absl::StatusOr<Checkpoint> FirstCheckpoint(const Graph& graph, const NamedFiles& files,
+                                           const std::optional<Tensors>& sent) {
   // A checkpoint is held twice while it arrives.
   const auto copies = static_cast<double>(2 * SlotPrefixes(graph.job.optimizer()).size());
   RETURN_IF_ERROR(
       CheckFitsInMemory(copies * sizeof(float) * static_cast<double>(graph.parameter_count()),
                         "layers: holding the weights and the optimizer's state"));
-  if (!files.contains("initial_weights")) return InitialState(graph, std::nullopt);
+  if (!files.contains("initial_weights"))
+    return sent ? Within("weights", InitialState(graph, sent)) : InitialState(graph, std::nullopt);
   const NamedFile& file = files.at("initial_weights");
   ASSIGN_OR_RETURN(const Safetensors given, Within(file.label, ParseSafetensors(file.content)));
   return Within(file.label, InitialState(graph, given.tensors));
 }
 
-absl::StatusOr<Checkpoint> CheckFiles(Job& job, const NamedFiles& files) {
+absl::StatusOr<Checkpoint> CheckFiles(Job& job, const NamedFiles& files,
+                                      const std::optional<Tensors>& sent) {
   ASSIGN_OR_RETURN(const int64_t rows, CheckExamples(job, files, DataSet::kTraining));
   RETURN_IF_ERROR(CheckExamples(job, files, DataSet::kTest).status());
   job.intent.set_steps_per_epoch(
       CeilDiv(rows + job.graph.job.data().synthetic().rows(), job.graph.job.batch_size()));
-  return FirstCheckpoint(job.graph, files);
+  return FirstCheckpoint(job.graph, files, sent);
 }
 
-// All but the number of epochs decides the bits of steps that the run may have taken.
 absl::Status CheckSameJob(const RunFiles& run, const v1::Job& job) {
-  ASSIGN_OR_RETURN(const v1::Job text, ReadJobFile(run.job()));
-  ASSIGN_OR_RETURN(Graph stored, Within(run.job().string(), Graph::Build(text)));
-  stored.job.set_epochs(job.epochs());
-  ASSIGN_OR_RETURN(const std::vector<std::string> differences, JobDifferences(job, stored.job));
-  if (differences.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const v1::Job stored, ReadJobFile(run.job()));
+  ASSIGN_OR_RETURN(const std::string changes,
+                   Within(run.job().string(), ChangesSince(stored, job)));
+  if (changes.empty()) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrFormat("the job or its data has changed since the run in %s began: %s",
-                      run.folder.string(), absl::StrJoin(differences, "; ")));
+                      run.folder.string(), changes));
+}
+
+// Has the job name the file that `weights` will be in its run folder, and returns its content.
+std::vector<Bytes> NameSentWeights(const Tensors& weights, v1::Job& job) {
+  std::vector<Bytes> content = SerializeSafetensors({weights});
+  job.set_initial_weights(RunFiles().initial_weights());
+  (*job.mutable_sha256())["initial_weights"] = Sha256(content);
+  return content;
 }
 
 absl::Status Resume(Job& job, const RunFiles& run, const Path& folder, const Checkpoint& start) {
@@ -145,6 +158,7 @@ absl::StatusOr<v1::Intent> IntentOf(const v1::CreateJobRequest& request) {
 }
 
 absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& request,
+                                              const std::optional<Tensors>& weights,
                                               const ServerOptions& options, Board& board) {
   auto job = std::make_shared<Job>();
   job->id = NewJobId();
@@ -158,25 +172,32 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   };
   ASSIGN_OR_RETURN(const std::optional<RunFiles> baseline, find("baseline", request.baseline()));
   ASSIGN_OR_RETURN(const std::optional<RunFiles> earlier, find("resume", request.resume()));
+  if (weights && !request.job().initial_weights().empty())
+    return Invalid("initial_weights: names a file, but the call brings weights too; give only one");
   ASSIGN_OR_RETURN(job->graph, Graph::Build(request.job()));
   ASSIGN_OR_RETURN(const NamedFiles files, OpenFiles(options.data_root, *job));
-  const absl::StatusOr<Checkpoint> start = CheckFiles(*job, files);
+  const std::vector<Bytes> weights_file =
+      weights ? NameSentWeights(*weights, job->graph.job) : std::vector<Bytes>();
+  absl::StatusOr<Checkpoint> start = CheckFiles(*job, files, weights);
   // A change explains whatever else was wrong.
   for (const auto& [field, named] : files)
     RETURN_IF_ERROR(Within(field, named.file->CheckContentIsIntact()));
   RETURN_IF_ERROR(start.status());
+  start->job = JobForCheckpoint(job->graph.job);
 
   const Path folder = options.only_run.value_or(options.state / job->id);
-  const absl::Status stored = [&]() -> absl::Status {
+  const absl::Status stored = CatchOutOfMemory(kCoordinator, [&]() -> absl::Status {
     if (earlier) {
       RETURN_IF_ERROR(Resume(*job, *earlier, folder, *start));
     } else {
       ASSIGN_OR_RETURN(job->folder, RunFolder::Create(folder, options.overwrite, job->graph.job));
       ASSIGN_OR_RETURN(job->weights_sha256, job->folder->Save(*start));
     }
+    if (weights) RETURN_IF_ERROR(WriteFile(job->folder->files().initial_weights(), weights_file));
     if (baseline) RETURN_IF_ERROR(FollowBaseline(*job, *baseline));
+    StoreSummary(*job);
     return job->StoreIntent(job->intent);
-  }();
+  });
   const bool own_folder = !options.only_run || (!earlier && job->folder);
   if (!stored.ok() && own_folder && !absl::IsAlreadyExists(stored)) RemoveRunFolder(folder);
   RETURN_IF_ERROR(stored);

@@ -15,7 +15,8 @@ absl::Status TakeUpRun(Job& job, const Path& folder, const Checkpoint* start);
 absl::Status FollowBaseline(Job& job, const RunFiles& baseline);
 
 // Locks options.state for as long as the result lasts, and puts the jobs in it on the board. One
-// that cannot be opened is left as it is, and calls that name it are told why.
+// that cannot be opened is left as it is, and calls that name it are told why. One that needs no
+// work is opened when it is first asked for, so the arguments must outlive the jobs.
 absl::StatusOr<Descriptor> RestoreJobs(const ServerOptions& options, Board& board);
 
 }  // namespace samesum

@@ -2,6 +2,7 @@
 
 #include "server/job_setup.h"
 #include "server/recorder.h"
+#include "server/summary.h"
 
 namespace samesum {
 namespace {
@@ -25,8 +26,20 @@ absl::Status CheckOwnModel(const v1::OwnModel& model) {
   return absl::OkStatus();
 }
 
-// With each parameter as a layer, which is all that the dashboard and the metrics ask of it.
-Graph GraphOf(const v1::OwnModel& model) {
+void CountOwnStep(Job& job, const v1::StepResult& step, double rows) {
+  const int64_t compared = job.intent.own_model().compared() ? 1 : 0;
+  CountStep(job, step,
+            {.compared = compared,
+             .rows = rows,
+             .seconds = rows > 0 ? rows / job.throughput.rows_per_second() : 0});
+  job.findings.replica_steps += compared;
+  job.step = job.last_step = job.saved_step = step.step();
+}
+
+}  // namespace
+
+absl::StatusOr<Graph> GraphOfOwnModel(const v1::OwnModel& model) {
+  RETURN_IF_ERROR(CheckOwnModel(model));
   Graph graph{.nodes = {Node()}};
   graph.job.set_batch_size(model.batch_size());
   graph.job.set_grain(model.grain());
@@ -38,17 +51,6 @@ Graph GraphOf(const v1::OwnModel& model) {
   return graph;
 }
 
-void CountOwnStep(Job& job, const v1::StepResult& step, double rows) {
-  const int64_t compared = job.intent.own_model().compared() ? 1 : 0;
-  CountStep(job, step,
-            {.compared = compared,
-             .rows = rows,
-             .seconds = rows > 0 ? rows / job.throughput.rows_per_second() : 0});
-  job.findings.replica_steps += compared;
-  job.step = job.last_step = job.saved_step = step.step();
-}
-
-// As its intent says.
 void EndOwnRun(Job& job) {
   if (job.intent.has_divergence()) {
     v1::Divergence divergence = job.intent.divergence();
@@ -60,12 +62,8 @@ void EndOwnRun(Job& job) {
   }
 }
 
-}  // namespace
-
 absl::Status OpenOwnRun(Job& job, const Path& folder) {
   const v1::OwnModel& model = job.intent.own_model();
-  RETURN_IF_ERROR(CheckOwnModel(model));
-  job.graph = GraphOf(model);
   std::vector<std::string> names(model.ranks());
   for (int rank = 0; rank < model.ranks(); ++rank) names[rank] = absl::StrFormat("rank %d", rank);
   job.history.NoteCrew(std::move(names), std::vector(model.ranks(), 1));
@@ -87,6 +85,7 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpOwnRun(const v1::StepsReport& report,
   job->keeps_intent = true;
   ASSIGN_OR_RETURN(job->intent, IntentOf(request));
   *job->intent.mutable_own_model() = report.model();
+  ASSIGN_OR_RETURN(job->graph, GraphOfOwnModel(report.model()));
   const Path folder = options.state / job->id;
   absl::Status stored = OpenOwnRun(*job, folder);
   if (stored.ok()) stored = job->StoreIntent(job->intent);
@@ -126,9 +125,12 @@ absl::Status RecordOwnSteps(Board& board, Job& job, const v1::StepsReport& repor
     v1::Intent intent = job.intent;
     finish(intent);
     written = job.folder->ledger().Sync();
+    if (const Bytes text(report.final_digests(), nullptr); written.ok() && text.size() > 0)
+      written = WriteFile(job.folder->files().final_digests(), {&text, 1});
     if (written.ok()) written = job.StoreIntent(intent);
   }
 
+  std::optional<v1::Summary> summary;
   board.Change([&](const Board::View& view) {
     job.last_turn = Clock::now();
     if (!steps.empty()) {
@@ -143,7 +145,9 @@ absl::Status RecordOwnSteps(Board& board, Job& job, const v1::StepsReport& repor
     EndOwnRun(job);
     job.folder->Log(report.has_divergence() ? "diverged" : "ended",
                     {{"step", job.step}, {"message", report.divergence().message()}});
+    summary = Summarize(job, "", /*saved=*/true);
   });
+  if (summary) StoreSummary(job, *std::move(summary));
   return written;
 }
 

@@ -13,8 +13,13 @@ namespace samesum {
 absl::StatusOr<std::shared_ptr<Job>> SetUpOwnRun(const v1::StepsReport& report,
                                                  const ServerOptions& options);
 
-// Gives `job`, whose intent has an own_model, the ledger in `folder`, as far as that has come.
+// With each parameter as a layer, which is all that the dashboard and the metrics ask of it.
+absl::StatusOr<Graph> GraphOfOwnModel(const v1::OwnModel& model);
+
+// Gives `job`, which has that graph, the ledger in `folder`, as far as that has come.
 absl::Status OpenOwnRun(Job& job, const Path& folder);
+// If its intent says so.
+void EndOwnRun(Job& job);
 
 // Lines that the ledger has already are passed over, so a report may be repeated.
 absl::Status RecordOwnSteps(Board& board, Job& job, const v1::StepsReport& report);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "model/non_finite.h"
-#include "model/saved_state.h"
 
 namespace samesum {
 namespace {
@@ -151,17 +150,6 @@ void CountStep(Job& job, const v1::StepResult& step, History::Bucket bucket) {
   job.history.Add(bucket);
 }
 
-absl::Status HoldToLedger(const Job& job, const Checkpoint& checkpoint) {
-  const int64_t step = checkpoint.step;
-  ASSIGN_OR_RETURN(const SavedState state, SavedState::Find(job.graph, checkpoint.tensors));
-  ASSIGN_OR_RETURN(const auto lines, job.folder->ledger().Read({step, step + 1}));
-  const std::optional<std::string> difference = state.DifferenceFrom(job.graph, lines[0]);
-  if (!difference) return absl::OkStatus();
-  return absl::DataLossError(
-      absl::StrFormat("step %d: the %s in the checkpoint that a worker sent is not the ledger's",
-                      step, *difference));
-}
-
 void NoteSaved(Job& job, int64_t step, const std::string& weights_sha256) {
   job.saved_step = step;
   job.saved_at = Clock::now();
@@ -177,7 +165,7 @@ std::string NonFiniteText(int64_t step, const v1::NonFiniteSource& source) {
 void CompareWithBaseline(Job& job) {
   const absl::Status read = job.comparison->Advance();
   job.findings.baseline_steps = job.comparison->equal_steps();
-  if (!read.ok()) job.Warn("the baseline is no longer compared: " + MessageOf(read));
+  if (!read.ok()) job.LoseBaseline(read);
   if (const auto& difference = job.comparison->difference())
     NoteDifference(job, v1::Divergence::baseline, *difference, "the baseline's");
   if (!read.ok() || job.comparison->difference()) job.comparison.reset();

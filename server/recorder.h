@@ -34,8 +34,6 @@ absl::Status RecordSteps(BoardLock& lock, Job& job, const Crew& crew, const v1::
 // Adds a step to the job's history and counts. `bucket` has all that is not in its ledger line.
 void CountStep(Job& job, const v1::StepResult& step, History::Bucket bucket);
 
-// DataLoss unless it has the digests of its step's ledger line. Needs no lock.
-absl::Status HoldToLedger(const Job& job, const Checkpoint& checkpoint);
 void NoteSaved(Job& job, int64_t step, const std::string& weights_sha256);
 
 std::string NonFiniteText(int64_t step, const v1::NonFiniteSource& source);

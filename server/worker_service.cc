@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "base/machine.h"
+#include "base/out_of_memory.h"
 #include "base/version.h"
 #include "formats/chunks.h"
 #include "proto/rpc.h"
@@ -74,8 +75,11 @@ class WorkerService final : public v1::Workers::Service {
     absl::Status status;
     while (status.ok()) {
       v1::Report report;
-      absl::StatusOr<Tensors> tensors = ReadWithTensors(listener, report, max_bytes, spool_folder_);
+      absl::StatusOr<Tensors> tensors = CatchOutOfMemory(kCoordinator, [&] {
+        return ReadWithTensors(listener, report, max_bytes, spool_folder_);
+      });
       status = tensors.status();
+      if (absl::IsResourceExhausted(status)) log_(MessageOf(status));
       if (status.ok() && (report.task_id() != 0 || report.leaving()))
         board_.Deliver(*member, {std::move(report), *std::move(tensors)});
     }

@@ -10,6 +10,7 @@
 #include "formats/sha256.h"
 #include "model/initial_state.h"
 #include "model/lone_peers.h"
+#include "model/provenance.h"
 #include "model/saved_state.h"
 #include "worker/data_files.h"
 
@@ -141,7 +142,9 @@ absl::StatusOr<Checkpoint> Verification::StateAfter(int64_t step) const {
   ASSIGN_OR_RETURN(const auto file,
                    Within("initial_weights", files.Get(path, digests["initial_weights"])));
   ASSIGN_OR_RETURN(const Safetensors given, Within(path, ParseSafetensors(file->content)));
-  return InitialState(graph_, given.tensors);
+  absl::StatusOr<Checkpoint> start = InitialState(graph_, given.tensors);
+  RETURN_IF_ERROR(file->file.CheckContentIsIntact());
+  return start;
 }
 
 absl::StatusOr<Examples> Verification::BatchOf(int64_t step) const {
@@ -171,6 +174,7 @@ absl::StatusOr<Range> Verification::Replay(int64_t step,
   const Range steps{start + 1, (step > 0 ? step : steps_) + 1};
   if (steps.empty()) return steps;
   ASSIGN_OR_RETURN(const Checkpoint state, StateAfter(start));
+  RETURN_IF_ERROR(Within(run_.checkpoint(start).string(), HoldToJob(state, graph_.job)));
   ASSIGN_OR_RETURN(const auto replica, Replica::Create(graph_, *device_, *team_, state));
   DataFiles files;
   DataFiles::InUse in_use;

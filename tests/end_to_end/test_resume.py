@@ -129,6 +129,43 @@ def test_damage_in_the_middle_of_the_ledger_is_refused(job, run):
     assert "damaged or cut short at step 1" in refuses(job, run, status=1)
 
 
+@pytest.mark.parametrize(
+    ("names", "error"),
+    [
+        (["checkpoints/step-000000009.safetensors"], "saved for another job: seed"),
+        (["ledger.jsonl"], "new value of a.weight is not the ledger's"),
+        (["ledger.jsonl", "checkpoints/step-000000009.safetensors"], "another job: seed"),
+    ],
+)
+def test_the_files_of_another_run_are_refused(job, run, tmp_path, names, error):
+    other = tmp_path / "other.json"
+    other.write_text(json.dumps(json.loads(job.read_text()) | {"seed": 5}))
+    samesum("train", other, "--steps", 9, "--out", tmp_path / "other")
+    for name in names:
+        shutil.copy(tmp_path / "other" / name, run / name)
+    assert error in refuses(job, run, status=1)
+    samesum("verify", run, status=1)
+    if "ledger.jsonl" not in names:
+        (run / names[0]).unlink()
+        resumes(job, run)
+
+
+def test_a_checkpoint_that_names_no_job_is_held_to_the_ledger(tmp_path):
+    shutil.copytree(ROOT / "tests/stored/format-1/run", tmp_path / "run")
+    job = json.loads((tmp_path / "run/job.json").read_text())
+    (tmp_path / "run/other.json").write_text(json.dumps(job | {"seed": 5}))
+    samesum("train", tmp_path / "run/other.json", "--steps", 7, "--out", tmp_path / "other")
+    shutil.copy(tmp_path / "other/ledger.jsonl", tmp_path / "run")
+    assert "is not the ledger's" in refuses(tmp_path / "run/job.json", tmp_path / "run", status=1)
+
+
+def test_an_edit_of_the_runs_own_job_is_refused(run):
+    stored = json.loads((run / "job.json").read_text())
+    stored["optimizer"]["adam"]["learning_rate"] = 0.5
+    (run / "job.json").write_text(json.dumps(stored))
+    assert "learning_rate: 0.5 against 0.01" in refuses(run / "job.json", run, status=1)
+
+
 def test_changed_data_and_settings_are_refused_by_name(job, run):
     job.write_text(json.dumps(json.loads(job.read_text()) | {"seed": 5}))
     np.save(job.parent / "x.npy", mixed(2, 90, 5))

@@ -1,6 +1,7 @@
 #include "formats/run_folder.h"
 
 #include "formats/chunks.h"
+#include "formats/run_replacement.h"
 #include "formats/sha256.h"
 #include "samesum/v1/coordinator.pb.h"
 #include "tests/support/files.h"

@@ -72,6 +72,93 @@ TEST_F(RecoveryTest, ARestartedCoordinatorHasEachJobAsItWas) {
   EXPECT_THAT(ErrorOf(client.RunJob(cancelled)), HasSubstr("was cancelled"));
 }
 
+TEST_F(RecoveryTest, ARestartReadsNoFinishedRunUntilItIsAskedForAndKeepsItsChecks) {
+  const auto first = StartWorker(1);
+  const auto second = StartWorker(1);
+  AwaitProcesses(2);
+  v1::CreateJobRequest request;
+  *request.mutable_job() = SmallJob(false);
+  request.mutable_job()->set_on_non_finite(v1::Job::skip);
+  request.set_audit(1);
+  const std::string id = Must(client.CreateJob(request)).job_id();
+  SubmitAll(id, 1, 2);
+  ASSERT_OK(client.SubmitStep(id, 3, inputs.Rows({0, 1}), Tensor::FromFloats({1, 2}, {kNan, 0})));
+  ASSERT_OK(client.GetWeights(id));
+  const auto lasting = [](v1::JobStatus status) {
+    status.clear_rows_per_second();
+    status.clear_workers();
+    return status.DebugString();
+  };
+  const v1::JobStatus before = Must(client.GetJob(id));
+  ASSERT_GT(before.checks().audits(), 0);
+  ASSERT_EQ(before.warnings_size(), 1);
+
+  // Opening the run writes this again.
+  const Path weights = RunFolderOf(id) / "weights.safetensors";
+  remove(weights);
+  Restart();
+  EXPECT_EQ(lasting(Must(client.ListJobs()).jobs(0)), lasting(before));
+  EXPECT_FALSE(exists(weights));
+  auto racing = std::async(std::launch::async, [&] { return client.GetJob(id); });
+  EXPECT_EQ(lasting(Must(client.GetJob(id))), lasting(before));
+  EXPECT_EQ(lasting(Must(racing.get())), lasting(before));
+  EXPECT_TRUE(exists(weights));
+  SubmitAll(id, 4, 4);
+  EXPECT_GT(Must(client.GetJob(id)).checks().audits(), before.checks().audits());
+}
+
+TEST_F(RecoveryTest, AJobWithoutASoundSummaryIsReadFromItsRun) {
+  const auto worker = StartWorker(1);
+  const std::string id = Launch(SmallJob(true), 3);
+  Await(id);
+  const Path summary = RunFolderOf(id) / "summary.json";
+  const std::string stale = ContentOf(summary);
+  ASSERT_OK(client.RunJob(id, 5));
+  const std::string digest = Await(id).weights_sha256();
+  for (const std::string& text : {stale, std::string("{"), std::string("{}")}) {
+    std::ofstream(summary) << text;
+    Restart();
+    const v1::JobStatus listed = Must(client.ListJobs()).jobs(0);
+    EXPECT_EQ(listed.state(), v1::JobStatus::FINISHED);
+    EXPECT_EQ(listed.weights_sha256(), digest);
+  }
+}
+
+TEST_F(RecoveryTest, TheCheckpointOfAnotherRunIsNeverLoaded) {
+  auto worker = StartWorker(1);
+  // One job on other batches, so that only the ledger tells the checkpoints apart.
+  const std::string id = Create(SmallJob(false));
+  const std::string other = Create(SmallJob(false));
+  SubmitAll(id, 1, 1);
+  ASSERT_OK(client.SubmitStep(other, 1, inputs.Rows({0, 1}), targets.Rows({0, 1})));
+  for (const std::string& job : {id, other}) ASSERT_OK(client.GetWeights(job));
+  worker.reset();
+  AwaitProcesses(0);
+  const Path name = "checkpoints/step-000000001.safetensors";
+  remove(RunFolderOf(id) / name);
+  copy_file(RunFolderOf(other) / name, RunFolderOf(id) / name);
+  worker = StartWorker(1);
+  EXPECT_THAT(ErrorOf(client.GetWeights(id)), HasSubstr("is not the ledger's"));
+  EXPECT_THAT(ErrorOf(Submit(id, 2)), HasSubstr("is not the ledger's"));
+  Restart();
+  EXPECT_THAT(ErrorOf(client.GetJob(id)), HasSubstr("is not the ledger's"));
+}
+
+TEST_F(RecoveryTest, WeightsThatAClientSentAreKeptWithTheRun) {
+  const auto worker = StartWorker(1);
+  const Tensors seeded = Must(client.GetWeights(Create(SmallJob(true, 7)))).tensors;
+  v1::CreateJobRequest request;
+  *request.mutable_job() = SmallJob(true);
+  const std::string id = Must(client.CreateJob(request, seeded)).job_id();
+  Restart();
+  ASSERT_OK(client.RunJob(id, 3));
+  EXPECT_EQ(Await(id).weights_sha256(), Await(Launch(SmallJob(true, 7), 3)).weights_sha256());
+
+  EXPECT_THAT(ErrorOf(client.CreateJob(request, {*seeded.begin()})), HasSubstr("weights: "));
+  request.mutable_job()->set_initial_weights("x.npy");
+  EXPECT_THAT(ErrorOf(client.CreateJob(request, seeded)), HasSubstr("give only one"));
+}
+
 TEST_F(RecoveryTest, AnAcknowledgedStepOutlivesItsLedgerLine) {
   auto worker = StartWorker(1);
   const std::string id = Create(SmallJob(false));
