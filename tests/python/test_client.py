@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import bits_of, free_address, ledger_of, mixed, write_job
+from harness import bits_of, free_address, ledger_of, mixed, report, write_job
 from harness import samesum as command
 from safetensors.numpy import load_file
 from support import bits, tree
+from torch import nn
 
 import samesum
+import samesum.torch
 from samesum.v1 import coordinator_pb2
 
 
@@ -25,6 +27,7 @@ def client(coordinator, start):
 def test_it_has_a_method_for_each_call():
     service = coordinator_pb2.DESCRIPTOR.services_by_name["Coordinator"]
     names = {name.replace("_", "") for name in dir(samesum.Client)} | {"watchjob", "getrunfiles"}
+    names |= {"createjobwithweights", "reportstepsinchunks"}
     assert {method.name.lower() for method in service.methods} <= names
 
 
@@ -56,6 +59,46 @@ def test_named_data_and_submitted_steps_give_the_commands_bits(client, tmp_path)
     assert client.cancel_job(own).state == coordinator_pb2.JobStatus.CANCELLED
     assert [one.name for one in client.list_jobs()] == ["named", ""]
     assert [process.workers for process in client.list_workers()] == [2]
+
+
+def test_choices_may_be_in_any_letter_case_as_in_a_job_file(client, tmp_path):
+    layers = [{"Dense": {"units": 4}}, {"ReLU": {}}, {"DENSE": {"units": 3}}]
+    optimizer = {"Adam": {"learningRate": 0.1}}
+    path = write_job(tmp_path, layers=layers, optimizer=optimizer, loss="Softmax_Cross_Entropy")
+    job = json.loads(path.read_text())
+    job_id = client.run_job(client.create_job(job).job_id).job_id
+    expected = report("train", path, "--out", tmp_path / "run")["weights_sha256"]
+    assert client.wait_for(job_id).weights_sha256 == expected
+    with pytest.raises(ValueError, match="appears twice"):
+        client.create_job(job | {"layers": [{"relu": {}, "ReLU": {}}]})
+    with pytest.raises(ValueError, match="Units"):
+        client.create_job(job | {"layers": [{"dense": {"Units": 3}}]})
+
+
+def test_an_exported_job_starts_from_its_models_weights(client, tmp_path):
+    write_job(tmp_path)
+    # Its weights take more than one message.
+    model = nn.Sequential(nn.Linear(5, 1100), nn.Linear(1100, 1100), nn.Linear(1100, 3))
+    settings = {"loss": "softmax_cross_entropy", "optimizer": {"sgd": {"learning_rate": 0.1}}}
+    exported = samesum.torch.export(model, (5,), batch_size=32, **settings)
+    data = {"data": {"inputs": "x.npy", "targets": "y.npy"}}
+    from_file = {
+        "initial_weights": exported.save(tmp_path / "saved").with_name("start.safetensors")
+    }
+    expected = {name: bits(array) for name, array in exported.weights.items()}
+    for job, options in [
+        (exported.job, {}),
+        (dict(exported.job), {"weights": exported.weights}),
+        (exported.job | from_file, {}),
+        (data | exported.job.copy() | {"seed": 3}, {}),
+    ]:
+        job_id = client.create_job(job, **options).job_id
+        assert {name: bits(array) for name, array in client.get_weights(job_id).items()} == expected
+
+    client.wait_for(client.run_job(job_id, 1).job_id)
+    client.copy_run(job_id, tmp_path / "copy")
+    command("verify", tmp_path / "copy")
+    command("train", tmp_path / "copy/job.json", "--resume", "--steps", 2)
 
 
 def test_reductions_past_the_message_limit_and_from_two_calls(client):

@@ -1,6 +1,5 @@
 """The coordinator's API. proto/samesum/v1/coordinator.proto says what each call does."""
 
-import os
 import re
 import shutil
 import tempfile
@@ -9,17 +8,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import json_format
+import numpy as np
 from numpy.typing import NDArray
 
 from samesum import _chunks
 from samesum._arrays import Op, op_number
 from samesum._connection import Connection, File
+from samesum._files import sync
+from samesum._job import JobWithWeights, parse_job
 from samesum.v1 import coordinator_pb2 as api
 from samesum.v1.job_pb2 import Job
 from samesum.v1.step_pb2 import Evaluation, StepResult
 
 RUN_FILE = re.compile(r"(checkpoints/|batches/)?\w[\w.-]*")
+LARGEST_MESSAGE = 4 << 20
 
 
 class Client:
@@ -68,19 +70,30 @@ class Client:
         audit: float | None = None,
         baseline: str = "",
         resume: str = "",
+        weights: Mapping[str, Any] | None = None,
     ) -> api.JobStatus:
-        """`job` is like a job file. Its paths are relative to the coordinator's --data-root."""
+        """`job` is like a job file. Its paths are relative to the coordinator's --data-root.
+
+        It starts from `weights`, which are named as `get_weights` names them. An exported job
+        brings its own, unless it names a file in `initial_weights`.
+        """
         request = api.CreateJobRequest(
-            name=name, audit=audit, baseline=baseline, resume=resume, request_id=uuid.uuid4().hex
+            job=job if isinstance(job, Job) else parse_job(job),
+            name=name,
+            audit=audit,
+            baseline=baseline,
+            resume=resume,
+            request_id=uuid.uuid4().hex,
         )
-        if isinstance(job, Job):
-            request.job.CopyFrom(job)
-        else:
-            try:
-                json_format.ParseDict(_plain(job), request.job)
-            except json_format.ParseError as error:
-                raise ValueError(f"the job is not valid: {error}") from None
-        status: api.JobStatus = self._ask("CreateJob", request)
+        if weights is None and isinstance(job, JobWithWeights) and not request.job.initial_weights:
+            weights = job.weights
+        status: api.JobStatus = (
+            self._ask("CreateJob", request)
+            if weights is None
+            else self._ask(
+                "CreateJobWithWeights", api.CreateJobWithWeightsRequest(request=request), weights
+            )
+        )
         return status
 
     def run_job(self, job_id: str, last_step: int = 0) -> api.JobStatus:
@@ -152,7 +165,10 @@ class Client:
         with tempfile.TemporaryDirectory(dir=target.parent) as draft:
             run = Path(draft, "run")
             self._send("GetRunFiles", api.JobRequest(job_id=job_id), None, lambda c: _store(c, run))
+            for path in [*run.rglob("*"), run]:
+                sync(path)
             run.replace(target)
+        sync(target.parent)
 
     def reduce(
         self,
@@ -173,7 +189,12 @@ class Client:
 
     def report_steps(self, report: api.StepsReport) -> api.JobStatus:
         """`samesum.Run` calls this for you."""
-        status: api.JobStatus = self._ask("ReportSteps", report)
+        status: api.JobStatus
+        if report.ByteSize() <= LARGEST_MESSAGE:
+            status = self._ask("ReportSteps", report)
+        else:
+            content = np.frombuffer(report.SerializeToString(), np.uint8)
+            status = self._ask("ReportStepsInChunks", api.ChunkedStepsReport(), {"report": content})
         return status
 
     def set_value(self, key: str, value: bytes) -> None:
@@ -190,17 +211,6 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _plain(value: Any) -> Any:
-    """With lists for tuples, text for paths, and Python's numbers for NumPy's."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _store(chunks: Iterator[api.FileChunk], folder: Path) -> None:

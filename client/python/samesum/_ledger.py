@@ -68,6 +68,12 @@ def step_text(
     return f'{{"step":{step},"loss":{number},{_compact(fields)[1:-1]}'
 
 
+def final_text(step: int, chain: str, weights: Mapping[str, Summary]) -> str:
+    """Of final-digests.json. `chain` is that of the ledger's last line."""
+    digests = {name: f"{one.digest:016x}" for name, one in weights.items()}
+    return _compact({"step": step, "chain": chain, "weights": digests}) + "\n"
+
+
 def extend(chain: str, text: str) -> tuple[str, str]:
     """The next value of the chain, and the whole line."""
     chain = hashlib.sha256((chain + text).encode()).hexdigest()

@@ -27,6 +27,7 @@ class Reporter:
         self._steps: deque[tuple[str, int, float]] = deque()
         self._bytes_added = self._bytes_taken = 0
         self._divergence: Divergence | None = None
+        self._final_digests = ""
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="samesum reporter", daemon=True)
         self._thread.start()
@@ -40,8 +41,8 @@ class Reporter:
             self._bytes_added += len(line)
             self._steps.append((line, rows, seconds))
 
-    def close(self, divergence: Divergence | None) -> None:
-        self._divergence = divergence
+    def close(self, divergence: Divergence | None, final_digests: str) -> None:
+        self._divergence, self._final_digests = divergence, final_digests
         self._closing.set()
         self._thread.join(SECONDS_TO_CLOSE)
         if self._thread.is_alive():
@@ -59,6 +60,8 @@ class Reporter:
             report.rows += rows
             report.seconds += seconds
         report.last = closing and not self._steps
+        if report.last:
+            report.final_digests = self._final_digests
         if report.last and self._divergence is not None:
             report.divergence.CopyFrom(self._divergence)
         return report

@@ -3,19 +3,25 @@
 import atexit
 import fcntl
 import os
+import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from samesum import _ledger
 from samesum._client import Client
 from samesum._errors import Divergence
+from samesum._files import sync, write_whole
 from samesum._ledger import Summary
 from samesum._reporter import Reporter
 from samesum.v1 import checks_pb2
 from samesum.v1.coordinator_pb2 import OwnModel
+
+FINAL_DIGESTS = "final-digests.json"
+# A folder that has one of these is a job's, or is about to be.
+SIGNS_OF_A_JOB = ("job.json", ".new-run", ".moving-run")
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,7 @@ class Run:
         self._chain = _ledger.FIRST_CHAIN
         self._file: BinaryIO | None = None
         self._reporter: Reporter | None = None
+        self._weights: Callable[[], Mapping[str, Any]] | None = None
         self._last_time = time.monotonic()
         self._started = self._closed = False
 
@@ -64,9 +71,23 @@ class Run:
         """On the coordinator. Empty until that has answered."""
         return self._reporter.job_id if self._reporter else ""
 
-    def close(self) -> None:
-        """Syncs the ledger and ends the job on the dashboard. The program's end does so too."""
-        self._finish(None)
+    def close(self, weights: Any = None) -> None:
+        """Records the final weights, syncs the ledger and ends the job on the dashboard. The
+        program's end does so too.
+
+        `Grains` knows its model's weights. With JAX, pass the parameters after the last update.
+        """
+        if weights is not None and (jax := sys.modules.get("jax")):
+            jax.effects_barrier()  # Its steps are recorded by callbacks.
+        final_digests = ""
+        try:
+            writes = (self._file or self._reporter) and not self._closed
+            if writes and (weights is not None or self._weights):
+                arrays = self._weights() if weights is None and self._weights else _named(weights)
+                summaries = {name: Summary.of(array) for name, array in arrays.items()}
+                final_digests = _ledger.final_text(self.step, self._chain, summaries)
+        finally:
+            self._finish(None, final_digests)
 
     def __enter__(self) -> "Run":
         return self
@@ -75,6 +96,10 @@ class Run:
         self.close()
 
     # The rest is for the two helpers.
+
+    def _watch(self, weights: Callable[[], Mapping[str, Any]]) -> None:
+        """`weights` gives the model's arrays as they are when it is called."""
+        self._weights = weights
 
     def _record(
         self,
@@ -129,10 +154,11 @@ class Run:
                 self._file.close()
                 self._file = None
                 raise
+            (self.folder / FINAL_DIGESTS).unlink(missing_ok=True)
             self._file.truncate()
 
     def _claim(self, folder: Path) -> BinaryIO:
-        if (folder / "job.json").exists():
+        if any((folder / name).exists() for name in SIGNS_OF_A_JOB):
             raise FileExistsError(f"{folder} holds the run of a job; choose another folder")
         folder.mkdir(parents=True, exist_ok=True)
         file = os.fdopen(os.open(folder / "ledger.jsonl", os.O_RDWR | os.O_CREAT, 0o666), "r+b")
@@ -175,13 +201,31 @@ class Run:
             reporter.add(line, 0, 0)
         return reporter
 
-    def _finish(self, divergence: checks_pb2.Divergence | None) -> None:
+    def _finish(self, divergence: checks_pb2.Divergence | None, final_digests: str = "") -> None:
         if self._closed:
             return
-        self._closed = True
+        self._closed, self._weights = True, None
         atexit.unregister(self.close)
-        if self._file:
-            os.fsync(self._file.fileno())
-            self._file.close()
-        if self._reporter:
-            self._reporter.close(divergence)
+        try:
+            if self._file and self.folder:
+                with self._file:  # Its lock lasts until the folder is complete.
+                    os.fsync(self._file.fileno())
+                    sync(self.folder)
+                    if final_digests:
+                        write_whole(self.folder / FINAL_DIGESTS, final_digests)
+        finally:
+            if self._reporter:
+                self._reporter.close(divergence, final_digests)
+
+
+def _named(weights: Any) -> Mapping[str, Any]:
+    """A pytree's arrays have the names that the ledger gives them."""
+    if isinstance(weights, Mapping) and all(hasattr(one, "shape") for one in weights.values()):
+        return {str(name): array for name, array in weights.items()}
+    jax = sys.modules.get("jax")
+    if jax is None:
+        raise TypeError("weights must be a mapping of names to arrays, or with JAX a pytree")
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".") or "params": array
+        for path, array in jax.tree.leaves_with_path(weights)
+    }

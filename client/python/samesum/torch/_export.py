@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from samesum._arrays import to_numpy
+from samesum._job import JobWithWeights
 
 Shape = tuple[int, ...]
 WEIGHTS_FILE = "start.safetensors"
@@ -34,7 +35,10 @@ class _Link:
 
 
 class Exported:
-    """`job` is a job file's content, and `weights` what it should start from."""
+    """`job` is a job file's content, and `weights` what it starts from.
+
+    `job` brings them to `Client.create_job`, also after `|`. A plain dict made of it does not.
+    """
 
     def __init__(
         self,
@@ -44,11 +48,11 @@ class Exported:
         image_out: Shape | None,
         shape_out: Shape,
     ) -> None:
-        self.job = job
         self.weights = {
             name: to_numpy(link.view().reshape(link.shape).float()).copy()
             for name, link in links.items()
         }
+        self.job: dict[str, Any] = JobWithWeights.of(job, self.weights)
         self._links, self._images_in, self._image_out, self._shape_out = (
             links,
             images_in,
