@@ -2,7 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>  // Twice as fast on a block.
+#else
 #include <xxhash.h>
+#endif
 
 #include <algorithm>
 #include <cerrno>

@@ -133,6 +133,42 @@ TEST_F(SlowWorkerTest, ItIsNotBlamedForItsHelpersFault) {
   });
 }
 
+TEST(CrewTest, DigestsAloneNameTheTensorThatCopiesDo) {
+  const Graph graph = StagedGraph(160, 32);
+  Dice dice(1);
+  const Examples examples = RandomExamples(dice, graph, 40);
+  for (const Fault& fault : {Fault{.site = Exposed::kGrain, .node = 3, .grain = 1, .value = NAN},
+                             Fault{.site = Exposed::kSum, .value = NAN}}) {
+    std::vector<v1::Divergence> found;
+    for (const int64_t large_bytes : {INT64_MAX, int64_t{0}}) {
+      OnCrew(graph, {2}, {.tamper = Inflict(fault), .large_state_bytes = large_bytes},
+             [&](Replica& replica, Peers& peers) {
+               EXPECT_FALSE(Must(replica.Step(Batch::All(examples), peers)).has_source());
+               std::ranges::copy(replica.TakeDivergences(), std::back_inserter(found));
+             });
+    }
+    ASSERT_EQ(found.size(), 2);
+    EXPECT_THAT(found[0].tensor(), ::testing::HasSubstr("gradient of"));
+    EXPECT_EQ(found[1].tensor(), found[0].tensor());
+    EXPECT_EQ(found[0].elements(), 1);
+    EXPECT_EQ(found[1].elements(), 0);
+  }
+}
+
+TEST(CrewTest, KeptRowsCountTowardsAStepsMemory) {
+  const auto memory_for = [](int rows) {
+    const Graph graph = Must(Graph::Build(JobFrom(absl::StrFormat(
+        R"({"input_shape": [512], "loss": "mean_squared_error", "batch_size": %d, "grain": 1,
+            "optimizer": {"sgd": {"learning_rate": 1}}, "layers": [{"dense": {"units": 512}}]})",
+        rows))));
+    EXPECT_TRUE(Layout(graph).deferred[1]);
+    double bytes = 0;
+    OnCrew(graph, {1}, {}, [&](Replica& replica, Peers&) { bytes = replica.memory_bytes(); });
+    return bytes;
+  };
+  EXPECT_GE(memory_for(2048) - memory_for(1024), 1024 * (512 + 512) * 4);
+}
+
 TEST(ClaimsTest, EachGrainGoesOnceAndInASubtree) {
   std::mt19937 random(1);
   const auto below = [&](int64_t n) { return static_cast<int64_t>(random() % n); };

@@ -189,12 +189,12 @@ class Client:
 
     def report_steps(self, report: api.StepsReport) -> api.JobStatus:
         """`samesum.Run` calls this for you."""
-        status: api.JobStatus
         if report.ByteSize() <= LARGEST_MESSAGE:
-            status = self._ask("ReportSteps", report)
+            answer = self._ask("ReportSteps", report)
         else:
             content = np.frombuffer(report.SerializeToString(), np.uint8)
-            status = self._ask("ReportStepsInChunks", api.ChunkedStepsReport(), {"report": content})
+            answer = self._ask("ReportStepsInChunks", api.ChunkedStepsReport(), {"report": content})
+        status: api.JobStatus = answer
         return status
 
     def set_value(self, key: str, value: bytes) -> None:
