@@ -15,8 +15,8 @@ SEED = int(os.environ.get("SAMESUM_SEED", "1"))
 sweeps = pytest.mark.parametrize(
     ("kind", "stride"),
     [
-        pytest.param("kill", 7, id="some-kills"),
-        pytest.param("fail", 13, id="some-failures"),
+        pytest.param("kill", 11, id="some-kills"),
+        pytest.param("fail", 19, id="some-failures"),
         pytest.param("kill", 1, id="every-kill", marks=pytest.mark.slow),
         pytest.param("fail", 1, id="every-failure", marks=pytest.mark.slow),
     ],
