@@ -17,6 +17,8 @@ import samesum.jax
 from samesum._ledger import Summary
 from samesum._run import Layout
 
+jax.config.update("jax_num_cpu_devices", 8)
+
 # Arguments: the folder, the steps, their loss, and the step to resume after.
 RECORD = """
 import sys, numpy, samesum

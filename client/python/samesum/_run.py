@@ -220,9 +220,11 @@ class Run:
 
 def _named(weights: Any) -> Mapping[str, Any]:
     """A pytree's arrays have the names that the ledger gives them."""
+    jax = sys.modules.get("jax")
+    if jax is not None and any(isinstance(one, jax.Array) for one in jax.tree.leaves(weights)):
+        weights = jax.device_get(weights)  # They may lie on several devices.
     if isinstance(weights, Mapping) and all(hasattr(one, "shape") for one in weights.values()):
         return {str(name): array for name, array in weights.items()}
-    jax = sys.modules.get("jax")
     if jax is None:
         raise TypeError("weights must be a mapping of names to arrays, or with JAX a pytree")
     return {
