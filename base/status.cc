@@ -1,11 +1,11 @@
 #include "base/status.h"
 
-#include <absl/strings/escaping.h>
-
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
+
+#include "base/text.h"
 
 namespace samesum {
 
@@ -44,7 +44,7 @@ absl::Status SystemError(int error_number, std::string_view what) {
 
 std::string Quoted(std::string_view text) {
   constexpr size_t kLongest = 80;
-  return "\"" + absl::CHexEscape(std::string(text.substr(0, kLongest))) +
+  return "\"" + EscapeForQuotes(Utf8Prefix(text, kLongest)) +
          (text.size() > kLongest ? "...\"" : "\"");
 }
 

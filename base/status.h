@@ -35,7 +35,7 @@ inline std::string MessageOf(const absl::Status& status) {
   return {status.message().data(), status.message().size()};
 }
 
-// Users' text for a message: in double quotes, cut short, with all but printable ASCII escaped.
+// Users' text for a message: in double quotes, cut short, with what cannot be seen escaped.
 std::string Quoted(std::string_view text);
 
 [[noreturn]] void CheckFailed(const char* condition, const char* file, int line);
