@@ -61,10 +61,11 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
   // The next task arrives while this one runs.
   Queue<std::pair<v1::Task, Tensors>> tasks;
   auto reader = std::async(std::launch::async, [&] {
+    const int64_t max_bytes = UsableMemory();
     absl::Status status;
     while (status.ok()) {
       v1::Task task;
-      absl::StatusOr<Tensors> tensors = ReadWithTensors(*stream, task, UsableMemory());
+      absl::StatusOr<Tensors> tensors = ReadWithTensors(*stream, task, max_bytes);
       status = tensors.status();
       if (task.has_refusal())
         status = {static_cast<absl::StatusCode>(task.refusal_code()), task.refusal()};
