@@ -132,15 +132,16 @@ absl::Status BenchProcesses(const BenchFlags& flags, GroupOptions options) {
 }  // namespace
 
 absl::Status BenchAllReduce(const BenchFlags& flags) {
-  ASSIGN_OR_RETURN(GroupOptions options, collective::ReadEnvironment());
+  std::optional<collective::RankAndSize> place;
+  if (flags.ranks > 0 || !collective::IsLaunched()) place = {0, flags.ranks > 0 ? flags.ranks : 2};
+  ASSIGN_OR_RETURN(GroupOptions options, collective::ReadEnvironment(place));
   if (flags.transport != "auto") {
     ASSIGN_OR_RETURN(options.transport, Within("--transport", ParseTransportKind(flags.transport)));
   }
-  if (flags.ranks == 0 && collective::IsLaunched()) {
+  if (!place) {
     RETURN_IF_ERROR(collective::ChooseStore(options));
     return BenchRank(flags, options);
   }
-  options.size = flags.ranks > 0 ? flags.ranks : 2;
   RETURN_IF_ERROR(
       CheckFitsInMemory(2.0 * options.size * static_cast<double>(std::ranges::max(flags.bytes)),
                         "--ranks: with these --bytes, the buffers"));

@@ -1,8 +1,8 @@
 samesum_part(collective
   SOURCES
-    arguments.cc c_api.cc call.cc communicator.cc engine.cc environment.cc hierarchy.cc meeting.cc
-    mesh.cc network.cc ring_writer.cc rings.cc schedule.cc secret.cc segments.cc shares.cc stores.cc
-    waiter.cc
+    arguments.cc c_api.cc call.cc communicator.cc engine.cc environment.cc hierarchy.cc launch.cc
+    meeting.cc mesh.cc network.cc ring_writer.cc rings.cc routes.cc schedule.cc secret.cc segments.cc
+    shares.cc stores.cc waiter.cc
     gpu/gpu_rank.cc gpu/nccl_engine.cc gpu/pattern.cc
   PUBLIC samesum_kernels
   PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})

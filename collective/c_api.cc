@@ -85,8 +85,9 @@ DataType Type(samesumDataType_t type) {
 Op Operation(samesumRedOp_t op) { return static_cast<Op>(std::min<unsigned>(op, 255)); }
 
 // `config` on top of the environment.
-absl::StatusOr<GroupOptions> OptionsFrom(const samesumConfig_t* config) {
-  ASSIGN_OR_RETURN(GroupOptions options, ReadEnvironment());
+absl::StatusOr<GroupOptions> OptionsFrom(const samesumConfig_t* config,
+                                         std::optional<RankAndSize> place) {
+  ASSIGN_OR_RETURN(GroupOptions options, ReadEnvironment(place));
   if (config == nullptr) return options;
   if (config->size < sizeof(samesumConfig_t)) {
     return Invalid("config: start from SAMESUM_CONFIG_INITIALIZER");
@@ -110,11 +111,10 @@ absl::StatusOr<GroupOptions> OptionsFrom(const samesumConfig_t* config) {
 }
 
 samesumResult_t Init(samesumComm_t* comm, const samesumConfig_t* config,
-                     std::optional<std::pair<int, int>> rank_and_size) {
+                     std::optional<RankAndSize> place) {
   return ResultOf([&]() -> absl::Status {
     RETURN_IF_ERROR(Put<samesumComm_t>(comm, nullptr));
-    ASSIGN_OR_RETURN(GroupOptions options, OptionsFrom(config));
-    if (rank_and_size) std::tie(options.rank, options.size) = *rank_and_size;
+    ASSIGN_OR_RETURN(GroupOptions options, OptionsFrom(config, place));
     RETURN_IF_ERROR(ChooseStore(options));
     ASSIGN_OR_RETURN(auto communicator, Communicator::Join(options));
     return Put(comm, Wrap(std::move(communicator)));
@@ -124,8 +124,7 @@ samesumResult_t Init(samesumComm_t* comm, const samesumConfig_t* config,
 absl::Status InitAll(samesumComm_t* comms, int ranks, const samesumConfig_t* config) {
   if (ranks < 1 || ranks > 1024) return Invalid("nranks: must be from 1 to 1024, not %d", ranks);
   RETURN_IF_ERROR(Put<samesumComm_t>(comms, nullptr));
-  ASSIGN_OR_RETURN(GroupOptions options, OptionsFrom(config));
-  options.size = ranks;
+  ASSIGN_OR_RETURN(GroupOptions options, OptionsFrom(config, RankAndSize{0, ranks}));
   // Now, or the others would wait for a rank that cannot come.
   for (int rank = 0; options.gpu && rank < ranks; ++rank)
     RETURN_IF_ERROR(Gpu::Open(*options.gpu + rank).status());
@@ -170,7 +169,7 @@ samesumResult_t samesumCommInit(samesumComm_t* comm, const samesumConfig_t* conf
 
 samesumResult_t samesumCommInitRank(samesumComm_t* comm, int nranks, int rank,
                                     const samesumConfig_t* config) {
-  return Init(comm, config, std::pair(rank, nranks));
+  return Init(comm, config, RankAndSize{rank, nranks});
 }
 
 samesumResult_t samesumCommInitAll(samesumComm_t* comms, int nranks,

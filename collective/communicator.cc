@@ -31,9 +31,11 @@ class Group final : public Communicator {
     options.store = nullptr;
     std::unique_ptr<Group> group(new Group(std::move(mesh), std::move(options), meeting.key()));
     // This also connects the links by which news of a failure will travel.
-    RETURN_IF_ERROR(group->gpu_.Connect(*group));
+    RETURN_IF_ERROR(group->mesh_.WithRouteAdvice(group->gpu_.Connect(*group)));
     return group;
   }
+
+  absl::Status FirstBarrier() { return mesh_.WithRouteAdvice(Barrier()); }
 
   int rank() const override { return options_.rank; }
   int size() const override { return options_.size; }
@@ -289,7 +291,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Join(const GroupOpti
                    Within("joining the group", collective::Group::Form(meeting, complete)));
   meeting.Tidy();
   // Now a new group may take the same name.
-  RETURN_IF_ERROR(Within("joining the group", group->Barrier()));
+  RETURN_IF_ERROR(Within("joining the group", group->FirstBarrier()));
   return group;
 }
 

@@ -3,18 +3,18 @@
 #ifndef SAMESUM_COLLECTIVE_ENVIRONMENT_H_
 #define SAMESUM_COLLECTIVE_ENVIRONMENT_H_
 
+#include <optional>
+
+#include "collective/launch.h"
 #include "samesum/communicator.h"
 
 namespace samesum::collective {
 
-// All but the store.
-absl::StatusOr<GroupOptions> ReadEnvironment();
+// All but the store. With a `place` of the caller's own, no launcher is asked for one.
+absl::StatusOr<GroupOptions> ReadEnvironment(std::optional<RankAndSize> place = std::nullopt);
 
 // If the group needs a store and has none: SAMESUM_STORE, or else this user's folder on this host.
 absl::Status ChooseStore(GroupOptions& options);
-
-// Whether some launcher has given this process a rank.
-bool IsLaunched();
 
 }  // namespace samesum::collective
 

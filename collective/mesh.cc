@@ -1,5 +1,6 @@
 #include "collective/mesh.h"
 
+#include <absl/strings/str_join.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,7 +10,9 @@
 #include "base/machine.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "collective/launch.h"
 #include "collective/network.h"
+#include "collective/routes.h"
 #include "collective/secret.h"
 #include "collective/segments.h"
 
@@ -17,9 +20,9 @@ namespace samesum::collective {
 namespace {
 
 // The fields of the first card.
-enum : uint8_t { kMachine, kHost, kMemory, kProcess, kThreadsOnly, kPlaceFields };
+enum : uint8_t { kMachine, kHost, kMemory, kProcess, kThreadsOnly, kAddresses, kPlaceFields };
 
-std::string PlaceCard(const GroupOptions& options) {
+std::string PlaceCard(const GroupOptions& options, const Routes& routes) {
   // Containers reuse process ids, and a forked child inherits the key.
   static const std::string library = RandomKey();
   const std::string own = absl::StrFormat("rank %d", options.rank);
@@ -27,7 +30,7 @@ std::string PlaceCard(const GroupOptions& options) {
       {MachineId(), options.transport == TransportKind::kUcx ? own : "host " + options.host,
        options.transport == TransportKind::kSharedMemory ? own : library + std::to_string(getpid()),
        Printable(absl::StrFormat("process %d on %s", getpid(), HostName())),
-       options.transport == TransportKind::kThreads ? "yes" : ""});
+       options.transport == TransportKind::kThreads ? "yes" : "", Pack(routes.addresses())});
 }
 
 // Chunks that stay in the second-level cache are fastest in shared memory, and larger ones save
@@ -63,15 +66,40 @@ absl::StatusOr<std::unique_ptr<Transport>> ConnectHost(const Mesh& mesh,
   return NewRingTransport(std::move(segment), ranks, mesh.rank, mesh.link_bytes);
 }
 
-absl::StatusOr<std::unique_ptr<Network>> ConnectHosts(const Mesh& mesh,
-                                                      const std::vector<Fields>& places,
-                                                      Meeting& meeting) {
+// Empty unless there is a route to every other machine. One without may still be reached by RDMA.
+std::set<std::string> InterfacesToOtherMachines(const std::vector<Fields>& places, int rank,
+                                                const Routes& routes) {
+  std::set<std::string> machines = {places[rank][kMachine]};
+  std::set<std::string> interfaces;
+  for (const Fields& place : places) {
+    if (!machines.insert(place[kMachine]).second) continue;
+    std::set<std::string> more = routes.InterfacesTo(Unpack(place[kAddresses], 0));
+    if (more.empty()) return {};
+    interfaces.merge(more);
+  }
+  return interfaces;
+}
+
+std::string RouteAdvice(const std::set<std::string>& interfaces) {
+  std::string used = Printable(Variable("UCX_NET_DEVICES"));
+  if (used.empty()) used = absl::StrJoin(interfaces, ",");
+  return absl::StrFormat(
+      "if it is running, there is no route to it from %s%s: set UCX_NET_DEVICES on each host to "
+      "the "
+      "interface that reaches the others, and let UCX_TCP_PORT_RANGE through the firewall",
+      Printable(HostName()), used.empty() ? "" : " over " + used);
+}
+
+absl::StatusOr<std::unique_ptr<Network>> ConnectHosts(Mesh& mesh, const std::vector<Fields>& places,
+                                                      const Routes& routes, Meeting& meeting) {
   absl::StatusOr<std::unique_ptr<Network>> network = nullptr;
   if (std::ranges::max(mesh.hosts) > 0) {
     const bool one_machine = std::ranges::all_of(
         places, [&](const Fields& place) { return place[kMachine] == places[0][kMachine]; });
-    network = OpenNetwork(
-        {mesh.rank, static_cast<int>(places.size()), Prove(meeting.key(), "network"), one_machine});
+    const std::set<std::string> interfaces = InterfacesToOtherMachines(places, mesh.rank, routes);
+    if (!one_machine) mesh.route_advice = RouteAdvice(interfaces);
+    network = OpenNetwork({mesh.rank, static_cast<int>(places.size()),
+                           Prove(meeting.key(), "network"), one_machine, interfaces});
   }
   const std::string address = network.ok() && *network ? (*network)->address() : "";
   ASSIGN_OR_RETURN(Fields addresses, meeting.Swap(Pack({address, MessageOf(network.status())})));
@@ -90,8 +118,15 @@ std::string Mesh::NameOf(int peer) const {
   return absl::StrFormat("rank %d (%s)", peer, processes[peer]);
 }
 
+absl::Status Mesh::WithRouteAdvice(const absl::Status& status) const {
+  if (route_advice.empty() || !(absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)))
+    return status;
+  return {status.code(), MessageOf(status) + "; " + route_advice};
+}
+
 absl::StatusOr<Mesh> Mesh::Connect(Meeting& meeting, const GroupOptions& options) {
-  ASSIGN_OR_RETURN(const Fields cards, meeting.Swap(PlaceCard(options)));
+  const Routes routes;
+  ASSIGN_OR_RETURN(const Fields cards, meeting.Swap(PlaceCard(options, routes)));
   Mesh mesh{.rank = options.rank};
   std::vector<Fields> places;
   std::map<Fields, int> hosts;
@@ -102,7 +137,7 @@ absl::StatusOr<Mesh> Mesh::Connect(Meeting& meeting, const GroupOptions& options
     mesh.processes.push_back(place[kProcess]);
   }
   mesh.link_bytes = LinkBytes(mesh.hosts);
-  ASSIGN_OR_RETURN(mesh.network, ConnectHosts(mesh, places, meeting));
+  ASSIGN_OR_RETURN(mesh.network, ConnectHosts(mesh, places, routes, meeting));
 
   for (int a = 0; a < options.size; ++a) {
     for (int b = 0; b < options.size && !places[a][kThreadsOnly].empty(); ++b) {

@@ -18,6 +18,9 @@ struct Mesh {
   Transport& TransportTo(int peer) const { return hosts[peer] == hosts[rank] ? *local : *network; }
   // Such as "rank 2 (process 4711 on node7)".
   std::string NameOf(int peer) const;
+  // For the first calls of a group, in which a peer that does not answer is most often out of
+  // reach.
+  absl::Status WithRouteAdvice(const absl::Status& status) const;
 
   int rank = 0;
   // By rank.
@@ -29,6 +32,7 @@ struct Mesh {
   // Either may be null.
   std::unique_ptr<Transport> local;
   std::unique_ptr<Transport> network;
+  std::string route_advice;  // Empty if all ranks are on one machine.
 };
 
 }  // namespace samesum::collective

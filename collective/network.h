@@ -6,6 +6,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct NetworkOptions {
   std::string token;  // Messages without it are dropped.
   // No rank is on another machine, so no other machine should reach this one.
   bool loopback = false;
+  // Otherwise, the IP interfaces that lead to the others. Empty leaves the choice to the network.
+  std::set<std::string> interfaces;
 };
 
 class Network : public Transport {

@@ -148,8 +148,9 @@ std::unique_ptr<Communicator> Join(std::optional<std::pair<int, int>> place, nb:
                                    std::optional<double> timeout,
                                    const std::optional<std::string>& transport,
                                    std::optional<int> gpu) {
-  GroupOptions options = Released(collective::ReadEnvironment);
-  if (place) std::tie(options.rank, options.size) = *place;
+  std::optional<collective::RankAndSize> own;
+  if (place) own = {place->first, place->second};
+  GroupOptions options = Released([&] { return collective::ReadEnvironment(own); });
   options.name = name.value_or(options.name);
   options.secret = secret.value_or(options.secret);
   if (timeout) options.timeout = Timeout(*timeout);

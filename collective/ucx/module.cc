@@ -3,11 +3,13 @@
 // UCX never sees a caller's memory, so a failed call leaves nothing pointing there. Nor does this
 // need flow control: a plan answers each message with one, so no peer can run ahead.
 
+#include <absl/strings/str_join.h>
 #include <poll.h>
 #include <ucp/api/ucp.h>
 
 #include <cstring>
 #include <deque>
+#include <filesystem>
 #include <list>
 #include <map>
 
@@ -36,6 +38,28 @@ static_assert(sizeof(Envelope) + kHeaderBytes == 64);
 absl::Status Checked(ucs_status_t status, const char* what) {
   if (status == UCS_OK) return absl::OkStatus();
   return absl::InternalError(absl::StrFormat("UCX cannot %s: %s", what, ucs_status_string(status)));
+}
+
+// UCX takes its devices only as a whole list, so the ports for RDMA must be named too.
+std::string DeviceList(std::set<std::string> devices) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  if (fs::exists("/dev/infiniband", absent)) {
+    for (const auto& adapter : fs::directory_iterator("/sys/class/infiniband", absent)) {
+      for (const auto& port : fs::directory_iterator(adapter.path() / "ports", absent))
+        devices.insert(adapter.path().filename().string() + ":" + port.path().filename().string());
+    }
+  }
+  return absl::StrJoin(devices, ",");
+}
+
+// Of the library that was loaded, which need not be the one that this was built with.
+bool SettingsHavePrefixes() {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned patch = 0;
+  ucp_get_version(&major, &minor, &patch);
+  return UCP_VERSION(major, minor) >= UCP_VERSION(1, 17);
 }
 
 class UcxNetwork final : public Network {
@@ -206,10 +230,11 @@ class UcxNetwork final : public Network {
     const auto prefer = [&](const std::string& prefix, const std::string& name,
                             const std::string& value) {
       if (std::getenv(("UCX_" + prefix + name).c_str()) != nullptr) return;
-      const std::string key = UCP_API_VERSION >= UCP_VERSION(1, 17) ? prefix + name : name;
+      const std::string key = SettingsHavePrefixes() ? prefix + name : name;
       ucp_config_modify(config, key.c_str(), value.c_str());
     };
     if (options_.loopback) prefer("", "NET_DEVICES", "lo");
+    if (!options_.interfaces.empty()) prefer("", "NET_DEVICES", DeviceList(options_.interfaces));
     // A message in one segment takes one system call, and need not be put together again.
     const std::string segment = std::to_string(kNetworkLinkBytes * 9 / 8);
     prefer("TCP_", "TX_SEG_SIZE", segment);

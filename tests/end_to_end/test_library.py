@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, ROOT, TIMEOUT, eventually, samesum
+from namespaces import isolated
 
 RANK_PROGRAM = (sys.executable, Path(__file__).with_name("rank.py"))
 EIGHT_VALUES = BUILD / "examples" / "eight_values"
@@ -92,10 +93,8 @@ def test_killed_ranks_leave_nothing_behind(launch, tmp_path):
 
 
 def test_a_small_dev_shm_does_no_harm(launch):
-    shrink = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=1m none /dev/shm && "$@"']
-    if subprocess.run([*shrink, "sh", "true"], capture_output=True).returncode != 0:
-        pytest.skip("mount namespaces cannot be made here")
-    for rank in launch(2, "ones", 1 << 20, program=[*shrink, "sh", *RANK_PROGRAM]):
+    shrink = isolated("mount -t tmpfs -o size=1m none /dev/shm")
+    for rank in launch(2, "ones", 1 << 20, program=[*shrink, *RANK_PROGRAM]):
         assert json.loads(output_of(rank)) == [2]
 
 
@@ -128,6 +127,58 @@ def test_the_variables_of_torchrun_and_srun_are_enough(start, tmp_path, variable
     spread = rank(0, LOCAL_WORLD_SIZE="1", SLURM_STEP_NUM_NODES="2")
     assert spread.wait(TIMEOUT) == 1
     assert "set SAMESUM_STORE" in spread.errors()
+
+
+ONE_TASK = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "SLURM_JOB_ID": "7"}
+TWO_TASKS = ONE_TASK | {"SLURM_PROCID": "{}", "SLURM_STEP_NUM_TASKS": "2"}
+TWO_CHILDREN = {"RANK": "{}", "WORLD_SIZE": "2"}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        ONE_TASK | TWO_CHILDREN,
+        {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "1", "MASTER_PORT": "1"}
+        | TWO_CHILDREN,
+        # As a batch script exports them for all its tasks.
+        TWO_TASKS | {"RANK": "0", "WORLD_SIZE": "2"},
+        TWO_TASKS | {"RANK": "0", "WORLD_SIZE": "8", "SAMESUM_RANK": "{}", "SAMESUM_SIZE": "2"},
+    ],
+)
+def test_one_launcher_under_another_makes_one_group(start, tmp_path, variables):
+    def rank(number):
+        own = {name: value.format(number) for name, value in variables.items()}
+        store = {"SAMESUM_STORE": tmp_path} if "SAMESUM_RANK" in own else {"TMPDIR": tmp_path}
+        return start(program=[EIGHT_VALUES], env=own | store)
+
+    for number, process in enumerate([rank(0), rank(1)]):
+        assert output_of(process) == f"rank {number} of 2: 0.790153682 {ANSWER}\n"
+
+
+def test_variables_that_could_mean_two_groups_are_refused(start):
+    both = TWO_TASKS | {"SLURM_PROCID": "1", "RANK": "5", "WORLD_SIZE": "8"}
+    for variables, words in [
+        (both, "SLURM_PROCID=1 and SLURM_STEP_NUM_TASKS=2, the other RANK=5 and WORLD_SIZE=8"),
+        ({"SAMESUM_RANK": "1"}, "SAMESUM_RANK and SAMESUM_SIZE come together"),
+    ]:
+        process = start(program=[EIGHT_VALUES], env=variables)
+        assert process.wait(TIMEOUT) == 1
+        assert words in process.errors()
+    # Whoever names the size asks no launcher.
+    samesum("bench", "allreduce", "--ranks", 2, "--bytes", 4, env=both)
+
+
+def test_two_launches_of_mpich_at_once_need_no_settings(start, tmp_path):
+    # The first has a script between the launcher and each rank.
+    launches = {2: ["sh", "-c", '"$0"; exit $?', EIGHT_VALUES], 3: [EIGHT_VALUES]}
+    environment = os.environ | {"TMPDIR": tmp_path}
+    started = {
+        size: start("-n", size, *command, program=["mpiexec.hydra"], env=environment)
+        for size, command in launches.items()
+    }
+    for size, launch in started.items():
+        lines = sorted(output_of(launch).splitlines())
+        assert lines == [f"rank {rank} of {size}: 0.790153682 {ANSWER}" for rank in range(size)]
 
 
 def test_mpirun_needs_no_settings(tmp_path):
