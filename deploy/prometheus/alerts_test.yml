@@ -41,6 +41,39 @@ tests:
       - {alertname: SamesumWorkerWasWrong, eval_time: 45m, exp_alerts: []}
       - {alertname: SamesumDiverged, eval_time: 45m, exp_alerts: []}
 
+  - name: a gap in the scrapes does not bring back an old event
+    interval: 1m
+    input_series:
+      - {series: 'samesum_divergences_total{job_id="j", kind="baseline"}', values: 1x39 stale 1x80}
+      - {series: 'samesum_divergences_total{job_id="j", kind="audit"}', values: 1x39 stale _x20 1x60}
+      - {series: 'samesum_nonfinite_values_total{job_id="j", kind="nan"}', values: 3x39 stale 3x80}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS[90m])', eval_time: 110m, exp_samples: []}
+
+  - name: an event within a long gap fires after it
+    interval: 1m
+    input_series:
+      - {series: 'samesum_divergences_total{job_id="j", kind="ledger"}', values: 1x39 stale _x30 2x30}
+    alert_rule_test:
+      - alertname: SamesumDiverged
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: critical, job_id: j, kind: ledger}
+            exp_annotations: {summary: "Job j differs from its ledger; run samesum diff and samesum verify."}
+      - {alertname: SamesumDiverged, eval_time: 95m, exp_alerts: []}
+
+  - name: a certificate with two weeks and ten minutes left
+    interval: 1m
+    input_series:
+      - {series: 'samesum_certificate_expiry_timestamp_seconds{instance="a", flag="tls-cert"}', values: 1210200x20}
+    alert_rule_test:
+      - {alertname: SamesumCertificateExpires, eval_time: 9m, exp_alerts: []}
+      - alertname: SamesumCertificateExpires
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, flag: tls-cert}
+            exp_annotations: {summary: "The --tls-cert of a expires within two weeks; renew it, and restart."}
+
   - name: NaNs and infinities of one layer make one alert
     interval: 1m
     input_series:
