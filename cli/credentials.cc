@@ -75,7 +75,7 @@ absl::Status ReadIdentity(const SecurityFlags& flags, Credentials& credentials) 
   if (X509_check_private_key(certificate.get(), key.get()) != 1)
     return Invalid("--tls-key: %s is not the key of %s", flags.key, flags.certificate);
   if (X509_cmp_current_time(X509_get0_notAfter(certificate.get())) < 0)
-    return Invalid("--tls-cert: %s has expired", flags.certificate);
+    return absl::OutOfRangeError("--tls-cert: " + flags.certificate + " has expired");
   return absl::OkStatus();
 }
 

@@ -18,6 +18,7 @@ inline constexpr const char* kKeyVariable = "SAMESUM_TLS_KEY";
 inline constexpr const char* kServerAuthorityVariable = "SAMESUM_TLS_CA";
 inline constexpr const char* kClientAuthorityVariable = "SAMESUM_CLIENT_CA";
 
+// Both give OutOfRange for a certificate that has expired.
 absl::StatusOr<Credentials> CredentialsForServing(const SecurityFlags& flags);
 // Refuses to let a token leave the machine in the clear, unless the flags allow that.
 absl::StatusOr<Credentials> CredentialsForCalling(const SecurityFlags& flags,

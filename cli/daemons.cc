@@ -81,8 +81,10 @@ absl::Status Serve(const ServeFlags& flags) {
 absl::Status Work(const WorkerFlags& flags) {
   ASSIGN_OR_RETURN(const TransportKind transport,
                    Within("--transport", ParseTransportKind(flags.transport)));
-  ASSIGN_OR_RETURN(const Credentials credentials,
-                   CredentialsForCalling(flags.security, flags.coordinator));
+  const absl::StatusOr<Credentials> read = CredentialsForCalling(flags.security, flags.coordinator);
+  // Not the status for wrong settings: a worker that is started again finds the renewed file.
+  if (absl::IsOutOfRange(read.status())) return absl::UnavailableError(read.status().message());
+  ASSIGN_OR_RETURN(const Credentials credentials, read);
   if (!flags.gpus.empty()) return WorkOnGpus(flags, credentials);
   const absl::StatusOr<const Device*> opened = OpenDevice(flags.gpu, flags.isa);
   if (absl::IsUnavailable(opened.status())) AskForRestart(opened.status());

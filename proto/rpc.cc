@@ -1,10 +1,11 @@
 #include "proto/rpc.h"
 
-#include <absl/strings/match.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
 #include "base/address.h"
+#include "base/text.h"
+#include "proto/probe.h"
 #include "samesum/v1/coordinator.grpc.pb.h"
 
 namespace samesum {
@@ -76,16 +77,46 @@ class TokenBearer final : public grpc::experimental::ClientInterceptorFactoryInt
   const std::string value_;
 };
 
-// A channel tells that only to a call.
-std::string WhyNotConnected(const std::shared_ptr<grpc::Channel>& channel) {
-  if (channel->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) return "";
+// The deleter of the pointers that OpenChannel returns, where AwaitChannel finds the credentials.
+struct ChannelOwner {
+  void operator()(grpc::Channel* /*same*/) { channel.reset(); }
+
+  std::shared_ptr<grpc::Channel> channel;
+  Credentials credentials;
+};
+
+// Only for people to read. A channel tells it only to a call.
+std::string ReasonOfGrpc(const std::shared_ptr<grpc::Channel>& channel) {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
   v1::ListWorkersResponse unwanted;
-  const std::string message =
-      v1::Coordinator::Stub(channel).ListWorkers(&context, {}, &unwanted).error_message();
-  const size_t last = message.find("last error: ");
-  return last == std::string::npos ? message : message.substr(last);
+  return v1::Coordinator::Stub(channel).ListWorkers(&context, {}, &unwanted).error_message();
+}
+
+std::string Explain(const Obstacle& obstacle, const ChannelOwner& owner) {
+  switch (obstacle.kind) {
+    case Obstacle::kNone:
+      return ReasonOfGrpc(owner.channel);
+    case Obstacle::kUnknownName:
+      return "the name does not resolve (" + obstacle.detail + ")";
+    case Obstacle::kNoListener:
+      return "nothing listens there; start `samesum serve`";
+    case Obstacle::kNoRoute:
+      return "it cannot be reached (" + obstacle.detail + ")";
+    case Obstacle::kSilence:
+      return "something there takes connections, but is silent";
+    case Obstacle::kHangsUp:
+      return owner.credentials.authority.empty()
+                 ? "something there hangs up, as a coordinator does that wants TLS (--tls-ca)"
+                 : "it hangs up, as a coordinator does that wants a client certificate "
+                   "(--tls-cert) from its authority, and one that has not expired";
+    case Obstacle::kPeerOutOfDate:
+      return "its certificate or --tls-ca is out of date (" + obstacle.detail +
+             "); renew it, or set this host's clock";
+    case Obstacle::kUntrusted:
+      break;
+  }
+  return "it must have a certificate from --tls-ca that names that host (" + obstacle.detail + ")";
 }
 
 }  // namespace
@@ -99,54 +130,61 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& ad
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
+  arguments.SetInt(kPingTimeoutSetting, kKeepaliveTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   std::vector<std::unique_ptr<grpc::experimental::ClientInterceptorFactoryInterface>> hooks;
   if (!credentials.token.empty()) hooks.push_back(std::make_unique<TokenBearer>(credentials.token));
-  return grpc::experimental::CreateCustomChannelWithInterceptors(
+  const auto channel = grpc::experimental::CreateCustomChannelWithInterceptors(
       local ? address : "dns:///" + address,
       credentials.authority.empty()
           ? grpc::InsecureChannelCredentials()
           : grpc::SslCredentials({credentials.authority, credentials.key, credentials.certificate}),
       arguments, std::move(hooks));
+  return std::shared_ptr<grpc::Channel>(channel.get(), ChannelOwner{channel, credentials});
 }
 
 absl::Status AwaitChannel(const std::shared_ptr<grpc::Channel>& channel, const std::string& address,
                           std::chrono::seconds timeout, const Log& log,
                           const std::function<bool()>& should_stop) {
   using std::chrono::milliseconds;
-  // A coordinator that dies in the middle of a handshake does not do so again and again.
-  constexpr int kMostRejections = 10;
+  using std::chrono::steady_clock;
+  constexpr milliseconds kBetweenProbes(1000);
+  // In that time gRPC tries again, in case it trusts what the probe does not.
+  constexpr int kMostRejections = 3;
+  const auto* const owner = std::get_deleter<ChannelOwner>(channel);
+  SAMESUM_CHECK(owner != nullptr);
   int rejections = 0;
-  bool told = false;
-  const auto start = std::chrono::steady_clock::now();
+  std::optional<Obstacle::Kind> told;
+  const steady_clock::time_point deadline = steady_clock::now() + timeout;
+  steady_clock::time_point next_probe = steady_clock::now() + kBetweenProbes / 2;
   while (!channel->WaitForConnected(std::chrono::system_clock::now() + milliseconds(200))) {
-    const auto waited = std::chrono::steady_clock::now() - start;
     if (should_stop()) return absl::CancelledError("stopped while waiting for the coordinator");
-    const std::string why = WhyNotConnected(channel);
-    const bool rejected = absl::StrContains(why, "Ssl handshake failed") ||
-                          absl::StrContains(why, "peer certificate");
-    rejections = rejected ? rejections + 1 : 0;
-    if (rejected && (rejections == kMostRejections || waited >= timeout)) {
-      return absl::PermissionDeniedError(absl::StrFormat(
-          "TLS with %s failed: it must have a certificate from --tls-ca that names that host (%s)",
-          address, why));
+    const steady_clock::time_point now = steady_clock::now();
+    if (now < std::min(next_probe, deadline)) continue;
+    next_probe = now + kBetweenProbes;
+    const Obstacle obstacle = Probe::Run(address, owner->credentials);
+    // A coordinator may have come up since gRPC's last try.
+    if (obstacle.kind == Obstacle::kNone || obstacle.kind == Obstacle::kHangsUp) {
+      grpc::experimental::ChannelResetConnectionBackoff(channel.get());
+      if (channel->WaitForConnected(std::chrono::system_clock::now() + milliseconds(200))) break;
     }
-    const char* const hint =
-        absl::StrContains(why, "Socket closed") || absl::StrContains(why, "reset by peer")
-            ? "; something there hangs up, as a coordinator does that wants "
-              "TLS (--tls-ca) or a client certificate (--tls-cert)"
-            : "";
-    if (waited >= timeout) {
-      return absl::UnavailableError(
-          absl::StrFormat("no coordinator answered at %s within %d s%s", address, timeout.count(),
-                          *hint != '\0' ? hint : "; start `samesum serve` there, or raise --wait"));
+
+    rejections = obstacle.kind == Obstacle::kUntrusted ? rejections + 1 : 0;
+    if (rejections == kMostRejections || (rejections > 0 && now >= deadline)) {
+      return absl::PermissionDeniedError(
+          absl::StrFormat("TLS with %s failed: %s", address, Explain(obstacle, *owner)));
     }
-    if (!told && !rejected && waited > milliseconds(500)) {
-      log("waiting for a coordinator at " + address + hint);
-      told = true;
+    if (now >= deadline) {
+      return absl::UnavailableError(absl::StrFormat("no coordinator answered at %s within %d s: %s",
+                                                    address, timeout.count(),
+                                                    Explain(obstacle, *owner)));
     }
+    if (told != obstacle.kind && rejections == 0)
+      log("waiting for a coordinator at " + address + ": " + Explain(obstacle, *owner));
+    told = obstacle.kind;
   }
   return absl::OkStatus();
 }
@@ -160,7 +198,7 @@ grpc::Status ToGrpc(const absl::Status& status) {
   // A status travels in a header, and gRPC drops headers past 8 KiB, escapes included.
   constexpr size_t kLongestMessage = 2000;
   return {static_cast<grpc::StatusCode>(status.code()),
-          MessageOf(status).substr(0, kLongestMessage)};
+          std::string(Utf8Prefix(MessageOf(status), kLongestMessage))};
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {

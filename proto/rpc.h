@@ -21,6 +21,8 @@ namespace samesum {
 // Both ends ping this often, and give up on a peer that is silent for this much longer.
 inline constexpr int kKeepaliveMs = 5'000;
 inline constexpr int kKeepaliveTimeoutMs = 20'000;
+// In newer releases of gRPC this setting takes the place of the keepalive's timeout.
+inline constexpr const char* kPingTimeoutSetting = "grpc.http2.ping_timeout_ms";
 
 // The metadata in which a call brings its token.
 inline constexpr const char* kTokenKey = "authorization";
@@ -30,8 +32,9 @@ inline constexpr const char* kTokenPrefix = "Bearer ";
 absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& address,
                                                            const Credentials& credentials);
 
-// Waits until the channel is up, and says so in `log` if that takes a while. A certificate that
-// does not hold ends the wait early.
+// Waits until a channel from OpenChannel is up, and says in `log` what is in the way. A certificate
+// for another host, or from another authority, ends the wait early. One that has expired does not,
+// since it may be renewed.
 absl::Status AwaitChannel(const std::shared_ptr<grpc::Channel>& channel, const std::string& address,
                           std::chrono::seconds timeout, const Log& log,
                           const std::function<bool()>& should_stop);

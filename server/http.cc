@@ -123,18 +123,24 @@ std::string HttpServer::Request::Parameter(const char* name) const {
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Address& address,
                                                               Credentials credentials,
                                                               Handler handler) {
+  std::unique_ptr<HttpServer> server(new HttpServer(std::move(credentials), std::move(handler)));
+  // As for gRPC, either wildcard means both families, or IPv4 on a host that has no other.
+  const bool wildcard = address.host == "0.0.0.0" || address.host == "::";
+  if (wildcard ? server->Listen("::", address.port) || server->Listen("0.0.0.0", address.port)
+               : server->Listen(address.host, address.port)) {
+    return server;
+  }
+  return Invalid("--http: cannot listen on %s; is the port in use?", address.Text());
+}
+
+bool HttpServer::Listen(const std::string& host, int port) {
   constexpr int kMostConnections = 1024;
   constexpr int kIdleSeconds = 10;
-  const auto cannot = [&] {
-    return Invalid("--http: cannot listen on %s; is the port in use?", address.Text());
-  };
   const addrinfo hints{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found) != 0)
-    return cannot();
+  if (getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) return false;
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> place(found, freeaddrinfo);
 
-  std::unique_ptr<HttpServer> server(new HttpServer(std::move(credentials), std::move(handler)));
   unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
   if (place->ai_family == AF_INET6) flags |= MHD_USE_DUAL_STACK;
   std::vector<MHD_OptionItem> options = {{MHD_OPTION_SOCK_ADDR, 0, place->ai_addr},
@@ -143,19 +149,17 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Address& add
   const auto add = [&](MHD_OPTION option, const char* text) {
     if (*text != '\0') options.push_back({option, 0, const_cast<char*>(text)});
   };
-  if (const Credentials& own = server->credentials_; !own.certificate.empty()) {
+  if (!credentials_.certificate.empty()) {
     flags |= MHD_USE_TLS;
-    add(MHD_OPTION_HTTPS_MEM_CERT, own.certificate.c_str());
-    add(MHD_OPTION_HTTPS_MEM_KEY, own.key.c_str());
-    add(MHD_OPTION_HTTPS_MEM_TRUST, own.authority.c_str());
+    add(MHD_OPTION_HTTPS_MEM_CERT, credentials_.certificate.c_str());
+    add(MHD_OPTION_HTTPS_MEM_KEY, credentials_.key.c_str());
+    add(MHD_OPTION_HTTPS_MEM_TRUST, credentials_.authority.c_str());
     add(MHD_OPTION_HTTPS_PRIORITIES, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1");
   }
   options.push_back({MHD_OPTION_END});
-  server->daemon_ =
-      MHD_start_daemon(flags, address.port, nullptr, nullptr, &Exchange::Serve, server.get(),
-                       MHD_OPTION_ARRAY, options.data(), MHD_OPTION_END);
-  if (server->daemon_ == nullptr) return cannot();
-  return server;
+  daemon_ = MHD_start_daemon(flags, port, nullptr, nullptr, &Exchange::Serve, this,
+                             MHD_OPTION_ARRAY, options.data(), MHD_OPTION_END);
+  return daemon_ != nullptr;
 }
 
 HttpServer::~HttpServer() {

@@ -46,6 +46,8 @@ class HttpServer {
   HttpServer(Credentials credentials, Handler handler)
       : credentials_(std::move(credentials)), handler_(std::move(handler)) {}
 
+  bool Listen(const std::string& host, int port);
+
   const Credentials credentials_;
   const Handler handler_;
   MHD_Daemon* daemon_ = nullptr;

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <map>
 
+#include "server/certificates.h"
+
 namespace samesum {
 namespace {
 
@@ -120,10 +122,24 @@ void AddJob(const Job& job, int workers, Families& families) {
   }
 }
 
+// A chain lasts as long as all of its certificates, and a list of authorities as long as any.
+void AddCertificates(const Credentials& credentials, Families& families) {
+  const auto add = [&](const char* flag, time_t expiry) {
+    families.Add("certificate_expiry_timestamp_seconds",
+                 "When the certificate that the coordinator started with expires.",
+                 static_cast<double>(expiry), {{"flag", flag}});
+  };
+  if (const auto chain = ExpiryTimes(credentials.certificate); !chain.empty())
+    add("tls-cert", chain.front());
+  if (const auto authorities = ExpiryTimes(credentials.authority); !authorities.empty())
+    add("client-ca", authorities.back());
+}
+
 }  // namespace
 
-std::string RenderMetrics(Board& board) {
+std::string RenderMetrics(Board& board, const Credentials& credentials) {
   Families families;
+  AddCertificates(credentials, families);
   board.Read([&](const Board::View& view) {
     // Processes in containers with one host name may share a label.
     std::map<std::string, std::pair<double, int64_t>> processes;

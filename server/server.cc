@@ -93,7 +93,8 @@ class GrpcServer final : public Server {
             "this coordinator answers only to the name of its --http address");
       }
       if (request.path != "/metrics") return dashboard_.Answer(request);
-      return HttpServer::Response{"text/plain; version=0.0.4", RenderMetrics(board_)};
+      return HttpServer::Response{"text/plain; version=0.0.4",
+                                  RenderMetrics(board_, options_.credentials)};
     };
     ASSIGN_OR_RETURN(http_, HttpServer::Start(address, options_.http_credentials, answer));
     address.port = http_->port();
@@ -114,6 +115,7 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
+    builder.AddChannelArgument(kPingTimeoutSetting, kKeepaliveTimeoutMs);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 100);

@@ -1,7 +1,6 @@
 """A coordinator, workers and clients, each in a process of its own."""
 
 import json
-import shutil
 import subprocess
 
 import grpc
@@ -135,7 +134,6 @@ def test_a_client_needs_only_health_and_reflection(coordinator, start):
             api.call("SubmitStep", job_id=job.job_id, step=3, chunks=BATCH)
 
 
-@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
 def test_grpcurl(coordinator, start):
     start("worker", *coordinator.flag)
 

@@ -6,6 +6,7 @@ import os
 import socket
 import ssl
 import subprocess
+import time
 import urllib.error
 import urllib.request
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 from api import NO_PROXY, Api
-from harness import SAMESUM, TIMEOUT, bits_of, eventually, report, samesum, write_job
+from harness import SAMESUM, TIMEOUT, bits_of, eventually, free_address, report, samesum, write_job
 
 TOKEN = "s3cret-0123456789-abcdef"
 FREE = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
@@ -54,7 +55,7 @@ def serve(start, tmp_path):
     return serve_with
 
 
-def http_status(keys, address, path, authorization="", name=None):
+def open_page(keys, address, path, authorization="", name=None):
     context = ssl.create_default_context(cafile=keys / "ca.pem")
     if name:
         context.load_cert_chain(keys / f"{name}.pem", keys / f"{name}.key")
@@ -62,8 +63,12 @@ def http_status(keys, address, path, authorization="", name=None):
     request = urllib.request.Request(
         f"https://{address}{path}", None, {"Authorization": authorization}
     )
+    return urllib.request.build_opener(*handlers).open(request, timeout=TIMEOUT)
+
+
+def http_status(*arguments, **options):
     try:
-        with urllib.request.build_opener(*handlers).open(request, timeout=TIMEOUT) as response:
+        with open_page(*arguments, **options) as response:
             return response.status
     except urllib.error.HTTPError as error:
         return error.code
@@ -131,6 +136,57 @@ def test_a_client_says_why_tls_failed(keys, serve):
     unnamed = serve(*identity(keys, "client"), "--state", "other")
     wrong = samesum("status", *unnamed.flag, "--tls-ca", keys / "ca.pem", "--wait", 1, status=2)
     assert "that names that host" in wrong.stderr
+    plain = serve("--state", "plain")
+    wrong = samesum("status", *plain.flag, "--tls-ca", keys / "ca.pem", "--wait", 0, status=2)
+    assert "TLS with" in wrong.stderr
+
+
+def issue_until(keys, folder, seconds):
+    """The flags for a certificate of a server or client, which ends that long from now."""
+    (folder / "index").write_text("")
+    settings = "database=index\nserial=serial\nnew_certs_dir=.\npolicy=any\ncopy_extensions=copy"
+    (folder / "ca.cnf").write_text(f"[own]\n{settings}\n[any]\ncommonName=supplied\n")
+    end = int(time.time()) + seconds
+    for command in (
+        f"req -new -key {keys}/server.key -subj /CN=brief -out brief.csr"
+        " -addext subjectAltName=IP:127.0.0.1",
+        f"ca -batch -config ca.cnf -name own -md sha256 -rand_serial -cert {keys}/ca.pem"
+        f" -keyfile {keys}/ca.key -in brief.csr -out brief.pem -startdate 20200101000000Z"
+        f" -enddate {time.strftime('%Y%m%d%H%M%SZ', time.gmtime(end))}",
+    ):
+        subprocess.run(["openssl", *command.split()], cwd=folder, check=True, timeout=TIMEOUT)
+    return ["--tls-cert", folder / "brief.pem", "--tls-key", keys / "server.key"], end
+
+
+def test_a_worker_waits_for_an_expired_certificate_to_be_renewed(keys, start, tmp_path):
+    # A coordinator does not start on one, so OpenSSL stands in for one that has outlived it.
+    (_, certificate, _, key), _ = issue_until(keys, tmp_path, -60)
+    address = free_address()
+    flags = ["-accept", address, "-cert", certificate, "-key", key, "-alpn", "h2", "-www"]
+    expired = start("s_server", *flags, program=["openssl"])
+    worker = start("worker", "--coordinator", address, "--tls-ca", keys / "ca.pem")
+    eventually(lambda: "certificate has expired" in worker.errors() or worker.poll() is not None)
+    # By the time that another gives up, this one would have too.
+    flags = ["--coordinator", address, "--tls-ca", keys / "ca.pem", "--wait", 3]
+    assert "certificate has expired" in samesum("worker", *flags, status=3).stderr
+    expired.kill()
+    expired.wait(TIMEOUT)
+    start("serve", "--listen", address, *FREE[2:], *identity(keys, "server"), cwd=tmp_path)
+    eventually(lambda: "joining" in worker.errors() or worker.poll() is not None)
+    assert worker.poll() is None, worker.errors()
+
+
+def test_a_worker_whose_own_certificate_has_expired_may_be_started_again(keys, tmp_path):
+    flags, _ = issue_until(keys, tmp_path, -60)
+    assert "has expired" in samesum("worker", *flags, "--tls-ca", keys / "ca.pem", status=3).stderr
+    assert "has expired" in samesum("serve", *FREE, *flags, cwd=tmp_path, status=2).stderr
+
+
+def test_a_metric_shows_when_the_certificate_expires(keys, serve, tmp_path):
+    flags, end = issue_until(keys, tmp_path, 3600)
+    with open_page(keys, serve(*flags).http, "/metrics") as page:
+        lines = page.read().decode().splitlines()
+    assert f'samesum_certificate_expiry_timestamp_seconds{{flag="tls-cert"}} {end}' in lines
 
 
 def test_half_measures_and_bad_files_are_refused(keys, tmp_path):

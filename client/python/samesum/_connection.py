@@ -2,6 +2,8 @@
 
 import ipaddress
 import os
+import socket
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,8 +23,11 @@ OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.keepalive_time_ms", 5000),
+    # Newer releases of gRPC heed only the second of these two.
     ("grpc.keepalive_timeout_ms", 20000),
+    ("grpc.http2.ping_timeout_ms", 20000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
 
@@ -38,6 +43,29 @@ def _stays_on_this_machine(address: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost" or address.startswith("unix:")
+
+
+# OpenSSL's verdicts on a certificate that is not valid yet, or has expired.
+OUT_OF_DATE = (9, 10)
+
+
+def _is_untrusted(address: str, authority: bytes) -> bool:
+    """Whether TLS fails there in a way that waiting does not mend. gRPC says so only in prose."""
+    host, _, port = address.rpartition(":")
+    host = host.strip("[]")
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+        context.set_alpn_protocols(["h2"])
+        with socket.create_connection((host, int(port)), timeout=2) as plain:
+            context.wrap_socket(plain, server_hostname=host).close()
+    except ssl.SSLCertVerificationError as error:
+        return error.verify_code not in OUT_OF_DATE
+    except ssl.SSLError as error:
+        return error.reason == "WRONG_VERSION_NUMBER"  # It does not speak TLS.
+    except (OSError, ValueError):
+        pass
+    return False
 
 
 class Connection:
@@ -60,7 +88,7 @@ class Connection:
             raise ValueError("a token has only ASCII characters, and no spaces")
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
 
-        authority = _read(tls_ca, "SAMESUM_TLS_CA")
+        authority = self._authority = _read(tls_ca, "SAMESUM_TLS_CA")
         key, certificate = _read(tls_key, "SAMESUM_TLS_KEY"), _read(tls_cert, "SAMESUM_TLS_CERT")
         if bool(key) != bool(certificate) or (key and not authority):
             raise ValueError("tls_cert and tls_key come together, and need tls_ca")
@@ -94,7 +122,7 @@ class Connection:
 
     def attempts(self) -> Iterator["Attempt"]:
         """Goes on until an attempt's block ends without having lost the coordinator."""
-        lost_since = None
+        lost_since, probed = None, 0.0
         while True:
             attempt, start = Attempt(), time.monotonic()
             yield attempt
@@ -103,8 +131,10 @@ class Connection:
             now = time.monotonic()
             if lost_since is None or attempt.was_heard:
                 lost_since = now if attempt.was_heard else start
-            rejected = "handshake failed" in attempt.loss or "peer certificate" in attempt.loss
-            if now - lost_since >= (min(self.wait, 2) if rejected else self.wait):
+            untrusted = False
+            if self._authority and now - max(lost_since, probed) >= 2:
+                untrusted, probed = _is_untrusted(self.address, self._authority), now
+            if untrusted or now - lost_since >= self.wait:
                 raise error_for(
                     Code.UNAVAILABLE, f"no coordinator answers at {self.address}: {attempt.loss}"
                 )

@@ -1,0 +1,134 @@
+"""Hosts with several interfaces, names that move or fail, and both families of addresses."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import BUILD, SAMESUM, TIMEOUT, eventually, free_address, ip, samesum
+from namespaces import isolated
+
+EIGHT_VALUES = BUILD / "examples" / "eight_values"
+
+
+@pytest.fixture
+def ranks_on(start, tmp_path):
+    def start_ranks(hosts, **variables):
+        variables |= {"SAMESUM_SIZE": str(len(hosts)), "SAMESUM_STORE": tmp_path / "store"}
+        return [
+            start(
+                program=["ip", "netns", "exec", host, EIGHT_VALUES],
+                env=os.environ | variables | {"SAMESUM_RANK": str(rank)},
+            )
+            for rank, host in enumerate(hosts)
+        ]
+
+    return start_ranks
+
+
+def add_dockers_bridge(host):
+    """With a container on it, or the bridge would count as down."""
+    for command in (
+        "link add docker0 up type bridge",
+        "address add 172.17.0.1/16 dev docker0",
+        "link add outside up master docker0 type veth peer inside",
+        "link set inside up",
+    ):
+        ip("-n", host, *command.split())
+    eventually(lambda: b"state UP" in ip("-n", host, "link", "show", "docker0"))
+
+
+def test_a_bridge_that_leads_nowhere_is_left_out(hosts, ranks_on):
+    for host in hosts[:2]:
+        add_dockers_bridge(host)
+    for rank in ranks_on([hosts[0], hosts[1], hosts[1], hosts[2]], SAMESUM_TIMEOUT="20"):
+        assert rank.wait(TIMEOUT) == 0, rank.errors()
+        assert rank.output().endswith("= 0x3F4A4783\n")
+
+
+def test_a_join_over_the_wrong_interface_says_what_to_set(hosts, ranks_on):
+    for host in hosts[:2]:
+        add_dockers_bridge(host)
+    for rank in ranks_on(hosts[:2], UCX_NET_DEVICES="docker0", SAMESUM_TIMEOUT="20"):
+        assert rank.wait(TIMEOUT) == 1
+        assert "no route to it" in rank.errors()
+        assert "over docker0: set UCX_NET_DEVICES" in rank.errors()
+
+
+def test_a_newer_ucx_takes_the_settings(tmp_path):
+    tool = shutil.which("ucx_info")
+    assert tool, "this needs ucx_info of UCX 1.17 or later on the PATH, such as conda-forge's"
+    for library in (Path(tool).resolve().parents[1] / "lib").glob("libuc[mpst].so.0"):
+        (tmp_path / library.name).symlink_to(library)
+    newer = os.environ | {"LD_LIBRARY_PATH": tmp_path, "UCX_LOG_LEVEL": "debug"}
+    version = subprocess.check_output([tool, "-v"], text=True, timeout=TIMEOUT).split()[3]
+    assert tuple(map(int, version.split("."))) >= (1, 17)
+    result = samesum("bench", "allreduce", "--transport", "ucx", "--bytes", 4, env=newer)
+    assert version in result.stderr
+    assert "invalid configuration" not in result.stderr
+    for setting in ("TX_SEG_SIZE", "RX_SEG_SIZE", "CONN_NB"):
+        assert f"TCP_{setting}" in result.stderr
+
+
+@pytest.mark.parametrize("wildcard", ["0.0.0.0:0", "[::]:0"])
+def test_pages_and_calls_answer_in_both_families(hosts, start, tmp_path, wildcard):
+    on_host = ["ip", "netns", "exec", hosts[0]]
+    flags = ["--listen", wildcard, "--http", wildcard, "--insecure", "--json"]
+    server = start("serve", *flags, program=[*on_host, SAMESUM], cwd=tmp_path)
+    eventually(lambda: server.output().endswith("\n"))
+    ports = {name: text.rpartition(":")[2] for name, text in json.loads(server.output()).items()}
+    for host in ("127.0.0.1", "[::1]"):
+        calls = start(
+            "status", "--coordinator", f"{host}:{ports['listen']}", program=[*on_host, SAMESUM]
+        )
+        show = f"from scenes import fetch; print(fetch('http://{host}:{ports['http']}/healthz'))"
+        pages = start("-c", show, program=[*on_host, sys.executable], cwd=Path(__file__).parent)
+        assert (calls.wait(TIMEOUT), pages.wait(TIMEOUT)) == (0, 0)
+        assert pages.output().strip() == "ok"
+
+
+@pytest.mark.parametrize(
+    ("address", "words"),
+    [
+        ("no-such-host:1", "the name does not resolve"),
+        ("10.77.0.1:1", "it cannot be reached (Network is unreachable)"),
+        ("127.0.0.1:1", "nothing listens there; start `samesum serve`"),
+    ],
+)
+def test_a_client_says_why_there_is_no_coordinator(start, address, words):
+    program = [*isolated("ip link set lo up", offline=True), SAMESUM]
+    client = start("status", "--coordinator", address, "--wait", 0, program=program)
+    assert client.wait(TIMEOUT) == 3
+    assert words in client.errors()
+
+
+def test_a_listener_that_never_answers_is_told_from_none():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        assert (
+            "is silent" in samesum("status", "--coordinator", address, "--wait", 0, status=3).stderr
+        )
+
+
+def test_a_worker_follows_its_coordinator_to_a_new_address(start, tmp_path):
+    port, names = free_address().rpartition(":")[2], tmp_path / "hosts"
+
+    def serve_at(host):
+        names.write_text(f"{host} head\n")
+        return start("serve", "--listen", f"{host}:{port}", "--http", "", cwd=tmp_path)
+
+    first = serve_at("127.0.0.2")
+    program = [*isolated(f"mount --bind '{names}' /etc/hosts"), SAMESUM]
+    # Left alone, gRPC would look the name up again only after 30 s.
+    worker = start("worker", "--coordinator", f"head:{port}", "--wait", 20, program=program)
+    eventually(lambda: "joining" in worker.errors() or worker.poll() is not None)
+    first.terminate()
+    first.wait(TIMEOUT)
+    eventually(lambda: "waiting for a" in worker.errors().partition("joining")[2])
+    serve_at("127.0.0.3")
+    eventually(lambda: worker.errors().count("joining") == 2 or worker.poll() is not None)
+    assert worker.poll() is None, worker.errors()
