@@ -23,6 +23,14 @@ struct ArrayChoice {
   bool has_ignored = false;
   // If set, gets the names of the columns that were taken.
   std::vector<std::string>* taken = nullptr;
+  // If set and empty, gets what is odd about a table that can be read.
+  std::string* warning = nullptr;
+  // As a job's data states them. Either may be empty.
+  std::string encoding;
+  std::string separator;
+  // The values in a row of the model, or zero if that is unknown. It only tells R's header from a
+  // title.
+  size_t row_size = 0;
 };
 
 }  // namespace samesum

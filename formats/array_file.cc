@@ -6,6 +6,7 @@
 #include "base/machine.h"
 #include "formats/cifar.h"
 #include "formats/csv.h"
+#include "formats/foreign.h"
 #include "formats/gzip.h"
 #include "formats/idx.h"
 #include "formats/npy.h"
@@ -22,7 +23,9 @@ absl::StatusOr<ArrayHeader> ParseHeader(std::string_view bytes) {
   if (IsIdx(bytes)) return ParseIdxHeader(bytes);
   if (bytes.empty()) return Invalid("the file is empty");
   return Invalid(
-      "the file is not .npy, .npz, IDX, CIFAR-10, safetensors or a table; it starts with %s",
+      "the file is not .npy, .npz, IDX, CIFAR-10, safetensors or a table; it starts with %s. A "
+      "table "
+      "has no NUL, unless it is in UTF-16 and has a byte-order mark or data.encoding says so",
       Quoted(bytes.substr(0, 16)));
 }
 
@@ -31,18 +34,11 @@ absl::Status WrongSize(const ArrayHeader& header, int64_t wanted, const std::str
                  v1::DType_Name(header.dtype), ShapeText(header.shape), wanted, present);
 }
 
-// Unpacks no more than the header promises, and nothing if that cannot be true. `read(limit)` gives
-// the start of what `packed` bytes hold.
-absl::StatusOr<Bytes> Unpack(int64_t packed,
-                             absl::FunctionRef<absl::StatusOr<std::string>(int64_t)> read) {
+// Unpacks no more than the header promises, and nothing if that cannot be true.
+absl::StatusOr<Bytes> Unpack(int64_t packed, ReadPacked read, const ArrayChoice& choice) {
   ASSIGN_OR_RETURN(const std::string start, read(kMaxArrayHeader));
-  if (!HasHeader(start) && (MayBeCifar(start) || MayBeTable(start))) {
-    const int64_t limit = std::min(UsableMemory() / 4, (packed + 1) * kBestCompression);
-    ASSIGN_OR_RETURN(std::string content, read(limit));
-    if (std::ssize(content) == limit)
-      return Invalid("it unpacks to over %d bytes; unpack it first", limit);
-    return Bytes::Own(std::move(content));
-  }
+  if (!HasHeader(start) && (IsSafetensors(start) || MayBeCifar(start) || MayBeTable(start, choice)))
+    return UnpackAll(packed, read);
   ASSIGN_OR_RETURN(const ArrayHeader header, ParseHeader(start));
   ASSIGN_OR_RETURN(const int64_t size, ByteSize(header.dtype, header.shape));
   if (size / kBestCompression > packed)
@@ -108,28 +104,27 @@ absl::StatusOr<size_t> Choose(const std::vector<std::string>& names, const Array
 }
 
 absl::StatusOr<Tensor> FromSafetensors(const Bytes& file, const ArrayChoice& choice) {
-  ASSIGN_OR_RETURN(const Safetensors content, ParseSafetensors(file));
+  ASSIGN_OR_RETURN(const TensorsOrErrors tensors, ParseEachTensor(file));
   std::vector<std::string> names;
-  for (const auto& [name, tensor] : content.tensors) names.push_back(name);
+  for (const auto& [name, tensor] : tensors) names.push_back(name);
   ASSIGN_OR_RETURN(const size_t chosen, Choose(names, choice));
-  return content.tensors.at(names[chosen]);
+  return tensors.at(names[chosen]);
 }
 
 absl::StatusOr<Tensor> FromNpz(const Bytes& file, const ArrayChoice& choice) {
   ASSIGN_OR_RETURN(const Npz archive, Npz::Open(file.view()));
   ASSIGN_OR_RETURN(const size_t chosen, Choose(archive.names(), choice));
   const auto content =
-      Unpack(file.size(), [&](int64_t limit) { return archive.Read(chosen, limit); });
+      Unpack(file.size(), [&](int64_t limit) { return archive.Read(chosen, limit); }, {});
   return Within("array " + Quoted(archive.names()[chosen]),
                 content.ok() ? ParseWithHeader(*content) : content.status());
 }
 
-}  // namespace
-
-absl::StatusOr<Tensor> ParseArray(const Bytes& file, const ArrayChoice& choice) {
+absl::StatusOr<Tensor> ParseOwnFormat(const Bytes& file, const ArrayChoice& choice) {
   if (IsZip(file.view())) return FromNpz(file, choice);
   const auto gunzip = [&](int64_t limit) { return Gunzip(file.view(), limit); };
-  ASSIGN_OR_RETURN(const Bytes content, IsGzip(file.view()) ? Unpack(file.size(), gunzip) : file);
+  ASSIGN_OR_RETURN(const Bytes content,
+                   IsGzip(file.view()) ? Unpack(file.size(), gunzip, choice) : file);
   const std::string_view bytes = content.view();
   const bool safetensors = IsSafetensors(bytes) && !IsIdx(bytes);
   const bool known = safetensors || HasHeader(bytes);
@@ -138,9 +133,17 @@ absl::StatusOr<Tensor> ParseArray(const Bytes& file, const ArrayChoice& choice) 
   // CIFAR-10 has no signature, and a dark first image may look like another format's.
   if (!array.ok() && MayBeCifar(bytes)) {
     absl::StatusOr<Tensor> cifar = ParseCifar(bytes, choice.targets);
-    if (cifar.ok() || !known) return cifar;
+    if (cifar.ok() || (!known && choice.encoding.empty())) return cifar;
   }
-  return !known && MayBeTable(bytes) ? ParseTable(bytes, choice) : array;
+  return !known && MayBeTable(bytes, choice) ? ParseTable(bytes, choice) : array;
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> ParseArray(const Bytes& file, const ArrayChoice& choice) {
+  absl::StatusOr<Tensor> array = ParseOwnFormat(file, choice);
+  if (!array.ok()) RETURN_IF_ERROR(RefuseForeignFile(file.view()));
+  return array;
 }
 
 absl::StatusOr<ArrayFile> OpenArray(const Path& path, const ArrayChoice& choice) {

@@ -10,8 +10,8 @@
 
 namespace samesum {
 
-// .npy, IDX, CIFAR-10 or a table, gzipped or not, or .npz or safetensors. The result shares
-// `file`'s bytes where their layout allows.
+// .npy, safetensors, IDX, CIFAR-10 or a table, gzipped or not, or .npz. The result shares `file`'s
+// bytes where their layout allows.
 absl::StatusOr<Tensor> ParseArray(const Bytes& file, const ArrayChoice& choice = {});
 
 // An array, and the file to ask whether it is still intact.

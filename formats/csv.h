@@ -9,8 +9,8 @@
 
 namespace samesum {
 
-// Whether `bytes` start like text.
-bool MayBeTable(std::string_view bytes);
+// Whether `bytes` start like text, or `choice` says how they are text.
+bool MayBeTable(std::string_view bytes, const ArrayChoice& choice);
 
 // [rows, columns]. Each cell is read as binary64 and rounded to binary32. An error gives the line
 // and the column, from 1.

@@ -20,20 +20,9 @@ std::string_view Trimmed(std::string_view cell) {
 
 }  // namespace
 
-std::string_view TableText(std::string_view bytes, std::string& storage) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
-  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
-  // UTF-16, which spreadsheets call Unicode text.
-  const int low = bytes[0] == '\xFF' ? 0 : 1;
-  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    const int unit =
-        static_cast<uint8_t>(bytes[at + low]) | static_cast<uint8_t>(bytes[at + 1 - low]) << 8;
-    const int more = unit < 0x80 ? 0 : unit < 0x800 ? 1 : 2;
-    storage += static_cast<char>(std::array{0, 0xC0, 0xE0}[more] | unit >> (6 * more));
-    for (int i = more - 1; i >= 0; --i)
-      storage += static_cast<char>(0x80 | (unit >> (6 * i) & 0x3F));
-  }
-  return storage;
+size_t CsvRecord::FilledWidth() const {
+  return cells.rend() - std::find_if(cells.rbegin(), cells.rend(),
+                                     [](std::string_view cell) { return !cell.empty(); });
 }
 
 absl::StatusOr<std::string_view> CsvRecords::TakeCell() {

@@ -10,10 +10,10 @@
 
 namespace samesum {
 
-// `bytes` as UTF-8, with no byte-order mark. The result may point into `storage`.
-std::string_view TableText(std::string_view bytes, std::string& storage);
-
 struct CsvRecord {
+  // Up to the last cell that is not empty.
+  size_t FilledWidth() const;
+
   int64_t line = 0;  // Where it starts, from 1.
   // Without their quotes, or the blanks around them. A doubled quote stays doubled.
   std::vector<std::string_view> cells;
@@ -23,6 +23,8 @@ class CsvRecords {
  public:
   // A space as the separator stands for any run of blanks.
   CsvRecords(std::string_view text, char separator) : rest_(text), separator_(separator) {}
+
+  char separator() const { return separator_; }
 
   // Skips records with nothing in them. Returns false at the end.
   absl::StatusOr<bool> Next(CsvRecord& record);

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/machine.h"
+
 namespace samesum {
 
 absl::StatusOr<std::string> Gunzip(std::string_view compressed, int64_t limit) {
@@ -38,6 +40,14 @@ absl::StatusOr<std::string> Gunzip(std::string_view compressed, int64_t limit) {
     }
   }
   return content;
+}
+
+absl::StatusOr<Bytes> UnpackAll(int64_t packed, ReadPacked read) {
+  const int64_t limit = std::min(UsableMemory() / 4, (packed + 1) * kBestCompression);
+  ASSIGN_OR_RETURN(std::string content, read(limit));
+  if (std::ssize(content) == limit)
+    return Invalid("it unpacks to over %d bytes; unpack it first", limit);
+  return Bytes::Own(std::move(content));
 }
 
 }  // namespace samesum

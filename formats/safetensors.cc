@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "base/range.h"
+#include "formats/foreign.h"
+#include "formats/gzip.h"
 #include "formats/json.h"
 
 namespace samesum {
@@ -22,32 +24,35 @@ absl::StatusOr<Shape> SizesIn(const Json& entry, const char* key) {
   return entry[key].get<Shape>();
 }
 
-absl::StatusOr<Tensor> ParseEntry(const Json& entry, const Bytes& data) {
+// The part of `data` that an entry has, whatever its type.
+absl::StatusOr<Bytes> BytesOfEntry(const Json& entry, const Bytes& data) {
   if (!entry.contains("dtype") || !entry["dtype"].is_string()) return Invalid("dtype is missing");
-  Tensor tensor;
-  if (const std::string dtype = entry["dtype"]; !v1::DType_Parse(dtype, &tensor.dtype)) {
-    return Invalid("dtype %s is not supported", Quoted(dtype));
-  }
-  ASSIGN_OR_RETURN(tensor.shape, SizesIn(entry, "shape"));
-  ASSIGN_OR_RETURN(const int64_t size, ByteSize(tensor.dtype, tensor.shape));
   ASSIGN_OR_RETURN(const Shape offsets, SizesIn(entry, "data_offsets"));
-  if (offsets.size() != 2 || offsets[1] - offsets[0] != size) {
-    return Invalid("data_offsets must span the %d bytes of its shape, %s", size,
-                   ShapeText(tensor.shape));
-  }
+  if (offsets.size() != 2 || offsets[0] > offsets[1])
+    return Invalid("data_offsets must be a start and an end");
   if (offsets[1] > data.size()) {
     return Invalid("it ends at byte %d of the data, but the file is cut short at %d", offsets[1],
                    data.size());
   }
-  tensor.bytes = data.Slice(offsets[0], size);
+  return data.Slice(offsets[0], offsets[1] - offsets[0]);
+}
+
+absl::StatusOr<Tensor> TensorOfEntry(const Json& entry, const Bytes& bytes) {
+  Tensor tensor{.bytes = bytes};
+  if (const std::string dtype = entry["dtype"]; !v1::DType_Parse(dtype, &tensor.dtype)) {
+    return Invalid("dtype %s is not supported; convert it to F32, F16 or BF16", Quoted(dtype));
+  }
+  ASSIGN_OR_RETURN(tensor.shape, SizesIn(entry, "shape"));
+  ASSIGN_OR_RETURN(const int64_t size, ByteSize(tensor.dtype, tensor.shape));
+  if (bytes.size() != size) {
+    return Invalid("data_offsets must span the %d bytes of its shape, %s", size,
+                   ShapeText(tensor.shape));
+  }
   return tensor;
 }
 
-absl::Status CheckCoverage(const Tensors& tensors, const Bytes& data) {
-  std::vector<std::pair<int64_t, int64_t>> spans;
-  for (const auto& [name, tensor] : tensors) {
-    spans.emplace_back(tensor.bytes.data() - data.data(), tensor.bytes.size());
-  }
+// Each span is a start and a size.
+absl::Status CheckCoverage(std::vector<std::pair<int64_t, int64_t>> spans, const Bytes& data) {
   spans.emplace_back(data.size(), 0);
   std::ranges::sort(spans);
   int64_t covered = 0;
@@ -61,10 +66,14 @@ absl::Status CheckCoverage(const Tensors& tensors, const Bytes& data) {
   return absl::OkStatus();
 }
 
-}  // namespace
+struct Entries {
+  TensorsOrErrors tensors;
+  std::map<std::string, std::string> metadata;
+};
 
-absl::StatusOr<Safetensors> ParseSafetensors(const Bytes& file) {
+absl::StatusOr<Entries> ParseEntries(const Bytes& file) {
   if (file.size() <= kLengthBytes || file.view()[kLengthBytes] != '{') {
+    RETURN_IF_ERROR(RefuseForeignFile(file.view()));
     return Invalid("the file is not safetensors; it starts with %s",
                    Quoted(file.view().substr(0, 16)));
   }
@@ -80,11 +89,14 @@ absl::StatusOr<Safetensors> ParseSafetensors(const Bytes& file) {
                    Within("header", ParseJson(file.view().substr(kLengthBytes, length))));
   const Bytes data = file.Slice(kLengthBytes + static_cast<int64_t>(length), file.size());
 
-  Safetensors content;
+  Entries content;
+  std::vector<std::pair<int64_t, int64_t>> spans;
   for (const auto& [name, entry] : header.items()) {
     if (name != kMetadataKey) {
-      ASSIGN_OR_RETURN(content.tensors[name],
-                       Within("tensor " + Quoted(name), ParseEntry(entry, data)));
+      const std::string label = "tensor " + Quoted(name);
+      ASSIGN_OR_RETURN(const Bytes bytes, Within(label, BytesOfEntry(entry, data)));
+      spans.emplace_back(bytes.data() - data.data(), bytes.size());
+      content.tensors.emplace(name, Within(label, TensorOfEntry(entry, bytes)));
       continue;
     }
     for (const auto& [key, value] : entry.items()) {
@@ -92,8 +104,27 @@ absl::StatusOr<Safetensors> ParseSafetensors(const Bytes& file) {
       content.metadata[key] = value;
     }
   }
-  RETURN_IF_ERROR(CheckCoverage(content.tensors, data));
+  RETURN_IF_ERROR(CheckCoverage(std::move(spans), data));
   return content;
+}
+
+}  // namespace
+
+absl::StatusOr<Safetensors> ParseSafetensors(const Bytes& file) {
+  const bool packed = IsGzip(file.view()) && !IsSafetensors(file.view());
+  const auto gunzip = [&](int64_t limit) { return Gunzip(file.view(), limit); };
+  ASSIGN_OR_RETURN(const Bytes plain, packed ? UnpackAll(file.size(), gunzip) : file);
+  ASSIGN_OR_RETURN(Entries entries, ParseEntries(plain));
+  Safetensors content{.metadata = std::move(entries.metadata)};
+  for (auto& [name, tensor] : entries.tensors) {
+    ASSIGN_OR_RETURN(content.tensors[name], std::move(tensor));
+  }
+  return content;
+}
+
+absl::StatusOr<TensorsOrErrors> ParseEachTensor(const Bytes& file) {
+  ASSIGN_OR_RETURN(Entries entries, ParseEntries(file));
+  return std::move(entries.tensors);
 }
 
 absl::StatusOr<Safetensors> ReadSafetensors(const Path& path) {

@@ -20,10 +20,15 @@ inline bool IsSafetensors(std::string_view bytes) {
   return bytes.size() > 8 && bytes.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
 }
 
-// The tensors share `file`'s bytes.
+// The tensors share `file`'s bytes, unless it is gzipped.
 absl::StatusOr<Safetensors> ParseSafetensors(const Bytes& file);
 
-// The same, and errors name the path.
+// For those who need only some: a tensor that cannot be read, such as one of float8, has its error
+// in its place.
+using TensorsOrErrors = std::map<std::string, absl::StatusOr<Tensor>>;
+absl::StatusOr<TensorsOrErrors> ParseEachTensor(const Bytes& file);
+
+// ParseSafetensors, and errors name the path.
 absl::StatusOr<Safetensors> ReadSafetensors(const Path& path);
 
 // The file, in pieces that share the tensors' bytes. Equal content gives equal bytes.

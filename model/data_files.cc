@@ -1,6 +1,84 @@
 #include "model/data_files.h"
 
+#include <absl/strings/match.h>
+
+#include <set>
+
 namespace samesum {
+namespace {
+
+struct ParsedSet {
+  Examples examples;
+  // Empty without a header.
+  std::vector<std::string> input_columns;
+  std::vector<std::string> target_columns;
+  std::string warning;  // About the inputs' table.
+};
+
+absl::StatusOr<ParsedSet> ParseSet(const Graph& graph, DataSet set, const Bytes& inputs,
+                                   const Bytes& targets) {
+  const v1::Data& data = graph.job.data();
+  const bool test = set == DataSet::kTest;
+  const std::vector<std::string> fields = FieldsOf(graph, set);
+  const std::string x_label = fields[0] + ": " + (test ? data.test_inputs() : data.inputs());
+  const std::string y_label = fields[1] + ": " + (test ? data.test_targets() : data.targets());
+  ParsedSet parsed;
+  ArrayChoice choice = InputsChoice(data, set);
+  choice.taken = &parsed.input_columns;
+  choice.warning = &parsed.warning;
+  choice.has_ignored = !test;
+  choice.row_size = graph.input().size();
+  ASSIGN_OR_RETURN(const Tensor x, Within(x_label, ParseArray(inputs, choice)));
+  choice.taken = &parsed.target_columns;
+  choice.warning = nullptr;
+  choice.has_ignored = false;
+  choice.row_size = graph.output().size();
+  choice.targets = true;
+  choice.key =
+      test && !data.test_targets_key().empty() ? data.test_targets_key() : data.targets_key();
+  ASSIGN_OR_RETURN(const Tensor y, Within(y_label, ParseArray(targets, choice)));
+  ASSIGN_OR_RETURN(parsed.examples, Examples::Check(graph, x, x_label, y, y_label));
+  return parsed;
+}
+
+// From now on a table's inputs are found by name, if the names can tell them apart and leave the
+// job small enough for a job file.
+void RememberColumns(const std::vector<std::string>& names, v1::Data& data) {
+  constexpr size_t kMostColumns = 4096;
+  constexpr size_t kMostBytes = 512 << 10;
+  size_t bytes = 0;
+  for (const std::string& name : names) bytes += name.size();
+  const std::set distinct(names.begin(), names.end());
+  if (names.size() <= kMostColumns && bytes <= kMostBytes && distinct.size() == names.size() &&
+      !distinct.contains("")) {
+    data.mutable_input_columns()->Assign(names.begin(), names.end());
+  }
+}
+
+// Columns that the job does not name are taken by position, which the headers must not contradict.
+// Targets may have other names, as y_train and y_test do, but not the same ones in other places.
+absl::Status CheckSameColumns(const v1::Data& data, const ParsedSet& training,
+                              const ParsedSet& test) {
+  const auto compare = [](const std::string& side, const std::vector<std::string>& expected,
+                          const std::vector<std::string>& found, bool may_be_renamed) {
+    const std::set known(expected.begin(), expected.end());
+    for (size_t i = 0; i < std::min(expected.size(), found.size()); ++i) {
+      if (absl::EqualsIgnoreCase(expected[i], found[i])) continue;
+      if (may_be_renamed && !known.contains(found[i])) continue;
+      return Invalid(
+          "data.test_%1$ss: its %1$s %2$d is %3$s, but that of the training table is %4$s; put the "
+          "columns in one order, or name each in data.%1$s_columns",
+          side, i + 1, Quoted(found[i]), Quoted(expected[i]));
+    }
+    return absl::OkStatus();
+  };
+  if (data.input_columns().empty())
+    RETURN_IF_ERROR(compare("input", training.input_columns, test.input_columns, false));
+  if (!data.target_columns().empty()) return absl::OkStatus();
+  return compare("target", training.target_columns, test.target_columns, true);
+}
+
+}  // namespace
 
 std::vector<std::string> FieldsOf(const Graph& graph, DataSet set) {
   const v1::Data& data = graph.job.data();
@@ -15,28 +93,42 @@ ArrayChoice InputsChoice(const v1::Data& data, DataSet set) {
           .input_columns = {data.input_columns().begin(), data.input_columns().end()},
           .target_columns = {data.target_columns().begin(), data.target_columns().end()},
           .ignore_columns = {data.ignore_columns().begin(), data.ignore_columns().end()},
-          .header = data.has_header() ? std::optional(data.header()) : std::nullopt};
+          .header = data.has_header() ? std::optional(data.header()) : std::nullopt,
+          .encoding = data.encoding(),
+          .separator = data.separator(),
+          .row_size = static_cast<size_t>(data.input_columns_size())};
 }
 
 absl::StatusOr<Examples> ParseExamples(const Graph& graph, DataSet set, const Bytes& inputs,
                                        const Bytes& targets,
                                        std::vector<std::string>* input_columns) {
-  const v1::Data& data = graph.job.data();
-  const bool test = set == DataSet::kTest;
-  const std::vector<std::string> fields = FieldsOf(graph, set);
-  const std::string x_label = fields[0] + ": " + (test ? data.test_inputs() : data.inputs());
-  const std::string y_label = fields[1] + ": " + (test ? data.test_targets() : data.targets());
-  ArrayChoice choice = InputsChoice(data, set);
-  choice.taken = input_columns;
-  choice.has_ignored = !test;
-  ASSIGN_OR_RETURN(const Tensor x, Within(x_label, ParseArray(inputs, choice)));
-  choice.taken = nullptr;
-  choice.has_ignored = false;
-  choice.targets = true;
-  choice.key =
-      test && !data.test_targets_key().empty() ? data.test_targets_key() : data.targets_key();
-  ASSIGN_OR_RETURN(const Tensor y, Within(y_label, ParseArray(targets, choice)));
-  return Examples::Check(graph, x, x_label, y, y_label);
+  ASSIGN_OR_RETURN(ParsedSet parsed, ParseSet(graph, set, inputs, targets));
+  if (input_columns != nullptr) *input_columns = std::move(parsed.input_columns);
+  return std::move(parsed.examples);
+}
+
+absl::StatusOr<int64_t> CheckDataFiles(Graph& graph, const ContentOfField& content,
+                                       const Log& warn) {
+  ParsedSet training;
+  int64_t rows = 0;
+  for (const DataSet set : {DataSet::kTraining, DataSet::kTest}) {
+    const std::vector<std::string> fields = FieldsOf(graph, set);
+    if (fields.empty()) continue;
+    ASSIGN_OR_RETURN(ParsedSet parsed,
+                     ParseSet(graph, set, content(fields[0]), content(fields[1])));
+    if (!parsed.warning.empty()) warn(fields[0] + ": " + parsed.warning);
+    if (const std::string odd = WarningAbout(graph, parsed.examples); !odd.empty())
+      warn(fields[1] + ": " + odd);
+    if (set == DataSet::kTest) {
+      RETURN_IF_ERROR(CheckSameColumns(graph.job.data(), training, parsed));
+      continue;
+    }
+    if (std::ssize(parsed.input_columns) == graph.input().size())
+      RememberColumns(parsed.input_columns, *graph.job.mutable_data());
+    rows = std::exchange(parsed.examples, {}).rows();
+    training = std::move(parsed);
+  }
+  return rows;
 }
 
 std::string WarningAbout(const Graph& graph, const Examples& examples) {

@@ -3,6 +3,7 @@
 #ifndef SAMESUM_MODEL_DATA_FILES_H_
 #define SAMESUM_MODEL_DATA_FILES_H_
 
+#include "base/log.h"
 #include "formats/array_file.h"
 #include "model/examples.h"
 
@@ -20,6 +21,12 @@ ArrayChoice InputsChoice(const v1::Data& data, DataSet set);
 absl::StatusOr<Examples> ParseExamples(const Graph& graph, DataSet set, const Bytes& inputs,
                                        const Bytes& targets,
                                        std::vector<std::string>* input_columns = nullptr);
+
+// Reads all of a new job's data files once, and returns its number of training rows, which is zero
+// if it names no files. Puts the names of a training table's inputs into the job.
+using ContentOfField = std::function<Bytes(const std::string&)>;
+absl::StatusOr<int64_t> CheckDataFiles(Graph& graph, const ContentOfField& content,
+                                       const Log& warn);
 
 // What is odd about examples that do work. Empty if nothing is.
 std::string WarningAbout(const Graph& graph, const Examples& examples);

@@ -2,11 +2,13 @@
 
 import gzip
 import io
+import json
+import subprocess
 import zipfile
 
 import numpy as np
 import pytest
-from harness import bits_of, report, samesum, write_job
+from harness import BUILD, TIMEOUT, bits_of, report, samesum, write_job
 from safetensors.numpy import save
 
 # Every float type holds these exactly.
@@ -28,16 +30,21 @@ def npz(write=np.savez, **arrays):
     return file.getvalue()
 
 
-def zipped(content):
+def zipped(content, name="x.npy"):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("x.npy", content)
+        archive.writestr(name, content)
     return file.getvalue()
 
 
 def table(separator=",", end="\n", header=HEADER, labels=True, cell=str):
     rows = [[*map(cell, x.tolist()), *[str(y)] * labels] for x, y in zip(X, Y, strict=True)]
     return "".join(separator.join(row) + end for row in [header, *rows] if row)
+
+
+def with_row_names(text):
+    header, *rows = text.splitlines()
+    return "\n".join([header, *(f'"{i}" {row}' for i, row in enumerate(rows, 1))])
 
 
 def savetxt(**options):
@@ -65,6 +72,9 @@ def clean(tmp_path_factory):
 
 
 BFLOAT16 = save({"x": (np.float32(X).view(np.uint32) >> 16).astype(np.uint16)})
+WITH_FLOAT8 = save({"x": X, "y": Y, "z_____": np.uint8([1])}).replace(
+    b'"z_____":{"dtype":"U8"', b'"z":{"dtype":"F8_E4M3"'
+)
 SAME = {
     "npy 2, big-endian": (npy(X.astype(">f8"), (2, 0)), npy(Y.astype(">u2")), {}),
     "npy 3, Fortran": (
@@ -84,7 +94,24 @@ SAME = {
         save({"y": np.float64(Y)}),
         {},
     ),
+    "safetensors, gzipped, with float8": (
+        gzip.compress(WITH_FLOAT8),
+        None,
+        {"inputs_key": "x", "targets_key": "y"},
+    ),
     "csv": (table(), None, NAMED),
+    "Windows-1252": (
+        table(";", header=[*HEADER[:5], "Größe"]).encode("cp1252"),
+        None,
+        {"target_columns": ["Größe"], "encoding": "windows-1252"},
+    ),
+    "colons": (table(":"), None, NAMED | {"separator": ":"}),
+    "write.table": (with_row_names(table(" ")), None, NAMED),
+    "write.table, twice": (
+        with_row_names(table(" ", header=HEADER[:5], labels=False)),
+        with_row_names("x\n" + "\n".join(map(str, Y))),
+        {},
+    ),
     "csv, gzipped": (gzip.compress(table().encode()), None, NAMED),
     "no header": (table(header=None, labels=False), "".join(f"{y}\n" for y in Y), {}),
     "two headers": (table(header=HEADER[:5], labels=False), "y\n" + "\n".join(map(str, Y)), {}),
@@ -134,6 +161,8 @@ REFUSED = {
         npy(Y),
         {},
     ),
+    'the row ends before that; it starts with "3"': (table() + "3,4\n", None, NAMED),
+    "or data.encoding says so": (table().encode("utf-16-le"), None, NAMED),
     "line 13, column 7: is past": (with_cell(13, 6, "1,2"), None, NAMED),
     "line 5: a quote is never closed": (with_cell(5, 1, '"1'), None, NAMED),
     "another decimal mark": (with_cell(3, 1, "1,5", ";"), None, NAMED),
@@ -158,6 +187,8 @@ REFUSED = {
     "CRC": (npz(x=X).replace(X[3].tobytes(), X[4].tobytes()), npy(Y), {}),
     "too small to hold that": (zipped(LIAR), npy(Y), {}),
     "but 480 follow it": (LIAR, npy(Y), {}),
+    'tensor "z": dtype "F8_E4M3"': (WITH_FLOAT8, npy(Y), {"inputs_key": "z"}),
+    "a spreadsheet; save the sheet as CSV": (zipped("<workbook/>", "xl/workbook.xml"), npy(Y), {}),
     "pickled": (npz(x=np.array([{}])), npy(Y), {}),
     "record 1 is cut short": (bytes([1]) * 4000, npy(Y), {}),
 }
@@ -183,12 +214,105 @@ def test_cifar_10(tmp_path):
     )
 
 
-def test_a_test_table_is_read_by_the_names_of_the_training_table(tmp_path):
-    (tmp_path / "train.csv").write_text(table())
+@pytest.mark.slow
+def test_a_file_of_torch_save_is_named_for_what_it_is(tmp_path):
+    script = "import torch; x = {'x': torch.ones(2)}; torch.save(x, 'new.pt'); "
+    script += "torch.save(x, 'old.pt', _use_new_zipfile_serialization=False)"
+    subprocess.run(
+        [BUILD / "frameworks/bin/python", "-c", script], cwd=tmp_path, check=True, timeout=TIMEOUT
+    )
+    for name in ("new.pt", "old.pt"):
+        as_data = train(tmp_path, (tmp_path / name).read_bytes(), npy(Y), status=2)
+        job = write_job(tmp_path, initial_weights=name)
+        for errors in (as_data, samesum("train", job, cwd=tmp_path, status=2).stderr):
+            assert "is from torch.save; convert it with safetensors.torch.save_file" in errors
+
+
+def test_weights_may_be_gzipped(tmp_path):
+    samesum("train", write_job(tmp_path), "--out", tmp_path / "first")
+    weights = (tmp_path / "first" / "weights.safetensors").read_bytes()
+    for name, content in (("plain", weights), ("packed", gzip.compress(weights))):
+        (tmp_path / f"{name}.weights").write_bytes(content)
+        job = write_job(tmp_path, initial_weights=f"{name}.weights")
+        samesum("train", job, "--out", tmp_path / name)
+    assert bits_of(tmp_path / "packed") == bits_of(tmp_path / "plain")
+    samesum("verify", tmp_path / "packed")
+
+
+def test_a_row_of_totals_is_data_with_a_warning(tmp_path):
+    lines = [f"{i or 'id'},{line}" for i, line in enumerate(table().splitlines())]
+    job = write_job(tmp_path, data={"inputs": "x.csv", "ignore_columns": ["id"]} | NAMED)
+    (tmp_path / "x.csv").write_text("\n".join(lines))
+    assert "warning" not in samesum("train", job, cwd=tmp_path).stderr
+    (tmp_path / "x.csv").write_text("\n".join([*lines, "Total,1,2,3,4,5,2"]))
+    warning = 'warning: data.inputs: line 14, column 1 ("id") says "Total"'
+    assert warning in samesum("train", job, cwd=tmp_path).stderr
+
+
+def backwards(text):
+    return "\n".join(",".join(line.split(",")[::-1]) for line in text.splitlines())
+
+
+def job_on_tables(folder, training, test, encoding="utf-8"):
+    (folder / "train.csv").write_text(training, encoding)
+    (folder / "test.csv").write_text(test, encoding)
+    return write_job(folder, data={"inputs": "train.csv", "test_inputs": "test.csv"} | NAMED)
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "encoding"),
+    [
+        ("z", "y", "utf-8"),
+        ("Größe", "Grüße", "cp1252"),
+        ("y😀", "y😁", "utf-16"),
+        ("z" * 200, "z" * 201, "utf-8"),
+    ],
+    ids=["ASCII", "Windows-1252", "UTF-16", "long"],
+)
+def test_other_tables_are_read_by_the_names_of_the_training_table(tmp_path, name, other, encoding):
+    text, run = table(header=[name, *HEADER[1:]]), tmp_path / "run"
     results = []
-    for order in (1, -1):
-        lines = [",".join(line.split(",")[::order]) for line in table().splitlines()]
-        (tmp_path / "test.csv").write_text("\n".join(lines))
-        job = write_job(tmp_path, data={"inputs": "train.csv", "test_inputs": "test.csv"} | NAMED)
-        results.append(report("train", job, cwd=tmp_path)["test"])
+    for test in (text, backwards(text)):
+        job = job_on_tables(tmp_path, text, test, encoding)
+        tested = report("train", job, "--out", run, "--overwrite")["test"]
+        files = ["--input", tmp_path / "test.csv", "--output", tmp_path / "out.npy"]
+        samesum("predict", job, "--weights", run / "weights.safetensors", *files)
+        results.append((tested, (tmp_path / "out.npy").read_bytes()))
     assert results[0] == results[1]
+    job = job_on_tables(tmp_path, text, text.replace(name, other), encoding)
+    assert "has 0 columns named" in samesum("train", job, cwd=tmp_path, status=2).stderr
+
+
+def test_names_that_cannot_tell_columns_apart_must_be_in_one_order(tmp_path):
+    text = table(header=["b", *HEADER[1:]])
+    samesum("train", job_on_tables(tmp_path, text, text), cwd=tmp_path)
+    refused = samesum(
+        "train", job_on_tables(tmp_path, text, backwards(text)), cwd=tmp_path, status=2
+    )
+    assert 'its input 1 is "e", but that of the training table is "b"' in refused.stderr
+
+
+def test_targets_without_target_columns_must_be_in_one_order(tmp_path):
+    text = "p,q,r\n" + "1,0,0\n" * 90
+    (tmp_path / "y.csv").write_text(text)
+    (tmp_path / "test.csv").write_text(backwards(text))
+    files = {
+        "inputs": "x.npy",
+        "targets": "y.csv",
+        "test_inputs": "x.npy",
+        "test_targets": "test.csv",
+    }
+    refused = samesum("train", write_job(tmp_path, data=files), cwd=tmp_path, status=2)
+    assert 'its target 1 is "r", but that of the training table is "p"' in refused.stderr
+
+
+def test_a_run_whose_job_has_kept_no_names_goes_on(tmp_path):
+    text, run = table(header=["Größe", *HEADER[1:]]), tmp_path / "run"
+    job = job_on_tables(tmp_path, text, text, "cp1252")
+    samesum("train", job, "--steps", 2, "--out", run)
+    stored = json.loads((run / "job.json").read_text())
+    stored["data"]["input_columns"] = []
+    (run / "job.json").write_text(json.dumps(stored))
+    samesum("train", job, "--steps", 4, "--out", run, "--resume")
+    samesum("train", job, "--steps", 4, "--out", tmp_path / "whole")
+    assert bits_of(run) == bits_of(tmp_path / "whole")

@@ -93,6 +93,7 @@ TEST(ArrayFileTest, SaysWhatIsWrong) {
       {SafetensorsOf(entry + "[1,3]}}", "123"), "gap"},
       {SafetensorsOf(entry + R"([0,2]},"x":1})", "12"), "twice"},
       {SafetensorsOf("{}", ""), "0 tensors"},
+      {"\x80\x02\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19", "from torch.save"},
   };
   for (const auto& [file, error] : cases) EXPECT_THAT(ErrorOf(ArrayIn(file)), HasSubstr(error));
 }

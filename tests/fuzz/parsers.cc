@@ -9,8 +9,9 @@
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   const std::string_view input(data, size);
   for (const samesum::ArrayChoice& choice :
-       {samesum::ArrayChoice{},
-        samesum::ArrayChoice{true, "y", {}, {"y"}, {"id"}, size % 2 == 0}}) {
+       {samesum::ArrayChoice{}, samesum::ArrayChoice{true, "y", {}, {"y"}, {"id"}, size % 2 == 0},
+        samesum::ArrayChoice{
+            .input_columns = {"a"}, .encoding = "UTF-16LE", .separator = ";", .row_size = 1}}) {
     // This covers .npy, .npz, IDX, gzip, CIFAR-10, safetensors and tables.
     const auto array = samesum::ParseArray({input, nullptr}, choice);
     if (array.ok() && array->size() < 1 << 20) array->ToFloats();
