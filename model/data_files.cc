@@ -100,10 +100,8 @@ ArrayChoice InputsChoice(const v1::Data& data, DataSet set) {
 }
 
 absl::StatusOr<Examples> ParseExamples(const Graph& graph, DataSet set, const Bytes& inputs,
-                                       const Bytes& targets,
-                                       std::vector<std::string>* input_columns) {
+                                       const Bytes& targets) {
   ASSIGN_OR_RETURN(ParsedSet parsed, ParseSet(graph, set, inputs, targets));
-  if (input_columns != nullptr) *input_columns = std::move(parsed.input_columns);
   return std::move(parsed.examples);
 }
 

@@ -16,11 +16,9 @@ std::vector<std::string> FieldsOf(const Graph& graph, DataSet set);
 // How to find the inputs in a file of this job's.
 ArrayChoice InputsChoice(const v1::Data& data, DataSet set);
 
-// From the contents of those two files. An error starts with the field and the path. If the inputs
-// are a table with a header, `input_columns` gets their names.
+// From the contents of those two files. An error starts with the field and the path.
 absl::StatusOr<Examples> ParseExamples(const Graph& graph, DataSet set, const Bytes& inputs,
-                                       const Bytes& targets,
-                                       std::vector<std::string>* input_columns = nullptr);
+                                       const Bytes& targets);
 
 // Reads all of a new job's data files once, and returns its number of training rows, which is zero
 // if it names no files. Puts the names of a training table's inputs into the job.

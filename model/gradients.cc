@@ -64,10 +64,11 @@ absl::Status Gradients::Allocate() {
   ASSIGN_OR_RETURN(sum_arrays_.emplace_back(), device.Allocate(layout.size));
   for (int i = 0; i < team.size(); ++i) {
     ASSIGN_OR_RETURN(Pass pass, Pass::Create(graph, layers, plan_, device, pass_rows));
-    ASSIGN_OR_RETURN(PartialSums sums, PartialSums::Create(device, waiting, layout.folded_size));
     ASSIGN_OR_RETURN(DeviceArray audit_sum, device.Allocate(layout.folded_size));
-    workers_.push_back(
-        {std::move(pass), std::move(sums), {graph, layout, device}, std::move(audit_sum)});
+    workers_.push_back({std::move(pass),
+                        {device, layout.folded_size},
+                        {graph, layout, device},
+                        std::move(audit_sum)});
     workers_.back().helped.reserve(spare_sums);
     for (int spare = 0; spare < spare_sums; ++spare) {
       ASSIGN_OR_RETURN(workers_.back().spare_sums.emplace_back(),
@@ -239,7 +240,9 @@ absl::Status Gradients::Compute(const Task& task, absl::FunctionRef<void(Range, 
     for (const GrainDigests::Audit& audit : workers_[thread].digests.audits()) {
       if (audit.owner) first_shared = audit.grain + 1;
     }
-    claims_.Reset(thread, task.deal->RunOf({task.rank, thread}), first_shared);
+    const Range run = task.deal->RunOf({task.rank, thread});
+    claims_.Reset(thread, run, first_shared);
+    RETURN_IF_ERROR(workers_[thread].sums.Reserve(run.size()));
   }
   const std::span<const Layout::Stage> stages =
       in_stages() ? std::span(parts_.layout.stages) : std::span(&parts_.layout.all_at_once, 1);

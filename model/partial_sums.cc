@@ -9,13 +9,12 @@ int64_t PartialSums::MaxWaiting(int64_t run) {
   return std::min(run, 2 * levels);
 }
 
-absl::StatusOr<PartialSums> PartialSums::Create(const Device& device, int64_t arrays,
-                                                int64_t floats) {
-  PartialSums sums(device);
-  for (int64_t i = 0; i < arrays; ++i) {
-    ASSIGN_OR_RETURN(sums.arrays_.emplace_back(), device.Allocate(floats));
+absl::Status PartialSums::Reserve(int64_t run) {
+  while (std::ssize(arrays_) < MaxWaiting(run)) {
+    ASSIGN_OR_RETURN(DeviceArray array, device_->Allocate(floats_));
+    arrays_.push_back(std::move(array));
   }
-  return sums;
+  return absl::OkStatus();
 }
 
 void PartialSums::Add(Range elements) const {

@@ -14,7 +14,11 @@ class PartialSums {
   // The most that can wait in a run of up to `run` grains, wherever it starts.
   static int64_t MaxWaiting(int64_t run);
 
-  static absl::StatusOr<PartialSums> Create(const Device& device, int64_t arrays, int64_t floats);
+  // `device` must outlive the object. A sum has `floats` values.
+  PartialSums(const Device& device, int64_t floats) : device_(&device), floats_(floats) {}
+
+  // Makes room for a run of this many grains, which shrinks as more processes share a step.
+  absl::Status Reserve(int64_t run);
 
   // Starts a step of `grains` grains in all.
   void Reset(int64_t grains) { stack_ = SubtreeStack(grains); }
@@ -32,9 +36,8 @@ class PartialSums {
   float* sum(int index) const { return arrays_[index].get(); }
 
  private:
-  explicit PartialSums(const Device& device) : device_(&device) {}
-
   const Device* device_;
+  int64_t floats_;
   std::vector<DeviceArray> arrays_;
   SubtreeStack stack_{0};
   int merges_ = 0;

@@ -57,5 +57,5 @@ if(SAMESUM_SANITIZE MATCHES thread)
 endif()
 
 if(service_sources)
-  samesum_part(rpc SOURCES ${service_sources} rpc.cc PUBLIC samesum_proto gRPC::grpc++)
+  samesum_part(rpc SOURCES ${service_sources} rpc.cc PUBLIC samesum_proto gRPC::grpc++ PRIVATE OpenSSL::SSL)
 endif()

@@ -3,11 +3,9 @@
 #include <absl/time/clock.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/machine.h"
 #include "base/out_of_memory.h"
-#include "base/text.h"
 #include "formats/job_file.h"
 #include "formats/run_replacement.h"
 #include "formats/safetensors.h"
@@ -59,33 +57,6 @@ absl::StatusOr<NamedFiles> OpenFiles(const Path& root, Job& job) {
   return files;
 }
 
-// From now on a table's inputs are found by name, if the names can tell them apart.
-void RememberColumns(const std::vector<std::string>& names, v1::Data& data) {
-  constexpr size_t kMostColumns = 4096;
-  const auto is_usable = [](const std::string& name) {
-    return !name.empty() && name.size() <= 128 && ValidUtf8(name) == name;
-  };
-  if (names.size() <= kMostColumns && std::ranges::all_of(names, is_usable) &&
-      std::set(names.begin(), names.end()).size() == names.size()) {
-    data.mutable_input_columns()->Assign(names.begin(), names.end());
-  }
-}
-
-// Returns the number of rows, which is zero if the job names no such files.
-absl::StatusOr<int64_t> CheckExamples(Job& job, const NamedFiles& files, DataSet set) {
-  const std::vector<std::string> fields = FieldsOf(job.graph, set);
-  if (fields.empty()) return 0;
-  std::vector<std::string> columns;
-  ASSIGN_OR_RETURN(const Examples examples,
-                   ParseExamples(job.graph, set, files.at(fields[0]).content,
-                                 files.at(fields[1]).content, &columns));
-  if (set == DataSet::kTraining && std::ssize(columns) == job.graph.input().size())
-    RememberColumns(columns, *job.graph.job.mutable_data());
-  if (const std::string odd = WarningAbout(job.graph, examples); !odd.empty())
-    job.Warn(fields[1] + ": " + odd);
-  return examples.rows();
-}
-
 absl::StatusOr<Checkpoint> FirstCheckpoint(const Graph& graph, const NamedFiles& files,
                                            const std::optional<Tensors>& sent) {
   // A checkpoint is held twice while it arrives.
@@ -102,15 +73,19 @@ absl::StatusOr<Checkpoint> FirstCheckpoint(const Graph& graph, const NamedFiles&
 
 absl::StatusOr<Checkpoint> CheckFiles(Job& job, const NamedFiles& files,
                                       const std::optional<Tensors>& sent) {
-  ASSIGN_OR_RETURN(const int64_t rows, CheckExamples(job, files, DataSet::kTraining));
-  RETURN_IF_ERROR(CheckExamples(job, files, DataSet::kTest).status());
+  const auto content = [&](const std::string& field) { return files.at(field).content; };
+  const auto warn = [&](const std::string& warning) { job.Warn(warning); };
+  ASSIGN_OR_RETURN(const int64_t rows, CheckDataFiles(job.graph, content, warn));
   job.intent.set_steps_per_epoch(
       CeilDiv(rows + job.graph.job.data().synthetic().rows(), job.graph.job.batch_size()));
   return FirstCheckpoint(job.graph, files, sent);
 }
 
-absl::Status CheckSameJob(const RunFiles& run, const v1::Job& job) {
-  ASSIGN_OR_RETURN(const v1::Job stored, ReadJobFile(run.job()));
+absl::Status CheckSameJob(const RunFiles& run, const v1::Job& job, const v1::Job& requested) {
+  ASSIGN_OR_RETURN(v1::Job stored, ReadJobFile(run.job()));
+  // Both take the columns in the table's order, though only one may have kept their names.
+  if (stored.data().input_columns().empty() && requested.data().input_columns().empty())
+    *stored.mutable_data()->mutable_input_columns() = job.data().input_columns();
   ASSIGN_OR_RETURN(const std::string changes,
                    Within(run.job().string(), ChangesSince(stored, job)));
   if (changes.empty()) return absl::OkStatus();
@@ -128,7 +103,6 @@ std::vector<Bytes> NameSentWeights(const Tensors& weights, v1::Job& job) {
 }
 
 absl::Status Resume(Job& job, const RunFiles& run, const Path& folder, const Checkpoint& start) {
-  RETURN_IF_ERROR(CheckSameJob(run, job.graph.job));
   if (std::error_code ignored; !equivalent(run.folder, folder, ignored))
     RETURN_IF_ERROR(CopyRunFolder(run, folder));
   RETURN_IF_ERROR(TakeUpRun(job, folder, job.graph.names_data() ? &start : nullptr));
@@ -188,6 +162,7 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   const Path folder = options.only_run.value_or(options.state / job->id);
   const absl::Status stored = CatchOutOfMemory(kCoordinator, [&]() -> absl::Status {
     if (earlier) {
+      RETURN_IF_ERROR(CheckSameJob(*earlier, job->graph.job, request.job()));
       RETURN_IF_ERROR(Resume(*job, *earlier, folder, *start));
     } else {
       ASSIGN_OR_RETURN(job->folder, RunFolder::Create(folder, options.overwrite, job->graph.job));

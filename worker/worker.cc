@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/machine.h"
+#include "base/out_of_memory.h"
 #include "base/queue.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -65,7 +66,8 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
     absl::Status status;
     while (status.ok()) {
       v1::Task task;
-      absl::StatusOr<Tensors> tensors = ReadWithTensors(*stream, task, max_bytes);
+      absl::StatusOr<Tensors> tensors =
+          CatchOutOfMemory("the worker", [&] { return ReadWithTensors(*stream, task, max_bytes); });
       status = tensors.status();
       if (task.has_refusal())
         status = {static_cast<absl::StatusCode>(task.refusal_code()), task.refusal()};

@@ -98,7 +98,7 @@ def test_a_small_dev_shm_does_no_harm(launch):
         assert json.loads(output_of(rank)) == [2]
 
 
-@pytest.mark.skipif("SAMESUM_HUGE" not in os.environ, reason="takes 4 GiB; set SAMESUM_HUGE")
+@pytest.mark.huge
 @TRANSPORTS
 def test_a_count_past_32_bits(launch, transport):
     for rank in launch(2, "huge", transport=transport):

@@ -69,7 +69,8 @@ def test_the_largest_models_are_reported(tmp_path, coordinator, count, length):
     for _ in range(2):
         run._record(Layout(names, 1, 1, 1, False), 0.5, summaries, summaries)
     run.close(dict.fromkeys(names, np.ones(1)))
-    assert client.get_job(run.job_id).step == 2
+    steps = [step for update in client.watch(run.job_id) for step in update.steps]
+    assert [len(step.tensors) for step in steps] == [count, count]
     client.copy_run(run.job_id, tmp_path / "copy")
     same = command("diff", tmp_path / "run", tmp_path / "copy")
     assert (same.stdout, same.stderr) == ("identical\n", "")

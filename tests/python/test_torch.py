@@ -172,6 +172,19 @@ def test_a_ledger_is_kept_and_resumed_also_at_a_restarted_coordinator(tmp_path, 
     assert (job.name, job.step, job.state) == ("run", 5, JobStatus.FINISHED)
 
 
+def test_closing_a_run_records_the_last_update(tmp_path):
+    for name, last_rate in [("a", 0.1), ("b", 0.1), ("c", 0.2)]:
+        model = nn.ParameterDict({"w": torch.ones(3)})
+        with samesum.Run(tmp_path / name) as run:
+            grains = samesum.torch.Grains(model, grain=2, run=run)
+            for rate in (0.1, 0.1, last_rate):
+                grains.backward(lambda x: (x * model["w"]).mean(), torch.ones(4, 3))  # noqa: B023
+                torch.optim.SGD(model.parameters(), rate).step()
+    assert report("diff", tmp_path / "a", tmp_path / "b")["identical"]
+    found = report("diff", tmp_path / "a", tmp_path / "c", status=1)
+    assert (found["step"], found["tensor"]) == (3, "final value of w")
+
+
 def test_a_missing_coordinator_only_warns(tmp_path):
     client = samesum.Client(f"unix:{tmp_path}/nobody", wait=0.1)
     with pytest.warns(UserWarning, match="no longer reported"):

@@ -49,6 +49,8 @@ class Grains:
         self.step = run.step if run else 0
         self._run, self._peers = run, Peers(group)
         self._spare: list[Tensor] = []
+        if run:
+            run._watch(self._state)
         torch.set_num_threads(threads)
         for name, tensor in self._state().items():
             if type(tensor.data) is not Tensor:
