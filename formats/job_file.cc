@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/proto_json.h"
+#include "formats/run_files.h"
 
 namespace samesum {
 namespace {
@@ -34,13 +35,14 @@ absl::StatusOr<std::string> ToStrictJson(std::string text) {
   return text;
 }
 
-}  // namespace
+constexpr size_t kLargestJobFile = 1 << 20;
+// The 4 MiB of a call, as indented JSON with escapes.
+constexpr size_t kLargestStoredJob = 32 << 20;
 
-absl::StatusOr<v1::Job> ParseJob(std::string_view text) {
-  constexpr size_t kLargest = 1 << 20;
+absl::StatusOr<v1::Job> ParseJobOfUpTo(size_t largest, std::string_view text) {
   if (text.empty()) return Invalid("the file is empty");
-  if (text.size() > kLargest) {
-    return Invalid("the file has %d bytes; a job file may have %d", text.size(), kLargest);
+  if (text.size() > largest) {
+    return Invalid("the file has %d bytes; a job file may have %d", text.size(), largest);
   }
   if (text.substr(0, 4).find('\0') != std::string_view::npos) {
     return Invalid("the file is not UTF-8 text; if it is UTF-16, save it as UTF-8");
@@ -51,14 +53,23 @@ absl::StatusOr<v1::Job> ParseJob(std::string_view text) {
   return job;
 }
 
+}  // namespace
+
+absl::StatusOr<v1::Job> ParseJob(std::string_view text) {
+  return ParseJobOfUpTo(kLargestJobFile, text);
+}
+
 absl::StatusOr<v1::Job> ReadJobFile(const Path& path) {
   ASSIGN_OR_RETURN(const Bytes text, MapFile(path));
-  ASSIGN_OR_RETURN(v1::Job job, Within(path.string(), ParseJob(text.view())));
   const Path folder = absolute(path).parent_path();
+  const RunFiles run{folder};
+  std::error_code ignored;
+  const bool stored = equivalent(path, run.job(), ignored) && exists(run.ledger(), ignored);
+  const size_t largest = stored ? kLargestStoredJob : kLargestJobFile;
+  ASSIGN_OR_RETURN(v1::Job job, Within(path.string(), ParseJobOfUpTo(largest, text.view())));
   for (const auto& [field, path] : PathsIn(job)) {
     const Path named = folder / *path;
     const Path beside = folder / named.filename();
-    std::error_code ignored;
     const bool moved =
         job.sha256().contains(field) && !exists(named, ignored) && exists(beside, ignored);
     *path = moved ? beside : named;

@@ -316,3 +316,14 @@ def test_a_run_whose_job_has_kept_no_names_goes_on(tmp_path):
     samesum("train", job, "--steps", 4, "--out", run, "--resume")
     samesum("train", job, "--steps", 4, "--out", tmp_path / "whole")
     assert bits_of(run) == bits_of(tmp_path / "whole")
+
+
+def test_a_run_opens_though_its_job_has_outgrown_a_job_file(tmp_path):
+    names, run = [f"{column:021}x" for column in range(40_000)], tmp_path / "run"
+    (tmp_path / "x.csv").write_text(",".join([*names, "label"]) + f"\n{'1,' * len(names)}2" * 2)
+    data = {"inputs": "x.csv", "input_columns": names, "target_columns": ["label"]}
+    samesum("train", write_job(tmp_path, input_shape=[len(names)], data=data), "--out", run)
+    samesum("verify", run)
+    samesum("train", run / "job.json", "--resume", "--steps", 9)
+    (tmp_path / "job.json").write_bytes((run / "job.json").read_bytes())
+    assert "may have 1048576" in samesum("train", tmp_path / "job.json", status=2).stderr
