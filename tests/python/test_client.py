@@ -1,5 +1,6 @@
 """samesum.Client, with a real coordinator."""
 
+import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -88,7 +89,9 @@ def test_an_exported_job_starts_from_its_models_weights(client, tmp_path):
     expected = {name: bits(array) for name, array in exported.weights.items()}
     for job, options in [
         (exported.job, {}),
-        (dict(exported.job), {"weights": exported.weights}),
+        (dict(exported.job), {}),
+        (copy.deepcopy(exported.job), {}),
+        (json.loads(json.dumps(exported.job)), {"weights": exported.weights}),
         (exported.job | from_file, {}),
         (data | exported.job.copy() | {"seed": 3}, {}),
     ]:

@@ -15,7 +15,7 @@ from samesum import _chunks
 from samesum._arrays import Op, op_number
 from samesum._connection import Connection, File
 from samesum._files import sync
-from samesum._job import JobWithWeights, parse_job
+from samesum._job import LayersWithWeights, parse_job
 from samesum.v1 import coordinator_pb2 as api
 from samesum.v1.job_pb2 import Job
 from samesum.v1.step_pb2 import Evaluation, StepResult
@@ -85,8 +85,9 @@ class Client:
             resume=resume,
             request_id=uuid.uuid4().hex,
         )
-        if weights is None and isinstance(job, JobWithWeights) and not request.job.initial_weights:
-            weights = job.weights
+        if weights is None and not isinstance(job, Job) and not request.job.initial_weights:
+            layers = job.get("layers")
+            weights = layers.weights if isinstance(layers, LayersWithWeights) else None
         status: api.JobStatus = (
             self._ask("CreateJob", request)
             if weights is None

@@ -10,25 +10,11 @@ from numpy.typing import NDArray
 from samesum.v1.job_pb2 import Job
 
 
-class JobWithWeights(dict[str, Any]):
-    """A job that brings its starting weights to `create_job`. `|` and `copy` keep them."""
+class LayersWithWeights(list[Any]):
+    """A job's layers, which bring their starting weights to `create_job`. The job is then a plain
+    dict, and every copy of it has them."""
 
     weights: Mapping[str, NDArray[Any]]
-
-    @staticmethod
-    def of(job: Mapping[str, Any], weights: Mapping[str, NDArray[Any]]) -> "JobWithWeights":
-        made = JobWithWeights(job)
-        made.weights = weights
-        return made
-
-    def copy(self) -> "JobWithWeights":
-        return self.of(self, self.weights)
-
-    def __or__(self, other: Any) -> Any:
-        return self.of({**self, **other}, self.weights)
-
-    def __ror__(self, other: Any) -> Any:
-        return self.of({**other, **self}, self.weights)
 
 
 def parse_job(job: Mapping[str, Any]) -> Job:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from samesum._arrays import to_numpy
-from samesum._job import JobWithWeights
+from samesum._job import LayersWithWeights
 
 Shape = tuple[int, ...]
 WEIGHTS_FILE = "start.safetensors"
@@ -37,7 +37,7 @@ class _Link:
 class Exported:
     """`job` is a job file's content, and `weights` what it starts from.
 
-    `job` brings them to `Client.create_job`, also after `|`. A plain dict made of it does not.
+    Its list of layers brings them to `Client.create_job`, also in a copy of the job.
     """
 
     def __init__(
@@ -52,7 +52,9 @@ class Exported:
             name: to_numpy(link.view().reshape(link.shape).float()).copy()
             for name, link in links.items()
         }
-        self.job: dict[str, Any] = JobWithWeights.of(job, self.weights)
+        layers = LayersWithWeights(job["layers"])
+        layers.weights = self.weights
+        self.job = job | {"layers": layers}
         self._links, self._images_in, self._image_out, self._shape_out = (
             links,
             images_in,
