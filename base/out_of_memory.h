@@ -11,7 +11,7 @@ namespace samesum {
 // What `work` returns, which is a Status or a StatusOr, or ResourceExhausted if an allocation in it
 // fails. `who` is such as "the coordinator".
 template <typename Work>
-auto CatchOutOfMemory(const char* who, Work work) -> decltype(work()) {
+auto CatchOutOfMemory(const char* who, const Work& work) -> decltype(work()) {
   try {
     return work();
   } catch (const std::bad_alloc&) {

@@ -85,8 +85,7 @@ std::string RouteAdvice(const std::set<std::string>& interfaces) {
   if (used.empty()) used = absl::StrJoin(interfaces, ",");
   return absl::StrFormat(
       "if it is running, there is no route to it from %s%s: set UCX_NET_DEVICES on each host to "
-      "the "
-      "interface that reaches the others, and let UCX_TCP_PORT_RANGE through the firewall",
+      "the interface that reaches the others, and let UCX_TCP_PORT_RANGE through the firewall",
       Printable(HostName()), used.empty() ? "" : " over " + used);
 }
 

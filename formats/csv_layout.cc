@@ -43,7 +43,7 @@ bool IsWords(const CsvRecord& record) {
 // Those of a job's column names that no row of numbers would have.
 class TellingNames {
  public:
-  explicit TellingNames(std::initializer_list<const std::vector<std::string>*> lists) {
+  TellingNames(std::initializer_list<const std::vector<std::string>*> lists) {
     for (const std::vector<std::string>* const names : lists)
       std::ranges::remove_copy_if(*names, std::back_inserter(names_), IsData);
   }

@@ -62,7 +62,7 @@ absl::StatusOr<std::shared_ptr<Job>> Board::FindListed(const std::string& id) {
 }
 
 absl::StatusOr<std::shared_ptr<Job>> Board::Find(const std::string& id) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Job> listed, FindListed(id));
+  ASSIGN_OR_RETURN(std::shared_ptr<Job> listed, FindListed(id));
   if (!listed->open) return listed;
   const std::lock_guard opening(listed->intent_file_mutex);
   // Another call may have opened it meanwhile.

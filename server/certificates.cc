@@ -21,7 +21,7 @@ std::vector<time_t> ExpiryTimes(std::string pem) {
     times.push_back(gnutls_x509_crt_get_expiration_time(certificate));
     gnutls_x509_crt_deinit(certificate);
   }
-  gnutls_free(certificates);
+  gnutls_free(static_cast<void*>(certificates));
   std::ranges::sort(times);
   return times;
 }

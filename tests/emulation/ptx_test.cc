@@ -28,7 +28,7 @@ std::vector<uint64_t> ResultsOf(const std::string& body, const std::string& func
   const Module module = Parse(text);
   std::vector<uint64_t> results(kTestThreads);
   const uint64_t* const argument = results.data();
-  Run(Translate(module, "Test"), 1, &argument,
+  Run(Translate(module, "Test"), 1, static_cast<const void*>(&argument),
       [&](const std::byte*) { return std::as_writable_bytes(std::span(results)); });
   return results;
 }

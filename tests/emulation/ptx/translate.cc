@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <ranges>
 #include <unordered_map>
 
 #include "tests/emulation/ptx/instructions.h"
@@ -115,14 +116,14 @@ class Translator {
   Slot SlotOf(std::string_view word, Frame& frame) {
     if (std::isdigit(word[0]) != 0 || word[0] == '-') return Constant(BitsOfNumber(word));
     const std::string_view stem = word.substr(0, word.find_last_not_of("0123456789") + 1);
-    for (auto scope = frame.scopes.rbegin(); scope != frame.scopes.rend(); ++scope) {
-      if (const auto known = scope->names.find(word); known != scope->names.end()) {
+    for (Scope& scope : frame.scopes | std::views::reverse) {
+      if (const auto known = scope.names.find(word); known != scope.names.end()) {
         return known->second;
       }
-      if (const auto family = scope->numbered.find(stem);
-          family != scope->numbered.end() &&
+      if (const auto family = scope.numbered.find(stem);
+          family != scope.numbered.end() &&
           static_cast<int>(BitsOfNumber(word.substr(stem.size()))) < family->second) {
-        return scope->names[word] = program_.registers++;
+        return scope.names[word] = program_.registers++;
       }
     }
     if (word == "_") return kSink;
