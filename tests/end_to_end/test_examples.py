@@ -37,6 +37,7 @@ def test_conv7_stays_finite_when_its_sigmoid_saturates(tmp_path):
     samesum("check-grads", job, "--rows", 1, "--probes", 4)
 
 
+@pytest.mark.slow
 def test_the_autoencoder_starts_as_reported(tmp_path):
     job = example(tmp_path, "autoencoder", batch_size=256)
     result = report("train", job, "--steps", 250 if HUGE else 2, "--out", tmp_path / "run")

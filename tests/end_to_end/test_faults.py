@@ -289,6 +289,7 @@ class Chaos:
             self.join()
 
 
+@pytest.mark.slow
 def test_chaos_changes_no_bit(hosts, start, tmp_path):
     count = int(os.environ.get("SAMESUM_FAULTS", "12"))
     cluster = Cluster(start, tmp_path, hosts)

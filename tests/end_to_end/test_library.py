@@ -188,7 +188,10 @@ def test_mpirun_needs_no_settings(tmp_path):
     assert sorted(lines) == [f"rank {rank} of 3: 0.790153682 {ANSWER}" for rank in range(3)]
 
 
-@pytest.mark.parametrize(("ranks", "transport"), [(3, "threads"), (64, "shm"), (3, "ucx")])
+@pytest.mark.parametrize(
+    ("ranks", "transport"),
+    [(3, "threads"), (3, "shm"), (3, "ucx"), pytest.param(64, "shm", marks=pytest.mark.slow)],
+)
 def test_the_benchmark_checks_its_bits_and_prints_a_line_for_each_size(ranks, transport):
     sizes = ["64", str(1 << 20)]
     result = samesum(

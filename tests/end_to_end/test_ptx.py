@@ -57,6 +57,7 @@ def test_the_build_refuses_a_call_of_the_hosts_library(tmp_path):
     assert 'calling a constexpr __host__ function("countr_one")' in result.stderr
 
 
+@pytest.mark.slow
 def test_what_nvcc_makes_of_such_a_call_is_caught(tmp_path, gpus):
     """nvcc 13.0 drops it without a warning, so the fold reads below its stack."""
     result = compile_with_the_hosts_counts(tmp_path, "--expt-relaxed-constexpr")

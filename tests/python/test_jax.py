@@ -176,17 +176,26 @@ def test_value_and_grad_on_the_callers_mesh_and_beside_the_callers_sums():
         samesum.jax.value_and_grad(lambda w, x: (w.sum(), x), grain=4, has_aux=True)(w, x)
 
 
-def test_training_has_one_digest_on_any_devices_and_cores(tmp_path):
-    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+
+
+@pytest.mark.parametrize(
+    "ways",
+    [
+        pytest.param([(1, []), (2, ONE_CORE)], id="two"),
+        pytest.param([(1, []), (2, []), (4, []), (8, [])], id="more", marks=pytest.mark.slow),
+    ],
+)
+def test_training_has_one_digest_on_any_devices_and_cores(tmp_path, ways):
     folders = []
-    for devices, prefix in [(1, []), (2, []), (4, []), (8, []), (2, one_core)]:
+    for devices, prefix in ways:
         folders.append(tmp_path / str(len(folders)))
         python(HERE / "ranks/jax_training.py", devices, folders[-1], prefix=prefix)
     for model in ("cnn", "conv7"):
         first, *others = (ledger_of(folder / model) for folder in folders)
         assert len(first) == 4
         assert first[-1]["loss"] < first[0]["loss"]
-        assert others == [first] * 4
+        assert others == [first] * (len(ways) - 1)
 
 
 def test_a_thread_pool_that_is_not_pinned_is_refused():

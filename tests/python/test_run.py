@@ -60,7 +60,9 @@ def test_diff_compares_the_last_update(tmp_path, coordinator):
     assert "open has no record of its final weights" in unknown
 
 
-@pytest.mark.parametrize(("count", "length"), [(16_000, 80), (16_384, 512)])
+@pytest.mark.parametrize(
+    ("count", "length"), [(16_000, 80), pytest.param(16_384, 512, marks=pytest.mark.slow)]
+)
 def test_the_largest_models_are_reported(tmp_path, coordinator, count, length):
     client = samesum.Client(coordinator.listen)
     names = [f"{index:0{length}}" for index in range(count)]

@@ -24,6 +24,7 @@ def test_the_backend_has_the_trees_bits_under_ddp_and_fsdp():
     assert torchrun(3, HERE / "ranks/backend.py").stdout.split()[-1] == "ddp_and_fsdp"
 
 
+@pytest.mark.slow
 def test_the_example_prints_one_digest():
     script = [ROOT / "examples/python/drift.py", *([] if HUGE else [2])]
     lines = {torchrun(n, *script, timeout=900).stdout for n in ([1, 2, 3, 4] if HUGE else [1, 3])}
