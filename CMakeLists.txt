@@ -11,6 +11,7 @@ set(SAMESUM_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,und
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/operators.cmake)
 include(cmake/cuda.cmake)
 include(cmake/part.cmake)
 
@@ -21,6 +22,7 @@ if(SAMESUM_PYTHON_ONLY)
   add_subdirectory(client/python)
   return()
 endif()
+add_subdirectory(ops)
 if(NOT SAMESUM_KERNELS_ONLY)
   add_subdirectory(proto)
   add_subdirectory(formats)

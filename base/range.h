@@ -1,6 +1,7 @@
 #ifndef SAMESUM_BASE_RANGE_H_
 #define SAMESUM_BASE_RANGE_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/portable.h"
@@ -17,6 +18,12 @@ struct Range {
 
   SAMESUM_PORTABLE constexpr int64_t size() const { return end - begin; }
   constexpr bool empty() const { return end <= begin; }
+  constexpr Range Shifted(int64_t by) const { return {begin + by, end + by}; }
+  // The part that lies in `other`.
+  constexpr Range Within(Range other) const {
+    const int64_t first = std::max(begin, other.begin);
+    return {first, std::max(first, std::min(end, other.end))};
+  }
   friend constexpr bool operator==(Range, Range) = default;
 };
 

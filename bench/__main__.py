@@ -5,10 +5,11 @@ import os
 import re
 from pathlib import Path
 
-from bench import allreduce, checks, matmul, page, recovery, scaling, training, workers
+from bench import allreduce, checks, gpt2, matmul, page, recovery, scaling, training, workers
 
 BENCHMARKS = {
     "training": training.run,
+    "gpt2": gpt2.run,
     "workers": workers.run,
     "matmul": matmul.run,
     "checks": checks.run,

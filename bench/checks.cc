@@ -10,9 +10,9 @@
 #include "formats/job_file.h"
 #include "formats/sha256.h"
 #include "kernels/isa.h"
-#include "model/initial_state.h"
-#include "model/lone_peers.h"
-#include "model/replica.h"
+#include "model/train/initial_state.h"
+#include "model/train/lone_peers.h"
+#include "model/train/replica.h"
 #include "worker/data_files.h"
 
 namespace samesum {
@@ -24,6 +24,8 @@ class Unchecked final : public Device {
   void DigestBlocks(int64_t /*n*/, const float* /*x*/, uint64_t* /*digests*/) const override {}
 
   std::string name() const override { return cpu_.name(); }
+  Target target() const override { return cpu_.target(); }
+  const simd::TileKernels* tiles() const override { return cpu_.tiles(); }
   int64_t working_set_bytes() const override { return cpu_.working_set_bytes(); }
   absl::StatusOr<DeviceArray> Allocate(int64_t n) const override { return cpu_.Allocate(n); }
   absl::Status Wait() const override { return cpu_.Wait(); }
@@ -46,47 +48,6 @@ class Unchecked final : public Device {
                                                         bool input_gradient) const override {
     return cpu_.PrepareLinear(window, input_gradient);
   }
-  void AvgPool(const Window& window, int64_t rows, const float* x, float* y) const override {
-    cpu_.AvgPool(window, rows, x, y);
-  }
-  void AvgPoolGradient(const Window& window, int64_t rows, const float* dy,
-                       float* dx) const override {
-    cpu_.AvgPoolGradient(window, rows, dy, dx);
-  }
-  void MaxPool(const Window& window, int64_t rows, const float* x, float* y) const override {
-    cpu_.MaxPool(window, rows, x, y);
-  }
-  void MaxPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
-                       float* dx) const override {
-    cpu_.MaxPoolGradient(window, rows, x, dy, dx);
-  }
-  void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* values,
-                float* y) const override {
-    cpu_.KeepTopK(lines, n, k, x, values, y);
-  }
-  void Dropout(const RandomAddress& address, int64_t first, float rate, float scale, int64_t n,
-               const float* x, float* y) const override {
-    cpu_.Dropout(address, first, rate, scale, n, x, y);
-  }
-  void Normalize(int64_t lines, int64_t n, const float* x, float* unit,
-                 float* norms) const override {
-    cpu_.Normalize(lines, n, x, unit, norms);
-  }
-  void NormalizeGradient(int64_t lines, int64_t n, const float* unit, const float* norms,
-                         float* gradient) const override {
-    cpu_.NormalizeGradient(lines, n, unit, norms, gradient);
-  }
-  void Apply(Activation function, int64_t n, const float* x, float* y) const override {
-    cpu_.Apply(function, n, x, y);
-  }
-  void ApplyGradient(Activation function, int64_t n, const float* saved, const float* dy,
-                     float* dx) const override {
-    cpu_.ApplyGradient(function, n, saved, dy, dx);
-  }
-  void Loss(LossKind kind, int64_t rows, int64_t n, const float* x, const float* targets,
-            float* losses, float* dx) const override {
-    cpu_.Loss(kind, rows, n, x, targets, losses, dx);
-  }
   void Divide(int64_t n, float divisor, float* x) const override { cpu_.Divide(n, divisor, x); }
   void Multiply(int64_t n, float factor, float* x) const override { cpu_.Multiply(n, factor, x); }
   void SumSquares(int64_t n, const float* x, double* host_sums) const override {
@@ -105,17 +66,6 @@ class Unchecked final : public Device {
     cpu_.RandomBlocks(address, first, n, blocks);
   }
   bool CanBorrow(int64_t /*n*/, const float* /*host*/) const override { return true; }
-  void ReluAvgPool(const Window& window, int64_t rows, float* x, float* y) const override {
-    cpu_.ReluAvgPool(window, rows, x, y);
-  }
-  float* ReluAvgPoolGradient(const Window& window, int64_t rows, float* x, const float* dy,
-                             float* dx) const override {
-    return cpu_.ReluAvgPoolGradient(window, rows, x, dy, dx);
-  }
-  void ActivatedLoss(Activation function, LossKind kind, int64_t rows, int64_t n, const float* x,
-                     float* y, const float* targets, float* losses, float* dx) const override {
-    cpu_.ActivatedLoss(function, kind, rows, n, x, y, targets, losses, dx);
-  }
 
  private:
   const Device& cpu_ = FastestCpu();

@@ -3,12 +3,12 @@
 #include "cli/json_line.h"
 #include "cli/signals.h"
 #include "formats/job_file.h"
-#include "formats/safetensors.h"
+#include "formats/user_file.h"
 #include "kernels/isa.h"
-#include "model/check/gradient_check.h"
-#include "model/data_files.h"
-#include "model/initial_state.h"
-#include "model/synthetic.h"
+#include "model/checks/gradient_check.h"
+#include "model/data/data_files.h"
+#include "model/data/synthetic.h"
+#include "model/train/starting_weights.h"
 
 namespace samesum {
 namespace {
@@ -18,44 +18,46 @@ absl::StatusOr<Bytes> ContentOf(const std::string& field, const std::string& pat
   return Within(field, file.Content());
 }
 
-absl::StatusOr<Tensors> WeightsToCheck(const Graph& graph, const std::string& flag) {
-  const std::string field = flag.empty() ? "initial_weights" : "--weights";
-  const std::string path = flag.empty() ? graph.job.initial_weights() : flag;
+absl::StatusOr<Tensors> WeightsToCheck(const Graph& graph) {
   RETURN_IF_ERROR(
       CheckFitsInMemory(48 * static_cast<double>(graph.parameter_count()), "layers: the check"));
-  std::optional<Tensors> given;
-  if (!path.empty()) {
-    ASSIGN_OR_RETURN(const Safetensors file, Within(field, ReadSafetensors(path)));
-    given = file.tensors;
-  }
-  ASSIGN_OR_RETURN(const Checkpoint start, Within(field + ": " + path, InitialState(graph, given)));
+  ASSIGN_OR_RETURN(const Checkpoint start, StartOf(graph));
   return start.Weights();
 }
 
 // The first of the job's data. A job that names none gets random ones.
 absl::StatusOr<Examples> RowsToCheck(const Graph& graph, int64_t rows, Team& team) {
   const v1::Data& data = graph.job.data();
-  if (data.inputs().empty()) {
+  if (FieldsOf(graph, DataSet::kTraining).empty()) {
     v1::Synthetic random;
     random.mutable_uniform()->set_low(-1);
     random.mutable_uniform()->set_high(1);
     return MakeSynthetic(graph, data.has_synthetic() ? data.synthetic() : random,
                          DataSet::kTraining, rows, team);
   }
-  ASSIGN_OR_RETURN(const Bytes inputs, ContentOf("data.inputs", data.inputs()));
-  ASSIGN_OR_RETURN(const Bytes targets, ContentOf("data.targets", data.targets()));
-  ASSIGN_OR_RETURN(const Examples all, ParseExamples(graph, DataSet::kTraining, inputs, targets));
+  v1::Job job = graph.job;
+  std::map<std::string, Bytes> contents;
+  for (const std::string& field : FieldsOf(graph, DataSet::kTraining)) {
+    const std::vector<JobPath> paths = PathsIn(job);
+    ASSIGN_OR_RETURN(contents[field],
+                     ContentOf(field, *std::ranges::find(paths, field, &JobPath::field)->path));
+  }
+  ASSIGN_OR_RETURN(const Examples all,
+                   ParseExamples(graph, DataSet::kTraining,
+                                 [&](const std::string& field) { return contents.at(field); }));
   const Range first{0, std::min(rows, all.rows())};
-  return Examples{all.inputs.Rows(first), all.targets->Rows(first)};
+  return Examples{all.inputs.Rows(first), all.targets->Rows(first),
+                  all.segments ? std::optional(all.segments->Rows(first)) : std::nullopt};
 }
 
 // A few, unless one row is already much work.
 int64_t DefaultRows(const Graph& graph) {
-  int64_t products = 1;
-  for (const Node& node : graph.nodes) {
-    if (!node.parameters.empty()) products += node.window.out_pixels() * node.window.weight_size();
-  }
-  return std::clamp<int64_t>(100'000'000 / products, 1, std::min(graph.job.batch_size(), 8));
+  const int64_t rows = std::clamp<int64_t>(100'000'000 / (graph.multiply_adds() + 1), 1,
+                                           std::min(graph.job.batch_size(), 8));
+  // Batch norm needs rows to compare.
+  const bool coupled = std::ranges::any_of(
+      graph.nodes, [](const Node& node) { return node.op && node.signature().couples_rows; });
+  return coupled ? std::max<int64_t>(rows, 3) : rows;
 }
 
 void Report(const GradientCheck& check, int64_t rows, bool json) {
@@ -97,9 +99,13 @@ void Report(const GradientCheck& check, int64_t rows, bool json) {
 absl::Status CheckGrads(const CheckGradsFlags& flags) {
   StopAtOnceOnSignals();
   ASSIGN_OR_RETURN(const Device* const device, Within("--isa", FindCpuDevice(flags.isa)));
-  ASSIGN_OR_RETURN(const v1::Job job, ReadJobFile(flags.job));
+  ASSIGN_OR_RETURN(v1::Job job, ReadJobFile(flags.job));
+  if (!flags.weights.empty()) {
+    RETURN_IF_ERROR(Within("--weights", UserFile::Open(flags.weights).status()));
+    StartFromFile(flags.weights, job);
+  }
   ASSIGN_OR_RETURN(const Graph graph, Within(flags.job, Graph::Build(job)));
-  ASSIGN_OR_RETURN(const Tensors weights, Within(flags.job, WeightsToCheck(graph, flags.weights)));
+  ASSIGN_OR_RETURN(const Tensors weights, Within(flags.job, WeightsToCheck(graph)));
   Team team(UsableCpus());
   const int64_t rows = flags.rows > 0 ? flags.rows : DefaultRows(graph);
   ASSIGN_OR_RETURN(const Examples examples, Within(flags.job, RowsToCheck(graph, rows, team)));

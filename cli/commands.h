@@ -69,6 +69,14 @@ struct PredictFlags {
 };
 absl::Status Predict(const PredictFlags& flags);
 
+struct ExportFlags {
+  std::string run;
+  std::string output;
+  std::string dtype = "float32";
+  bool json = false;
+};
+absl::Status Export(const ExportFlags& flags);
+
 struct CheckGradsFlags {
   std::string job;
   std::string weights;

@@ -70,6 +70,7 @@ class CommandLine {
         "cluster failed.");
     AddTrain();
     AddPredict();
+    AddExport();
     AddCheckGrads();
     AddDiff();
     AddVerify();
@@ -235,7 +236,8 @@ class CommandLine {
     CLI::App& command =
         Add(app_, "predict", "Write the last layer's outputs for some inputs", Predict, predict_);
     command.add_option("job", predict_.job, "The job file")->required();
-    command.add_option("--weights", predict_.weights, "A safetensors file")->required();
+    command.add_option("--weights", predict_.weights,
+                       "A safetensors file; default: the job's starting weights");
     command.add_option("--input", predict_.input, "The rows")->required();
     command.add_option("--key", predict_.key,
                        "Which array of --input; default: the job's inputs_key");
@@ -245,6 +247,16 @@ class CommandLine {
         ->transform(Between(1, 1 << 24));
     AddCluster(command, predict_.cluster, false);
     AddJson(command, predict_.json);
+  }
+
+  void AddExport() {
+    CLI::App& command = Add(
+        app_, "export", "Write a run's model as a folder that transformers loads", Export, export_);
+    command.add_option("run", export_.run, "A run folder")->required();
+    command.add_option("--output", export_.output, "A new or empty folder")->required();
+    command.add_option("--dtype", export_.dtype, "float32, float16 or bfloat16")
+        ->capture_default_str();
+    AddJson(command, export_.json);
   }
 
   void AddCheckGrads() {
@@ -368,6 +380,7 @@ class CommandLine {
   std::function<absl::Status()> chosen_;
   TrainFlags train_;
   PredictFlags predict_;
+  ExportFlags export_;
   CheckGradsFlags check_;
   DiffFlags diff_;
   VerifyFlags verify_;

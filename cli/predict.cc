@@ -11,29 +11,70 @@
 #include "formats/npy.h"
 #include "formats/run_files.h"
 #include "formats/run_replacement.h"
-#include "model/data_files.h"
+#include "model/data/data_files.h"
+#include "model/train/starting_weights.h"
 
 namespace samesum {
 namespace {
 
-// The job's model on the given weights. It needs none of the job's files.
+// The job's model on the given weights, or else on those that it starts from. It needs none of the
+// job's data, and no optimizer's state.
 absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
   ASSIGN_OR_RETURN(v1::Job job, ReadJobFile(flags.job));
-  for (const JobPath& named : PathsIn(job)) named.path->clear();
-  job.clear_sha256();
+  for (const auto& [field, path] : PathsIn(job)) {
+    if (!field.starts_with("data.")) continue;
+    path->clear();
+    job.mutable_sha256()->erase(field);
+  }
   job.mutable_data()->clear_synthetic();
-  RETURN_IF_ERROR(Within("--weights", UserFile::Open(flags.weights).status()));
-  job.set_initial_weights(std::filesystem::absolute(flags.weights));
+  if (!flags.weights.empty()) {
+    RETURN_IF_ERROR(Within("--weights", UserFile::Open(flags.weights).status()));
+    StartFromFile(flags.weights, job);
+  }
+  job.clear_optimizer();
+  job.mutable_optimizer()->mutable_sgd()->set_learning_rate(1);
+  // Only training needs rows together, but a job is checked as if it would train.
+  const bool normalises_batches = std::ranges::any_of(job.layers(), &v1::Layer::has_batch_norm);
+  job.set_grain(normalises_batches ? 2 : 1);
   if (flags.batch_size > 0) job.set_batch_size(flags.batch_size);
-  job.set_grain(1);  // It only orders the sums of gradients.
+  if (job.batch_size() == 1) job.set_batch_size(job.grain());
+  if (job.has_model()) job.mutable_model()->clear_sequence_length();
   return Within(flags.job, Graph::Build(std::move(job)));
+}
+
+// Gives `inputs` the shape of rows, and the model that of one of them. Returns the axes that come
+// before those of a row's outputs.
+absl::StatusOr<Shape> FitToEachOther(Graph& graph, Tensor& inputs) {
+  const Shape given = inputs.shape;
+  if (given.empty()) return Shape();
+  const int64_t width = graph.input().shape.back();
+  if (graph.job.has_model()) {
+    if (given.size() > 2 || given.back() < 1 || given.back() > width) {
+      return Invalid(
+          "the shape is %s, but must be [rows, tokens], with at most the model's %d positions in a "
+          "row",
+          ShapeText(given), width);
+    }
+    graph.job.mutable_model()->set_sequence_length(static_cast<int>(given.back()));
+  } else if (graph.IsPositionwise() && given.size() > (width == 1 ? 1 : 0) &&
+             given.back() == width) {
+    // A model that acts on the last axis alone takes each position as a row.
+    graph.job.mutable_input_shape()->Truncate(0);
+    graph.job.add_input_shape(static_cast<int>(width));
+  } else {
+    return Shape{given[0]};
+  }
+  Shape leading(given.begin(), given.end() - 1);
+  inputs.shape = {ElementCount(leading), given.back()};
+  ASSIGN_OR_RETURN(graph, Graph::Build(graph.job));
+  return leading;
 }
 
 // Those that the weights were trained on, if they still lie in their run folder.
 std::vector<std::string> ColumnsOfRun(const Path& weights) {
+  if (weights.filename() != RunFiles().weights()) return {};
   const RunFiles run{std::filesystem::absolute(weights).parent_path()};
-  if (weights.filename() != run.weights().filename()) return {};
-  const absl::StatusOr<v1::Job> job = ReadJobFile(run.job());
+  const absl::StatusOr<v1::Job> job = ReadStoredJob(run);
   return job.ok() ? InputsChoice(job->data(), DataSet::kTraining).input_columns
                   : std::vector<std::string>();
 }
@@ -57,28 +98,18 @@ absl::StatusOr<ArrayFile> OpenInput(const PredictFlags& flags, const Graph& grap
 absl::Status Predict(const PredictFlags& flags) {
   constexpr int64_t kValuesPerCall = 4 << 20;
   RETURN_IF_ERROR(FinishReplacingRunOf(flags.job));
-  RETURN_IF_ERROR(FinishReplacingRunOf(flags.weights));
+  if (!flags.weights.empty()) RETURN_IF_ERROR(FinishReplacingRunOf(flags.weights));
   ASSIGN_OR_RETURN(Graph graph, ModelToRun(flags));
   ASSIGN_OR_RETURN(const ArrayFile input, OpenInput(flags, graph));
   Tensor inputs = input.array;
-  Shape shape(inputs.shape.begin(), inputs.shape.begin() + (inputs.shape.empty() ? 0 : 1));
-  // A model that acts on the last axis alone takes each position as a row.
-  if (const int64_t width = graph.input().shape.back();
-      graph.IsPositionwise() && inputs.shape.size() > (width == 1 ? 1 : 0) &&
-      inputs.shape.back() == width) {
-    shape.assign(inputs.shape.begin(), inputs.shape.end() - 1);
-    inputs.shape = {ElementCount(shape), width};
-    graph.job.mutable_input_shape()->Truncate(0);
-    graph.job.add_input_shape(static_cast<int>(width));
-    ASSIGN_OR_RETURN(graph, Graph::Build(graph.job));
-  }
+  ASSIGN_OR_RETURN(Shape shape, Within("--input: " + flags.input, FitToEachOther(graph, inputs)));
   RETURN_IF_ERROR(Within("--input: " + flags.input, CheckInputs(graph, inputs)));
   if (Path(flags.output).extension() == ".csv")
     Say("warning: --output gets NumPy's .npy format, whatever its name");
   ASSIGN_OR_RETURN(NewFile output, Within("--output", NewFile::Create(flags.output)));
   ASSIGN_OR_RETURN(const Session session, Session::Open(flags.cluster));
-  ASSIGN_OR_RETURN(const v1::JobStatus job,
-                   Within("--weights", session.client.CreateJob(graph.job)));
+  ASSIGN_OR_RETURN(const v1::JobStatus job, Within(flags.weights.empty() ? flags.job : "--weights",
+                                                   session.client.CreateJob(graph.job)));
 
   const int64_t rows = inputs.shape[0];
   shape.insert(shape.end(), graph.output().shape.begin(), graph.output().shape.end());

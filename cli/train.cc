@@ -9,7 +9,7 @@
 #include "formats/proto_json.h"
 #include "formats/run_folder.h"
 #include "formats/run_replacement.h"
-#include "model/graph.h"
+#include "model/graph/graph.h"
 
 namespace samesum {
 namespace {

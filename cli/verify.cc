@@ -22,6 +22,10 @@ absl::Status CheckRun(const VerifyFlags& flags, Verification& run, const Device&
   result["steps"] = steps;
   tell(absl::StrFormat("the hash chain holds over %d steps", steps));
   if (run.torn()) Say("warning: the ledger ends in the middle of a line, which was left out");
+  if (run.start_is_gone()) {
+    Say("warning: the folder in model.pretrained has gone, so the run is checked from its oldest "
+        "checkpoint; if it has moved, put it beside job.json");
+  }
 
   ASSIGN_OR_RETURN(const std::vector<int64_t> checkpoints, run.CheckWeights());
   result["checkpoints"] = checkpoints;
@@ -49,8 +53,9 @@ absl::Status CheckRun(const VerifyFlags& flags, Verification& run, const Device&
                          DescribeDevice(device)));
   }
   if (flags.step == 0 && replayed.begin > 1) {
-    tell(absl::StrFormat("steps 1 to %d were not run again: their batches are no longer kept",
-                         replayed.begin - 1));
+    tell(absl::StrFormat("steps 1 to %d were not run again: %s", replayed.begin - 1,
+                         run.start_is_gone() ? "the pretrained folder has gone"
+                                             : "their batches are no longer kept"));
   }
   return absl::OkStatus();
 }

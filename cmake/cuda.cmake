@@ -38,13 +38,13 @@ set(stem ${PROJECT_BINARY_DIR}/cuda/kernels)
 set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} --fmad=false --ftz=false --prec-div=true --prec-sqrt=true
          -lineinfo -ccbin ${CMAKE_CXX_COMPILER})
 set(nvcc_to_ptx ${nvcc} -std=c++20 -Werror all-warnings -arch=compute_75 -ptx
-                -I ${PROJECT_SOURCE_DIR} -I ${PROJECT_SOURCE_DIR}/include)
+                -I ${PROJECT_SOURCE_DIR} -I ${PROJECT_SOURCE_DIR}/include -I ${operator_lists})
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/cuda)
 # For the tests, which compile kernels of their own in the same way.
 list(JOIN nvcc_to_ptx "\n" words)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/cuda/command.txt CONTENT "${words}\n")
 add_custom_command(OUTPUT ${stem}.ptx
-  COMMAND ${nvcc_to_ptx} -MD -MF ${stem}.d ${PROJECT_SOURCE_DIR}/kernels/cuda/kernels.cu -o ${stem}.ptx
+  COMMAND ${nvcc_to_ptx} -MD -MF ${stem}.d ${PROJECT_SOURCE_DIR}/ops/kernels.cu -o ${stem}.ptx
   DEPFILE ${stem}.d
   VERBATIM)
 # The log has each kernel's registers and spills.

@@ -19,11 +19,20 @@ function(samesum_part name)
   # A sanitized build of the parts that do no arithmetic takes longer than its tests.
   if(SAMESUM_SANITIZE AND name MATCHES "^(client|formats|proto|rpc|server|worker)$")
     target_compile_options(samesum_${name} PRIVATE -O0)
-  elseif(SAMESUM_ARITHMETIC_ONLY AND NOT name MATCHES "^(kernels|model)$")
+  elseif(SAMESUM_ARITHMETIC_ONLY AND NOT name MATCHES "^(kernels|model|ops)$")
     target_compile_options(samesum_${name} PRIVATE -O0)
   elseif(name MATCHES "^(cli|client|rpc|server)$" AND NOT SAMESUM_SANITIZE)
     # These spend their time in the other parts, in libraries and in the kernel.
     target_compile_options(samesum_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()
   target_link_libraries(samesum_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# Highway compiles these files once for each instruction set. Only those with a fused multiply-add
+# and a vector length known to the compiler are of use.
+function(samesum_for_each_instruction_set)
+  set_source_files_properties(${ARGN} PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON
+    COMPILE_DEFINITIONS
+      "HWY_COMPILE_ALL_ATTAINABLE;HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 endfunction()

@@ -36,15 +36,15 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const Path& path) {
     return absl::DataLossError(path.string() + ": the checkpoint does not match its checksum");
   }
   if (int64_t version = 0; absl::SimpleAtoi(content.metadata["format_version"], &version))
-    RETURN_IF_ERROR(Within(path.string(), CheckFormatVersion(version)));
+    RETURN_IF_ERROR(Within(path.string(), CheckVersion("format_version", version, kFormatVersion)));
   checkpoint.job = content.metadata["job"];
   return checkpoint;
 }
 
-absl::Status CheckFormatVersion(int64_t version) {
-  if (version <= kFormatVersion) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "format_version: is %d, but this release knows only %d", version, kFormatVersion));
+absl::Status CheckVersion(std::string_view field, int64_t version, int known) {
+  if (version >= 0 && version <= known) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrFormat("%s: is %d, but this release knows only %d", field, version, known));
 }
 
 }  // namespace samesum

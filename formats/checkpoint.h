@@ -37,8 +37,8 @@ inline bool IsDamage(const absl::Status& status) {
   return absl::IsDataLoss(status) || absl::IsInvalidArgument(status);
 }
 
-// Refuses a later format by name.
-absl::Status CheckFormatVersion(int64_t version);
+// Refuses a later version than the `known` one by name.
+absl::Status CheckVersion(std::string_view field, int64_t version, int known);
 
 }  // namespace samesum
 

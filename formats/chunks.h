@@ -5,6 +5,8 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <functional>
+
 #include "formats/spool.h"
 #include "formats/tensor.h"
 
@@ -60,17 +62,20 @@ inline absl::Status StreamEnded() {
   return absl::OutOfRangeError("the stream ended where a message was expected");
 }
 
-// Reads `message` and its tensors, which may hold `max_bytes` in all.
+// Reads `message` and its tensors, which may hold `max_bytes` in all. `spool_folder` is asked once
+// the message is known; see Spool.
 template <typename Stream, typename Message>
-absl::StatusOr<Tensors> ReadWithTensors(Stream& stream, Message& message, int64_t max_bytes,
-                                        const std::optional<Path>& spool_folder = {}) {
-  ChunkAssembler assembler(max_bytes, spool_folder);
+absl::StatusOr<Tensors> ReadWithTensors(
+    Stream& stream, Message& message, int64_t max_bytes,
+    const std::function<std::optional<Path>()>& spool_folder = nullptr) {
+  if (!stream.Read(&message)) return StreamEnded();
+  ChunkAssembler assembler(max_bytes, spool_folder ? spool_folder() : std::nullopt);
   Message continuation;
   for (Message* part = &message;; part = &continuation) {
-    if (!stream.Read(part)) return StreamEnded();
     for (const v1::TensorChunk& chunk : part->chunks()) RETURN_IF_ERROR(assembler.Add(chunk));
     part->clear_chunks();
     if (!part->more()) return assembler.Finish();
+    if (!stream.Read(&continuation)) return StreamEnded();
   }
 }
 

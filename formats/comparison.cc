@@ -55,6 +55,10 @@ absl::StatusOr<std::map<std::string, std::string>> SettingsOf(v1::Job job) {
   auto digests = std::exchange(*job.mutable_sha256(), {});
   for (const auto& [field, path] : PathsIn(job)) *path = "SHA-256 " + digests[field];
   std::map<std::string, std::string> settings;
+  if (const absl::StatusOr<Json> config = ParseJson(job.model().config_json()); config.ok()) {
+    Flatten(*config, "model.config", settings);
+    job.mutable_model()->clear_config_json();
+  }
   ASSIGN_OR_RETURN(const Json json, ParseJson(MessageToJson(job, false)));
   Flatten(json, "", settings);
   return settings;
@@ -154,8 +158,8 @@ absl::StatusOr<std::optional<std::vector<std::string>>> JobDifferences(const Run
                                                                        const RunFiles& b) {
   if (std::error_code ignored; !exists(a.job(), ignored) || !exists(b.job(), ignored))
     return std::nullopt;
-  ASSIGN_OR_RETURN(const v1::Job first, ReadJobFile(a.job()));
-  ASSIGN_OR_RETURN(const v1::Job second, ReadJobFile(b.job()));
+  ASSIGN_OR_RETURN(const v1::Job first, ReadStoredJob(a));
+  ASSIGN_OR_RETURN(const v1::Job second, ReadStoredJob(b));
   ASSIGN_OR_RETURN(std::vector<std::string> lines, JobDifferences(first, second));
   return std::optional(std::move(lines));
 }

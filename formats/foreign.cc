@@ -18,6 +18,7 @@ const char* ForeignKind(std::string_view bytes) {
       {"\xD0\xCF\x11\xE0", kSpreadsheet},
       {"\x80\x04\x95", "a pickle; load it in Python, and write its arrays with numpy.savez"},
       {"\x80\x05\x95", "a pickle; load it in Python, and write its arrays with numpy.savez"},
+      {"version https://git-lfs", "a Git LFS pointer; fetch its content with `git lfs pull`"},
       {"\x89HDF\r\n", "HDF5; read it with h5py, and write its arrays with numpy.savez"},
       {"PAR1\x15", "Parquet; convert it with pandas.read_parquet(path).to_csv(new_path)"}};
   for (const auto& [start, kind] : kByStart) {

@@ -53,13 +53,7 @@ absl::StatusOr<v1::Job> ParseJobOfUpTo(size_t largest, std::string_view text) {
   return job;
 }
 
-}  // namespace
-
-absl::StatusOr<v1::Job> ParseJob(std::string_view text) {
-  return ParseJobOfUpTo(kLargestJobFile, text);
-}
-
-absl::StatusOr<v1::Job> ReadJobFile(const Path& path) {
+absl::StatusOr<v1::Job> ReadJobAlone(const Path& path) {
   ASSIGN_OR_RETURN(const Bytes text, MapFile(path));
   const Path folder = absolute(path).parent_path();
   const RunFiles run{folder};
@@ -77,6 +71,53 @@ absl::StatusOr<v1::Job> ReadJobFile(const Path& path) {
   return job;
 }
 
+}  // namespace
+
+absl::StatusOr<v1::Job> ParseJob(std::string_view text) {
+  return ParseJobOfUpTo(kLargestJobFile, text);
+}
+
+absl::StatusOr<v1::Job> ReadJobFile(const Path& path) {
+  ASSIGN_OR_RETURN(v1::Job job, ReadJobAlone(path));
+  RETURN_IF_ERROR(Within(path.string(), ReadModelConfig(job, nullptr)));
+  return job;
+}
+
+absl::StatusOr<v1::Job> ReadStoredJob(const RunFiles& run) { return ReadJobAlone(run.job()); }
+
+absl::Status ReadModelConfig(v1::Job& job, const PathGuard& guard) {
+  if (!job.has_model()) return absl::OkStatus();
+  v1::Model& model = *job.mutable_model();
+  if (!model.config().empty()) {
+    if (!model.pretrained().empty() || !model.config_json().empty()) {
+      return Invalid("model: give `%s` or `config`, not both",
+                     model.pretrained().empty() ? "config_json" : "pretrained");
+    }
+    ASSIGN_OR_RETURN(*model.mutable_config_json(),
+                     Within("model.config", ReadConfigFile(model.config(), guard)));
+    model.clear_config();
+  }
+  if (!model.config_json().empty() || model.pretrained().empty()) return absl::OkStatus();
+  const absl::StatusOr<PretrainedFolder> folder =
+      Within(kPretrainedField, PretrainedFolder::Find(model.pretrained(), guard));
+  if (absl::IsNotFound(folder.status())) {
+    return absl::NotFoundError(MessageOf(folder.status()) +
+                               "; samesum downloads nothing, so fetch the model to a folder first");
+  }
+  RETURN_IF_ERROR(folder.status());
+  ASSIGN_OR_RETURN(*model.mutable_config_json(), Within(kPretrainedField, folder->ReadConfig()));
+  // A cache's refs/main may move on.
+  model.set_pretrained(folder->path());
+  return absl::OkStatus();
+}
+
+absl::Status CheckDigest(const v1::Job& job, const std::string& field, const std::string& sha256) {
+  const auto expected = job.sha256().find(field);
+  if (expected == job.sha256().end() || expected->second == sha256) return absl::OkStatus();
+  return Invalid("its SHA-256 is %s, but the job's sha256 asks for %s", sha256,
+                 Quoted(expected->second));
+}
+
 std::vector<JobPath> PathsIn(v1::Job& job) {
   std::vector<JobPath> paths = {{"initial_weights", job.mutable_initial_weights()}};
   if (job.has_data()) {
@@ -84,7 +125,15 @@ std::vector<JobPath> PathsIn(v1::Job& job) {
     paths.insert(paths.end(), {{"data.inputs", data.mutable_inputs()},
                                {"data.targets", data.mutable_targets()},
                                {"data.test_inputs", data.mutable_test_inputs()},
-                               {"data.test_targets", data.mutable_test_targets()}});
+                               {"data.test_targets", data.mutable_test_targets()},
+                               {"data.tokens", data.mutable_tokens()},
+                               {"data.test_tokens", data.mutable_test_tokens()},
+                               {"data.segments", data.mutable_segments()},
+                               {"data.test_segments", data.mutable_test_segments()}});
+  }
+  if (job.has_model()) {
+    paths.insert(paths.end(), {{kPretrainedField, job.mutable_model()->mutable_pretrained()},
+                               {"model.config", job.mutable_model()->mutable_config()}});
   }
   std::erase_if(paths, [](const JobPath& named) { return named.path->empty(); });
   return paths;

@@ -43,10 +43,14 @@ int64_t CountIn(const LineJson& json) {
 }
 
 std::string SourceJson(const v1::NonFiniteSource& source) {
+  const std::string positions =
+      source.positions().empty()
+          ? ""
+          : ",\"positions\":[" + absl::StrJoin(source.positions(), ",") + "]";
   return absl::StrFormat(
-      R"({"phase":"%s","layer":%s,"tensor":%s,"rows":[%s],"row_count":%d,"nan":%d,"+inf":%d,"-inf":%d})",
+      R"({"phase":"%s","layer":%s,"tensor":%s,"rows":[%s]%s,"row_count":%d,"nan":%d,"+inf":%d,"-inf":%d})",
       v1::NonFiniteSource::Phase_Name(source.phase()), JsonString(source.layer()),
-      JsonString(source.tensor()), absl::StrJoin(source.rows(), ","), source.row_count(),
+      JsonString(source.tensor()), absl::StrJoin(source.rows(), ","), positions, source.row_count(),
       source.nan_count(), source.plus_inf_count(), source.minus_inf_count());
 }
 
@@ -58,6 +62,8 @@ v1::NonFiniteSource SourceIn(const LineJson& json) {
   source.set_layer(json.at("layer").get<std::string>());
   source.set_tensor(json.at("tensor").get<std::string>());
   for (const LineJson& row : json.at("rows")) source.add_rows(CountIn(row));
+  for (const LineJson& position : json.value("positions", LineJson::array()))
+    source.add_positions(CountIn(position));
   source.set_row_count(CountIn(json.at("row_count")));
   source.set_nan_count(CountIn(json.at("nan")));
   source.set_plus_inf_count(CountIn(json.at("+inf")));

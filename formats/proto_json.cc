@@ -183,7 +183,7 @@ absl::Status ParseVersioned(std::string_view json, Message& message) {
   ASSIGN_OR_RETURN(const Json object, ParseJson(json));
   if (const auto version = object.find("format_version");
       version != object.end() && version->is_number_integer()) {
-    RETURN_IF_ERROR(CheckFormatVersion(version->get<int64_t>()));
+    RETURN_IF_ERROR(CheckVersion("format_version", version->get<int64_t>(), kFormatVersion));
   }
   return FillMessage("", object, message);
 }

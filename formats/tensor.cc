@@ -52,12 +52,6 @@ auto VisitType(v1::DType dtype, Visit visit) {
 
 }  // namespace
 
-std::string ShapeText(const Shape& shape) { return "[" + absl::StrJoin(shape, ", ") + "]"; }
-
-int64_t ElementCount(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
-}
-
 int ItemSize(v1::DType dtype) {
   return VisitType(dtype, [](auto item) { return static_cast<int>(sizeof item); });
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/range.h"
+#include "base/shape.h"
 #include "base/status.h"
 #include "formats/bytes.h"
 #include "samesum/types.h"
@@ -15,15 +16,7 @@
 
 namespace samesum {
 
-using Shape = std::vector<int64_t>;
-
 inline constexpr int kMaxRank = 32;
-
-// Such as "[28, 28, 1]".
-std::string ShapeText(const Shape& shape);
-
-// The shape must be one that ByteSize accepts.
-int64_t ElementCount(const Shape& shape);
 
 int ItemSize(v1::DType dtype);
 

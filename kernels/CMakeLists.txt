@@ -1,11 +1,11 @@
 samesum_part(kernels
   SOURCES
-    device.cc digest.cc host_device.cc host_loops.cc isa.cc kept_rows.cc optimizer.cc random.cc
-    reducer.cc selftest.cc tree.cc
-    reference/device.cc reference/linear.cc reference/pool.cc reference/selection.cc
-    reference/sums.cc
-    simd/contraction.cc simd/device.cc simd/gated.cc simd/linear.cc simd/listed_rows.cc
-    simd/matrix.cc simd/narrow.cc simd/reducers.cc simd/sparse.cc simd/tiled.cc simd/weights.cc
+    digest.cc host_device.cc host_loops.cc isa.cc kept_rows.cc optimizer.cc random.cc reducer.cc
+    tree.cc trial.cc
+    reference/device.cc reference/linear.cc reference/sums.cc
+    simd/contraction.cc simd/device.cc simd/gated.cc simd/large_product.cc simd/linear.cc
+    simd/listed_rows.cc simd/matrix.cc simd/narrow.cc simd/reducers.cc simd/sparse.cc simd/tiled.cc
+    simd/weights.cc
   PUBLIC samesum_base
   PRIVATE PkgConfig::hwy PkgConfig::xxhash)
 
@@ -23,12 +23,7 @@ else()
   target_sources(samesum_kernels PRIVATE no_gpu.cc)
 endif()
 
-# Highway compiles these files once for each instruction set. Only those with a fused multiply-add
-# and a vector length known to the compiler are of use.
-set_source_files_properties(simd/device.cc simd/reducers.cc PROPERTIES
-  SKIP_UNITY_BUILD_INCLUSION ON
-  COMPILE_DEFINITIONS
-    "HWY_COMPILE_ALL_ATTAINABLE;HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+samesum_for_each_instruction_set(simd/device.cc simd/reducers.cc)
 # Their loops are left to the compiler, which vectorises a comparison only if that cannot trap.
 set_source_files_properties(host_loops.cc random.cc simd/reducers.cc PROPERTIES
   COMPILE_OPTIONS "-fno-trapping-math;$<$<NOT:$<BOOL:$<TARGET_PROPERTY:SANITIZED>>>:-O3>")

@@ -1,4 +1,5 @@
-// The one interface between models and hardware.
+// The one interface between models and hardware: memory, a queue, and the few kernels that every
+// step needs, whatever its model. An operator brings its own kernels, through kernels/launch.h.
 //
 // Every implementation gives the bits that docs/numerics.md defines; only a NaN's sign and payload
 // are free, until Check replaces them. Pointers are to the device's memory unless they are called
@@ -21,7 +22,6 @@
 #include "base/range.h"
 #include "base/status.h"
 #include "kernels/digest.h"
-#include "kernels/functions.h"
 #include "kernels/optimizer.h"
 #include "kernels/philox.h"
 #include "kernels/tree.h"
@@ -33,6 +33,12 @@ namespace samesum {
 class Device;
 class Gpu;
 class KeptRows;
+namespace simd {
+struct TileKernels;
+}
+
+// Which of a kernel's versions a device runs.
+enum class Target : uint8_t { kReference, kAvx2, kAvx512, kNeon, kCuda };
 
 // Owns floats on a device.
 using DeviceArray = std::shared_ptr<float[]>;
@@ -64,7 +70,7 @@ class Linear {
   virtual void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy,
                                   Share share, float* dw, float* db) const = 0;
 
-  // For the `device` and the `window` that this was prepared with.
+  // For the `device` and the `window` that this was prepared with. This must outlive the result.
   virtual std::unique_ptr<KeptRows> NewKeptRows(const Device& device, const Window& window) const;
 };
 
@@ -74,6 +80,15 @@ class Device {
 
   // Such as "avx2".
   virtual std::string name() const = 0;
+
+  virtual Target target() const = 0;
+
+  // The inner loops of matrix products, if this is a processor with vectors.
+  virtual const simd::TileKernels* tiles() const { return nullptr; }
+
+  // Queues an operator's kernel, if this is a GPU. `name` must last as long as the program.
+  virtual void LaunchOnGpu(const char* /*name*/, int64_t /*blocks*/,
+                           const void* /*arguments*/) const {}
 
   // How much data a worker should take through several kernels in a row. It changes no bit.
   virtual int64_t working_set_bytes() const = 0;
@@ -105,6 +120,11 @@ class Device {
   // *sum = tree(x[0..n)), for n > 0.
   virtual void Tree(int64_t n, const float* x, float* sum) const = 0;
 
+  // The same for each of `lines` lines of `n`.
+  virtual void TreeOfLines(int64_t lines, int64_t n, const float* x, float* sums) const {
+    for (int64_t line = 0; line < lines; ++line) Tree(n, x + line * n, sums + line);
+  }
+
   // Runs the stack program `addends`, which must leave one sum, on each of `elements`, and writes
   // sum[element]. `sum` may be one of the addends.
   virtual void Fold(std::span<const Addend> addends, Range elements, float* sum) const = 0;
@@ -112,45 +132,6 @@ class Device {
   // Without `input_gradient`, Linear::InputGradient must not be called.
   virtual absl::StatusOr<std::unique_ptr<Linear>> PrepareLinear(const Window& window,
                                                                 bool input_gradient) const = 0;
-
-  // The window has no padding.
-  virtual void AvgPool(const Window& window, int64_t rows, const float* x, float* y) const = 0;
-  virtual void AvgPoolGradient(const Window& window, int64_t rows, const float* dy,
-                               float* dx) const = 0;
-
-  // Each output takes the first of its largest inputs, where a NaN is the largest of all.
-  virtual void MaxPool(const Window& window, int64_t rows, const float* x, float* y) const = 0;
-  virtual void MaxPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
-                               float* dx) const = 0;
-
-  // In each line of `n`: `values` where `x` has one of its `k` largest, ranked likewise, and +0
-  // elsewhere. `y` may be `values`.
-  virtual void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* values,
-                        float* y) const = 0;
-
-  // y[i] = x[i] * scale, or +0 if uniform number `first + i` of `address` is below `rate`. `y` may
-  // be `x`.
-  virtual void Dropout(const RandomAddress& address, int64_t first, float rate, float scale,
-                       int64_t n, const float* x, float* y) const = 0;
-
-  // Divides each line of `n` by its norm, and writes that too. `unit` may be `x`.
-  virtual void Normalize(int64_t lines, int64_t n, const float* x, float* unit,
-                         float* norms) const = 0;
-  // Turns the gradient of `unit` into that of `x`.
-  virtual void NormalizeGradient(int64_t lines, int64_t n, const float* unit, const float* norms,
-                                 float* gradient) const = 0;
-
-  // y[i] = function(x[i]). `y` may be `x`.
-  virtual void Apply(Activation function, int64_t n, const float* x, float* y) const = 0;
-
-  // Not for kExp, kLog or kLog1p. See GradientReadsOutput for `saved`. `dx` may be `dy`.
-  virtual void ApplyGradient(Activation function, int64_t n, const float* saved, const float* dy,
-                             float* dx) const = 0;
-
-  // Each row's loss and its derivative, for rows of `n` outputs. A row has `n` targets, or for
-  // kSoftmaxCrossEntropy one: its class, a whole number below `n`.
-  virtual void Loss(LossKind kind, int64_t rows, int64_t n, const float* x, const float* targets,
-                    float* losses, float* dx) const = 0;
 
   // x[i] /= divisor.
   virtual void Divide(int64_t n, float divisor, float* x) const = 0;
@@ -173,21 +154,6 @@ class Device {
   // blocks[i] = address.At(first + i).
   virtual void RandomBlocks(const RandomAddress& address, uint64_t first, int64_t n,
                             PhiloxBlock* blocks) const = 0;
-
-  // Each of the rest has the bits of the kernels in its name. A device overrides those that it can
-  // do in fewer passes over memory.
-
-  // `x` may or may not become relu(x). The gradient takes it as it is left. It goes to `dx` or
-  // takes the place of `x`, and the call returns which.
-  virtual void ReluAvgPool(const Window& window, int64_t rows, float* x, float* y) const;
-  virtual float* ReluAvgPoolGradient(const Window& window, int64_t rows, float* x, const float* dy,
-                                     float* dx) const;
-
-  // The loss of function(x), and its derivative by `x`. `y` is room for function(x), and may be `x`
-  // if the gradient reads the output.
-  virtual void ActivatedLoss(Activation function, LossKind kind, int64_t rows, int64_t n,
-                             const float* x, float* y, const float* targets, float* losses,
-                             float* dx) const;
 };
 
 }  // namespace samesum

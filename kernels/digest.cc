@@ -17,6 +17,8 @@ uint64_t DigestBlock(std::span<const float> values) {
   return XXH3_64bits(values.data(), values.size_bytes());
 }
 
+uint64_t DigestBytes(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
 uint64_t CombineDigests(std::span<const uint64_t> digests) {
   return XXH3_64bits(digests.data(), digests.size_bytes());
 }

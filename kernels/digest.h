@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 namespace samesum {
 
@@ -32,6 +33,8 @@ struct NonFinite {
 
 // The digest of at most kDigestBlock values, whose NaNs must be canonical.
 uint64_t DigestBlock(std::span<const float> values);
+
+uint64_t DigestBytes(std::string_view bytes);
 
 // One digest for a list of them: an array's blocks, or a list of arrays.
 uint64_t CombineDigests(std::span<const uint64_t> digests);

@@ -112,6 +112,11 @@ SAMESUM_RARE DoubleDouble PreciseExp(Reduced a) {
 
 }  // namespace elementary
 
+// The order of max, max-pool and top-k.
+SAMESUM_PORTABLE bool RanksAbove(float a, float b) {
+  return std::isnan(a) ? !std::isnan(b) : a > b;
+}
+
 SAMESUM_PORTABLE float Exp(float x) {
   namespace e = elementary;
   if (std::isnan(x)) return kCanonicalNan;
@@ -140,6 +145,14 @@ SAMESUM_PORTABLE float Log(float x) { return elementary::LogOfDouble(x); }
 SAMESUM_PORTABLE float Log1p(float x) {
   return std::abs(x) < elementary::kLog1pIdentity ? x : elementary::LogOfDouble(1.0 + x);
 }
+
+SAMESUM_PORTABLE float Logistic(float x) {
+  const float e = Exp(-std::abs(x));
+  return (x >= 0 ? 1 : e) / (1 + e);
+}
+
+// log(1 + exp(x))
+SAMESUM_PORTABLE float Log1pExp(float x) { return (x <= 0 ? 0 : x) + Log1p(Exp(-std::abs(x))); }
 
 }  // namespace samesum
 

@@ -24,12 +24,7 @@ class HostDevice : public Device {
   void Copy(int64_t n, const float* x, float* y) const final;
   void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const final;
 
-  // Plain loops around the kernels above, which the compiler vectorises.
-  void Dropout(const RandomAddress& address, int64_t first, float rate, float scale, int64_t n,
-               const float* x, float* y) const final;
-  void Normalize(int64_t lines, int64_t n, const float* x, float* unit, float* norms) const final;
-  void NormalizeGradient(int64_t lines, int64_t n, const float* unit, const float* norms,
-                         float* gradient) const final;
+  // Plain loops, which the compiler vectorises.
   void Multiply(int64_t n, float factor, float* x) const final;
   void SumSquares(int64_t n, const float* x, double* host_sums) const final;
 };

@@ -18,8 +18,7 @@ void KeptRows::Keep(Range rows, const float* x, const float* dy) {
 }
 
 void KeptRows::ParameterGradients(Range rows, int64_t grain, Share share, float* dw, float* db) {
-  linear_.ParameterGradients(rows.size(), grain, x_at(rows.begin), dy_at(rows.begin), share, dw,
-                             db);
+  product_(rows.size(), grain, x_at(rows.begin), dy_at(rows.begin), share, dw, db);
 }
 
 }  // namespace samesum

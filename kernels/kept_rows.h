@@ -1,17 +1,27 @@
 #ifndef SAMESUM_KERNELS_KEPT_ROWS_H_
 #define SAMESUM_KERNELS_KEPT_ROWS_H_
 
+#include <functional>
+#include <utility>
+
 #include "kernels/device.h"
 
 namespace samesum {
 
-// The `x` and `dy` of a linear layer over many rows, which come a few at a time, for one gradient
+// The `x` and `dy` of a layer over many rows, which come a few at a time, for one gradient
 // over all of them. This class keeps plain copies.
 class KeptRows {
  public:
-  // The references must outlive the object.
+  // As Linear::ParameterGradients.
+  using Product = std::function<void(int64_t rows, int64_t grain, const float* x, const float* dy,
+                                     Share share, float* dw, float* db)>;
+
+  // `device` must outlive the object.
+  KeptRows(const Device& device, const Window& window, Product product)
+      : device_(device), window_(window), product_(std::move(product)) {}
+  // And here `linear` too.
   KeptRows(const Device& device, const Linear& linear, const Window& window)
-      : device_(device), linear_(linear), window_(window) {}
+      : KeptRows(device, window, std::bind_front(&Linear::ParameterGradients, &linear)) {}
   virtual ~KeptRows() = default;
 
   // Comes before the other calls.
@@ -31,8 +41,8 @@ class KeptRows {
 
  private:
   const Device& device_;
-  const Linear& linear_;
   const Window window_;
+  const Product product_;
   DeviceArray x_;
   DeviceArray dy_;
 };

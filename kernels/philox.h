@@ -34,8 +34,14 @@ enum class Purpose : uint8_t {
   kShuffle = 2,
   kDropout = 3,
   kSyntheticData = 4,
-  kAudit = 5  // It decides no bit.
+  kAudit = 5,  // It decides no bit.
+  kNamedDropout = 6
 };
+
+// A multiple of 2^-24 in [0, 1).
+SAMESUM_PORTABLE constexpr float Uniform(uint32_t bits) {
+  return static_cast<float>(bits >> 8) * 0x1p-24F;
+}
 
 // A numbered sequence of random blocks.
 struct RandomAddress {

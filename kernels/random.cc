@@ -63,6 +63,11 @@ void FillUniform(const RandomAddress& address, int64_t first, float low, float h
   }
 }
 
+uint64_t SeedFor(uint64_t seed, std::string_view name) {
+  const uint64_t words[] = {seed, DigestBytes(name)};
+  return CombineDigests(words);
+}
+
 void ShuffleRows(uint64_t seed, uint32_t epoch, std::span<int64_t> order) {
   std::iota(order.begin(), order.end(), 0);
   const RandomAddress address{.seed = seed, .purpose = Purpose::kShuffle, .round = epoch};

@@ -5,17 +5,12 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
+#include <string_view>
 
 #include "base/portable.h"
 #include "kernels/philox.h"
 
 namespace samesum {
-
-// A multiple of 2^-24 in [0, 1).
-SAMESUM_PORTABLE constexpr float Uniform(uint32_t bits) {
-  return static_cast<float>(bits >> 8) * 0x1p-24F;
-}
 
 // Fills `values` with standard normal numbers no further than `limit` from zero. Element i depends
 // on `address` and i alone. The address's round counts the attempts.
@@ -25,9 +20,8 @@ void FillNormal(RandomAddress address, float limit, std::span<float> values);
 void FillUniform(const RandomAddress& address, int64_t first, float low, float high,
                  std::span<float> values);
 
-constexpr RandomAddress DropoutAddress(uint64_t seed, int layer, int64_t step) {
-  return {seed, Purpose::kDropout, static_cast<uint32_t>(layer), static_cast<uint32_t>(step)};
-}
+// The seed of the random numbers that belong to a tensor or an operator with this name.
+uint64_t SeedFor(uint64_t seed, std::string_view name);
 
 // Writes the order in which an epoch, counted from 0, visits that many rows.
 void ShuffleRows(uint64_t seed, uint32_t epoch, std::span<int64_t> order);

@@ -1,2 +1,2 @@
 samesum_part(model
-  PUBLIC samesum_formats samesum_kernels)
+  PUBLIC samesum_formats samesum_ops)

@@ -6,7 +6,7 @@
 #include "base/machine.h"
 #include "base/out_of_memory.h"
 #include "formats/chunks.h"
-#include "model/data_files.h"
+#include "model/data/data_files.h"
 #include "proto/rpc.h"
 #include "samesum/v1/coordinator.grpc.pb.h"
 #include "server/gate.h"

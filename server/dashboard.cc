@@ -7,8 +7,9 @@
 
 #include "base/version.h"
 #include "formats/proto_json.h"
-#include "model/deal.h"
-#include "model/non_finite.h"
+#include "model/checks/non_finite.h"
+#include "model/train/assignment.h"
+#include "model/train/layout.h"
 #include "server/page_files.h"
 
 namespace samesum {
@@ -90,13 +91,13 @@ PageJson DescribeTree(const Job& job, const History& history) {
       {"grains", grains}, {"grain", job.graph.job.grain()}, {"runs", PageJson::array()}};
   if (history.crews().empty()) return json;
   const History::Crew& crew = history.crews().back();
-  const Deal deal(grains, crew.workers);
-  for (Deal::Seat seat; seat.rank < std::ssize(crew.workers); ++seat.rank) {
-    for (seat.thread = 0; seat.thread < crew.workers[seat.rank]; ++seat.thread) {
-      const Range run = deal.RunOf(seat);
+  const Assignment assignment(grains, crew.workers, Layout(job.graph).shared);
+  for (ThreadId id; id.rank < std::ssize(crew.workers); ++id.rank) {
+    for (id.thread = 0; id.thread < crew.workers[id.rank]; ++id.thread) {
+      const Range run = assignment.RunOf(id);
       if (run.empty()) continue;
-      json["runs"].push_back({{"process", crew.processes[seat.rank]},
-                              {"thread", seat.thread},
+      json["runs"].push_back({{"process", crew.processes[id.rank]},
+                              {"thread", id.thread},
                               {"begin", run.begin},
                               {"end", run.end}});
     }

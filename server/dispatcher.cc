@@ -4,7 +4,7 @@
 
 #include "base/out_of_memory.h"
 #include "base/text.h"
-#include "model/provenance.h"
+#include "model/checks/provenance.h"
 #include "server/recorder.h"
 #include "server/summary.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "model/graph.h"
+#include "model/graph/graph.h"
 #include "samesum/v1/checks.pb.h"
 #include "samesum/v1/step.pb.h"
 

@@ -7,7 +7,7 @@
 #include "base/out_of_memory.h"
 #include "base/text.h"
 #include "formats/proto_json.h"
-#include "model/provenance.h"
+#include "model/checks/provenance.h"
 
 namespace samesum {
 

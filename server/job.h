@@ -13,7 +13,7 @@
 #include "formats/comparison.h"
 #include "formats/run_folder.h"
 #include "formats/user_file.h"
-#include "model/graph.h"
+#include "model/graph/graph.h"
 #include "samesum/v1/intent.pb.h"
 #include "server/findings.h"
 #include "server/history.h"

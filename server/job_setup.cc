@@ -10,11 +10,11 @@
 #include "formats/run_replacement.h"
 #include "formats/safetensors.h"
 #include "formats/sha256.h"
-#include "model/data_files.h"
-#include "model/deal.h"
-#include "model/initial_state.h"
-#include "model/optimizer.h"
-#include "model/provenance.h"
+#include "model/checks/audit_plan.h"
+#include "model/checks/provenance.h"
+#include "model/data/data_files.h"
+#include "model/train/optimizer.h"
+#include "model/train/starting_weights.h"
 #include "server/data_root.h"
 #include "server/job_store.h"
 #include "server/summary.h"
@@ -23,7 +23,6 @@ namespace samesum {
 namespace {
 
 struct NamedFile {
-  std::string label;  // The field and the path, for errors.
   Bytes content;
   std::optional<UserFile> file;
 };
@@ -31,58 +30,73 @@ struct NamedFile {
 // By field.
 using NamedFiles = std::map<std::string, NamedFile>;
 
-// Puts the real paths and the digests into the job.
-absl::StatusOr<NamedFiles> OpenFiles(const Path& root, Job& job) {
+// Puts the real paths into the job, and the digests of its data files.
+absl::StatusOr<NamedFiles> OpenDataFiles(const Path& root, Job& job) {
   v1::Job& spec = job.graph.job;
-  const auto expected = std::exchange(*spec.mutable_sha256(), {});
+  const std::vector<JobPath> paths = PathsIn(spec);
   NamedFiles files;
-  for (const auto& [field, path] : PathsIn(spec)) {
+  for (const auto& [field, path] : paths) {
+    const Path named = *path;
     ASSIGN_OR_RETURN(*path, Within(field, Resolve(*path, root)));
+    if (!field.starts_with("data.")) continue;
     ASSIGN_OR_RETURN(UserFile file, Within(field, UserFile::Open(*path)));
     const UserFile unmapped = file;
     ASSIGN_OR_RETURN(Bytes content, Within(field, file.Content()));
     const std::string sha256 = Sha256(content.view());
-    if (expected.contains(field) && expected.at(field) != sha256) {
-      return Invalid("%s: %s: its SHA-256 is %s, but the job's sha256 asks for %s", field, *path,
-                     sha256, Quoted(expected.at(field)));
-    }
+    RETURN_IF_ERROR(Within(field + ": " + *path, CheckDigest(spec, field, sha256)));
     (*spec.mutable_sha256())[field] = sha256;
-    files[field] = {field + ": " + *path, std::move(content), std::move(file)};
-    if (field.starts_with("data.")) job.files.emplace(sha256, unmapped);
+    files[field] = {std::move(content), std::move(file)};
+    job.files.emplace(sha256, unmapped);
+    // Only its name tells of a bare .bin, so a link to one keeps its own.
+    if (!field.ends_with("tokens")) continue;
+    if (const absl::StatusOr<Path> folder = Resolve(named.parent_path(), root); folder.ok())
+      *path = *folder / named.filename();
   }
-  for (const auto& [field, sha256] : expected) {
-    if (!files.contains(field))
+  for (const auto& [field, sha256] : spec.sha256()) {
+    if (std::ranges::count(paths, field, &JobPath::field) == 0)
       return Invalid("sha256: %s is not a field that names a file", Quoted(field));
   }
   return files;
 }
 
-absl::StatusOr<Checkpoint> FirstCheckpoint(const Graph& graph, const NamedFiles& files,
-                                           const std::optional<Tensors>& sent) {
+// Also puts the digests of the data into the job, and counts its steps.
+absl::Status CheckData(const Path& root, Job& job) {
+  ASSIGN_OR_RETURN(const NamedFiles files, OpenDataFiles(root, job));
+  const auto content = [&](const std::string& field) { return files.at(field).content; };
+  const auto warn = [&](const std::string& warning) { job.Warn(warning); };
+  const absl::StatusOr<int64_t> rows = CheckDataFiles(job.graph, content, warn);
+  // A change explains whatever else was wrong.
+  for (const auto& [field, named] : files)
+    RETURN_IF_ERROR(Within(field, named.file->CheckContentIsIntact()));
+  RETURN_IF_ERROR(rows.status());
+  job.intent.set_steps_per_epoch(
+      CeilDiv(*rows + job.graph.job.data().synthetic().rows(), job.graph.job.batch_size()));
+  return absl::OkStatus();
+}
+
+// Also puts the digest of the starting weights into the job. A run that `resumes` gets nothing if
+// its pretrained folder has gone, since its own checkpoints will do.
+absl::StatusOr<std::optional<Checkpoint>> FirstCheckpoint(Graph& graph,
+                                                          const std::optional<Tensors>& sent,
+                                                          const PathGuard& guard, bool resumes) {
   // A checkpoint is held twice while it arrives.
   const auto copies = static_cast<double>(2 * SlotPrefixes(graph.job.optimizer()).size());
   RETURN_IF_ERROR(
       CheckFitsInMemory(copies * sizeof(float) * static_cast<double>(graph.parameter_count()),
-                        "layers: holding the weights and the optimizer's state"));
-  if (!files.contains("initial_weights"))
-    return sent ? Within("weights", InitialState(graph, sent)) : InitialState(graph, std::nullopt);
-  const NamedFile& file = files.at("initial_weights");
-  ASSIGN_OR_RETURN(const Safetensors given, Within(file.label, ParseSafetensors(file.content)));
-  return Within(file.label, InitialState(graph, given.tensors));
-}
-
-absl::StatusOr<Checkpoint> CheckFiles(Job& job, const NamedFiles& files,
-                                      const std::optional<Tensors>& sent) {
-  const auto content = [&](const std::string& field) { return files.at(field).content; };
-  const auto warn = [&](const std::string& warning) { job.Warn(warning); };
-  ASSIGN_OR_RETURN(const int64_t rows, CheckDataFiles(job.graph, content, warn));
-  job.intent.set_steps_per_epoch(
-      CeilDiv(rows + job.graph.job.data().synthetic().rows(), job.graph.job.batch_size()));
-  return FirstCheckpoint(job.graph, files, sent);
+                        std::string(graph.job.has_model() ? "model" : "layers") +
+                            ": holding the weights and the optimizer's state"));
+  absl::StatusOr<StartingWeights> start = StartingWeights::Read(graph, sent, guard);
+  if (resumes && absl::IsNotFound(start.status()) && StartsFromPretrained(graph.job) &&
+      graph.job.sha256().contains(kPretrainedField)) {
+    return std::nullopt;
+  }
+  RETURN_IF_ERROR(start.status());
+  if (!start->field.empty()) (*graph.job.mutable_sha256())[start->field] = start->sha256;
+  return std::move(start->state);
 }
 
 absl::Status CheckSameJob(const RunFiles& run, const v1::Job& job, const v1::Job& requested) {
-  ASSIGN_OR_RETURN(v1::Job stored, ReadJobFile(run.job()));
+  ASSIGN_OR_RETURN(v1::Job stored, ReadStoredJob(run));
   // Both take the columns in the table's order, though only one may have kept their names.
   if (stored.data().input_columns().empty() && requested.data().input_columns().empty())
     *stored.mutable_data()->mutable_input_columns() = job.data().input_columns();
@@ -102,10 +116,11 @@ std::vector<Bytes> NameSentWeights(const Tensors& weights, v1::Job& job) {
   return content;
 }
 
-absl::Status Resume(Job& job, const RunFiles& run, const Path& folder, const Checkpoint& start) {
+absl::Status Resume(Job& job, const RunFiles& run, const Path& folder,
+                    const std::optional<Checkpoint>& start) {
   if (std::error_code ignored; !equivalent(run.folder, folder, ignored))
     RETURN_IF_ERROR(CopyRunFolder(run, folder));
-  RETURN_IF_ERROR(TakeUpRun(job, folder, job.graph.names_data() ? &start : nullptr));
+  RETURN_IF_ERROR(TakeUpRun(job, folder, start && job.graph.names_data() ? &*start : nullptr));
   job.folder->Log("resumed", {{"step", job.step}});
   return job.folder->WriteJob(job.graph.job);  // Its files may have moved.
 }
@@ -148,22 +163,22 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   ASSIGN_OR_RETURN(const std::optional<RunFiles> earlier, find("resume", request.resume()));
   if (weights && !request.job().initial_weights().empty())
     return Invalid("initial_weights: names a file, but the call brings weights too; give only one");
-  ASSIGN_OR_RETURN(job->graph, Graph::Build(request.job()));
-  ASSIGN_OR_RETURN(const NamedFiles files, OpenFiles(options.data_root, *job));
+  const PathGuard guard = [&](const Path& path) { return Resolve(path, options.data_root); };
+  v1::Job spec = request.job();
+  RETURN_IF_ERROR(ReadModelConfig(spec, guard));
+  ASSIGN_OR_RETURN(job->graph, Graph::Build(std::move(spec)));
+  RETURN_IF_ERROR(CheckData(options.data_root, *job));
+  ASSIGN_OR_RETURN(std::optional<Checkpoint> start,
+                   FirstCheckpoint(job->graph, weights, guard, earlier.has_value()));
   const std::vector<Bytes> weights_file =
       weights ? NameSentWeights(*weights, job->graph.job) : std::vector<Bytes>();
-  absl::StatusOr<Checkpoint> start = CheckFiles(*job, files, weights);
-  // A change explains whatever else was wrong.
-  for (const auto& [field, named] : files)
-    RETURN_IF_ERROR(Within(field, named.file->CheckContentIsIntact()));
-  RETURN_IF_ERROR(start.status());
-  start->job = JobForCheckpoint(job->graph.job);
+  if (start) start->job = JobForCheckpoint(job->graph.job);
 
   const Path folder = options.only_run.value_or(options.state / job->id);
   const absl::Status stored = CatchOutOfMemory(kCoordinator, [&]() -> absl::Status {
     if (earlier) {
       RETURN_IF_ERROR(CheckSameJob(*earlier, job->graph.job, request.job()));
-      RETURN_IF_ERROR(Resume(*job, *earlier, folder, *start));
+      RETURN_IF_ERROR(Resume(*job, *earlier, folder, start));
     } else {
       ASSIGN_OR_RETURN(job->folder, RunFolder::Create(folder, options.overwrite, job->graph.job));
       ASSIGN_OR_RETURN(job->weights_sha256, job->folder->Save(*start));

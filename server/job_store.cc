@@ -53,7 +53,7 @@ absl::StatusOr<std::shared_ptr<Job>> ReadJob(const StoredJob& stored,
   if (job->intent.has_own_model()) {
     ASSIGN_OR_RETURN(job->graph, GraphOfOwnModel(job->intent.own_model()));
   } else {
-    ASSIGN_OR_RETURN(const v1::Job spec, ReadJobFile(stored.run.job()));
+    ASSIGN_OR_RETURN(const v1::Job spec, ReadStoredJob(stored.run));
     ASSIGN_OR_RETURN(job->graph, Within(stored.run.job().string(), Graph::Build(spec)));
   }
   return job;

@@ -45,7 +45,7 @@ absl::StatusOr<Graph> GraphOfOwnModel(const v1::OwnModel& model) {
   graph.job.set_grain(model.grain());
   for (const std::string& name : model.parameters()) {
     graph.job.add_layers()->set_name(name);
-    graph.nodes.push_back({.name = name});
+    graph.nodes.emplace_back().name = name;
     graph.parameters.push_back({.name = name});
   }
   return graph;

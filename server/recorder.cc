@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/non_finite.h"
+#include "model/checks/non_finite.h"
 
 namespace samesum {
 namespace {

@@ -76,7 +76,7 @@ class WorkerService final : public v1::Workers::Service {
     while (status.ok()) {
       v1::Report report;
       absl::StatusOr<Tensors> tensors = CatchOutOfMemory(kCoordinator, [&] {
-        return ReadWithTensors(listener, report, max_bytes, spool_folder_);
+        return ReadWithTensors(listener, report, max_bytes, [&] { return spool_folder_; });
       });
       status = tensors.status();
       if (absl::IsResourceExhausted(status)) log_(MessageOf(status));

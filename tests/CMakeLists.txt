@@ -66,7 +66,7 @@ endif()
 
 samesum_test(kernels_test
   SOURCES kernels/*_test.cc
-  LINK samesum_kernels PkgConfig::mpfr)
+  LINK samesum_ops PkgConfig::mpfr)
 # Between them, the plain build and the sanitized one take all three orders.
 if(SAMESUM_SANITIZE)
   samesum_test_on_gpus(kernels_test */cuda ascending descending)
@@ -76,7 +76,7 @@ endif()
 
 add_executable(check_elementary kernels/check_elementary.cc)
 target_include_directories(check_elementary PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(check_elementary PRIVATE samesum_kernels PkgConfig::mpfr)
+target_link_libraries(check_elementary PRIVATE samesum_ops PkgConfig::mpfr)
 
 if(SAMESUM_KERNELS_ONLY)
   return()

@@ -1,9 +1,11 @@
 #include "worker/data_files.h"
 
+#include <set>
+
 #include "formats/job_file.h"
 #include "formats/sha256.h"
-#include "model/data_files.h"
-#include "model/synthetic.h"
+#include "model/data/data_files.h"
+#include "model/data/synthetic.h"
 
 namespace samesum {
 namespace {
@@ -68,31 +70,34 @@ absl::StatusOr<Examples> DataFiles::OpenExamples(const Graph& graph, DataSet set
   }
   v1::Job job = graph.job;
   const std::vector<JobPath> paths = PathsIn(job);
-  InUse files;
+  std::map<std::string, std::shared_ptr<const DataFile>> by_field;
+  std::set<std::shared_ptr<const DataFile>> files;
   for (const std::string& field : FieldsOf(graph, set)) {
     const std::string& path = *std::ranges::find(paths, field, &JobPath::field)->path;
-    ASSIGN_OR_RETURN(files.emplace_back(),
-                     Within(field, Get(path, (*job.mutable_sha256())[field])));
+    ASSIGN_OR_RETURN(by_field[field], Within(field, Get(path, (*job.mutable_sha256())[field])));
+    files.insert(by_field[field]);
   }
   if (files.empty()) return absl::InternalError("the job names no such data");
   in_use.insert(in_use.end(), files.begin(), files.end());
-  absl::StatusOr<Examples> examples =
-      ParseExamples(graph, set, files[0]->content, files[1]->content);
+  absl::StatusOr<Examples> examples = ParseExamples(
+      graph, set, [&](const std::string& field) { return by_field.at(field)->content; });
 
   // What was converted is checked now, and what stays in its file whenever it has been read.
-  const auto stays_in = [&](const DataFile& data, const Tensor& tensor) {
-    return data.file.Maps(tensor.bytes.view());
-  };
-  for (size_t side = 0; side < files.size(); ++side) {
-    if (!examples.ok() ||
-        !stays_in(*files[side], side == 0 ? examples->inputs : *examples->targets)) {
+  std::vector<const Tensor*> tensors;
+  if (examples.ok())
+    tensors = {&examples->inputs, &*examples->targets,
+               examples->segments ? &*examples->segments : &examples->inputs};
+  size_t side = 0;
+  for (const std::string& field : FieldsOf(graph, set)) {
+    const UserFile& file = by_field[field]->file;
+    if (!examples.ok() || !file.Maps(tensors[side++]->bytes.view())) {
       // A change explains whatever else was wrong.
-      RETURN_IF_ERROR(files[side]->file.CheckContentIsIntact());
+      RETURN_IF_ERROR(file.CheckContentIsIntact());
       continue;
     }
     examples->check_intact = [files](std::string_view part) {
-      RETURN_IF_ERROR(files[0]->file.CheckPartIsIntact(part));
-      return files[0] == files[1] ? absl::OkStatus() : files[1]->file.CheckPartIsIntact(part);
+      for (const auto& one : files) RETURN_IF_ERROR(one->file.CheckPartIsIntact(part));
+      return absl::OkStatus();
     };
   }
   return examples;

@@ -8,7 +8,7 @@
 
 #include "base/team.h"
 #include "formats/user_file.h"
-#include "model/examples.h"
+#include "model/data/examples.h"
 
 namespace samesum {
 

@@ -32,10 +32,10 @@ int64_t AllocatableMemory() {
 v1::Report::Audits AuditsOf(const Replica& replica) {
   v1::Report::Audits audits;
   audits.set_grains(std::ssize(replica.audited()));
-  const Deal& deal = replica.deal();
+  const Assignment& assignment = replica.assignment();
   for (const int64_t grain : replica.audited()) {
-    for (const int worker :
-         {deal.NumberOf(deal.OwnerOf(grain)), deal.NumberOf(deal.AuditorOf(grain))}) {
+    for (const int worker : {assignment.NumberOf(assignment.OwnerOf(grain)),
+                             assignment.NumberOf(assignment.AuditorOf(grain))}) {
       if (worker < 64) audits.set_workers(audits.workers() | uint64_t{1} << worker);
     }
   }
@@ -169,8 +169,8 @@ absl::Status Executor::Prepare(const v1::Task::Load& load, const Tensors& state,
   job.halted = false;
   ReplicaOptions options{load.audit(), tamper_};
   // The others wait for this process meanwhile.
-  options.loan_patience =
-      std::min<std::chrono::milliseconds>(options.loan_patience, group_.timeout / 4);
+  options.loan_timeout =
+      std::min<std::chrono::milliseconds>(options.loan_timeout, group_.timeout / 4);
   ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
                                                 {load.step(), state}, std::move(options)));
   return absl::OkStatus();

@@ -10,10 +10,10 @@
 
 #include "base/log.h"
 #include "base/stopwatch.h"
-#include "model/replica.h"
+#include "model/train/replica.h"
 #include "samesum/v1/workers.pb.h"
-#include "worker/crewmates.h"
 #include "worker/data_files.h"
+#include "worker/group_peers.h"
 
 namespace samesum {
 
@@ -76,7 +76,7 @@ class Executor {
   const Log log_;
   const Tamper tamper_;
   std::atomic<uint64_t> oldest_wanted_ = 0;
-  std::optional<Crewmates> crew_;
+  std::optional<GroupPeers> crew_;
   std::map<std::string, LoadedJob> jobs_;
 };
 

@@ -2,7 +2,7 @@
 #define SAMESUM_WORKER_HANDOVER_H_
 
 #include "formats/tensor.h"
-#include "model/peers.h"
+#include "model/train/peers.h"
 
 namespace samesum {
 

@@ -8,10 +8,10 @@
 #include "formats/ledger.h"
 #include "formats/safetensors.h"
 #include "formats/sha256.h"
-#include "model/initial_state.h"
-#include "model/lone_peers.h"
-#include "model/provenance.h"
-#include "model/saved_state.h"
+#include "model/checks/provenance.h"
+#include "model/train/lone_peers.h"
+#include "model/train/saved_state.h"
+#include "model/train/starting_weights.h"
 #include "worker/data_files.h"
 
 namespace samesum {
@@ -55,11 +55,16 @@ std::optional<Verification::Snapshot> Verification::Snapshot::Take(const RunFile
 absl::StatusOr<Verification> Verification::Open(const RunFiles& run, const Device& device,
                                                 Team& team) {
   constexpr int kMostAttempts = 100;
-  ASSIGN_OR_RETURN(const v1::Job job, ReadJobFile(run.job()));
+  ASSIGN_OR_RETURN(const v1::Job job, ReadStoredJob(run));
   ASSIGN_OR_RETURN(Graph graph, Within(run.job().string(), Graph::Build(job)));
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-    if (std::optional<Snapshot> files = Snapshot::Take(run))
-      return Verification(run, *std::move(files), std::move(graph), device, team);
+    std::optional<Snapshot> files = Snapshot::Take(run);
+    if (!files) continue;
+    Verification verification(run, *std::move(files), std::move(graph), device, team);
+    verification.start_is_gone_ =
+        StartsFromPretrained(job) &&
+        absl::IsNotFound(PretrainedFolder::Find(job.model().pretrained()).status());
+    return verification;
   }
   return absl::UnavailableError(run.folder.string() +
                                 ": its checkpoints change faster than they can be opened; try "
@@ -102,7 +107,7 @@ absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {
         weights_sha256 == Sha256(SerializeSafetensors({checkpoint.Weights()})))
       weights_step_ = step;
     if (step == 0) {
-      RETURN_IF_ERROR(CheckStart(checkpoint));
+      if (!start_is_gone_) RETURN_IF_ERROR(CheckStart(checkpoint));
       continue;
     }
 
@@ -133,18 +138,12 @@ absl::Status Verification::CheckStart(const Checkpoint& stored) const {
 }
 
 absl::StatusOr<Checkpoint> Verification::StateAfter(int64_t step) const {
-  if (step > 0) return OrDamaged(files_.checkpoints.at(step));
+  if (step > 0 || start_is_gone_) return OrDamaged(files_.checkpoints.at(step));
   // No ledger line vouches for the start, so it is made again.
-  const std::string& path = graph_.job.initial_weights();
-  if (path.empty()) return InitialState(graph_, std::nullopt);
-  DataFiles files;
-  auto digests = graph_.job.sha256();
-  ASSIGN_OR_RETURN(const auto file,
-                   Within("initial_weights", files.Get(path, digests["initial_weights"])));
-  ASSIGN_OR_RETURN(const Safetensors given, Within(path, ParseSafetensors(file->content)));
-  absl::StatusOr<Checkpoint> start = InitialState(graph_, given.tensors);
-  RETURN_IF_ERROR(file->file.CheckContentIsIntact());
-  return start;
+  absl::StatusOr<Checkpoint> start = StartOf(graph_);
+  if (!absl::IsNotFound(start.status())) return start;
+  return absl::NotFoundError(MessageOf(start.status()) +
+                             "; if it has moved, put it beside job.json");
 }
 
 absl::StatusOr<Examples> Verification::BatchOf(int64_t step) const {
@@ -160,8 +159,11 @@ absl::StatusOr<int64_t> Verification::ChooseStart(int64_t step) const {
   if (step > steps_) return Invalid("--step: is %d, but the run ends at step %d", step, steps_);
   const std::vector<int64_t>& checkpoints = files_.checkpoint_steps;
   // Submitted batches are kept back to the oldest checkpoint.
-  const int64_t earliest = graph_.names_data() ? 0 : checkpoints.front();
+  const int64_t earliest = graph_.names_data() && !start_is_gone_ ? 0 : checkpoints.front();
   if (step == 0) return earliest;
+  if (step <= earliest && graph_.names_data())
+    return Invalid("--step: steps up to %d need the folder %s, which has gone", earliest,
+                   graph_.job.model().pretrained());
   if (step <= earliest)
     return Invalid("--step: the batches up to step %d are no longer kept", earliest);
   const auto later = std::ranges::lower_bound(checkpoints, step);

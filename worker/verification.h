@@ -12,7 +12,7 @@
 
 #include "formats/line_reader.h"
 #include "formats/run_files.h"
-#include "model/replica.h"
+#include "model/train/replica.h"
 
 namespace samesum {
 
@@ -38,6 +38,10 @@ class Verification {
 
   // Whether the ledger ends in the middle of a line, as after a crash or while it is written.
   bool torn() const { return torn_; }
+
+  // Whether the pretrained folder that the run started from is no longer there. The oldest
+  // checkpoint then stands in for it.
+  bool start_is_gone() const { return start_is_gone_; }
 
  private:
   // The files of one moment. They are open or mapped, so they outlive their removal. Errors are
@@ -75,6 +79,7 @@ class Verification {
   int64_t steps_ = 0;
   std::optional<int64_t> weights_step_;
   bool torn_ = false;
+  bool start_is_gone_ = false;
 };
 
 }  // namespace samesum

@@ -10,7 +10,7 @@
 #include "base/version.h"
 #include "formats/chunks.h"
 #include "kernels/gpu.h"
-#include "kernels/selftest.h"
+#include "ops/selftest.h"
 #include "proto/rpc.h"
 #include "samesum/v1/workers.grpc.pb.h"
 #include "worker/executor.h"
@@ -51,6 +51,12 @@ absl::StatusOr<v1::Report> Hello(const WorkerOptions& options) {
   return report;
 }
 
+// In memory, a large checkpoint would take as much as the replica that is made from it.
+std::optional<Path> SpoolFolderFor(const v1::Task& task, const WorkerOptions& options) {
+  if (!task.has_load() || !task.more() || !MakeFolders(options.cache).ok()) return std::nullopt;
+  return options.cache;
+}
+
 // One membership, from the hello until the stream ends. Returns why it did.
 absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executor& executor,
                   const std::function<bool()>& should_stop) {
@@ -66,8 +72,9 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
     absl::Status status;
     while (status.ok()) {
       v1::Task task;
-      absl::StatusOr<Tensors> tensors =
-          CatchOutOfMemory("the worker", [&] { return ReadWithTensors(*stream, task, max_bytes); });
+      const auto spool_folder = [&] { return SpoolFolderFor(task, options); };
+      absl::StatusOr<Tensors> tensors = CatchOutOfMemory(
+          "the worker", [&] { return ReadWithTensors(*stream, task, max_bytes, spool_folder); });
       status = tensors.status();
       if (task.has_refusal())
         status = {static_cast<absl::StatusCode>(task.refusal_code()), task.refusal()};

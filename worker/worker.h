@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "formats/file.h"
 #include "kernels/device.h"
-#include "model/tamper.h"
+#include "model/checks/tamper.h"
 #include "samesum/communicator.h"
 
 namespace samesum {

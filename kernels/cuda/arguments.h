@@ -1,4 +1,4 @@
-// The kernels and what each is given. The host and the GPU both compile this file.
+// The device's own kernels, and what each is given. The host and the GPU both compile this file.
 
 #ifndef SAMESUM_KERNELS_CUDA_ARGUMENTS_H_
 #define SAMESUM_KERNELS_CUDA_ARGUMENTS_H_
@@ -9,7 +9,6 @@
 
 #include "base/portable.h"
 #include "kernels/digest.h"
-#include "kernels/functions.h"
 #include "kernels/optimizer.h"
 #include "kernels/philox.h"
 #include "kernels/reduce_rules.h"
@@ -112,12 +111,9 @@ struct Contraction {
   int serial;
 };
 
-struct MapArguments {
+struct ScaleArguments {
   int64_t n;
-  const float* x;
-  const float* other;
-  float* y;
-  Activation activation = Function::kRelu;
+  float* x;
   float operand;
 };
 
@@ -139,32 +135,21 @@ struct RandomArguments {
   RandomAddress address;
   uint64_t first;
   int64_t n;
-  const float* x;
-  float* y;
-  float rate;
-  float scale;
   PhiloxBlock* blocks;
 };
 
-struct PoolArguments {
+struct TransposeArguments {
   Window window;
-  int64_t rows;
   const float* x;
-  const float* dy;
   float* out;
 };
 
-// For kernels with a block for each line of `n`, or for each part of such a line.
+// A block for each part of each line of `n`.
 struct LineArguments {
   int64_t n;
   const float* x;
-  const float* other;
-  float* y;
   float* sums;   // One for each block.
   int64_t part;  // A power of two.
-  float divisor;
-  LossKind loss;
-  int64_t k;
 };
 
 struct SquaresArguments {
@@ -226,36 +211,23 @@ inline constexpr TileShape kSmall{32, 32, 4, 4, 16, 8};
   X(Small, kSmall, false)
 
 // X(name, arguments), for all the other kernels.
-#define SAMESUM_KERNELS(X)            \
-  X(ColumnSums, Contraction)          \
-  X(Combine, Contraction)             \
-  X(Mend, Contraction)                \
-  X(TransposeTaps, PoolArguments)     \
-  X(ApplyGate, MapArguments)          \
-  X(Apply, MapArguments)              \
-  X(ApplyGradient, MapArguments)      \
-  X(Divide, MapArguments)             \
-  X(Multiply, MapArguments)           \
-  X(Sgd, UpdateArguments)             \
-  X(Adam, UpdateArguments)            \
-  X(Check, CheckArguments)            \
-  X(Dropout, RandomArguments)         \
-  X(RandomBlocks, RandomArguments)    \
-  X(AvgPool, PoolArguments)           \
-  X(AvgPoolGradient, PoolArguments)   \
-  X(MaxPool, PoolArguments)           \
-  X(MaxPoolGradient, PoolArguments)   \
-  X(SumLines, LineArguments)          \
-  X(LossTerms, LineArguments)         \
-  X(SoftmaxLoss, LineArguments)       \
-  X(Normalize, LineArguments)         \
-  X(NormalizeGradient, LineArguments) \
-  X(KeepTopK, LineArguments)          \
-  X(SumSquares, SquaresArguments)     \
-  X(Digest, DigestArguments)          \
-  X(StoreTerms, FoldArguments)        \
-  X(FoldFloatSum, FoldArguments)      \
-  X(FoldExactSum, FoldArguments)      \
+#define SAMESUM_KERNELS(X)             \
+  X(ColumnSums, Contraction)           \
+  X(Combine, Contraction)              \
+  X(Mend, Contraction)                 \
+  X(TransposeTaps, TransposeArguments) \
+  X(Divide, ScaleArguments)            \
+  X(Multiply, ScaleArguments)          \
+  X(Sgd, UpdateArguments)              \
+  X(Adam, UpdateArguments)             \
+  X(Check, CheckArguments)             \
+  X(RandomBlocks, RandomArguments)     \
+  X(SumLines, LineArguments)           \
+  X(SumSquares, SquaresArguments)      \
+  X(Digest, DigestArguments)           \
+  X(StoreTerms, FoldArguments)         \
+  X(FoldFloatSum, FoldArguments)       \
+  X(FoldExactSum, FoldArguments)       \
   X(FoldAny, FoldArguments)
 
 template <typename Given>

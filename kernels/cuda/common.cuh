@@ -7,12 +7,17 @@
 #include <cstring>
 
 #include "kernels/cuda/arguments.h"
+#include "kernels/running_sums.h"
 
 // Starts the definition of a kernel of arguments.h. Its parameter is `in`.
+#define SAMESUM_KERNEL(name)                                                         \
+  SAMESUM_ENTRY(name, decltype(kernel::k##name)::Arguments, kernel::k##name.threads, \
+                kernel::k##name.resident)
+
 #if defined(__CUDACC__)
-#define SAMESUM_KERNEL(name)                                                                      \
-  extern "C" __global__ void __launch_bounds__(kernel::k##name.threads, kernel::k##name.resident) \
-      name(const __grid_constant__ decltype(kernel::k##name)::Arguments in)
+#define SAMESUM_ENTRY(name, Arguments, threads, resident)         \
+  extern "C" __global__ void __launch_bounds__(threads, resident) \
+      name(const __grid_constant__ Arguments in)
 #define SAMESUM_UNROLL _Pragma("unroll")
 #define SAMESUM_NO_UNROLL _Pragma("unroll 1")
 #endif
@@ -68,30 +73,6 @@ __device__ __forceinline__ void Store(const Pack<T, kSize>& pack, T* to, int64_t
   }
 }
 
-// One thread's tree over the leaves that it pushes in order.
-template <typename T>
-class TreeSum {
- public:
-  __device__ void Push(T sum) {
-    for (unsigned carry = leaves_++; carry % 2 == 1; carry /= 2) sum = waiting_[--depth_] + sum;
-    waiting_[depth_++] = sum;
-  }
-
-  __device__ unsigned leaves() const { return leaves_; }
-
-  // Adding -0 changes no number, so it stands for no leaves at all.
-  __device__ T Total() const {
-    T sum = -T{0};
-    for (int level = depth_; level > 0; --level) sum = waiting_[level - 1] + sum;
-    return sum;
-  }
-
- private:
-  T waiting_[32];
-  int depth_ = 0;
-  unsigned leaves_ = 0;
-};
-
 // Every thread gets the tree of `combine` over the block's values, in the order of the threads.
 // Lanes pair up with their nearest neighbours first, so each shuffle is one level of the tree. A
 // warp may be `idle` if all its values are the one that changes nothing.
@@ -132,6 +113,46 @@ __device__ T BlockTree(int64_t n, Leaves leaves_at) {
                           [](T a, T b) { return a + b; }, WarpBegins(i) >= n));
   }
   return tree.Total();
+}
+
+// The same, where `leaf(i)` gives one.
+template <typename Leaf>
+__device__ float BlockTreeOver(int64_t n, Leaf leaf) {
+  return BlockTree<float>(n, [&](int64_t i) {
+    Pack<float> leaves{};
+    SAMESUM_UNROLL
+    for (int lane = 0; lane < kQuad; ++lane) {
+      if (i + lane < n) leaves[lane] = leaf(i + lane);
+    }
+    return leaves;
+  });
+}
+
+// Calls `visit(i)` for this thread's part of the numbers below `n`, which the block shares.
+template <typename Visit>
+__device__ __forceinline__ void ForMyElements(int64_t n, Visit visit) {
+  for (int64_t i = ThreadInBlock(); i < n; i += kThreads) visit(i);
+}
+
+// This thread's elements of arrays of `n`.
+struct MyQuad {
+  __device__ explicit MyQuad(int64_t n) : first(kQuad * ThreadInGrid()), left(n - first) {}
+
+  __device__ Quad Of(const float* array) const { return Load(array + first, left); }
+  __device__ void Write(const Quad& values, float* array) const {
+    Store(values, array + first, left);
+  }
+
+  int64_t first;
+  int64_t left;
+};
+
+// This block's elements, where each line of `n` is cut into parts of `part`.
+__device__ inline Range MyPart(int64_t n, int64_t part) {
+  const int64_t parts = CeilDiv(n, part);
+  const int64_t line = BlockInGrid() / parts * n;
+  const int64_t first = BlockInGrid() % parts * part;
+  return {line + first, line + Min(first + part, n)};
 }
 
 // The pack of `function(a[lane], more[lane]...)`.

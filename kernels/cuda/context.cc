@@ -63,10 +63,9 @@ absl::Status Context::Start(int index) {
   }
 
   // All kernels now. Loading one later may wait for the GPU, which may be waiting for a peer.
-  CUmodule module = nullptr;
   CUresult loaded = CUDA_SUCCESS;
   const absl::Status status = Call("loading the kernels", [&] {
-    return loaded = driver_.cuModuleLoadData(&module, samesum_cuda_image);
+    return loaded = driver_.cuModuleLoadData(&module_, samesum_cuda_image);
   });
   if (loaded == CUDA_ERROR_UNSUPPORTED_PTX_VERSION || loaded == CUDA_ERROR_NO_BINARY_FOR_GPU ||
       loaded == CUDA_ERROR_JIT_COMPILER_NOT_FOUND) {
@@ -79,7 +78,7 @@ absl::Status Context::Start(int index) {
   RETURN_IF_ERROR(status);
   for (size_t i = 0; i < functions_.size(); ++i) {
     RETURN_IF_ERROR(Call(kKernelNames[i], [&] {
-      return driver_.cuModuleGetFunction(&functions_[i], module, kKernelNames[i]);
+      return driver_.cuModuleGetFunction(&functions_[i], module_, kKernelNames[i]);
     }));
   }
   return absl::OkStatus();
@@ -184,16 +183,28 @@ absl::Status Context::Clear(GpuStream stream, void* memory, int64_t bytes) {
               [&] { return driver_.cuMemsetD8Async(Address(memory), 0, bytes, stream); });
 }
 
-absl::Status Context::Launch(GpuStream stream, int index, int threads, int64_t blocks,
-                             void* arguments) {
+absl::Status Context::Launch(GpuStream stream, const char* name, int64_t blocks,
+                             const void* arguments) {
+  const std::lock_guard lock(named_mutex_);
+  CUfunction& function = named_[name];
+  if (function == nullptr) {
+    RETURN_IF_ERROR(
+        Call(name, [&] { return driver_.cuModuleGetFunction(&function, module_, name); }));
+  }
+  return Launch(stream, function, name, kThreads, blocks, arguments);
+}
+
+absl::Status Context::Launch(GpuStream stream, CUfunction function, const char* name, int threads,
+                             int64_t blocks, const void* arguments) {
   if (blocks == 0) return absl::OkStatus();
   if (blocks > INT32_MAX) {
-    return Invalid("kernel %s: %d blocks are more than a GPU takes; choose a smaller grain",
-                   kKernelNames[index], blocks);
+    return Invalid("kernel %s: %d blocks are more than a GPU takes; choose a smaller grain", name,
+                   blocks);
   }
-  return Call(kKernelNames[index], [&] {
-    return driver_.cuLaunchKernel(functions_[index], static_cast<unsigned>(blocks), 1, 1, threads,
-                                  1, 1, 0, stream, &arguments, nullptr);
+  void* parameters[] = {const_cast<void*>(arguments)};
+  return Call(name, [&] {
+    return driver_.cuLaunchKernel(function, static_cast<unsigned>(blocks), 1, 1, threads, 1, 1, 0,
+                                  stream, parameters, nullptr);
   });
 }
 

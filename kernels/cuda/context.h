@@ -5,7 +5,9 @@
 
 #include <array>
 #include <atomic>
+#include <map>
 #include <mutex>
+#include <string_view>
 #include <type_traits>
 
 #include "kernels/cuda/arguments.h"
@@ -42,18 +44,27 @@ class Context final : public Gpu {
   template <typename Arguments>
   absl::Status Launch(GpuStream stream, Kernel<Arguments> kernel, int64_t blocks,
                       std::type_identity_t<Arguments> arguments) {
-    return Launch(stream, kernel.index, kernel.threads, blocks, &arguments);
+    return Launch(stream, functions_[kernel.index], kKernelNames[kernel.index], kernel.threads,
+                  blocks, &arguments);
   }
 
+  // An operator's kernel, which is loaded at its first launch. A worker's self-test launches all.
+  absl::Status Launch(GpuStream stream, const char* name, int64_t blocks, const void* arguments);
+
  private:
-  absl::Status Launch(GpuStream stream, int index, int threads, int64_t blocks, void* arguments);
+  absl::Status Launch(GpuStream stream, CUfunction function, const char* name, int threads,
+                      int64_t blocks, const void* arguments);
   // Makes a call in this context. Only an error that CUDA keeps for good is the end of the GPU.
   absl::Status Call(const char* what, absl::FunctionRef<CUresult()> call);
 
   const Driver& driver_;
   Facts facts_;
   CUcontext context_ = nullptr;
+  CUmodule module_ = nullptr;
   std::array<CUfunction, std::size(kKernelNames)> functions_{};
+
+  std::mutex named_mutex_;
+  std::map<std::string_view, CUfunction> named_;  // Guarded by named_mutex_.
 
   std::atomic<bool> failed_ = false;
   std::once_flag failure_once_;

@@ -11,7 +11,6 @@
 #include "base/status.h"
 #include "kernels/cuda/linear.h"
 #include "kernels/cuda/queue.h"
-#include "kernels/formulas.h"
 
 namespace samesum::cuda {
 namespace {
@@ -23,6 +22,13 @@ class GpuDevice final : public Device {
   }
 
   std::string name() const override { return "cuda"; }
+  Target target() const override { return Target::kCuda; }
+
+  void LaunchOnGpu(const char* name, int64_t blocks, const void* arguments) const override {
+    const Queue::Lock lock(queue_->mutex());
+    queue_->Launch(name, blocks, arguments);
+  }
+
   Place place() const override { return {&gpu(), queue_->stream()}; }
 
   // A GPU wants large passes. One may take 32 times this.
@@ -60,8 +66,21 @@ class GpuDevice final : public Device {
     queue_->Note(gpu().Copy(queue_->stream(), y, x, n * int64_t{sizeof(float)}));
   }
 
-  void Tree(int64_t n, const float* x, float* sum) const override {
-    SumLines(kernel::kSumLines, 1, {.n = n, .x = x, .sums = sum, .divisor = 1});
+  void Tree(int64_t n, const float* x, float* sum) const override { TreeOfLines(1, n, x, sum); }
+
+  // A few long lines are cut into subtrees, so that they fill the GPU, and a second pass adds
+  // those.
+  void TreeOfLines(int64_t lines, int64_t n, const float* x, float* sums) const override {
+    if (lines == 0) return;
+    const Queue::Lock lock(queue_->mutex());
+    const int64_t wanted = CeilDiv(16 * gpu().facts().multiprocessors, lines);
+    const auto part = static_cast<int64_t>(
+        std::bit_ceil<uint64_t>(std::max<int64_t>(CeilDiv(n, wanted), kBlockElements)));
+    const int64_t parts = CeilDiv(n, part);
+    queue_->Launch(kernel::kSumLines, lines * parts,
+                   {n, x, parts > 1 ? queue_->scratch() : sums, part});
+    if (parts > 1)
+      queue_->Launch(kernel::kSumLines, lines, {parts, queue_->scratch(), sums, parts});
   }
 
   void Fold(std::span<const Addend> addends, Range elements, float* sum) const override {
@@ -80,80 +99,12 @@ class GpuDevice final : public Device {
     return PrepareContractions(*queue_, window, input_gradient);
   }
 
-  void AvgPool(const Window& window, int64_t rows, const float* x, float* y) const override {
-    Launch(kernel::kAvgPool, CeilDiv(rows * window.out_size(), kThreads),
-           {window, rows, x, nullptr, y});
-  }
-
-  void AvgPoolGradient(const Window& window, int64_t rows, const float* dy,
-                       float* dx) const override {
-    Launch(kernel::kAvgPoolGradient, CeilDiv(rows * window.in_size(), kThreads),
-           {window, rows, nullptr, dy, dx});
-  }
-
-  void MaxPool(const Window& window, int64_t rows, const float* x, float* y) const override {
-    Launch(kernel::kMaxPool, CeilDiv(rows * window.out_size(), kThreads),
-           {window, rows, x, nullptr, y});
-  }
-
-  void MaxPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
-                       float* dx) const override {
-    Launch(kernel::kMaxPoolGradient, CeilDiv(rows * window.in_size(), kThreads),
-           {window, rows, x, dy, dx});
-  }
-
-  void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* values,
-                float* y) const override {
-    Launch(kernel::kKeepTopK, lines, {.n = n, .x = x, .other = values, .y = y, .k = k});
-  }
-
-  void Dropout(const RandomAddress& address, int64_t first, float rate, float scale, int64_t n,
-               const float* x, float* y) const override {
-    Launch(kernel::kDropout, CeilDiv(first % kQuad + n, kBlockElements),
-           {address, static_cast<uint64_t>(first), n, x, y, rate, scale});
-  }
-
-  void Normalize(int64_t lines, int64_t n, const float* x, float* unit,
-                 float* norms) const override {
-    Launch(kernel::kNormalize, lines, {.n = n, .x = x, .y = unit, .sums = norms});
-  }
-
-  void NormalizeGradient(int64_t lines, int64_t n, const float* unit, const float* norms,
-                         float* gradient) const override {
-    Launch(kernel::kNormalizeGradient, lines, {.n = n, .x = unit, .other = norms, .y = gradient});
-  }
-
-  void Apply(Activation function, int64_t n, const float* x, float* y) const override {
-    Launch(IsGate(function.function) ? kernel::kApplyGate : kernel::kApply,
-           CeilDiv(n, kBlockElements), {n, x, nullptr, y, function});
-  }
-
-  void ApplyGradient(Activation function, int64_t n, const float* saved, const float* dy,
-                     float* dx) const override {
-    Launch(kernel::kApplyGradient, CeilDiv(n, kBlockElements), {n, saved, dy, dx, function});
-  }
-
-  void Loss(LossKind kind, int64_t rows, int64_t n, const float* x, const float* targets,
-            float* losses, float* dx) const override {
-    const LineArguments lines{.n = n,
-                              .x = x,
-                              .other = targets,
-                              .y = dx,
-                              .sums = losses,
-                              .divisor = formula::LossDivisor(kind, n),
-                              .loss = kind};
-    if (kind == LossKind::kSoftmaxCrossEntropy) return Launch(kernel::kSoftmaxLoss, rows, lines);
-    SumLines(kernel::kLossTerms, rows, lines);
-  }
-
   void Divide(int64_t n, float divisor, float* x) const override {
-    Launch(kernel::kDivide, CeilDiv(n, kBlockElements),
-           {.n = n, .x = x, .y = x, .operand = divisor});
+    Launch(kernel::kDivide, CeilDiv(n, kBlockElements), {n, x, divisor});
   }
 
   void Multiply(int64_t n, float factor, float* x) const override {
-    Launch(kernel::kMultiply, CeilDiv(n, kBlockElements),
-           {.n = n, .x = x, .y = x, .operand = factor});
+    Launch(kernel::kMultiply, CeilDiv(n, kBlockElements), {n, x, factor});
   }
 
   void SumSquares(int64_t n, const float* x, double* host_sums) const override {
@@ -203,24 +154,6 @@ class GpuDevice final : public Device {
               const std::type_identity_t<Arguments>& arguments) const {
     const Queue::Lock lock(queue_->mutex());
     queue_->Launch(kernel, blocks, arguments);
-  }
-
-  // A few long lines are cut into subtrees, so that they fill the GPU, and a second pass adds
-  // those.
-  void SumLines(Kernel<LineArguments> kernel, int64_t lines, LineArguments whole) const {
-    const Queue::Lock lock(queue_->mutex());
-    const int64_t wanted = CeilDiv(16 * gpu().facts().multiprocessors, lines);
-    whole.part = static_cast<int64_t>(
-        std::bit_ceil<uint64_t>(std::max<int64_t>(CeilDiv(whole.n, wanted), kBlockElements)));
-    const int64_t parts = CeilDiv(whole.n, whole.part);
-    if (parts == 1) return queue_->Launch(kernel, lines, whole);
-    LineArguments first = whole;
-    first.sums = queue_->scratch();
-    first.divisor = 1;
-    queue_->Launch(kernel, lines * parts, first);
-    queue_->Launch(
-        kernel::kSumLines, lines,
-        {.n = parts, .x = first.sums, .sums = whole.sums, .part = parts, .divisor = whole.divisor});
   }
 
   const std::unique_ptr<Queue> queue_;

@@ -36,6 +36,10 @@ class Queue {
     if (failure_.ok()) Note(gpu_.Launch(stream_, kernel, blocks, arguments));
   }
 
+  void Launch(const char* name, int64_t blocks, const void* arguments) {
+    if (failure_.ok()) Note(gpu_.Launch(stream_, name, blocks, arguments));
+  }
+
   // See Device.
   void Upload(int64_t n, float* x, absl::FunctionRef<void(float*)> fill, bool ahead);
   void Download(int64_t n, const float* x, float* host);

@@ -3,35 +3,18 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/formulas.h"
 #include "kernels/host_device.h"
 #include "kernels/reference/linear.h"
-#include "kernels/reference/pool.h"
-#include "kernels/reference/selection.h"
 #include "kernels/reference/sums.h"
+#include "kernels/update_formulas.h"
 
 namespace samesum::reference {
 namespace {
 
-float SoftmaxCrossEntropy(int64_t n, const float* x, int64_t label, float* dx) {
-  float largest = x[0];
-  for (int64_t i = 1; i < n; ++i) {
-    if (formula::RanksAbove(x[i], largest)) largest = x[i];
-  }
-  const float s = Tree(n, [&](int64_t i) { return Exp(x[i] - largest); });
-  for (int64_t i = 0; i < n; ++i) dx[i] = formula::SoftmaxSlope(x[i] - largest, s, i == label);
-  return formula::SoftmaxLoss(x[label] - largest, s);
-}
-
-float TermwiseLoss(LossKind kind, int64_t n, const float* x, const float* t, float* dx) {
-  const float divisor = formula::LossDivisor(kind, n);
-  for (int64_t i = 0; i < n; ++i) dx[i] = formula::LossSlope(kind, x[i], t[i], divisor);
-  return Tree(n, [&](int64_t i) { return formula::LossTerm(kind, x[i], t[i]); }) / divisor;
-}
-
 class PlainDevice final : public HostDevice {
  public:
   std::string name() const override { return "reference"; }
+  Target target() const override { return Target::kReference; }
 
   void Tree(int64_t n, const float* x, float* sum) const override {
     *sum = reference::Tree(n, [&](int64_t i) { return x[i]; });
@@ -55,47 +38,6 @@ class PlainDevice final : public HostDevice {
     return std::make_unique<PlainLinear>(window);
   }
 
-  void AvgPool(const Window& window, int64_t rows, const float* x, float* y) const override {
-    reference::AvgPool(window, rows, x, y);
-  }
-
-  void AvgPoolGradient(const Window& window, int64_t rows, const float* dy,
-                       float* dx) const override {
-    reference::AvgPoolGradient(window, rows, dy, dx);
-  }
-
-  void MaxPool(const Window& window, int64_t rows, const float* x, float* y) const override {
-    reference::MaxPool(window, rows, x, y);
-  }
-
-  void MaxPoolGradient(const Window& window, int64_t rows, const float* x, const float* dy,
-                       float* dx) const override {
-    reference::MaxPoolGradient(window, rows, x, dy, dx);
-  }
-
-  void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* values,
-                float* y) const override {
-    reference::KeepTopK(lines, n, k, x, values, y);
-  }
-
-  void Apply(Activation function, int64_t n, const float* x, float* y) const override {
-    for (int64_t i = 0; i < n; ++i) y[i] = formula::Evaluate(function, x[i]);
-  }
-
-  void ApplyGradient(Activation activation, int64_t n, const float* saved, const float* dy,
-                     float* dx) const override {
-    for (int64_t i = 0; i < n; ++i) dx[i] = formula::Gradient(activation, saved[i], dy[i]);
-  }
-
-  void Loss(LossKind kind, int64_t rows, int64_t n, const float* x, const float* targets,
-            float* losses, float* dx) const override {
-    for (int64_t row = 0; row < rows; ++row, x += n, dx += n) {
-      losses[row] = kind == LossKind::kSoftmaxCrossEntropy
-                        ? SoftmaxCrossEntropy(n, x, static_cast<int64_t>(targets[row]), dx)
-                        : TermwiseLoss(kind, n, x, targets + row * n, dx);
-    }
-  }
-
   void Divide(int64_t n, float divisor, float* x) const override {
     for (int64_t i = 0; i < n; ++i) x[i] /= divisor;
   }
@@ -103,9 +45,11 @@ class PlainDevice final : public HostDevice {
   void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
            BeforeAfter v) const override {
     for (int64_t i = 0; i < n; ++i) {
-      w.after[i] = w.before[i];
-      v.after[i] = v.before[i];
-      formula::Sgd(rule, gradient[i], w.after[i], v.after[i]);
+      float weight = w.before[i];
+      float velocity = v.before[i];
+      formula::Sgd(rule, gradient[i], weight, velocity);
+      w.after[i] = weight;
+      v.after[i] = velocity;
     }
   }
 

@@ -1,4 +1,4 @@
-// The element-wise functions. kernels/elementary.h explains the hard ones.
+// The functions of kernels/elementary.h, which explains them, on vectors.
 
 using Doubles = hn::ScalableTag<double>;
 using Words = hn::RebindToUnsigned<Doubles>;
@@ -112,6 +112,11 @@ HWY_INLINE void MapThroughExp(int64_t n, const float* x, float* y, Before before
   }
 }
 
+inline void ExpOfArray(int64_t n, const float* x, float* y) {
+  MapThroughExp(
+      n, x, y, [](auto v) HWY_ATTR { return v; }, [](auto /*v*/, auto e) HWY_ATTR { return e; });
+}
+
 inline Widened VectorTanh(Widened x) {
   const Doubles d;
   const Widened size = hn::Abs(x);
@@ -175,95 +180,7 @@ inline Widened VectorSigmoid(Widened x) { return SigmoidFrom(x, VectorExp(hn::Ne
 // What softplus(x) and softplus(-x) add to their ReLU.
 inline Widened SoftplusTail(Widened x) { return VectorLog1p(VectorExp(hn::Neg(hn::Abs(x)))); }
 
-// out[i] = values[i] where x[i] lets it pass. These functions are their own gradients.
-inline void Gate(Activation gate, int64_t n, const float* x, const float* values, float* out) {
-  const auto each = [=](auto rule) HWY_ATTR {
-    ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
-      hn::StoreU(rule(hn::LoadU(d, x + i), hn::LoadU(d, values + i), hn::Set(d, gate.setting)), d,
-                 out + i);
-    });
-  };
-  if (gate.function == Function::kRelu) {
-    each([](auto in, auto value, auto /*setting*/)
-             HWY_ATTR { return UnlessAtMostZero(in, value); });
-  } else if (gate.function == Function::kThreshold) {
-    each([](auto in, auto value, auto least)
-             HWY_ATTR { return hn::IfThenZeroElse(hn::Lt(in, least), value); });
-  } else {
-    SAMESUM_CHECK(gate.function == Function::kLeakyRelu);
-    each([](auto in, auto value, auto slope) HWY_ATTR {
-      return hn::IfThenElse(hn::Le(in, hn::Xor(slope, slope)), hn::Mul(value, slope), value);
-    });
-  }
-}
-
-inline void ApplyFunction(Activation activation, int64_t n, const float* x, float* y) {
-  switch (activation.function) {
-    case Function::kTanh:
-      return MapWidened(
-          n, y, [](Widened v) HWY_ATTR { return VectorTanh(v); }, x);
-    case Function::kExp:
-      return MapThroughExp(
-          n, x, y, [](auto v) HWY_ATTR { return v; },
-          [](auto /*v*/, auto e) HWY_ATTR { return e; });
-    case Function::kLog:
-      return MapWidened(
-          n, y, [](Widened v) HWY_ATTR { return VectorLog(v); }, x);
-    case Function::kLog1p:
-      return MapWidened(
-          n, y, [](Widened v) HWY_ATTR { return VectorLog1p(v); }, x);
-    case Function::kSigmoid:
-      return MapThroughExp(
-          n, x, y, [](auto v) HWY_ATTR { return hn::Neg(hn::Abs(v)); },
-          [](auto v, auto e) HWY_ATTR { return SigmoidFrom(v, e); });
-    case Function::kSoftplus:
-      return MapWidened(
-          n, y, [](Widened v) HWY_ATTR { return hn::Add(UnlessAtMostZero(v, v), SoftplusTail(v)); },
-          x);
-    default:
-      return Gate(activation, n, x, x, y);
-  }
-}
-
-inline void ApplyFunctionGradient(Activation activation, int64_t n, const float* saved,
-                                  const float* dy, float* dx) {
-  const Function function = activation.function;
-  if (function == Function::kTanh) {
-    ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
-      const auto y = hn::LoadU(d, saved + i);
-      hn::StoreU(hn::Mul(hn::LoadU(d, dy + i), hn::NegMulAdd(y, y, hn::Set(d, 1.0F))), d, dx + i);
-    });
-  } else if (function == Function::kSigmoid) {
-    ForEachVector(n, [=](auto d, int64_t i) HWY_ATTR {
-      const auto y = hn::LoadU(d, saved + i);
-      const auto slope = hn::Mul(y, hn::Sub(hn::Set(d, 1.0F), y));
-      hn::StoreU(hn::Mul(hn::LoadU(d, dy + i), slope), d, dx + i);
-    });
-  } else if (function != Function::kSoftplus) {
-    Gate(activation, n, saved, dy, dx);
-  } else {
-    MapWidened(
-        n, dx, [](Widened x, Widened g) HWY_ATTR { return hn::Mul(g, VectorSigmoid(x)); }, saved,
-        dy);
-  }
-}
-
-// Calls `use(divide)` with a function that divides a vector by `divisor`. By a power of two it
-// multiplies instead, which rounds the same number.
-template <class Use>
-HWY_INLINE void WithDivision(float divisor, Use use) {
-  if (divisor >= 1 && divisor <= 0x1p100F && std::bit_cast<uint32_t>(divisor) << 9 == 0) {
-    use([factor = 1 / divisor](auto v)
-            HWY_ATTR { return hn::Mul(v, hn::Set(hn::DFromV<decltype(v)>(), factor)); });
-  } else {
-    use([divisor](auto v)
-            HWY_ATTR { return hn::Div(v, hn::Set(hn::DFromV<decltype(v)>(), divisor)); });
-  }
-}
-
-inline void DivideArray(int64_t n, float divisor, float* x) {
-  WithDivision(divisor, [=](auto divide) HWY_ATTR {
-    ForEachVector(
-        n, [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(divide(hn::LoadU(d, x + i)), d, x + i); });
-  });
+template <class V>
+HWY_INLINE auto LanesRankAbove(V a, V b) {
+  return hn::AndNot(hn::IsNaN(b), hn::Or(hn::IsNaN(a), hn::Gt(a, b)));
 }

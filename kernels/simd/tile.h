@@ -105,6 +105,32 @@ struct DirectProduct {
 inline constexpr int kMaxDirectDepth = 10;
 inline constexpr int64_t kMostDirectTerms = kChainLength << kMaxDirectDepth;
 
+// A tile of large_product.h: kPackedRows rows by the best number of vectors, over one chain.
+inline constexpr int kPackedRows = 6;
+// The term k of its row r is a[r * kPackedRowPitch + k], or by terms, a[k * kPackedTermPitch + r].
+inline constexpr int64_t kPackedRowPitch = kChainLength + 16;
+inline constexpr int64_t kPackedTermPitch = 8;
+
+struct PackedTile {
+  // Lines that are fetched into the cache meanwhile, one with every eighth term.
+  struct Lines {
+    const float* first;
+    int64_t stride;
+  };
+
+  const float* a;
+  const float* b;  // [terms][columns]
+  Chain chain;
+  // Where the sum is pushed. Those that wait lie `level_stride` apart below it.
+  float* top;
+  int64_t level_stride;
+  // Null unless the chain is the last. Then the rows go here, plus `bias`.
+  float* c;
+  int64_t c_stride;
+  const float* bias;
+  Lines ahead[3];
+};
+
 inline constexpr int kDotLines = 4;
 
 // What one instruction set offers.
@@ -114,6 +140,7 @@ struct TileKernels {
   int most_thin_columns;
   int max_rows[kMaxTileVectors + 1];  // By vectors. Zero where there is no such tile.
   void (*multiply[kMaxTileVectors + 1][kMaxTileRows + 1])(const Tile&);  // By vectors and rows.
+  void (*multiply_packed[2])(const PackedTile&);  // With A by rows, and by terms.
   void (*multiply_direct)(const DirectProduct&);
   // With the rows across the lanes, so it needs a vector of them, and four terms.
   void (*multiply_thin)(const DirectProduct&);

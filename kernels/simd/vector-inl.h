@@ -1,5 +1,5 @@
-// Loops over arrays. Like every *-inl.h here, this file is part of device.cc, which includes it
-// once for each instruction set, inside that set's namespace.
+// Loops over arrays. Like every *-inl.h, this file is included once for each instruction set,
+// inside that set's namespace: by device.cc here, or by ops/simd.cc.
 
 using Floats = hn::ScalableTag<float>;
 inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
@@ -58,4 +58,24 @@ inline bool AllFinite(int64_t n, const float* x) {
   }
   return hn::AllTrue(d, hn::Eq(bits, hn::Zero(d))) &&
          std::all_of(x + i, x + n, [](float v) { return std::isfinite(v); });
+}
+
+// Calls `use(divide)` with a function that divides a vector by `divisor`. By a power of two it
+// multiplies instead, which rounds the same number.
+template <class Use>
+HWY_INLINE void WithDivision(float divisor, Use use) {
+  if (divisor >= 1 && divisor <= 0x1p100F && std::bit_cast<uint32_t>(divisor) << 9 == 0) {
+    use([factor = 1 / divisor](auto v)
+            HWY_ATTR { return hn::Mul(v, hn::Set(hn::DFromV<decltype(v)>(), factor)); });
+  } else {
+    use([divisor](auto v)
+            HWY_ATTR { return hn::Div(v, hn::Set(hn::DFromV<decltype(v)>(), divisor)); });
+  }
+}
+
+inline void DivideArray(int64_t n, float divisor, float* x) {
+  WithDivision(divisor, [=](auto divide) HWY_ATTR {
+    ForEachVector(
+        n, [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(divide(hn::LoadU(d, x + i)), d, x + i); });
+  });
 }

@@ -20,6 +20,7 @@ add_library(emulated_cuda SHARED driver.cc kernels.cc memory.cc)
 set_target_properties(emulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_compile_options(emulated_cuda PRIVATE -fno-strict-aliasing -O1)
 target_link_libraries(emulated_cuda PRIVATE emulated_grid)
+target_include_directories(emulated_cuda PRIVATE ${operator_lists})
 # Only the kernels know CUDA's words.
 set_source_files_properties(kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${vectors}")
 set(libraries emulated_cuda)

@@ -17,10 +17,10 @@
 #define SAMESUM_UNROLL
 #define SAMESUM_NO_UNROLL
 
-#define SAMESUM_KERNEL(name)                                                                 \
-  static void name(const decltype(kernel::k##name)::Arguments& in);                          \
-  const bool k##name##IsKnown = ::emulation::Register(#name, kernel::k##name.threads, name); \
-  static void name(const decltype(kernel::k##name)::Arguments& in)
+#define SAMESUM_ENTRY(name, Arguments, threads, resident)                    \
+  static void name(const Arguments& in);                                     \
+  const bool k##name##IsKnown = ::emulation::Register(#name, threads, name); \
+  static void name(const Arguments& in)
 
 using emulation::blockIdx;
 using emulation::gridDim;

@@ -164,6 +164,8 @@ void Enqueue(int gpu, CUstream_st* stream, std::function<bool()> work) {
       .work.push_back(std::move(work));
 }
 
+std::set<std::string> KernelNames() { return RegisteredKernels(); }
+
 void WatchLaunches(std::function<void(const std::string&, const void*)> watch) {
   const std::lock_guard lock(machine.mutex);
   machine.watch = std::move(watch);

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <string>
 
 struct CUstream_st;  // NOLINT(readability-identifier-naming)
@@ -29,6 +30,9 @@ struct Tally {
   int64_t downloaded_bytes;
 };
 Tally TallySoFar();
+
+// All that the sources define.
+std::set<std::string> KernelNames();
 
 // `watch` is told of each launch, with the kernel's name and arguments, until the next call.
 void WatchLaunches(std::function<void(const std::string&, const void*)> watch);

@@ -124,6 +124,12 @@ bool Register(Kernel kernel) {
   return Kernels().emplace(name, std::move(kernel)).second;
 }
 
+std::set<std::string> RegisteredKernels() {
+  std::set<std::string> names;
+  for (const auto& [name, kernel] : Kernels()) names.insert(name);
+  return names;
+}
+
 const Kernel* FindKernel(const std::string& name) {
   return Kernels().contains(name) ? &Kernels().at(name) : nullptr;
 }

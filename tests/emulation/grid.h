@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,7 @@ struct Kernel {
 };
 
 bool Register(Kernel kernel);
+std::set<std::string> RegisteredKernels();
 const Kernel* FindKernel(const std::string& name);
 
 template <typename Arguments>

@@ -2,4 +2,4 @@
 
 #include "tests/emulation/dialect.h"
 // Only now.
-#include "kernels/cuda/kernels.cu"
+#include "ops/kernels.cu"

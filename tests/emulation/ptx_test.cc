@@ -63,6 +63,8 @@ TEST(PtxTest, InstructionsFollowTheManualAtTheirEdges) {
            {"add.rn.f32 %f1, 0fFFC00001, 0f3F800000;" + real, 0x7FFFFFFF},
            {"mul.rn.f32 %f1, 0f00800000, 0f3F000000;" + real, 0x00400000},
            {"fma.rn.f32 %f1, 0f3F800001, 0f3F7FFFFE, 0fBF800000;" + real, 0xA8800000},
+           {"max.f32 %f1, 0f7FC00000, 0fFF800000;" + real, 0xFF800000},
+           {"max.f32 %f1, 0f80000000, 0f00000000;" + real, 0},
            {"copysign.f32 %f1, 0f80000000, 0f3F800000;" + real, 0xBF800000},
            {"setp.gtu.f32 %p1, 0f7FC00000, 0f00000000; selp.u64 %rd1, 1, 0, %p1;", 1},
            {"mov.pred %p1, 0; not.pred %p1, %p1; not.pred %p1, %p1; @!%p1 mov.u64 %rd1, 9;", 9},

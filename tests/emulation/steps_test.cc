@@ -5,10 +5,10 @@
 #include <set>
 
 #include "kernels/cuda/arguments.h"
-#include "kernels/selftest.h"
-#include "model/initial_state.h"
-#include "model/lone_peers.h"
-#include "model/replica.h"
+#include "model/train/initial_state.h"
+#include "model/train/lone_peers.h"
+#include "model/train/replica.h"
+#include "ops/selftest.h"
 #include "tests/emulation/driver.h"
 #include "tests/model/random_job.h"
 #include "tests/support/mirror.h"
@@ -19,7 +19,8 @@ namespace {
 const Device& FirstGpu() { return *OrDie(OrDie(Gpu::Open(0))->device()); }
 
 TEST(GpuStepsTest, TheSelfTestRunsEveryKernelAndMakesEveryTileMerge) {
-  std::set<std::string> unseen(std::begin(cuda::kKernelNames), std::end(cuda::kKernelNames));
+  std::set<std::string> unseen = emulation::KernelNames();
+  ASSERT_TRUE(unseen.contains("Lookup"));
   emulation::WatchLaunches([&](const std::string& name, const void* arguments) {
     if (!name.starts_with("Contract") ||
         static_cast<const cuda::Contraction*>(arguments)->depth > 1)

@@ -24,8 +24,40 @@ def padded(image, settings, window, value):
     return functional.pad(image, pad[2:] + pad[:2], value=value) if pad else image
 
 
-def forward(kind, settings, inputs, weight, bias):
+def attention(settings, x):
+    q, k, v = (
+        part.flatten(1, -2).unflatten(-1, (settings["heads"], -1)).transpose(1, 2)
+        for part in x.chunk(3, -1)
+    )
+    y = functional.scaled_dot_product_attention(q, k, v, is_causal=settings["causal"])
+    return y.transpose(1, 2).reshape(*x.shape[:-1], -1)
+
+
+def norm(kind, settings, x, weight, bias, *running):
+    if kind == "layer_norm":
+        return functional.layer_norm(x, weight.shape, weight, bias, settings["epsilon"])
+    x = x.movedim(-1, 1)
+    if kind == "group_norm":
+        x = functional.group_norm(x, settings["groups"], weight, bias, settings["epsilon"])
+    else:
+        x = functional.batch_norm(
+            x, *running, weight, bias, True, settings["momentum"], settings["epsilon"]
+        )
+    return x.movedim(1, -1)
+
+
+def forward(kind, settings, inputs, weight, bias, *running):
     x = inputs[0]
+    if kind == "attention":
+        return attention(settings, x)
+    if kind.endswith("_norm"):
+        return norm(kind, settings, x, weight, bias, *running)
+    if kind == "positions":
+        return x + weight.reshape(x.shape[1:])
+    if kind == "gelu":
+        return functional.gelu(x, approximate=settings["approximate"])
+    if kind == "global_max_pool":
+        return x.flatten(1, -2).amax(1)
     if kind in ("conv2d", "max_pool", "avg_pool"):
         image, stride = x.permute(0, 3, 1, 2), settings["stride"]
         if kind == "conv2d":
@@ -56,8 +88,9 @@ def forward(kind, settings, inputs, weight, bias):
 def loss_of(job, weights, x, y):
     values = {"input": x}
     for layer in job["layers"]:
-        (kind,) = layer.keys() - {"name", "inputs"}
-        own = (weights.get(f"{layer['name']}.{part}") for part in ("weight", "bias"))
+        (kind,) = layer.keys() - {"name", "inputs", "tied_to"}
+        parts = ("weight", "bias", "running_mean", "running_var")
+        own = (weights.get(f"{layer['name']}.{part}") for part in parts)
         x = values[layer["name"]] = forward(
             kind, layer[kind], [values[n] for n in layer["inputs"]], *own
         )
@@ -71,7 +104,7 @@ def loss_of(job, weights, x, y):
 def train(folder):
     job = json.loads((folder / "job.json").read_text())
     weights = {
-        k: torch.tensor(v).double().requires_grad_()
+        k: torch.tensor(v).double().requires_grad_("running" not in k)
         for k, v in np.load(folder / "start.npz").items()
     }
     x, y = (torch.tensor(np.load(folder / name)).double() for name in ("x.npy", "y.npy"))
@@ -102,7 +135,9 @@ def train(folder):
         if decay:
             decay.step()
     results = {f"weights/{name}": w.detach().numpy() for name, w in weights.items()}
-    results |= {f"gradients/{name}": w.grad.numpy() for name, w in weights.items()}
+    results |= {
+        f"gradients/{name}": w.grad.numpy() for name, w in weights.items() if w.requires_grad
+    }
     np.savez(folder / "torch.npz", losses=losses, **results)
 
 

@@ -26,6 +26,15 @@ IMAGE_LAYERS = [
     {"softplus": {}},
     {"top_k": {"k": 2}},
     {"add": {}, "inputs": ["first", "input", "first"]},
+    {"gelu": {}},
+    {"gelu": {"approximate": "tanh"}},
+    {"positions": {}},
+    {"attention": {"heads": 1}},
+    {"attention": {"heads": 1, "causal": True}},
+    {"layer_norm": {}},
+    {"group_norm": {"groups": 1}},
+    {"batch_norm": {"momentum": 0.3}},
+    {"global_max_pool": {}},
 ]
 LOSSES = [
     "softmax_cross_entropy",
@@ -50,7 +59,8 @@ def test_every_layer_matches_pytorch(tmp_path):
             folder,
             input_shape=[5, 6, 3],
             layers=[
-                {"name": "first", "dense": {"units": 3}},
+                # A batch norm takes a bias away, and leaves it a gradient that is only rounding.
+                {"name": "first", "dense": {"units": 3, "bias": "batch_norm" not in layer}},
                 layer,
                 {"flatten": {}},
                 {"dense": {"units": 4}},
@@ -58,6 +68,7 @@ def test_every_layer_matches_pytorch(tmp_path):
             loss=LOSSES[number % 4],
             optimizer=optimizer,
             batch_size=7,
+            grain=8 if "batch_norm" in layer else 1,
             epochs=epochs,
         )
         np.save(folder / "x.npy", mixed(number, 7, 5, 6, 3))

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from harness import BUILD, KNOWN_ANSWERS, ROOT, TIMEOUT, bits_of, needs_cuda, report, samesum
+from tiny_gpt2 import packed_rows, save_rows, write_job
 
 pytestmark = needs_cuda
 
@@ -34,6 +35,14 @@ def test_an_unknown_instruction_is_refused_before_anything_runs(tmp_path, gpus):
     assert not result.stdout
 
 
+def test_two_gpus_write_the_processors_ledger_of_a_gpt2(tmp_path, gpus):
+    data = save_rows(tmp_path, *packed_rows(6))
+    train = ("train", write_job(tmp_path, data=data, batch_size=3), "--audit", 0.3, "--out")
+    samesum(*train, tmp_path / "gpu", "--device", "cuda", env=gpus(ptx=PTX))
+    samesum(*train, tmp_path / "cpu")
+    assert bits_of(tmp_path / "gpu") == bits_of(tmp_path / "cpu")
+
+
 def compile_with_the_hosts_counts(folder, *flags):
     """The kernels, with a MergesAfter that calls <bit>, which is right on a processor."""
     tree, changes = re.subn(
@@ -46,7 +55,7 @@ def compile_with_the_hosts_counts(folder, *flags):
     (folder / "kernels").mkdir()
     (folder / "kernels" / "tree.h").write_text(tree)
     nvcc, *usual = (BUILD / "cuda" / "command.txt").read_text().splitlines()
-    source = ROOT / "kernels" / "cuda" / "kernels.cu"
+    source = ROOT / "ops" / "kernels.cu"
     command = [nvcc, "-I", folder, *usual, *flags, source, "-o", folder / "kernels.ptx"]
     return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
 

@@ -201,3 +201,12 @@ def test_predict_finds_a_tables_columns_as_its_run_did(tmp_path):
     assert predict("run/weights.safetensors", "turned.csv") == (expected, False)
     (tmp_path / "run/weights.safetensors").rename(tmp_path / "alone.safetensors")
     assert predict("alone.safetensors", "t.csv") == (expected, True)
+
+
+def test_predict_takes_single_rows_through_a_batch_norm(tmp_path):
+    layers = [{"dense": {"units": 7}}, {"batch_norm": {}}, {"dense": {"units": 3}}]
+    job = write_job(tmp_path, layers=layers)
+    for size in (1, 32):
+        files = ["--input", tmp_path / "x.npy", "--output", tmp_path / f"{size}.npy"]
+        samesum("predict", job, *files, "--batch-size", size)
+    assert (tmp_path / "1.npy").read_bytes() == (tmp_path / "32.npy").read_bytes()

@@ -4,7 +4,8 @@
 #include "formats/array_file.h"
 #include "formats/job_file.h"
 #include "formats/ledger.h"
-#include "model/graph.h"
+#include "formats/token_file.h"
+#include "model/graph/graph.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   const std::string_view input(data, size);
@@ -18,6 +19,10 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   }
   if (const auto job = samesum::ParseJob(input); job.ok())
     samesum::Graph::Build(*job).IgnoreError();
+  samesum::v1::Job of_config;
+  of_config.mutable_model()->set_config_json(data, size);
+  samesum::Graph::Build(of_config).IgnoreError();
+  samesum::ParseTokens({input, nullptr}, "tokens.bin", 100).IgnoreError();
   samesum::ParseLedgerLine(input).IgnoreError();
   return 0;
 }

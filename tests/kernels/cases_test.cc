@@ -2,8 +2,9 @@
 
 #include <cfenv>
 
+#include "ops/tokens.h"
 #include "tests/support/devices.h"
-#include "tests/support/values.h"
+#include "tests/support/operators.h"
 
 namespace samesum {
 namespace {
@@ -29,12 +30,10 @@ class KnownFaultTest : public DeviceTest {
 
 TEST_P(KnownFaultTest, SoftplusDoesNotOverflow) {
   const std::vector<float> x = Repeated({-20, 0, 95, 100});
-  std::vector<float> y(x.size(), kUnwritten);
-  device().Apply(Function::kSoftplus, std::ssize(x), x.data(), y.data());
-  EXPECT_TRUE(SameBits(y, Repeated({2.0611537e-9F, 0.6931472F, 95, 100})));
-  std::ranges::fill(y, 1);
-  device().ApplyGradient(Function::kSoftplus, std::ssize(x), x.data(), y.data(), y.data());
-  EXPECT_TRUE(SameBits(y, Repeated({2.0611537e-9F, 0.5, 1, 1})));
+  const ops::Results results =
+      RunOnLine(bare_device(), "softplus", x, std::vector<float>(x.size(), 1));
+  EXPECT_TRUE(SameBits(results.output, Repeated({2.0611537e-9F, 0.6931472F, 95, 100})));
+  EXPECT_TRUE(SameBits(results.input_gradients[0], Repeated({2.0611537e-9F, 0.5, 1, 1})));
 }
 
 TEST_P(KnownFaultTest, AProductThatUnderflowsGivesPositiveZero) {
@@ -45,12 +44,11 @@ TEST_P(KnownFaultTest, AProductThatUnderflowsGivesPositiveZero) {
 TEST_P(KnownFaultTest, SigmoidCrossEntropyHasNoKinkAtZero) {
   const std::vector<float> x = Repeated({0, 120, -kInf});
   const std::vector<float> targets(x.size(), 0);
-  std::vector<float> losses(x.size(), kUnwritten);
-  std::vector<float> dx(x.size(), kUnwritten);
-  device().Loss(LossKind::kSigmoidCrossEntropy, std::ssize(x), 1, x.data(), targets.data(),
-                losses.data(), dx.data());
-  EXPECT_TRUE(SameBits(losses, Repeated({0.6931472F, 120, 0})));
-  EXPECT_TRUE(SameBits(dx, Repeated({0.5, 1, 0})));
+  const ops::Results results =
+      OrDie(ops::RunOnce(*MakeOperator("sigmoid_cross_entropy", {}, {{{1}}}), bare_device(),
+                         {.rows = std::ssize(x), .inputs = {x, targets}}));
+  EXPECT_TRUE(SameBits(results.output, Repeated({0.6931472F, 120, 0})));
+  EXPECT_TRUE(SameBits(results.input_gradients[0], Repeated({0.5, 1, 0})));
 }
 
 TEST_P(KnownFaultTest, SoftmaxIgnoresMaskedLogits) {
@@ -60,19 +58,17 @@ TEST_P(KnownFaultTest, SoftmaxIgnoresMaskedLogits) {
     std::vector<float> slopes(masked, 0);
     slopes.insert(slopes.end(), {0.26894143F, -0.2689414F});
     const auto label = static_cast<float>(masked + 1);
-    float loss = kUnwritten;
-    std::vector<float> dx(x.size(), kUnwritten);
-    device().Loss(LossKind::kSoftmaxCrossEntropy, 1, std::ssize(x), x.data(), &label, &loss,
-                  dx.data());
-    EXPECT_EQ(loss, 0.31326166F);
-    EXPECT_TRUE(SameBits(dx, slopes));
+    const ops::Results results =
+        OrDie(ops::RunOnce(*MakeOperator("softmax_cross_entropy", {}, {{{std::ssize(x)}}}),
+                           bare_device(), {.inputs = {x, {label}}}));
+    EXPECT_EQ(results.output[0], 0.31326166F);
+    EXPECT_TRUE(SameBits(results.input_gradients[0], slopes));
   }
 }
 
 TEST_P(KnownFaultTest, ReluPassesNanOn) {
-  std::vector<float> x = Repeated({kNan, -1, 2, -0.0F});
-  device().Apply(Function::kRelu, std::ssize(x), x.data(), x.data());
-  EXPECT_TRUE(SameBits(x, Repeated({kNan, 0, 2, 0})));
+  EXPECT_TRUE(SameBits(RunOnLine(bare_device(), "relu", Repeated({kNan, -1, 2, -0.0F})).output,
+                       Repeated({kNan, 0, 2, 0})));
 }
 
 TEST_P(KnownFaultTest, AnInfiniteWeightOnPaddingAddsNothing) {
@@ -97,23 +93,58 @@ TEST_P(KnownFaultTest, TheCallersRoundingModeIsSetAsideAndRestored) {
 
 TEST_P(KnownFaultTest, MaxPoolPassesNanOnAndNeedsNoSentinel) {
   constexpr int kChannels = 37;
-  const Axis two{.in = 2, .size = 2};
-  const Window window{two, two, kChannels, kChannels};
+  const auto pool = MakeOperator("max_pool", {{"window", Shape{2, 2}}}, {{{2, 2, kChannels}}});
   const auto wide = [](const std::vector<float>& pixels) {
     std::vector<float> all;
     for (const float pixel : pixels) all.insert(all.end(), kChannels, pixel);
     return all;
   };
-  std::vector<float> y = wide({kUnwritten});
-  device().MaxPool(window, 1, wide({1, kNan, 3, 2}).data(), y.data());
-  EXPECT_TRUE(SameBits(y, wide({kNan})));
+  EXPECT_TRUE(SameBits(
+      OrDie(ops::RunOnce(*pool, bare_device(), {.inputs = {wide({1, kNan, 3, 2})}})).output,
+      wide({kNan})));
+  const ops::Results lowest = OrDie(
+      ops::RunOnce(*pool, bare_device(),
+                   {.inputs = {wide({-kInf, -kInf, -kInf, -kInf})}, .output_gradient = wide({7})}));
+  EXPECT_TRUE(SameBits(lowest.output, wide({-kInf})));
+  EXPECT_TRUE(SameBits(lowest.input_gradients[0], wide({7, 0, 0, 0})));
+}
 
-  const std::vector<float> lowest = wide({-kInf, -kInf, -kInf, -kInf});
-  device().MaxPool(window, 1, lowest.data(), y.data());
-  EXPECT_TRUE(SameBits(y, wide({-kInf})));
-  std::vector<float> dx(lowest.size(), kUnwritten);
-  device().MaxPoolGradient(window, 1, lowest.data(), wide({7}).data(), dx.data());
-  EXPECT_TRUE(SameBits(dx, wide({7, 0, 0, 0})));
+TEST_P(KnownFaultTest, AQueryWithNoKeyGivesZero) {
+  const ops::TensorType line{{3, 1}};
+  const auto op = MakeOperator("attention", {{"heads", 1}, {"causal", true}},
+                               {line, line, line, {{3, ops::kTextBounds}, Element::kInt32}});
+  const ops::Results results =
+      OrDie(ops::RunOnce(*op, bare_device(),
+                         {.inputs = {{0, 0, 0}, {0, 0, 0}, {100, 2, 4}, AsBits({0, 0, 1, 3, 1, 3})},
+                          .output_gradient = {1, 1, 1}}));
+  EXPECT_TRUE(SameBits(results.output, {0, 2, 3}));
+  EXPECT_TRUE(SameBits(results.input_gradients[2], {0, 1.5F, 0.5F}));
+}
+
+TEST_P(KnownFaultTest, RepeatedTokensAddUp) {
+  const auto op =
+      MakeOperator("embedding", {{"vocabulary", 4}, {"units", 1}}, {{{4}, Element::kInt32}});
+  const ops::Results results = OrDie(ops::RunOnce(*op, bare_device(),
+                                                  {.inputs = {AsBits({2, 0, 2, 2})},
+                                                   .parameters = {{5, 6, 7, 8}},
+                                                   .output_gradient = {1, 10, 100, 1000}}));
+  EXPECT_TRUE(SameBits(results.parameter_gradients[0], {10, 0, 1101, 0}));
+}
+
+TEST_P(KnownFaultTest, EpsilonIsUnderTheRoot) {
+  const auto op = MakeOperator("layer_norm", {}, {{{2}}});
+  const ops::Results results = OrDie(ops::RunOnce(
+      *op, bare_device(), {.inputs = {{-0.003F, 0.003F}}, .parameters = {{1, 1}, {0, 0}}}));
+  EXPECT_FLOAT_EQ(results.output[1], 0.68824720F);
+}
+
+TEST_P(KnownFaultTest, TheTwoGelusDiffer) {
+  for (const size_t n : {1, 67}) {
+    const std::vector<float> x(n, -2.7F);
+    EXPECT_NEAR(RunOnLine(bare_device(), "gelu", x).output.back(), -0.0093608281, 4e-9);
+    EXPECT_NEAR(RunOnLine(bare_device(), "gelu", x, {}, {{"approximate", "tanh"}}).output.back(),
+                -0.0088875935, 4e-9);
+  }
 }
 
 TEST_P(KnownFaultTest, TopKHasATotalOrder) {
@@ -127,9 +158,10 @@ TEST_P(KnownFaultTest, TopKHasATotalOrder) {
       std::vector<float> expected(n);
       for (int k = 1; k <= 3; ++k) {
         expected[order[k - 1]] = 1;
-        std::vector<float> kept(n, 1);
-        device().KeepTopK(1, std::ssize(x), k, x.data(), kept.data(), kept.data());
-        EXPECT_TRUE(SameBits(kept, expected));
+        EXPECT_TRUE(
+            SameBits(RunOnLine(bare_device(), "top_k", x, std::vector<float>(n, 1), {{"k", k}})
+                         .input_gradients[0],
+                     expected));
       }
     }
   }

@@ -8,6 +8,7 @@
 #include "base/machine.h"
 #include "base/team.h"
 #include "kernels/isa.h"
+#include "ops/elementwise_operator.h"
 #include "tests/kernels/oracle.h"
 
 namespace samesum {
@@ -19,6 +20,10 @@ int64_t CountWrongResults(const Oracle& oracle, Share share) {
   std::vector<float> x(kBlockInputs);
   std::vector<float> expected(kBlockInputs);
   std::vector<float> actual(kBlockInputs);
+  ops::Settings none;
+  const ops::OperatorPointer op =
+      *ops::FindDefinition(oracle.name)->make({oracle.name, none, {{{kBlockInputs}}}});
+  const auto& function = static_cast<const ops::Elementwise&>(*op);
   int64_t wrong = 0;
   for (int64_t first = share.index * kBlockInputs; first < int64_t{1} << 32;
        first += share.count * kBlockInputs) {
@@ -27,7 +32,7 @@ int64_t CountWrongResults(const Oracle& oracle, Share share) {
       expected[i] = oracle(x[i]);
     }
     for (const Device* device : CpuDevices()) {
-      device->Apply(oracle.function, kBlockInputs, x.data(), actual.data());
+      function.Apply(*device, kBlockInputs, x.data(), actual.data());
       for (int64_t i = 0; i < kBlockInputs; ++i) {
         const bool right = std::isnan(expected[i]) ? std::isnan(actual[i])
                                                    : std::bit_cast<uint32_t>(actual[i]) ==

@@ -1,15 +1,14 @@
 #include "tests/kernels/oracle.h"
 #include "tests/support/devices.h"
-#include "tests/support/values.h"
+#include "tests/support/operators.h"
 
 namespace samesum {
 namespace {
 
 class ElementaryTest : public DeviceTest {
  protected:
-  static std::vector<float> Apply(Function function, std::vector<float> x) {
-    device().Apply(function, std::ssize(x), x.data(), x.data());
-    return x;
+  static std::vector<float> Apply(const char* function, const std::vector<float>& x) {
+    return RunOnLine(bare_device(), function, x).output;
   }
 };
 
@@ -21,7 +20,7 @@ TEST_P(ElementaryTest, RoundsCorrectlyOnASampleOfAllInputs) {
   for (const Oracle& oracle : kOracles) {
     std::vector<float> expected(x.size());
     std::ranges::transform(x, expected.begin(), oracle);
-    EXPECT_TRUE(SameBits(Apply(oracle.function, x), expected)) << oracle.name;
+    EXPECT_TRUE(SameBits(Apply(oracle.name, x), expected)) << oracle.name;
   }
 }
 
@@ -42,12 +41,12 @@ TEST_P(ElementaryTest, RoundsCorrectlyAtTheEdgesAndWhereBinary64RoundsTwice) {
   for (const Oracle& oracle : kOracles) {
     // One at a time, so that no neighbour sends the whole vector down the scalar path.
     for (const float value : x) {
-      EXPECT_TRUE(SameBits(Apply(oracle.function, {value}), {oracle.Exact(value)}))
+      EXPECT_TRUE(SameBits(Apply(oracle.name, {value}), {oracle.Exact(value)}))
           << oracle.name << " of " << std::hexfloat << value;
     }
   }
-  EXPECT_EQ(Apply(Function::kLog, {std::bit_cast<float>(0x41178FEBU)})[0], 0x1.1fcbcep+1F);
-  EXPECT_EQ(Apply(Function::kLog1p, {std::bit_cast<float>(0x3EFD81ADU)})[0], 0x1.9bddc2p-2F);
+  EXPECT_EQ(Apply("log", {std::bit_cast<float>(0x41178FEBU)})[0], 0x1.1fcbcep+1F);
+  EXPECT_EQ(Apply("log1p", {std::bit_cast<float>(0x3EFD81ADU)})[0], 0x1.9bddc2p-2F);
 }
 
 SAMESUM_ON_EVERY_DEVICE(ElementaryTest);

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "tests/support/devices.h"
-#include "tests/support/values.h"
+#include "tests/support/operators.h"
 
 namespace samesum {
 namespace {
@@ -19,6 +19,44 @@ class LayersTest : public DeviceTest {
     kernel(plain(), expected.data());
     return SameBits(actual, expected);
   }
+
+  // Fused or not, the device must give what the reference gives for one after the other.
+  static ::testing::AssertionResult FusesExactly(const ops::OperatorPointer& producer,
+                                                 const ops::Operator& op,
+                                                 const ops::Operands& operands) {
+    const ops::OperatorPointer fused = op.FusedAfter(producer, bare_device());
+    ops::Operands first{.rows = operands.rows, .inputs = {operands.inputs[0]}};
+    ops::Operands second = operands;
+    second.inputs[0] = OrDie(ops::RunOnce(*producer, plain(), first)).output;
+    ops::Results expected = OrDie(ops::RunOnce(op, plain(), second));
+    if (fused == nullptr) return SameBits(OrDie(ops::RunOnce(op, bare_device(), second)), expected);
+    first.output_gradient = expected.input_gradients[0];
+    expected.input_gradients[0] = OrDie(ops::RunOnce(*producer, plain(), first)).input_gradients[0];
+    return SameBits(OrDie(ops::RunOnce(*fused, bare_device(), operands, {.in_place = true})),
+                    expected);
+  }
+
+  static ::testing::AssertionResult Agree(const ops::Operator& op, const ops::Operands& operands) {
+    return SameBits(OrDie(ops::RunOnce(op, bare_device(), operands)),
+                    OrDie(ops::RunOnce(op, plain(), operands)));
+  }
+
+  static ops::OperatorPointer PoolOf(const char* name, const Window& w) {
+    ops::Settings settings = {{"window", Shape{w.h.size, w.w.size}},
+                              {"stride", Shape{w.h.stride, w.w.stride}}};
+    if (w.h.pad + w.w.pad > 0) settings.SetDefault("pad", Shape{w.h.pad, w.w.pad});
+    return MakeOperator(name, settings, {{{w.h.in, w.w.in, w.in_channels}}});
+  }
+
+  static inline const std::vector<std::pair<const char*, ops::Settings>> kActivations = {
+      {"relu", {}},
+      {"sigmoid", {}},
+      {"softplus", {}},
+      {"tanh", {}},
+      {"leaky_relu", {{"slope", 0.3}}},
+      {"relu", {{"threshold", 0.5}}},
+      {"gelu", {}},
+      {"gelu", {{"approximate", "tanh"}}}};
 
   static NonFinite Check(std::vector<float>& x) {
     NonFinite counts;
@@ -47,22 +85,10 @@ TEST_P(LayersTest, AvgPool) {
     const std::vector<float> x =
         seed < 50 ? dice.Mixed(2 * window.in_size()) : WithSpecials(dice, 2 * window.in_size());
     const std::vector<float> dy = WithSpecials(dice, 2 * window.out_size());
-    EXPECT_TRUE(Agree(std::ssize(dy),
-                      [&](const Device& on, float* y) { on.AvgPool(window, 2, x.data(), y); }))
-        << "seed " << seed;
-    EXPECT_TRUE(
-        Agree(std::ssize(x),
-              [&](const Device& on, float* dx) { on.AvgPoolGradient(window, 2, dy.data(), dx); }))
-        << "seed " << seed;
-    EXPECT_TRUE(Agree(std::ssize(dy) + std::ssize(x),
-                      [&](const Device& on, float* out) {
-                        std::vector<float> kept = x;
-                        on.ReluAvgPool(window, 2, kept.data(), out);
-                        std::vector<float> room(x.size(), kUnwritten);
-                        std::copy_n(
-                            on.ReluAvgPoolGradient(window, 2, kept.data(), dy.data(), room.data()),
-                            x.size(), out + dy.size());
-                      }))
+    const ops::OperatorPointer pool = PoolOf("avg_pool", window);
+    const ops::Operands operands{.rows = 2, .inputs = {x}, .output_gradient = dy};
+    EXPECT_TRUE(Agree(*pool, operands)) << "seed " << seed;
+    EXPECT_TRUE(FusesExactly(MakeOperator("relu", {}, pool->signature().inputs), *pool, operands))
         << "after a ReLU, seed " << seed;
   }
 }
@@ -85,66 +111,50 @@ TEST_P(LayersTest, MaxPoolAndTopK) {
         WithSpecials(dice, 2 * std::max(window.in_size(), window.out_size()));
     const int64_t n = std::ssize(x);
     const int64_t k = dice.Between(1, seed % 2 == 0 ? 8 : n / 2);
-    EXPECT_TRUE(Agree(2 * window.out_size(),
-                      [&](const Device& on, float* y) { on.MaxPool(window, 2, x.data(), y); }));
-    EXPECT_TRUE(Agree(n, [&](const Device& on, float* dx) {
-      on.MaxPoolGradient(window, 2, x.data(), dy.data(), dx);
-    }));
-    EXPECT_TRUE(Agree(
-        n, [&](const Device& on, float* y) { on.KeepTopK(2, n / 2, k, x.data(), dy.data(), y); }));
+    EXPECT_TRUE(Agree(*PoolOf("max_pool", window),
+                      {.rows = 2,
+                       .inputs = {x},
+                       .output_gradient = {dy.begin(), dy.begin() + 2 * window.out_size()}}));
+    EXPECT_TRUE(Agree(*MakeOperator("top_k", {{"k", k}}, {{{n / 2}}}),
+                      {.rows = 2, .inputs = {x}, .output_gradient = {dy.begin(), dy.begin() + n}}));
   }
 }
 
 TEST_P(LayersTest, Activations) {
-  for (const Activation function : std::vector<Activation>{Function::kRelu,
-                                                           Function::kSigmoid,
-                                                           Function::kSoftplus,
-                                                           Function::kTanh,
-                                                           {Function::kLeakyRelu, 0.3F},
-                                                           {Function::kThreshold, 0.5F}}) {
+  for (const auto& [name, settings] : kActivations) {
     for (const int n : {1, 3, 8, 15, 16, 17, 5003}) {
       Dice dice(n);
       const std::vector<float> x = WithSpecials(dice, n);
       const std::vector<float> dy = WithSpecials(dice, n);
       EXPECT_TRUE(
-          Agree(n, [&](const Device& on, float* y) { on.Apply(function, n, x.data(), y); }));
-      EXPECT_TRUE(Agree(n, [&](const Device& on, float* dx) {
-        on.ApplyGradient(function, n, x.data(), dy.data(), dx);
-      }));
+          Agree(*MakeOperator(name, settings, {{{n}}}), {.inputs = {x}, .output_gradient = dy}))
+          << name;
     }
   }
 }
 
 TEST_P(LayersTest, Losses) {
   constexpr int64_t kRows = 9;
-  for (const LossKind kind : {LossKind::kSoftmaxCrossEntropy, LossKind::kSigmoidCrossEntropy,
-                              LossKind::kSumSquaredError, LossKind::kMeanSquaredError}) {
-    for (const int n : {1, 2, 10, 17, 33, 300, 1031, 5200}) {
+  for (const std::string name : {"softmax_cross_entropy", "sigmoid_cross_entropy",
+                                 "sum_squared_error", "mean_squared_error"}) {
+    const bool classes = name == "softmax_cross_entropy";
+    for (const int n : {classes ? 3 : 1, 2, 10, 17, 33, 300, 1031, 5200}) {
       Dice dice(n);
       const std::vector<float> x =
           n < 30 ? WithSpecials(dice, kRows * n) : dice.Mixed(kRows * n, 4);
       std::vector<float> targets = dice.Mixed(kRows * n, 2);
       dice.Sprinkle(targets, 2, {0.0F, 1.0F});
-      for (int row = 0; kind == LossKind::kSoftmaxCrossEntropy && row < kRows; ++row) {
-        targets[row] = static_cast<float>(dice.Between(0, n - 1));
+      if (classes) {
+        targets.resize(kRows);
+        for (float& label : targets) label = static_cast<float>(dice.Between(0, n - 1));
       }
-      EXPECT_TRUE(Agree(kRows + kRows * n,
-                        [&](const Device& on, float* out) {
-                          on.Loss(kind, kRows, n, x.data(), targets.data(), out, out + kRows);
-                        }))
-          << "loss " << static_cast<int>(kind) << ", " << n << " outputs";
-      const auto function = dice.OneOf<Activation>({Function::kRelu,
-                                                    Function::kSigmoid,
-                                                    Function::kTanh,
-                                                    Function::kSoftplus,
-                                                    {Function::kLeakyRelu, 0.3F}});
-      EXPECT_TRUE(Agree(kRows + kRows * n,
-                        [&](const Device& on, float* out) {
-                          std::vector<float> room(x.size());
-                          on.ActivatedLoss(function, kind, kRows, n, x.data(), room.data(),
-                                           targets.data(), out, out + kRows);
-                        }))
-          << "activated loss " << static_cast<int>(kind) << ", " << n << " outputs";
+      const ops::OperatorPointer loss = MakeOperator(name.c_str(), {}, {{{n}}});
+      const ops::Operands operands{.rows = kRows, .inputs = {x, targets}};
+      EXPECT_TRUE(Agree(*loss, operands)) << name << ", " << n << " outputs";
+      const auto& [function, settings] =
+          kActivations[dice.Between(0, std::ssize(kActivations) - 1)];
+      EXPECT_TRUE(FusesExactly(MakeOperator(function, settings, {{{n}}}), *loss, operands))
+          << function << " and " << name << ", " << n << " outputs";
     }
   }
 }
@@ -195,11 +205,14 @@ TEST_P(LayersTest, DropoutAndScalingFromAnyOffset) {
   for (const int64_t n : {1, 2, 7, 2051}) {
     for (int64_t first = 0; first < 5; ++first) {
       EXPECT_TRUE(Agree(n + first, [&](const Device& on, float* y) {
-        on.Dropout({7, Purpose::kDropout, 1, 2}, (int64_t{1} << 34) + 3 * first, 0.4F, 1.7F, n,
-                   &x[first], y + first);
+        std::copy_n(&x[first], n, y + first);
         on.Divide(n, 3, y + first);
         on.Multiply(n, 0.7F, y + first);
       }));
+      const std::vector<float> row(&x[first], &x[first + n]);
+      EXPECT_TRUE(Agree(
+          *MakeOperator("dropout", {{"rate", 0.4}}, {{{n}}}),
+          {.first_row = (int64_t{1} << 34) + first, .inputs = {row}, .output_gradient = row}));
     }
   }
 }
@@ -207,11 +220,11 @@ TEST_P(LayersTest, DropoutAndScalingFromAnyOffset) {
 TEST_P(LayersTest, Norms) {
   for (const int64_t n : {1, 5, 1024, 4099}) {
     const std::vector<float> x = Dice(n).Mixed(3 * n);
-    EXPECT_TRUE(Agree(6 * n + 3, [&](const Device& on, float* out) {
-      std::ranges::reverse_copy(x, out + 3 * n);
-      on.Normalize(3, n, x.data(), out, out + 6 * n);
-      on.NormalizeGradient(3, n, out, out + 6 * n, out + 3 * n);
-    }));
+    EXPECT_TRUE(
+        Agree(*MakeOperator("dense", {{"units", n}, {"normalize", true}, {"bias", false}}, {{{3}}}),
+              {.inputs = {{0.3F, -7, 1.1F}},
+               .parameters = {x},
+               .output_gradient = {x.rbegin(), x.rbegin() + n}}));
     std::vector<double> sums(CeilDiv(3 * n, kDigestBlock), -1);
     std::vector<double> expected = sums;
     device().SumSquares(3 * n, x.data(), sums.data());

@@ -8,13 +8,10 @@
 #include <array>
 #include <cmath>
 
-#include "kernels/device.h"
-
 namespace samesum {
 
 struct Oracle {
   const char* name;
-  Function function;
   double (*estimate)(double);
   int (*exact)(mpfr_ptr, mpfr_srcptr, mpfr_rnd_t);
 
@@ -34,10 +31,10 @@ struct Oracle {
 };
 
 inline const std::array<Oracle, 4> kOracles = {{
-    {"tanh", Function::kTanh, [](double x) { return std::tanh(x); }, &mpfr_tanh},
-    {"exp", Function::kExp, [](double x) { return std::exp(x); }, &mpfr_exp},
-    {"log", Function::kLog, [](double x) { return std::log(x); }, &mpfr_log},
-    {"log1p", Function::kLog1p, [](double x) { return std::log1p(x); }, &mpfr_log1p},
+    {"tanh", [](double x) { return std::tanh(x); }, &mpfr_tanh},
+    {"exp", [](double x) { return std::exp(x); }, &mpfr_exp},
+    {"log", [](double x) { return std::log(x); }, &mpfr_log},
+    {"log1p", [](double x) { return std::log1p(x); }, &mpfr_log1p},
 }};
 
 }  // namespace samesum

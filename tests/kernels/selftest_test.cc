@@ -1,4 +1,4 @@
-#include "kernels/selftest.h"
+#include "ops/selftest.h"
 
 #include <gmock/gmock.h>
 

@@ -1,7 +1,7 @@
-#include "model/check/gradient_check.h"
+#include "model/checks/gradient_check.h"
 
 #include "kernels/isa.h"
-#include "model/initial_state.h"
+#include "model/train/initial_state.h"
 #include "tests/model/random_job.h"
 
 namespace samesum {
@@ -21,23 +21,20 @@ std::string Failures(const Graph& graph, const Examples& examples,
 }
 
 // Its input gradient is 1% too large.
-class FaultyLayer final : public Layer {
+class FaultyOperator final : public ops::Operator {
  public:
-  FaultyLayer(std::unique_ptr<Layer> sound, int64_t size) : sound_(std::move(sound)), size_(size) {}
+  explicit FaultyOperator(ops::OperatorPointer sound)
+      : Operator(sound->signature()), sound_(std::move(sound)) {}
 
-  Needs needs() const override { return sound_->needs(); }
-  void Forward(Rows rows, std::span<const float* const> x, float* y) const override {
-    sound_->Forward(rows, x, y);
+  void Forward(const ops::Call& call) const override { sound_->Forward(call); }
+  void InputGradients(const ops::Call& call) const override {
+    sound_->InputGradients(call);
+    FastestCpu().Multiply(call.input_gradients[0].size(), 1.01F, call.input_gradients[0].floats());
   }
-  void InputGradient(Rows rows, const float* x, const float* y, const float* dy,
-                     float* dx) const override {
-    sound_->InputGradient(rows, x, y, dy, dx);
-    FastestCpu().Multiply(rows.count * size_, 1.01F, dx);
-  }
+  ops::WideCall::Array Wide(const ops::WideCall& call) const override { return sound_->Wide(call); }
 
  private:
-  const std::unique_ptr<Layer> sound_;
-  const int64_t size_;
+  const ops::OperatorPointer sound_;
 };
 
 Graph Around(const std::string& layer, const std::string& loss) {
@@ -64,6 +61,15 @@ TEST(GradientCheckTest, PassesRandomGraphs) {
   }
 }
 
+TEST(GradientCheckTest, PassesTransformersAndNorms) {
+  for (uint64_t seed = 0; seed < 16; ++seed) {
+    Dice dice(seed);
+    const Graph graph = RandomDeepGraph(dice);
+    EXPECT_EQ(Failures(graph, RandomExamples(dice, graph, 3), {.probes = 4}), "")
+        << "seed " << seed;
+  }
+}
+
 TEST(GradientCheckTest, RaisesNoAlarmOnKinksOrWhereAllIsSaturated) {
   Dice dice(1);
   for (const char* layer : kActivations) {
@@ -84,14 +90,10 @@ TEST(GradientCheckTest, RaisesNoAlarmOnKinksOrWhereAllIsSaturated) {
 
 TEST(GradientCheckTest, CatchesAWrongBackwardPassAndOnlyWhatItReaches) {
   Dice dice(2);
-  const auto tamper = [](Layers& layers) {
-    layers[2] = std::make_unique<FaultyLayer>(std::move(layers[2]), 9);
-  };
   for (const char* layer : kActivations) {
-    const Graph graph = Around(layer, "softmax_cross_entropy");
-    EXPECT_EQ(Failures(graph, RandomExamples(dice, graph, 6), {.tamper = tamper}),
-              "a.weight a.bias input ")
-        << layer;
+    Graph graph = Around(layer, "softmax_cross_entropy");
+    graph.nodes[2].op = std::make_shared<FaultyOperator>(graph.nodes[2].op);
+    EXPECT_EQ(Failures(graph, RandomExamples(dice, graph, 6)), "a.weight a.bias input ") << layer;
   }
 }
 

@@ -1,7 +1,7 @@
-#include "model/graph.h"
+#include "model/graph/graph.h"
 
-#include "model/examples.h"
-#include "model/initial_state.h"
+#include "model/data/examples.h"
+#include "model/train/initial_state.h"
 #include "tests/support/files.h"
 
 namespace samesum {
@@ -81,13 +81,15 @@ TEST(SamplerTest, EachEpochTakesEveryRowOnceInANewOrder) {
   std::iota(rows.begin(), rows.end(), 0);
   const Tensor inputs = Tensor::FromFloats({19, 1}, rows);
   Sampler sampler(Must(GraphWith(R"("data": {"shuffle": true})")).job, {inputs});
+  Graph one_value;
+  one_value.nodes.emplace_back().shape = {1};
   std::vector<float> epochs[2];
   for (int step = 1; step <= 6; ++step) {
     const Batch batch = sampler.BatchOf(step);
     EXPECT_EQ(batch.rows(), step % 3 == 0 ? 3 : 8);
     std::vector<float>& epoch = epochs[(step - 1) / 3];
     epoch.resize(epoch.size() + batch.rows());
-    batch.Gather(inputs, {0, batch.rows()}, &epoch[epoch.size() - batch.rows()]);
+    batch.Gather(one_value, Side::kInputs, {0, batch.rows()}, &epoch[epoch.size() - batch.rows()]);
   }
   EXPECT_NE(epochs[0], epochs[1]);
   for (const auto& epoch : epochs) EXPECT_THAT(epoch, ::testing::UnorderedElementsAreArray(rows));

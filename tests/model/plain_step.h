@@ -1,5 +1,5 @@
 // A step's gradients the slow way: a grain at a time, with a fresh array for everything. It shares
-// the layers with Replica, and nothing of its buffers, passes, partial sums or threads.
+// the operators with Replica, and nothing of its buffers, passes, partial sums or threads.
 
 #ifndef SAMESUM_TESTS_MODEL_PLAIN_STEP_H_
 #define SAMESUM_TESTS_MODEL_PLAIN_STEP_H_
@@ -8,8 +8,8 @@
 
 #include "formats/tensor.h"
 #include "kernels/isa.h"
-#include "model/examples.h"
-#include "model/layer.h"
+#include "model/data/examples.h"
+#include "ops/cases.h"
 #include "tests/support/files.h"
 
 namespace samesum {
@@ -19,27 +19,28 @@ class PlainStep {
   using Array = std::vector<float>;
 
   PlainStep(const Graph& graph, const Tensors& weights, const Examples& examples, int64_t step)
-      : graph_(graph), examples_(examples), step_(step), by_grain_(graph.parameters.size()) {
-    for (const Parameter& parameter : graph.parameters) {
-      weights_.push_back(weights.at(parameter.name).ToFloats());
-    }
-    layers_ = Must(MakeLayers(graph, device_));
-    for (size_t node = 1; node < layers_.size(); ++node) {
-      std::vector<float*> own;
-      for (const int i : graph.nodes[node].parameters) own.push_back(weights_[i].data());
-      layers_[node]->DeriveParameters(own, {});
-      layers_[node]->SetParameters(own, {});
-    }
+      : graph_(graph),
+        weights_(weights),
+        batch_(Batch::All(examples)),
+        step_(step),
+        by_grain_(graph.parameters.size()) {
     for (int64_t row = 0; row < examples.rows(); row += graph.job.grain()) {
       RunGrain({row, std::min(row + graph.job.grain(), examples.rows())});
     }
   }
 
-  float loss() const { return Mean(row_losses_)[0]; }
+  float loss() const { return Divided(Tree(row_losses_))[0]; }
+
   Array gradient(size_t parameter) const {
-    Array mean = Mean(by_grain_[parameter]);
+    std::vector<Array> by_reader;
+    for (const auto& [reader, grains] : by_grain_[parameter]) by_reader.push_back(Tree(grains));
+    Array mean = Divided(Tree(by_reader));
     const Parameter& tensor = graph_.parameters[parameter];
-    if (tensor.normalized) layers_[tensor.node]->FinishGradients(std::vector{mean.data()}, 1, {});
+    if (!tensor.finished_by_operator) return mean;
+    Array values = weights_.at(tensor.name).ToFloats();
+    const auto state = Must(graph_.nodes[tensor.node].op->Prepare(device_, {}));
+    state->DeriveParameters(std::vector{values.data()}, {});
+    state->FinishGradients(std::vector{mean.data()}, 1, {});
     return mean;
   }
 
@@ -53,59 +54,69 @@ class PlainStep {
     return sum;
   }
 
-  Array Mean(const std::vector<Array>& arrays) const {
-    Array mean = Tree(arrays);
-    for (float& value : mean) value /= static_cast<float>(examples_.rows());
-    return mean;
+  Array Divided(Array sum) const {
+    for (float& value : sum) value /= batch_.Divisor(graph_);
+    return sum;
+  }
+
+  Array SideOf(Side side, Range rows) const {
+    Array values(rows.size() * RowSize(graph_, side));
+    batch_.Gather(graph_, side, rows, values.data());
+    return values;
+  }
+
+  ops::Results Run(const Node& node, Range rows, const std::vector<Array>& values,
+                   const Array& dy = {}) const {
+    ops::Operands operands{.rows = rows.size(),
+                           .first_row = rows.begin,
+                           .grain = graph_.job.grain(),
+                           .step = step_,
+                           .output_gradient = dy,
+                           .whole_batch = false};
+    for (const int input : node.inputs) operands.inputs.push_back(values[input]);
+    if (node.reads_texts) operands.inputs.push_back(SideOf(Side::kTexts, rows));
+    if (node.signature().is_loss) operands.inputs.push_back(SideOf(Side::kTargets, rows));
+    for (const int i : node.parameters)
+      operands.parameters.push_back(weights_.at(graph_.parameters[i].name).ToFloats());
+    return Must(ops::RunOnce(*node.op, device_, operands));
   }
 
   void RunGrain(Range rows) {
-    const int64_t n = rows.size();
     const int last = static_cast<int>(graph_.nodes.size()) - 1;
-    std::vector<Array> values = {examples_.inputs.Rows(rows).ToFloats()};
-    for (int i = 1; i <= last; ++i) {
-      values.emplace_back(n * graph_.nodes[i].size());
-      std::vector<const float*> x;
-      for (const int input : graph_.nodes[i].inputs) x.push_back(values[input].data());
-      layers_[i]->Forward({n, rows.begin, step_}, x, values[i].data());
+    std::vector<Array> values = {SideOf(Side::kInputs, rows)};
+    for (int i = 1; i <= last; ++i) values.push_back(Run(graph_.nodes[i], rows, values).output);
+
+    const ops::Results loss = Run(graph_.loss, rows, values);
+    std::vector<Array> terms;
+    for (const float term : loss.output) {
+      terms.push_back({term});
+      if (std::ssize(terms) == graph_.loss.size())
+        row_losses_.push_back(Tree(std::exchange(terms, {})));
     }
 
     std::vector<std::vector<Array>> received(last + 1);
-    Array losses(n);
-    device_.Loss(graph_.loss, n, graph_.output().size(), values[last].data(),
-                 examples_.targets->Rows(rows).ToFloats().data(), losses.data(),
-                 received[last].emplace_back(values[last].size()).data());
-    for (const float loss : losses) row_losses_.push_back({loss});
-
+    received[last] = {loss.input_gradients[0]};
     for (int i = last; i > 0; --i) {
       const Node& node = graph_.nodes[i];
       if (!node.trained) continue;
-      const Array dy = Tree(received[i]);
-      std::vector<float*> gradients;
-      gradients.reserve(node.parameters.size());
-      for (const int k : node.parameters) {
-        gradients.push_back(by_grain_[k].emplace_back(weights_[k].size()).data());
-      }
-      layers_[i]->ParameterGradients(n, graph_.job.grain(), values[node.inputs[0]].data(),
-                                     dy.data(), {}, gradients);
-      for (const int input : node.inputs) {
-        if (!graph_.nodes[input].trained) continue;
-        Array dx(values[input].size());
-        layers_[i]->InputGradient({n, rows.begin, step_}, values[input].data(), values[i].data(),
-                                  dy.data(), dx.data());
-        received[input].insert(received[input].begin(), dx);
+      const ops::Results back = Run(node, rows, values, Tree(received[i]));
+      for (size_t k = 0; k < node.parameters.size(); ++k)
+        by_grain_[node.parameters[k]][i].push_back(back.parameter_gradients[k]);
+      for (size_t k = node.inputs.size(); k-- > 0;) {
+        std::vector<Array>& gradients = received[node.inputs[k]];
+        gradients.insert(gradients.begin(), back.input_gradients[k]);
       }
     }
   }
 
   const Graph& graph_;
-  const Examples& examples_;
+  const Tensors weights_;
+  const Batch batch_;
   const int64_t step_;
   const Device& device_ = *CpuDevices().back();
-  std::vector<Array> weights_;
-  Layers layers_;
   std::vector<Array> row_losses_;
-  std::vector<std::vector<Array>> by_grain_;  // By parameter.
+  std::vector<std::map<int, std::vector<Array>>>
+      by_grain_;  // By parameter, and by the node that reads it.
 };
 
 }  // namespace samesum

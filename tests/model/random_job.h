@@ -3,7 +3,7 @@
 
 #include <absl/strings/str_join.h>
 
-#include "model/examples.h"
+#include "model/data/examples.h"
 #include "tests/support/files.h"
 
 namespace samesum {
@@ -55,7 +55,78 @@ inline Graph RandomGraph(Dice& dice) {
       dice.Between(1, 45), dice.OneOf({1, 1, 2, 4, 16})))));
 }
 
+// GPT-2 with odd sizes. `model` and `job` are further fields, each with a comma before it.
+inline Graph TinyGpt2(const std::string& model, const std::string& job) {
+  v1::Job spec = JobFrom(absl::StrFormat(R"({"model": {"sequence_length": 7%s}%s})", model, job));
+  spec.mutable_model()->set_config_json(
+      R"({"model_type": "gpt2", "vocab_size": 23, "n_positions": 9, "n_embd": 15, "n_head": 3, "n_layer": 2, "initializer_range": 0.3})");
+  return Must(Graph::Build(spec));
+}
+
+// A transformer over tokens or over patches, or a residual network with norms.
+inline Graph RandomDeepGraph(Dice& dice) {
+  const std::string rest = absl::StrFormat(
+      R"(, "seed": %d, "batch_size": %d, "grain": %d, "optimizer": {"%s": {"learning_rate": 0.001}%s})",
+      dice.Between(0, 999), dice.Between(2, 13), dice.OneOf({1, 2, 4}),
+      dice.OneOf({"sgd", "adamw"}), dice.OneOf({"", R"(, "clip_norm": 0.5)"}));
+  const int64_t kind = dice.Between(0, 3);
+  if (kind == 0)
+    return TinyGpt2(
+        dice.OneOf({"", R"(, "dropout": 0)", R"(, "frozen": ["*wte*", "*.0.*", "*ln_f.bias"])"}),
+        rest);
+  if (kind == 1) {
+    return Must(Graph::Build(
+        JobFrom(absl::StrFormat(R"({"input_shape": [%d], "loss": "token_cross_entropy", "layers": [
+        {"name": "table", "embedding": {"vocabulary": 11, "units": 6, "deviation": 1}}, {"name": "x", "positions": {}},
+        {"name": "q", "dense": {"units": 6}}, {"name": "k", "dense": {"units": 6}, "inputs": ["x"], "tied_to": "q"},
+        {"name": "a", "attention": {"heads": 2, "causal": %s, "dropout": 0.2}, "inputs": ["q", "k", "x"]},
+        {"add": {}, "inputs": ["a", "x"]}, {"gelu": {}}, {"dense": {"units": 6}, "tied_to": "q"}, {"layer_norm": {}},
+        {"dense": {"units": 11, "transposed": true}, "tied_to": "table"}]%s})",
+                                dice.Between(1, 19), dice.OneOf({"true", "false"}), rest))));
+  }
+  const char* const block =
+      kind == 2
+          ? R"({"name": "x", "positions": {}}, {"layer_norm": {}}, {"dense": {"units": 18}}, {"name": "y", "attention": {"heads": 3}})"
+          : R"({"batch_norm": {}}, {"name": "x", "relu": {}}, {"conv2d": {"filters": 6, "kernel": [3, 3], "padding": "same"}}, {"name": "y", "group_norm": {"groups": 2}})";
+  return Must(Graph::Build(JobFrom(
+      absl::StrFormat(R"({"input_shape": [6, %d, 2], "loss": "softmax_cross_entropy", "layers": [
+      {"conv2d": {"filters": 6, "kernel": [2, 2], "stride": [2, 2]}}, %s, {"add": {}, "inputs": ["x", "y"]},
+      {"gelu": {"approximate": "tanh"}}, {"global_max_pool": {}}, {"dense": {"units": 3}}]%s})",
+                      dice.Between(2, 9), block, rest))));
+}
+
+// By turns of each kind.
+inline Graph RandomGraph(Dice& dice, uint64_t turn) {
+  return turn % 3 == 2 ? RandomDeepGraph(dice) : RandomGraph(dice);
+}
+
+// With targets that are not counted, and in some rows with several texts and padding.
+inline Examples RandomTokens(Dice& dice, const Graph& graph, int64_t rows) {
+  const int64_t length = graph.input().size();
+  std::vector<int32_t> inputs;
+  std::vector<int32_t> targets;
+  std::vector<int32_t> segments;
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t second = dice.Between(1, 2 * length);
+    const int64_t padding = dice.Between(1, 2 * length);
+    for (int64_t at = 0; at < length; ++at) {
+      inputs.push_back(static_cast<int32_t>(dice.Between(0, graph.vocabulary - 1)));
+      targets.push_back(at >= padding || dice.Between(0, 5) == 0
+                            ? -100
+                            : static_cast<int32_t>(dice.Between(0, graph.vocabulary - 1)));
+      segments.push_back(at >= padding ? 0 : at >= second ? 2 : 1);
+    }
+  }
+  const auto tensor = [&](std::vector<int32_t>& values) {
+    return Tensor{v1::I32, {rows, length}, Bytes::Own(std::move(values))};
+  };
+  Examples examples = Must(Examples::Check(graph, tensor(inputs), "x", tensor(targets), "y"));
+  examples.segments = tensor(segments);
+  return examples;
+}
+
 inline Examples RandomExamples(Dice& dice, const Graph& graph, int64_t rows) {
+  if (graph.takes_tokens()) return RandomTokens(dice, graph, rows);
   std::vector<float> targets(rows * graph.target_size());
   for (float& target : targets) target = static_cast<float>(dice.Between(0, 1));
   const int64_t size = graph.input().size();

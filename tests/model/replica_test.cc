@@ -1,29 +1,18 @@
-#include "model/replica.h"
+#include "model/train/replica.h"
 
 #include "formats/array_file.h"
 #include "formats/ledger.h"
 #include "formats/safetensors.h"
-#include "model/initial_state.h"
-#include "model/lone_peers.h"
+#include "model/train/initial_state.h"
+#include "model/train/lone_peers.h"
 #include "tests/model/plain_step.h"
 #include "tests/model/random_job.h"
+#include "tests/model/trainer.h"
 #include "tests/support/devices.h"
 #include "tests/support/faults.h"
 
 namespace samesum {
 namespace {
-
-struct Trainer {
-  Trainer(const Graph& graph, const Device& device, int workers, const Checkpoint& start,
-          const ReplicaOptions& options = {})
-      : team(workers), replica(Must(Replica::Create(graph, device, team, start, options))) {}
-
-  v1::StepResult Step(const Batch& batch) { return Must(replica->Step(batch, peers)); }
-
-  Team team;
-  LonePeers peers{team.size()};
-  std::unique_ptr<Replica> replica;
-};
 
 // y = w x + b, on squared error.
 Graph Line(const std::string& settings) {
@@ -75,12 +64,33 @@ TEST_P(ReplicaTest, GivesTheKnownAnswers) {
   }
 }
 
+// No other implementation has confirmed this one. It keeps the names that address random numbers,
+// and the order of a family's operators, from changing.
+TEST_P(ReplicaTest, AGpt2FromItsSeedKeepsItsBits) {
+  const Graph graph = TinyGpt2(
+      "",
+      R"(, "seed": 3, "batch_size": 3, "optimizer": {"adamw": {"learning_rate": 0.01}, "clip_norm": 1})");
+  std::vector<int32_t> tokens(22);
+  for (int i = 0; i < 22; ++i) tokens[i] = i * i % 23;
+  const auto from = [&](int first) {
+    return Tensor{v1::I32, {3, 7}, Bytes::Own(std::vector(&tokens[first], &tokens[first] + 21))};
+  };
+  const Examples examples = Must(Examples::Check(graph, from(0), "x", from(1), "y"));
+  for (const bool shared : {false, true}) {
+    Trainer trainer(graph, bare_device(), 2, Must(InitialState(graph, {})),
+                    {.shared_passes = shared});
+    trainer.Step(Batch::All(examples));
+    EXPECT_EQ(trainer.Step(Batch::All(examples)).state_digest(), "b9871bf1faecb6d3");
+  }
+}
+
 TEST_P(ReplicaTest, MatchesThePlainStepOnRandomGraphs) {
-  for (uint64_t seed = 0; seed < 60; ++seed) {
+  for (uint64_t seed = 0; seed < 90; ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
-    const Graph graph = RandomGraph(dice);
-    Trainer trainer(graph, bare_device(), dice.OneOf({1, 2, 3, 7}), Must(InitialState(graph, {})));
+    const Graph graph = RandomGraph(dice, seed);
+    Trainer trainer(graph, bare_device(), dice.OneOf({1, 2, 3, 7}), Must(InitialState(graph, {})),
+                    {.shared_passes = seed % 2 == 1});
     const int64_t full = graph.job.batch_size();
     for (const int64_t rows : {full, dice.Between(1, full)}) {
       const Examples examples = RandomExamples(dice, graph, rows);
@@ -91,7 +101,9 @@ TEST_P(ReplicaTest, MatchesThePlainStepOnRandomGraphs) {
       const Tensors after = Must(trainer.replica->Save()).Weights();
       for (int i = 0; i < std::ssize(graph.parameters); ++i) {
         const v1::TensorDigests& tensor = result.tensors(i);
-        ASSERT_EQ(tensor.gradient(), DigestOf(expected.gradient(i))) << tensor.name();
+        ASSERT_EQ(tensor.gradient(),
+                  graph.parameters[i].frozen ? "" : DigestOf(expected.gradient(i)))
+            << tensor.name() << " of " << graph.job.ShortDebugString();
         ASSERT_EQ(tensor.weights(), DigestOf(after.at(tensor.name()).ToFloats()));
       }
     }
@@ -101,8 +113,9 @@ TEST_P(ReplicaTest, MatchesThePlainStepOnRandomGraphs) {
 TEST_P(ReplicaTest, ARowHasTheSameBitsAloneAndInAnyBatch) {
   for (uint64_t seed = 100; seed < 120; ++seed) {
     Dice dice(seed);
-    const Graph graph = RandomGraph(dice);
-    Trainer trainer(graph, bare_device(), 3, Must(InitialState(graph, {})));
+    const Graph graph = RandomGraph(dice, seed);
+    Trainer trainer(graph, bare_device(), 3, Must(InitialState(graph, {})),
+                    {.shared_passes = seed % 2 == 1});
     const Tensor inputs = RandomExamples(dice, graph, 37).inputs;
     const Tensor together = Must(trainer.replica->Predict(inputs));
     for (int64_t row = 0; row < 37; row += 4) {
@@ -141,7 +154,7 @@ TEST_P(ReplicaTest, TheOrderFollowsTheGrainNotTheThreads) {
 TEST_P(ReplicaTest, ACheckpointHoldsAllThatTheNextStepNeeds) {
   for (uint64_t seed = 200; seed < 210; ++seed) {
     Dice dice(seed);
-    const Graph graph = RandomGraph(dice);
+    const Graph graph = RandomGraph(dice, seed);
     const Examples examples = RandomExamples(dice, graph, graph.job.batch_size());
     Trainer unbroken(graph, bare_device(), 2, Must(InitialState(graph, {})));
     unbroken.Step(Batch::All(examples));
@@ -228,7 +241,7 @@ TEST(LargeStateTest, IsLentToACheckpointThatNoLaterStepChanges) {
   const Graph graph = Line(R"("batch_size": 1, "optimizer": {"sgd": {"learning_rate": 0.25}})");
   const Examples examples = Points({1}, {0});
   Trainer trainer(graph, FastestCpu(), 1, LineAt(graph, 1),
-                  {.large_state_bytes = 0, .loan_patience = {}});
+                  {.large_state_bytes = 0, .loan_timeout = {}});
   const auto saved = [&] { return Must(trainer.replica->Save()).Weights().at("d.weight"); };
   const char* const place = saved().bytes.data();
   trainer.Step(Batch::All(examples));

@@ -6,7 +6,7 @@
 #include <list>
 #include <map>
 
-#include "model/replica.h"
+#include "model/train/replica.h"
 #include "server/history.h"
 #include "tests/service/cluster.h"
 #include "tests/support/faults.h"

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "model/deal.h"
+#include "model/train/assignment.h"
 #include "tests/service/cluster.h"
 
 namespace samesum {

@@ -1,4 +1,4 @@
-// Makes a worker compute wrongly, through the seam of model/tamper.h.
+// Makes a worker compute wrongly, through the seam of model/checks/tamper.h.
 
 #ifndef SAMESUM_TESTS_SUPPORT_FAULTS_H_
 #define SAMESUM_TESTS_SUPPORT_FAULTS_H_
@@ -8,7 +8,7 @@
 #include <memory>
 #include <optional>
 
-#include "model/tamper.h"
+#include "model/checks/tamper.h"
 
 namespace samesum {
 

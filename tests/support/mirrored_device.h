@@ -11,13 +11,14 @@
 
 namespace samesum {
 
-// A GPU's kernels on host memory. Each call is complete when it returns.
+// A GPU's own kernels on host memory. Each call is complete when it returns.
 class MirroredDevice final : public Device {
  public:
   explicit MirroredDevice(const Device& gpu) : gpu_(gpu) {}
 
   std::string name() const override { return gpu_.name(); }
   int64_t working_set_bytes() const override { return gpu_.working_set_bytes(); }
+  Target target() const override { return Target::kReference; }
   Place place() const override { return {}; }
   absl::Status Wait() const override { return gpu_.Wait(); }
   absl::StatusOr<DeviceArray> Allocate(int64_t n) const override { return AllocateOnHost(n); }
@@ -52,70 +53,6 @@ class MirroredDevice final : public Device {
                                                         bool input_gradient) const override {
     return std::make_unique<MirroredLinear>(gpu_, window,
                                             OrDie(gpu_.PrepareLinear(window, input_gradient)));
-  }
-
-  void AvgPool(const Window& w, int64_t rows, const float* x, float* y) const override {
-    const Call on(gpu_, {{x, rows * w.in_size()}, {y, rows * w.out_size()}});
-    gpu_.AvgPool(w, rows, on(x), on(y));
-  }
-
-  void AvgPoolGradient(const Window& w, int64_t rows, const float* dy, float* dx) const override {
-    const Call on(gpu_, {{dx, rows * w.in_size()}, {dy, rows * w.out_size()}});
-    gpu_.AvgPoolGradient(w, rows, on(dy), on(dx));
-  }
-
-  void MaxPool(const Window& w, int64_t rows, const float* x, float* y) const override {
-    const Call on(gpu_, {{x, rows * w.in_size()}, {y, rows * w.out_size()}});
-    gpu_.MaxPool(w, rows, on(x), on(y));
-  }
-
-  void MaxPoolGradient(const Window& w, int64_t rows, const float* x, const float* dy,
-                       float* dx) const override {
-    const Call on(gpu_,
-                  {{x, rows * w.in_size()}, {dx, rows * w.in_size()}, {dy, rows * w.out_size()}});
-    gpu_.MaxPoolGradient(w, rows, on(x), on(dy), on(dx));
-  }
-
-  void KeepTopK(int64_t lines, int64_t n, int64_t k, const float* x, const float* values,
-                float* y) const override {
-    const Call on(gpu_, {{x, lines * n}, {values, lines * n}, {y, lines * n}});
-    gpu_.KeepTopK(lines, n, k, on(x), on(values), on(y));
-  }
-
-  void Dropout(const RandomAddress& address, int64_t first, float rate, float scale, int64_t n,
-               const float* x, float* y) const override {
-    const Call on(gpu_, {{x, n}, {y, n}});
-    gpu_.Dropout(address, first, rate, scale, n, on(x), on(y));
-  }
-
-  void Normalize(int64_t lines, int64_t n, const float* x, float* unit,
-                 float* norms) const override {
-    const Call on(gpu_, {{x, lines * n}, {unit, lines * n}, {norms, lines}});
-    gpu_.Normalize(lines, n, on(x), on(unit), on(norms));
-  }
-
-  void NormalizeGradient(int64_t lines, int64_t n, const float* unit, const float* norms,
-                         float* gradient) const override {
-    const Call on(gpu_, {{gradient, lines * n}, {unit, lines * n}, {norms, lines}});
-    gpu_.NormalizeGradient(lines, n, on(unit), on(norms), on(gradient));
-  }
-
-  void Apply(Activation function, int64_t n, const float* x, float* y) const override {
-    const Call on(gpu_, {{x, n}, {y, n}});
-    gpu_.Apply(function, n, on(x), on(y));
-  }
-
-  void ApplyGradient(Activation function, int64_t n, const float* saved, const float* dy,
-                     float* dx) const override {
-    const Call on(gpu_, {{saved, n}, {dy, n}, {dx, n}});
-    gpu_.ApplyGradient(function, n, on(saved), on(dy), on(dx));
-  }
-
-  void Loss(LossKind kind, int64_t rows, int64_t n, const float* x, const float* targets,
-            float* losses, float* dx) const override {
-    const int64_t target_count = kind == LossKind::kSoftmaxCrossEntropy ? rows : rows * n;
-    const Call on(gpu_, {{x, rows * n}, {targets, target_count}, {losses, rows}, {dx, rows * n}});
-    gpu_.Loss(kind, rows, n, on(x), on(targets), on(losses), on(dx));
   }
 
   void Divide(int64_t n, float divisor, float* x) const override {

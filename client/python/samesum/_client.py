@@ -104,11 +104,18 @@ class Client:
         )
         return status
 
-    def submit_step(self, job_id: str, step: int, inputs: Any, targets: Any) -> StepResult:
-        """Steps count from 1. A repeat returns the recorded result."""
-        request = api.SubmitStepRequest(job_id=job_id, step=step)
+    def submit_step(
+        self, job_id: str, step: int, inputs: Any, targets: Any, segments: Any = None
+    ) -> StepResult:
+        """Steps count from 1. A repeat returns the recorded result.
+
+        Beside inputs that are tokens, `segments` numbers the texts in each row, with 0 for padding.
+        """
+        batch = {"inputs": inputs, "targets": targets}
+        if segments is not None:
+            batch["segments"] = segments
         result: StepResult = self._ask(
-            "SubmitStep", request, {"inputs": inputs, "targets": targets}
+            "SubmitStep", api.SubmitStepRequest(job_id=job_id, step=step), batch
         )
         return result
 

@@ -135,6 +135,10 @@ void AddFloat(const Family& add) {
   add("sqrt.rn", [](T a) { return OnGpu(std::sqrt(a)); });
   add("abs", [](T a) { return OnGpu(std::abs(a)); });
   add("neg", [](T a) { return OnGpu(-a); });
+  // A NaN loses to a number, and -0 to +0.
+  add("max", [](T a, T b) {
+    return OnGpu(std::isnan(a) || b > a || (b == a && std::signbit(a)) ? b : a);
+  });
   add("copysign", [](T sign, T magnitude) { return std::copysign(magnitude, sign); });
   add("setp.eq", [](T a, T b) { return a == b; });
   add("setp.neu", [](T a, T b) { return a != b; });
@@ -143,6 +147,7 @@ void AddFloat(const Family& add) {
   add("setp.gtu", [](T a, T b) { return !(a <= b); });
   add("setp.geu", [](T a, T b) { return !(a < b); });
   add("setp.nan", [](T a, T b) { return std::isunordered(a, b); });
+  add(sizeof(T) == 4 ? "cvt.rpi.f32" : "cvt.rpi.f64", [](T a) { return OnGpu(std::ceil(a)); });
   add("cvt.rzi.s64", [](T a) {
     return std::abs(a) < 0x1p63 ? static_cast<int64_t>(a) : a > 0 ? INT64_MAX : INT64_MIN;
   });

@@ -1,0 +1,13 @@
+// The device's own kernels. ops/kernels.cu adds the operators'.
+
+#ifndef SAMESUM_KERNELS_CUDA_KERNELS_CUH_
+#define SAMESUM_KERNELS_CUDA_KERNELS_CUH_
+
+#include "kernels/cuda/contraction.cuh"
+#include "kernels/cuda/contraction_ends.cuh"
+#include "kernels/cuda/digest.cuh"
+#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/fold.cuh"
+#include "kernels/cuda/lines.cuh"
+
+#endif  // SAMESUM_KERNELS_CUDA_KERNELS_CUH_

@@ -1,0 +1,253 @@
+#include "kernels/simd/large_product.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "kernels/simd/contraction.h"
+#include "kernels/simd/scratch.h"
+
+namespace samesum::simd {
+namespace {
+
+constexpr int64_t kLine = 16;  // Floats in a cache line.
+// A group of A's rows is packed at once: whole cache lines of a transposed A.
+constexpr int64_t kGroupRows = 8 * kPackedRows;
+// The rows that meet one packed block of B. Their partial sums wait in the last cache.
+constexpr int64_t kRowsPerBlock = 22 * kGroupRows;
+// One chain of so many panels of B takes half of the L2 cache, on processors of either width.
+constexpr int64_t kPanelsPerBlock = 6;
+
+// Hands out a block of a factor in runs of cache lines, for the tiles to fetch.
+class LinesAhead {
+ public:
+  void Start(const LargeProduct::Factor& factor, Range rows, Range columns) {
+    const bool by_rows = factor.column_stride == 1;
+    first_ = factor.data + rows.begin * factor.row_stride + columns.begin * factor.column_stride;
+    const int64_t lines = CeilDiv((by_rows ? columns : rows).size(), kLine) + 1;
+    along_ = {lines, kLine};
+    across_ = {(by_rows ? rows : columns).size(),
+               by_rows ? factor.row_stride : factor.column_stride};
+    if (2 * lines < kRun) std::swap(along_, across_);
+    at_ = done_ = 0;
+  }
+
+  PackedTile::Lines Next() {
+    if (done_ >= across_.count) return {first_, 0};
+    const PackedTile::Lines run{first_ + done_ * across_.stride + at_ * along_.stride,
+                                along_.stride};
+    at_ += kRun;
+    if (at_ >= along_.count) {
+      at_ = 0;
+      ++done_;
+    }
+    return run;
+  }
+
+ private:
+  static constexpr int64_t kRun = kChainLength / 8;
+  struct Axis {
+    int64_t count = 0;
+    int64_t stride = 0;
+  };
+
+  const float* first_ = nullptr;
+  Axis along_;
+  Axis across_;
+  int64_t at_ = 0;
+  int64_t done_ = 0;
+};
+
+// One block of C.
+class ProductBlock {
+ public:
+  ProductBlock(const TileKernels& kernels, const LargeProduct& product, Range rows, Range columns)
+      : kernels_(kernels),
+        product_(product),
+        rows_(rows),
+        columns_(columns),
+        width_(PanelColumns(kernels)),
+        panels_(CeilDiv(columns.size(), width_)),
+        level_(RoundUp(rows.size(), kPackedRows) * panels_ * width_) {
+    thread_local Scratch<> scratch;
+    const int64_t of_b = kChainLength * panels_ * width_;
+    constexpr int64_t kOfA = kGroupRows / kPackedRows * kPanelOfA;
+    a_ = scratch.Get(kOfA + of_b + level_ * StackDepth(product.chains) + kMaxTileSums * 2);
+    b_ = a_ + kOfA;
+    stack_ = b_ + of_b;
+    // (sum + 0) + bias equals sum + (0 + bias), so one addition in the tile does for both.
+    for (int64_t j = 0; product.bias != nullptr && j < columns.size(); ++j) {
+      bias_[j] = product.bias[columns.begin + j] + 0.0F;
+    }
+  }
+
+  // `next_columns` are those of the block that follows.
+  void Compute(Range next_columns) {
+    Range terms;
+    int depth = 0;
+    for (const Chain& chain : product_.chains) {
+      terms = {terms.end, terms.end + chain.length};
+      const bool last = &chain == &product_.chains.back();
+      const int64_t next = last ? 0 : terms.end;
+      const Range next_terms{next, next + (last ? product_.chains[0] : (&chain)[1]).length};
+      PackB(terms);
+      ahead_of_b_.Start(product_.b, next_terms, last ? next_columns : columns_);
+      for (int64_t row = rows_.begin; row < rows_.end; row += kGroupRows) {
+        const bool more = row + kGroupRows < rows_.end;
+        PackA(GroupAt(row), terms);
+        ahead_of_a_.Start(product_.a, GroupAt(more ? row + kGroupRows : rows_.begin),
+                          more ? terms : next_terms);
+        MultiplyGroup(GroupAt(row), chain, depth, last);
+      }
+      depth += 1 - chain.merges;
+    }
+  }
+
+ private:
+  static constexpr int64_t kPanelOfA = kChainLength * kPackedTermPitch;
+
+  Range GroupAt(int64_t row) const { return {row, std::min(row + kGroupRows, rows_.end)}; }
+  bool ByTerms() const { return product_.a.column_stride != 1; }
+
+  void PackB(Range terms) {
+    const auto& [data, row_stride, column_stride] = product_.b;
+    // B is read in the order in which it lies in memory.
+    const int64_t at_once = column_stride == 1 ? 8 : kChainLength;
+    int64_t offsets[kChainLength];
+    for (int64_t k = 0; k < terms.size(); ++k) offsets[k] = (terms.begin + k) * row_stride;
+    for (int64_t k = 0; k < terms.size(); k += at_once) {
+      for (int64_t panel = 0; panel < panels_; ++panel) {
+        const int64_t column = columns_.begin + panel * width_;
+        kernels_.pack(data + column * column_stride,
+                      {offsets + k, offsets + std::min(k + at_once, terms.size())}, column_stride,
+                      std::min(width_, columns_.end - column), width_,
+                      b_ + (panel * kChainLength + k) * width_);
+      }
+    }
+  }
+
+  // Rows past the group's end keep what they held. Their sums are never stored.
+  void PackA(Range group, Range terms) {
+    const auto& [data, row_stride, column_stride] = product_.a;
+    const float* const first = data + group.begin * row_stride + terms.begin * column_stride;
+    if (!ByTerms()) {
+      for (int64_t r = 0; r < group.size(); ++r) {
+        std::copy_n(first + r * row_stride, terms.size(),
+                    a_ + r / kPackedRows * kPanelOfA + r % kPackedRows * kPackedRowPitch);
+      }
+      return;
+    }
+    // A panel's rows are copied together with a few of the next, where there are such.
+    const int64_t readable = product_.rows - group.begin - (kPackedTermPitch - kPackedRows);
+    const int64_t whole = row_stride == 1 ? std::min(group.size(), readable) / kPackedRows : 0;
+    for (int64_t k = 0; k < terms.size(); ++k) {
+      const float* const from = first + k * column_stride;
+      float* const to = a_ + k * kPackedTermPitch;
+      for (int64_t panel = 0; panel < whole; ++panel) {
+        std::memcpy(to + panel * kPanelOfA, from + panel * kPackedRows,
+                    sizeof(float[kPackedTermPitch]));
+      }
+      for (int64_t r = whole * kPackedRows; r < group.size(); ++r) {
+        to[r / kPackedRows * kPanelOfA + r % kPackedRows] = from[r * row_stride];
+      }
+    }
+  }
+
+  void MultiplyGroup(Range group, Chain chain, int depth, bool last) {
+    const auto multiply = kernels_.multiply_packed[ByTerms() ? 1 : 0];
+    const int64_t sums = kPackedRows * width_;
+    alignas(64) float edge[kMaxTileSums];
+    PackedTile tile{.a = a_, .chain = chain, .level_stride = level_};
+    tile.top = stack_ + depth * level_ + (group.begin - rows_.begin) * panels_ * width_;
+    for (int64_t row = group.begin; row < group.end; row += kPackedRows, tile.a += kPanelOfA) {
+      const int64_t height = std::min<int64_t>(kPackedRows, group.end - row);
+      for (int64_t panel = 0; panel < panels_; ++panel, tile.top += sums) {
+        const int64_t column = columns_.begin + panel * width_;
+        const int64_t length = std::min(width_, columns_.end - column);
+        float* const c = product_.c + row * product_.columns + column;
+        const bool whole = height == kPackedRows && length == width_;
+        tile.b = b_ + panel * kChainLength * width_;
+        tile.c = !last ? nullptr : whole ? c : edge;
+        tile.c_stride = whole ? product_.columns : width_;
+        tile.bias = bias_ + panel * width_;
+        tile.ahead[0] = {tile.top - (chain.merges > 0 ? level_ : 0), kLine};
+        tile.ahead[1] = ahead_of_a_.Next();
+        tile.ahead[2] = ahead_of_b_.Next();
+        for (int64_t r = 0; last && r < height; ++r) {
+          for (int64_t j = 0; j < length; j += kLine) {
+            __builtin_prefetch(c + r * product_.columns + j, /*rw=*/1, /*locality=*/2);
+          }
+        }
+        multiply(tile);
+        for (int64_t r = 0; tile.c == edge && r < height; ++r) {
+          std::copy_n(edge + r * width_, length, c + r * product_.columns);
+        }
+      }
+    }
+  }
+
+  const TileKernels& kernels_;
+  const LargeProduct& product_;
+  const Range rows_;
+  const Range columns_;
+  const int64_t width_;  // Of a panel.
+  const int64_t panels_;
+  const int64_t level_;  // The floats in one level of the stack.
+  float* a_;
+  float* b_;
+  float* stack_;
+  LinesAhead ahead_of_a_;
+  LinesAhead ahead_of_b_;
+  float bias_[kPanelsPerBlock * 4 * kMaxLanes] = {};
+};
+
+// Whole units of `unit` among `total` items.
+Range UnitsOf(Share share, int64_t total, int64_t unit) {
+  const Range units = share.Of(CeilDiv(total, unit));
+  return {std::min(units.begin * unit, total), std::min(units.end * unit, total)};
+}
+
+// Into how many parts the shares cut the rows. The columns are cut into the rest.
+int64_t RowParts(const LargeProduct& product, int64_t width, int64_t shares) {
+  int64_t best = 1;
+  int64_t least = INT64_MAX;
+  for (int64_t parts = 1; parts <= shares; ++parts) {
+    if (shares % parts != 0) continue;
+    const int64_t rows = CeilDiv(CeilDiv(product.rows, kPackedRows), parts) * kPackedRows;
+    const int64_t columns = CeilDiv(CeilDiv(product.columns, width), shares / parts) * width;
+    // To pack a value costs about as much as this many multiply-adds.
+    constexpr int64_t kPacking = 12;
+    const int64_t cost =
+        rows * columns + kPacking * (columns * CeilDiv(rows, kRowsPerBlock) +
+                                     rows * CeilDiv(columns, kPanelsPerBlock * width));
+    if (cost >= least) continue;
+    least = cost;
+    best = parts;
+  }
+  return best;
+}
+
+}  // namespace
+
+void MultiplyLarge(const TileKernels& kernels, const LargeProduct& product, Share share) {
+  const int64_t width = PanelColumns(kernels);
+  const int64_t parts = RowParts(product, width, share.count);
+  const Range rows = UnitsOf({share.index % parts, parts}, product.rows, kPackedRows);
+  const Range columns = UnitsOf({share.index / parts, share.count / parts}, product.columns, width);
+  const int64_t down = CeilDiv(rows.size(), kRowsPerBlock);
+  const int64_t across = CeilDiv(columns.size(), kPanelsPerBlock * width);
+  const auto within = [](Range whole, Share block, int64_t unit) {
+    const Range part = UnitsOf(block, whole.size(), unit);
+    return Range{whole.begin + part.begin, whole.begin + part.end};
+  };
+  for (int64_t i = 0; i < down; ++i) {
+    for (int64_t j = 0; j < across; ++j) {
+      ProductBlock(kernels, product, within(rows, {i, down}, kGroupRows),
+                   within(columns, {j, across}, width))
+          .Compute(within(columns, {(j + 1) % across, across}, width));
+    }
+  }
+}
+
+}  // namespace samesum::simd

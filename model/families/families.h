@@ -1,0 +1,42 @@
+// The ways to describe a model. Each fills in the nodes, the parameters and the loss of a graph
+// that has its job.
+
+#ifndef SAMESUM_MODEL_FAMILIES_FAMILIES_H_
+#define SAMESUM_MODEL_FAMILIES_FAMILIES_H_
+
+#include <cstdint>
+#include <string>
+
+#include "formats/hub/model_config.h"
+#include "formats/safetensors.h"
+#include "model/graph/graph.h"
+
+namespace samesum {
+
+// From the job's `input_shape`, `layers` and `loss`.
+absl::Status BuildLayers(Graph& graph);
+
+// From the job's `model`, by its config's `model_type`.
+absl::Status BuildModel(Graph& graph);
+
+// What the families of `model` have in common.
+struct Family {
+  const char* model_type;
+  // Adds the nodes, which end with the logits. The input is there, but for its length.
+  absl::Status (*build)(ModelConfig& config, Graph& graph);
+  // The parameter's name for a tensor in a checkpoint of transformers, or "" for one that is
+  // unused.
+  std::string (*parameter_for)(const std::string& tensor, const Graph& graph);
+};
+extern const Family kGpt2;
+
+// For a family: makes the input `sequence_length` tokens, of a model with these limits.
+absl::Status SetTokenInput(int64_t vocabulary, int64_t positions, Graph& graph);
+
+// The tensors of a pretrained folder under the names of the graph's parameters, less those that
+// transformers would ignore too.
+absl::StatusOr<Tensors> ParametersAmong(const Graph& graph, const TensorsOrErrors& tensors);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_FAMILIES_FAMILIES_H_

@@ -1,0 +1,35 @@
+#include "model/graph/graph.h"
+
+#include <algorithm>
+#include <cstdint>
+
+namespace samesum {
+
+bool Graph::IsPositionwise() const {
+  return std::all_of(nodes.begin() + 1, nodes.end(),
+                     [](const Node& node) { return node.signature().positionwise; });
+}
+
+int64_t Graph::parameter_count() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : parameters) count += parameter.size();
+  return count;
+}
+
+int64_t Graph::multiply_adds() const {
+  double count = 0;
+  for (const Node& node : nodes)
+    count += node.op ? static_cast<double>(node.signature().multiply_adds) : 0;
+  return static_cast<int64_t>(std::min(count, 0x1p62));
+}
+
+void Graph::MarkTrainedNodes() {
+  for (Node& node : nodes) {
+    node.has_gradients =
+        std::ranges::any_of(node.parameters, [&](int i) { return !parameters[i].frozen; });
+    node.trained = node.has_gradients ||
+                   std::ranges::any_of(node.inputs, [&](int i) { return nodes[i].trained; });
+  }
+}
+
+}  // namespace samesum

@@ -1,0 +1,177 @@
+#include "model/graph/pass.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace samesum {
+
+absl::StatusOr<Pass> Pass::Create(const Program& program, PassThreads threads, int64_t max_rows) {
+  Pass pass(program, threads);
+  // One plan is in use at a time, so all lie in the same memory.
+  const auto room = [&](int64_t size) { return RoundUp(size * max_rows, 16); };
+  int64_t most = 0;
+  for (int mode = 0; mode < PassPlan::kModes; ++mode) {
+    const std::vector<int64_t>& sizes =
+        program.plan(static_cast<PassPlan::Mode>(mode)).buffer_sizes;
+    most = std::max(
+        most, std::transform_reduce(sizes.begin(), sizes.end(), int64_t{0}, std::plus(), room));
+  }
+  ASSIGN_OR_RETURN(pass.memory_, program.device().Allocate(most));
+  for (int mode = 0; mode < PassPlan::kModes; ++mode) {
+    float* next = pass.memory_.get();
+    for (const int64_t size : program.plan(static_cast<PassPlan::Mode>(mode)).buffer_sizes) {
+      pass.buffers_[mode].push_back(std::exchange(next, next + room(size)));
+    }
+  }
+  return pass;
+}
+
+float* Pass::ArrayAt(int array) const {
+  if (array == PassPlan::kNone) return nullptr;
+  if (array == plan_->steps[0].output) return inputs_;
+  return array == plan_->targets ? targets_ : buffers_[mode_][plan_->buffer_of[array]];
+}
+
+float* Pass::Bring(const Batch& batch, Side side, int array, bool may_borrow,
+                   NonFinite& in_data) const {
+  const Graph& graph = program_->graph();
+  const Device& device = program_->device();
+  const bool floats = HasFloats(graph, side);
+  const int64_t size = RowSize(graph, side);
+  const int64_t n = rows_.size() * size;
+  const float divisor =
+      side == Side::kInputs ? static_cast<float>(graph.job.data().divide_by()) : 1;
+  if (floats && may_borrow && divisor == 1) {
+    const float* const there = batch.InPlace(side, rows_);
+    if (there != nullptr && device.CanBorrow(n, there)) return const_cast<float*>(there);
+  }
+  float* const room = buffers_[mode_][plan_->buffer_of[array]];
+  if (const Range there = batch.arrived.rows;
+      side != Side::kTexts && rows_.begin >= there.begin && rows_.end <= there.end) {
+    const float* const arrived =
+        side == Side::kInputs ? batch.arrived.inputs : batch.arrived.targets;
+    device.Copy(n, arrived + (rows_.begin - there.begin) * size, room);
+  } else {
+    device.Upload(n, room, [&](float* host) { batch.Gather(graph, side, rows_, host); });
+  }
+  if (divisor != 1) device.Divide(n, divisor, room);
+  if (floats) device.Check(n, room, in_data);
+  return room;
+}
+
+void Pass::Describe(int index, bool backward) {
+  const PassPlan::Step& step = plan_->steps[index];
+  const ops::Signature& signature = step.op->signature();
+  const int64_t rows = rows_.size();
+  const size_t count = step.inputs.size();
+  views_.assign(2 * count, View());
+  for (size_t k = 0; k < count; ++k) {
+    views_[k] = signature.inputs[k].ViewOf(ArrayAt(step.inputs[k]), rows);
+    if (k < step.input_gradients.size())
+      views_[count + k] = signature.inputs[k].ViewOf(ArrayAt(step.input_gradients[k]), rows);
+  }
+  call_.state = program_->state(index);
+  call_.parameters = program_->parameters(index);
+  call_.inputs = std::span(views_).first(count);
+  call_.input_gradients = std::span(views_).last(count);
+  call_.output = signature.output.ViewOf(ArrayAt(step.output), rows);
+  call_.saved = ArrayAt(step.saved);
+  call_.output_gradient =
+      signature.output.ViewOf(backward ? ArrayAt(step.output_gradient) : nullptr, rows);
+  call_.only_at_nonzeros = step.only_at_nonzeros;
+}
+
+void Pass::Run(void (ops::Operator::*phase)(const ops::Call&) const, int index) {
+  threads_.Run([&](Share share) {
+    ops::Call mine = call_;
+    mine.share = share;
+    (*plan_->steps[index].op.*phase)(mine);
+  });
+}
+
+void Pass::Forward(const Batch& batch, Range rows, int64_t step, NonFinite& in_data,
+                   const Observer& observe) {
+  const Graph& graph = program_->graph();
+  mode_ = step == 0 ? PassPlan::kForward : observe ? PassPlan::kObserved : PassPlan::kTraining;
+  plan_ = &program_->plan(mode_);
+  rows_ = rows;
+  call_ = {.device = &program_->device(),
+           .first_row = rows.begin,
+           .grain = graph.job.grain(),
+           .step = step};
+  const auto show = [&](Observation::What what, int node, int array, const ops::TensorType& type) {
+    if (observe && type.element == Element::kFloat32)
+      observe({what, node, node, ArrayAt(array), type});
+  };
+
+  inputs_ = Bring(batch, Side::kInputs, plan_->steps[0].output, !plan_->overwrites_input, in_data);
+  show(Observation::kValue, 0, plan_->steps[0].output, graph.input());
+  if (graph.takes_tokens()) Bring(batch, Side::kTexts, plan_->texts, /*may_borrow=*/false, in_data);
+  if (batch.examples->targets) {
+    targets_ = Bring(batch, Side::kTargets, plan_->targets, /*may_borrow=*/true, in_data);
+    show(Observation::kTargets, 0, plan_->targets, graph.targets());
+  }
+
+  at_ = static_cast<int>(graph.nodes.size());
+  for (int index = 1; index < at_; ++index) {
+    const PassPlan::Step& one = plan_->steps[index];
+    if (one.op == nullptr) continue;
+    Describe(index, /*backward=*/false);
+    if (one.op->signature().placing != ops::Signature::Output::kIsInput)
+      Run(&ops::Operator::Forward, index);
+    show(Observation::kValue, index, one.output, graph.nodes[index]);
+  }
+  if (!batch.examples->targets) return;
+
+  const PassPlan::Step& loss = plan_->steps.back();
+  Describe(at_, /*backward=*/false);
+  Run(&ops::Operator::Forward, at_);
+  if (loss.output != plan_->row_losses)
+    program_->device().TreeOfLines(rows.size(), graph.loss.size(), ArrayAt(loss.output), losses());
+  show(Observation::kLosses, at_ - 1, loss.output, graph.loss);
+  show(Observation::kLossGradient, at_ - 1, loss.input_gradients[0], graph.output());
+}
+
+void Pass::AddReceived(int index) {
+  const std::vector<int>& received = plan_->steps[index].received;
+  addends_.clear();
+  for (const int gradient : received)
+    addends_.push_back(
+        {ArrayAt(gradient), MergesAfter(std::ssize(addends_), std::ssize(received))});
+  threads_.Run([&](Share share) {
+    program_->device().Fold(addends_, share.Of(call_.output.size()),
+                            call_.output_gradient.floats());
+  });
+}
+
+void Pass::WriteParameterGradients(std::span<float* const> gradients) {
+  call_.parameter_gradients = gradients;
+  Run(&ops::Operator::ParameterGradients, at_);
+}
+
+void Pass::Backward(absl::FunctionRef<void(int, const View&, const View&)> use,
+                    const Observer& observe, int until) {
+  const Graph& graph = program_->graph();
+  while (at_ > until) {
+    const PassPlan::Step& step = plan_->steps[--at_];
+    if (step.output_gradient == PassPlan::kNone) continue;
+    Describe(at_, /*backward=*/true);
+    if (step.received.size() > 1) AddReceived(at_);
+    if (graph.nodes[at_].has_gradients) use(at_, call_.inputs[0], call_.output_gradient);
+    if (step.input_gradients.empty()) continue;
+    if (step.op->signature().gradient != ops::Signature::Gradient::kIsGradient)
+      Run(&ops::Operator::InputGradients, at_);
+    for (size_t k = 0; observe && k < step.from.size(); ++k) {
+      const Node& input = graph.nodes[step.from[k]];
+      if (input.trained)
+        observe({Observation::kInputGradient, at_, step.from[k], ArrayAt(step.input_gradients[k]),
+                 input});
+    }
+  }
+}
+
+}  // namespace samesum

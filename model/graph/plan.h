@@ -1,0 +1,53 @@
+#ifndef SAMESUM_MODEL_GRAPH_PLAN_H_
+#define SAMESUM_MODEL_GRAPH_PLAN_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "model/graph/graph.h"
+
+namespace samesum {
+
+// Which operators a pass runs, and where it keeps their arrays. Arrays share a buffer wherever
+// their lives do not overlap, because a smaller pass stays in the cache.
+struct PassPlan {
+  enum Mode : uint8_t {
+    // Some operators are taken together, or only in part. That changes no loss and no gradient, but
+    // leaves arrays unwritten.
+    kTraining,
+    kObserved,  // The same, with every array written.
+    kForward,   // No backward pass. The outputs last beyond the loss.
+    kModes
+  };
+  static constexpr int kNone = -1;
+
+  // A node, or the loss. The numbers are arrays.
+  struct Step {
+    ops::OperatorPointer op;  // Null if a later step takes it in.
+    std::vector<int> from;    // The nodes that it reads.
+    std::vector<int> inputs;  // Theirs, and then the texts' or the targets'.
+    int output = kNone;
+    int saved = kNone;
+    // The gradients from its readers, in their order, and the tree over those.
+    std::vector<int> received;
+    int output_gradient = kNone;
+    std::vector<int> input_gradients;  // Empty if none is needed.
+    bool only_at_nonzeros = false;
+  };
+
+  PassPlan(const Graph& graph, const Device& device, Mode mode);
+
+  int64_t floats_per_row() const;
+
+  std::vector<Step> steps;            // By node, and then the loss.
+  std::vector<int> buffer_of;         // By array.
+  std::vector<int64_t> buffer_sizes;  // For each row.
+  int targets = kNone;
+  int texts = kNone;
+  int row_losses = kNone;
+  bool overwrites_input = false;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_GRAPH_PLAN_H_

@@ -1,0 +1,96 @@
+#include "model/train/inference.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "base/machine.h"
+#include "kernels/float_mode.h"
+#include "kernels/isa.h"
+
+namespace samesum {
+namespace {
+
+// Calls `use(pass, rows)` after each few rows, on all passes at once. The outputs have canonical
+// NaNs.
+absl::Status ForwardAll(const Program& program, Gradients& gradients, const Examples& examples,
+                        absl::FunctionRef<void(const Pass&, Range)> use) {
+  const int64_t at_once = gradients.sizes().pass_rows;
+  gradients.OnPasses([&](Pass& pass, Share share) {
+    thread_local NonFinite ignored;
+    const Range mine = share.Of(examples.rows());
+    for (int64_t row = mine.begin; row < mine.end; row += at_once) {
+      const Range rows{row, std::min(row + at_once, mine.end)};
+      pass.Forward(Batch::All(examples), rows, /*step=*/0, ignored);
+      program.device().Check(rows.size() * program.graph().output().size(), pass.outputs(),
+                             ignored);
+      use(pass, rows);
+    }
+  });
+  return program.device().Wait();
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> Predict(const Program& program, Gradients& gradients, const Tensor& inputs) {
+  const Graph& graph = program.graph();
+  const Examples examples{inputs};
+  Shape shape = graph.output().shape;
+  // The padding of a short row has no outputs.
+  if (const int64_t tokens = inputs.size() / examples.rows(); tokens < graph.input().size())
+    shape = {tokens, graph.output().channels()};
+  const int64_t size = ElementCount(shape);
+  const int64_t stride = graph.output().size();
+  RETURN_IF_ERROR(CheckFitsInMemory(
+      sizeof(float) * static_cast<double>(examples.rows()) * static_cast<double>(size),
+      "the outputs of this many rows"));
+  std::vector<float> outputs(examples.rows() * size);
+  RETURN_IF_ERROR(ForwardAll(program, gradients, examples, [&](const Pass& pass, Range rows) {
+    const int64_t together = size == stride ? rows.size() : 1;
+    for (int64_t row = 0; row < rows.size(); row += together) {
+      program.device().Download(together * size, pass.outputs() + row * stride,
+                                &outputs[(rows.begin + row) * size]);
+    }
+  }));
+  shape.insert(shape.begin(), examples.rows());
+  return Tensor::FromFloats(std::move(shape), std::move(outputs));
+}
+
+absl::StatusOr<v1::Evaluation> Evaluate(const Program& program, Gradients& gradients,
+                                        const Examples& examples) {
+  const Graph& graph = program.graph();
+  const Device& device = program.device();
+  std::vector<float> losses(examples.rows());
+  std::atomic<int64_t> correct = 0;
+  const absl::Status done =
+      ForwardAll(program, gradients, examples, [&](const Pass& pass, Range rows) {
+        device.Download(rows.size(), pass.losses(), &losses[rows.begin]);
+        if (!graph.classifies()) return;
+        const int64_t classes = graph.output().size();
+        std::vector<float> outputs(rows.size() * classes);
+        std::vector<float> labels(rows.size());
+        device.Download(std::ssize(outputs), pass.outputs(), outputs.data());
+        examples.targets->ReadFloats(rows.begin, labels);
+        for (int64_t row = 0; row < rows.size(); ++row) {
+          const float* const first = &outputs[row * classes];
+          const auto chosen = static_cast<float>(std::max_element(first, first + classes) - first);
+          if (chosen == labels[row] && !std::isnan(losses[rows.begin + row])) ++correct;
+        }
+      });
+
+  RETURN_IF_ERROR(done);
+  const FloatMode mode;
+  float loss = 0;
+  FastestCpu().Tree(examples.rows(), losses.data(), &loss);
+  loss /= Batch::All(examples).Divisor(graph);
+  v1::Evaluation evaluation;
+  evaluation.set_rows(examples.rows());
+  evaluation.set_loss(std::isnan(loss) ? kCanonicalNan : loss);
+  if (graph.classifies()) evaluation.set_correct_rows(correct);
+  return evaluation;
+}
+
+}  // namespace samesum

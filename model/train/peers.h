@@ -1,0 +1,36 @@
+#ifndef SAMESUM_MODEL_TRAIN_PEERS_H_
+#define SAMESUM_MODEL_TRAIN_PEERS_H_
+
+#include <absl/status/status.h>
+
+#include <cstdint>
+#include <span>
+
+namespace samesum {
+
+// The replicas that take a step together, as one of them sees them. All make the same calls in the
+// same order. Only Sum works on the device's memory.
+class Peers {
+ public:
+  virtual ~Peers() = default;
+
+  virtual int rank() const = 0;
+  // By rank.
+  virtual std::span<const int> workers() const = 0;
+
+  // Rank r has the grains from cuts[r] up to cuts[r + 1]. `sums` has an array of `n` for each
+  // subtree of this replica's run, and at least one. Afterwards the first holds the tree over all.
+  virtual absl::Status Sum(std::span<const int64_t> cuts, std::span<float* const> sums,
+                           int64_t n) = 0;
+
+  virtual absl::Status AllGather(const void* own, void* all, int64_t bytes) = 0;
+  virtual absl::Status Broadcast(void* data, int64_t bytes, int root) = 0;
+  // Adds up all replicas' `counts`, which wrap.
+  virtual absl::Status Total(std::span<int64_t> counts) = 0;
+
+  int size() const { return static_cast<int>(workers().size()); }
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_TRAIN_PEERS_H_

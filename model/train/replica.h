@@ -1,0 +1,144 @@
+#ifndef SAMESUM_MODEL_TRAIN_REPLICA_H_
+#define SAMESUM_MODEL_TRAIN_REPLICA_H_
+
+#include <memory>
+#include <vector>
+
+#include "base/team.h"
+#include "formats/checkpoint.h"
+#include "model/checks/agreement.h"
+#include "model/data/prefetcher.h"
+#include "model/train/background_sum.h"
+#include "model/train/gradients.h"
+#include "model/train/parameters.h"
+#include "model/train/peers.h"
+
+namespace samesum {
+
+// None changes a bit of a run that is computed correctly.
+struct ReplicaOptions {
+  double audit_share = 0;
+  Tamper tamper;
+  std::optional<bool> shared_passes;  // See Layout.
+  // See Parameters. Below this, a second copy costs less than a second update. Arrays of this
+  // size are not copied to settle a dispute either.
+  int64_t large_state_bytes = 64 << 20;
+  // For each 64 MiB of a checkpoint: long enough for them to reach a coordinator nearby.
+  std::chrono::milliseconds loan_timeout = std::chrono::seconds(2);
+};
+
+// Seconds of steps, by what a replica was doing.
+struct PhaseTimes {
+  double compute = 0;
+  double reduce = 0;
+  double update = 0;
+  double agree = 0;
+  double idle = 0;  // The part of `compute` in which an average worker waited for the slowest.
+};
+
+// One copy of a model, and the workers that share it: the threads of a team. Their number, like
+// that of the peers, changes no bit. Not thread-safe.
+class Replica final : private StepRunner {
+ public:
+  // `device` and `team` must outlive the replica.
+  static absl::StatusOr<std::unique_ptr<Replica>> Create(Graph graph, const Device& device,
+                                                         Team& team, const Checkpoint& start,
+                                                         ReplicaOptions options = {});
+  ~Replica();
+
+  const Graph& graph() const { return graph_; }
+  // The most of the device's memory that a step takes, besides its data.
+  double memory_bytes() const { return gradients_->sizes().memory_bytes; }
+  // The last step taken.
+  int64_t step() const { return step_; }
+
+  // Takes the next step, once all replicas agree on it. A non-finite one counts, but changes no
+  // weight. After an error the step has not been taken. `next` is the batch of the step after, if
+  // it is known. Once its buffers have grown to their size, a sound step allocates nothing.
+  absl::Status Advance(const Batch& batch, Peers& peers, const Batch* next = nullptr);
+  // The same, and the message that describes the step.
+  absl::StatusOr<v1::StepResult> Step(const Batch& batch, Peers& peers,
+                                      const Batch* next = nullptr);
+
+  // Of the latest step: its audited grains, who had which, and its gradients' norm before clipping.
+  std::span<const int64_t> audited() const { return audits_.grains(); }
+  const Assignment& assignment() const { return *assignment_; }
+  absl::StatusOr<double> GradientNorm();
+
+  // Since the last call.
+  std::vector<v1::Divergence> TakeDivergences() { return std::exchange(agreement_.findings(), {}); }
+  PhaseTimes TakeTimes();
+
+  // Unavailable, with a divergence, if the state is no longer the one that was agreed on.
+  // `rank` is this replica's.
+  absl::StatusOr<Checkpoint> Save(int rank = 0);
+  // Whether it still is.
+  bool IsIntact() { return parameters_->HashAfresh().ok() && StaleTensor().empty(); }
+  // The digests of the weights and the state, as a ledger line would have them.
+  v1::StepResult DescribeState() const;
+
+  // The last layer's outputs, for inputs that passed CheckInputs.
+  absl::StatusOr<Tensor> Predict(const Tensor& inputs);
+  absl::StatusOr<v1::Evaluation> Evaluate(const Examples& examples);
+
+ private:
+  Replica(Graph graph, const Device& device, Team& team, ReplicaOptions options);
+
+  absl::StatusOr<Vote> Run(bool again) override;
+  absl::StatusOr<Evidence> OwnEvidence() override;
+  absl::StatusOr<Evidence> SharedEvidence() override;
+  std::optional<v1::Divergence> Unrepeated() override { return unrepeated_; }
+  absl::StatusOr<int64_t> DisputedGrain() override;
+  absl::StatusOr<Evidence> Recompute(int64_t grain) override {
+    return gradients_->Recompute(grain);
+  }
+  std::vector<NamedArray> AgreedState() override { return parameters_->Committed(); }
+  BetaPowers& AgreedPowers() override { return parameters_->committed_powers(); }
+  std::string StaleTensor() override { return parameters_->StaleTensor(); }
+
+  float* sum() const { return gradients_->sums()[0]; }
+  void ShowWeightsToOperators();
+  void FinishGradients(float divisor);
+  void Expose(Exposed::Site site, float* values) const;
+  void ExposePowers();
+  void ExposeSaved(Tensors& tensors) const;
+  void SendAhead(const Batch& next);
+  absl::Status CheckOwnRows();
+  absl::StatusOr<v1::NonFiniteSource> FindSource();
+
+  const Graph graph_;
+  const Layout layout_;
+  const Device& device_;
+  Team& team_;
+  const ReplicaOptions options_;
+  // The first that the optimizer moves.
+  const size_t exposed_ =
+      std::ranges::find_if(graph_.parameters, &Parameter::optimized) - graph_.parameters.begin();
+  int64_t step_ = 0;
+
+  AuditPlan audits_{layout_, options_.audit_share};
+  std::unique_ptr<Program> program_;
+  std::unique_ptr<Gradients> gradients_;
+  std::optional<Parameters> parameters_;
+  std::optional<Prefetcher> prefetcher_;
+  Agreement agreement_{device_};
+  BackgroundSum background_sum_;
+  PhaseTimes times_;
+  double agree_seconds_taken_ = 0;
+
+  // The step at hand.
+  Batch batch_;
+  const Batch* next_ = nullptr;
+  Peers* peers_ = nullptr;
+  std::optional<Assignment> assignment_;
+  std::optional<Assignment> other_assignment_;
+  std::optional<v1::Divergence> unrepeated_;
+  float loss_ = 0;
+  NonFinite in_loss_;
+  NonFinite found_;
+  std::optional<v1::NonFiniteSource> source_;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_TRAIN_REPLICA_H_

@@ -1,0 +1,33 @@
+// A replica's state as a checkpoint has it, and as a ledger line describes it.
+
+#ifndef SAMESUM_MODEL_TRAIN_SAVED_STATE_H_
+#define SAMESUM_MODEL_TRAIN_SAVED_STATE_H_
+
+#include <optional>
+#include <string>
+
+#include "model/graph/graph.h"
+#include "model/train/optimizer.h"
+#include "samesum/v1/step.pb.h"
+
+namespace samesum {
+
+struct SavedState {
+  // An error names the tensor that is missing, or is not of the model's shape.
+  static absl::StatusOr<SavedState> Find(const Graph& graph, const Tensors& checkpoint);
+
+  // The first of the line's digests that is not this state's, such as "weights of a.weight".
+  std::optional<std::string> DifferenceFrom(const Graph& graph, const v1::StepResult& line) const;
+
+  std::vector<std::vector<Tensor>> arrays;  // By slot and parameter. Empty where it has none.
+  BetaPowers powers{};
+};
+
+// Sets the digests of the weights and of the optimizer's state, from those of each array.
+void DescribeArrays(const Graph& graph, size_t slots, const BetaPowers& powers,
+                    absl::FunctionRef<uint64_t(size_t slot, size_t parameter)> digest_of,
+                    v1::StepResult& result);
+
+}  // namespace samesum
+
+#endif  // SAMESUM_MODEL_TRAIN_SAVED_STATE_H_

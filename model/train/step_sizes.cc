@@ -1,0 +1,82 @@
+#include "model/train/step_sizes.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "kernels/gpu.h"
+#include "model/train/parameters.h"
+#include "model/train/partial_sums.h"
+
+namespace samesum {
+namespace {
+
+int64_t WantedRows(const Layout& layout, const Program& program, int threads) {
+  const int64_t row_bytes = program.floats_per_row() * int64_t{sizeof(float)};
+  const int64_t cache = program.device().working_set_bytes();
+  // A thread's own pass stays in the cache, but has enough rows to fill the kernels' tiles if
+  // memory allows. A shared pass costs a reading of all weights and a sum of all gradients, which
+  // it spreads over as many rows as take about that much memory again.
+  int64_t rows = layout.shared
+                     ? std::max(2 * layout.folded_size * int64_t{sizeof(float)},
+                                std::min(threads, 16) * (int64_t{48} << 20)) /
+                           row_bytes
+                     : std::max(cache / row_bytes, std::min<int64_t>(32 * cache / row_bytes, 48));
+  for (const Node& node : program.graph().nodes)
+    rows = std::min(rows, kMostGpuIndices / node.positions());
+  return rows;
+}
+
+double KeptFloats(const Layout& layout, const Graph& graph) {
+  double floats = 0;
+  for (size_t index = 1; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    if (layout.blocks[index].deferred)
+      floats += static_cast<double>(node.signature().inputs[0].size() + node.size());
+  }
+  return floats * graph.job.batch_size();
+}
+
+// Two states, unless the update is in place, and two packed copies of the weights, unless the
+// products read them as they lie.
+double StateFloats(const Layout& layout, const Program& program, int64_t large_state_bytes) {
+  const Graph& graph = program.graph();
+  const auto state = static_cast<double>(Parameters::StateSize(graph));
+  const bool packs = !layout.shared || program.device().tiles() == nullptr;
+  return (Parameters::IsLarge(graph, program.device(), large_state_bytes) ? 1 : 2) * state +
+         (packs ? 2 * static_cast<double>(graph.parameter_count()) : 0);
+}
+
+}  // namespace
+
+StepSizes::StepSizes(const Layout& layout, const Program& program, int threads,
+                     int64_t audit_window, int64_t large_state_bytes) {
+  const Graph& graph = program.graph();
+  const int64_t grain = graph.job.grain();
+  const int64_t grains = CeilDiv(graph.job.batch_size(), grain);
+  const int64_t runners = layout.shared ? 1 : std::min<int64_t>(threads, grains);
+  const int64_t run = CeilDiv(grains, runners);
+  // Only the last subtree may be short of a power of two.
+  const auto most =
+      static_cast<int64_t>(runners == 1 && layout.shared ? std::bit_ceil<uint64_t>(run) : run);
+  pass_grains = static_cast<int64_t>(std::bit_floor<uint64_t>(
+      std::clamp<int64_t>(WantedRows(layout, program, threads) / grain, 1, most)));
+  pass_rows = std::min<int64_t>(pass_grains * grain, graph.job.batch_size());
+  // A GPU takes its threads' work in turns.
+  spare_sums = !layout.shared && threads > 1 && program.device().place().gpu == nullptr ? 3 : 0;
+
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double waiting = real(layout.shared ? PartialSums::Waiting({0, grains}, pass_grains, grains)
+                                            : PartialSums::MaxWaiting(run));
+  const double each_runner =
+      real(pass_rows) * real(program.floats_per_row()) + real(layout.largest_folded_block) +
+      (waiting + spare_sums) * real(layout.folded_size) + waiting * real(audit_window);
+  const double sums =
+      real(layout.size - (layout.shared ? layout.folded_size : 0) + 2 * audit_window);
+  memory_bytes = sizeof(float) * (StateFloats(layout, program, large_state_bytes) +
+                                  real(runners) * each_runner + sums + KeptFloats(layout, graph));
+  copies_evidence =
+      sizeof(float) * real(runners) * waiting * real(layout.folded_size) < real(large_state_bytes);
+}
+
+}  // namespace samesum

@@ -1,0 +1,106 @@
+#ifndef SAMESUM_OPS_LAYER_NORM_KERNELS_H_
+#define SAMESUM_OPS_LAYER_NORM_KERNELS_H_
+
+#include <cstdint>
+
+#include "kernels/launch.h"
+#include "kernels/running_sums.h"
+
+namespace samesum::ops {
+
+// The arithmetic that all norms share, on one value. `inverse` is 1 / sqrt(variance + epsilon).
+struct Standardizer {
+  SAMESUM_PORTABLE float operator()(float x) const { return (x - mean) * inverse; }
+
+  // `g` is the gradient of the standardized value `u`. The means are those of g and of g u.
+  SAMESUM_PORTABLE float Gradient(float u, float g, float mean_g, float mean_gu) const {
+    return ((g - mean_g) - u * mean_gu) * inverse;
+  }
+
+  float mean;
+  float inverse;
+};
+
+struct LayerNorm {
+  int64_t blocks() const { return lines; }
+
+  int64_t lines;
+  int64_t n;
+  float epsilon;
+  const float* x;
+  const float* scale;
+  const float* bias;
+  float* y;
+  Standardizer* saved;  // For each line.
+};
+SAMESUM_BLOCK_KERNEL(LayerNorm)
+SAMESUM_VECTORISED(LayerNorm)
+
+struct LayerNormGradient {
+  int64_t blocks() const { return lines; }
+
+  int64_t lines;
+  int64_t n;
+  const float* x;
+  const float* scale;
+  const Standardizer* saved;
+  const float* dy;
+  float* dx;  // May be `dy`.
+};
+SAMESUM_BLOCK_KERNEL(LayerNormGradient)
+SAMESUM_VECTORISED(LayerNormGradient)
+
+// The gradients of any norm's scale and bias, for some of its channels.
+struct ScaleGradients {
+  // Where the mean and the inverse of a line's channel were saved.
+  struct Statistics {
+    SAMESUM_PORTABLE const float* MeansOf(int64_t line) const {
+      return means + line / lines * stride;
+    }
+    SAMESUM_PORTABLE Standardizer At(int64_t line, int64_t channel) const {
+      const float* const mean = MeansOf(line) + (by_channel ? channel : 0);
+      return {*mean, mean[to_inverse]};
+    }
+
+    const float* means;
+    int64_t to_inverse;
+    int64_t lines;  // That share theirs.
+    int64_t stride;
+    bool by_channel;
+  };
+
+  SAMESUM_PORTABLE int64_t items() const { return mine.size(); }
+  SAMESUM_PORTABLE void operator()(int64_t item) const {
+    const int64_t c = mine.begin + item;
+    TreeSum<float> of_scale;
+    TreeSum<float> of_bias;
+    for (int64_t first = 0; first < lines; first += grain_lines) {
+      DotSum products;
+      DotSum total;
+      for (int64_t line = first; line < Min(first + grain_lines, lines); ++line) {
+        products.Add(dy[line * channels + c], saved.At(line, c)(x[line * channels + c]));
+        total.Add(dy[line * channels + c], 1);
+      }
+      of_scale.Push(products.Finish());
+      of_bias.Push(total.Finish());
+    }
+    scale[c] = of_scale.Root();
+    bias[c] = of_bias.Root();
+  }
+
+  int64_t lines;
+  int64_t grain_lines;
+  int64_t channels;
+  Range mine;
+  Statistics saved;
+  const float* x;
+  const float* dy;
+  float* scale;
+  float* bias;
+};
+SAMESUM_ITEM_KERNEL(ScaleGradients)
+SAMESUM_VECTORISED(ScaleGradients)
+
+}  // namespace samesum::ops
+
+#endif  // SAMESUM_OPS_LAYER_NORM_KERNELS_H_

@@ -1,0 +1,44 @@
+#include "ops/selftest.h"
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kernels/float_mode.h"
+#include "kernels/gpu.h"
+#include "ops/cases.h"
+#include "ops/registry.h"
+
+namespace samesum {
+
+absl::StatusOr<std::vector<KernelCheck>> CheckKernels(
+    const Device& device, absl::FunctionRef<void(const KernelCheck&)> report) {
+  const FloatMode mode;
+  ASSIGN_OR_RETURN(const DeviceArray memory, device.Allocate(Trial::kFloats));
+  std::vector<KernelCheck> checks;
+  std::vector answers(DeviceKnownAnswers().begin(), DeviceKnownAnswers().end());
+  for (const ops::Definition& definition : ops::Definitions()) {
+    answers.insert(answers.end(), definition.known_answers.begin(), definition.known_answers.end());
+  }
+  for (const auto& [kernel, run, known] : answers) {
+    Trial trial(device, memory.get());
+    run != nullptr ? run(trial) : ops::TryCases(*ops::FindDefinition(kernel), trial);
+    ASSIGN_OR_RETURN(const uint64_t digest,
+                     Within(std::string("the self-test of ") + kernel, trial.Digest()));
+    checks.push_back({kernel, digest, known});
+    report(checks.back());
+  }
+  return checks;
+}
+
+absl::Status VerdictOn(const std::vector<KernelCheck>& checks, const Device& device) {
+  std::string wrong;
+  for (const KernelCheck& check : checks) {
+    if (!check.passed()) wrong += (wrong.empty() ? "" : ", ") + check.kernel;
+  }
+  if (wrong.empty()) return absl::OkStatus();
+  return absl::DataLossError(absl::StrFormat("on %s, these kernels miss their known answers: %s",
+                                             DescribeDevice(device), wrong));
+}
+
+}  // namespace samesum

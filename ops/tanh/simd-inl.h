@@ -1,0 +1,6 @@
+// Correct rounding takes binary64, and now and then the scalar function.
+
+void Run(const HyperbolicTangentValues& in) {
+  MapWidened(
+      in.n, in.y, [](Widened v) HWY_ATTR { return VectorTanh(v); }, in.x);
+}

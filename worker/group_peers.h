@@ -1,0 +1,58 @@
+#ifndef SAMESUM_WORKER_GROUP_PEERS_H_
+#define SAMESUM_WORKER_GROUP_PEERS_H_
+
+#include <memory>
+#include <vector>
+
+#include "model/train/peers.h"
+#include "samesum/communicator.h"
+
+namespace samesum {
+
+// The worker processes of one crew, as ranks of a group.
+class GroupPeers final : public Peers {
+ public:
+  // `workers` is by rank. With a `stream`, the sums are on a GPU.
+  GroupPeers(std::unique_ptr<Communicator> group, std::vector<int> workers,
+             Communicator::Stream stream)
+      : group_(std::move(group)), workers_(std::move(workers)), stream_(stream) {}
+
+  Communicator& group() const { return *group_; }
+  // Since the last call.
+  int64_t TakeSentBytes() {
+    return group_->sent_bytes() - std::exchange(bytes_taken_, group_->sent_bytes());
+  }
+
+  int rank() const override { return group_->rank(); }
+  std::span<const int> workers() const override { return workers_; }
+
+  absl::Status Sum(std::span<const int64_t> cuts, std::span<float* const> sums,
+                   int64_t n) override {
+    if (size() == 1) return absl::OkStatus();
+    const bool idle = cuts[rank()] == cuts[rank() + 1];
+    return group_->SumSubtrees({sums.data(), idle ? 0 : sums.size()}, sums[0], n, cuts, stream_);
+  }
+
+  absl::Status AllGather(const void* own, void* all, int64_t bytes) override {
+    return group_->AllGather(own, all, bytes, DataType::kUint8);
+  }
+
+  absl::Status Broadcast(void* data, int64_t bytes, int root) override {
+    return group_->Broadcast(data, data, bytes, DataType::kUint8, root);
+  }
+
+  absl::Status Total(std::span<int64_t> counts) override {
+    return group_->AllReduce(counts.data(), counts.data(), std::ssize(counts), DataType::kInt64,
+                             Op::kSum);
+  }
+
+ private:
+  const std::unique_ptr<Communicator> group_;
+  const std::vector<int> workers_;
+  const Communicator::Stream stream_;
+  int64_t bytes_taken_ = 0;
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_WORKER_GROUP_PEERS_H_
