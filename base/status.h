@@ -31,6 +31,13 @@ absl::StatusOr<T> Within(std::string_view context, absl::StatusOr<T> result) {
 // "`what`: the text for `error_number`", with the code that fits it.
 absl::Status SystemError(int error_number, std::string_view what);
 
+// For code that takes either kind of result.
+inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+template <typename T>
+const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+  return result.status();
+}
+
 inline std::string MessageOf(const absl::Status& status) {
   return {status.message().data(), status.message().size()};
 }

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "base/stopwatch.h"
-#include "formats/job_file.h"
-#include "formats/sha256.h"
+#include "formats/io/sha256.h"
+#include "formats/runs/job_file.h"
 #include "kernels/isa.h"
 #include "model/train/initial_state.h"
 #include "model/train/lone_peers.h"

@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 SAMESUM = Path(os.environ.get("SAMESUM_PROGRAM", ROOT / "build" / "samesum"))
 PROGRAMS = ROOT / "build" / "bench"
-PATIENCE_SECONDS = 1800
+TIMEOUT_SECONDS = 1800
 
 Process = subprocess.Popen[bytes]
 
@@ -21,7 +21,7 @@ def output_of(command: Sequence[object], environment: Mapping[str, str] | None =
         cwd=ROOT,
         capture_output=True,
         text=True,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
     )
     if result.returncode != 0:
         raise SystemExit(f"{command[0]} failed with status {result.returncode}:\n{result.stderr}")

@@ -60,7 +60,7 @@ def one_round(transport: str) -> dict[str, float]:
             gaps["A join"] = longest_gap(ledger, join)
         events = map(json.loads, (ledger.parent / "events.jsonl").read_text().splitlines())
         if [e["processes"] for e in events if "processes" in e] != [3, 2, 3, 2, 3, 2, 3]:
-            raise SystemExit("the crew did not change as planned")
+            raise SystemExit("the group did not change as planned")
         return gaps
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.common import PATIENCE_SECONDS, ROOT, SAMESUM
+from bench.common import ROOT, SAMESUM, TIMEOUT_SECONDS
 
 # Rare enough to take nothing from the workers. The times are the file's own, not the looks'.
 SECONDS_BETWEEN_LOOKS = 0.05
@@ -36,14 +36,14 @@ def watch(command: Sequence[object], runs: Path, steps: Steps) -> Run:
     earlier = set(runs.glob("*/ledger.jsonl"))
     ledger = None
     written_at: dict[int, float] = {}  # By the ledger's size.
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     words = [str(word) for word in command]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(words, cwd=ROOT, stdout=output, stderr=errors)
         try:
             while process.returncode is None:
                 if time.monotonic() > deadline:
-                    raise SystemExit(f"{' '.join(words)} has not ended in {PATIENCE_SECONDS} s")
+                    raise SystemExit(f"{' '.join(words)} has not ended in {TIMEOUT_SECONDS} s")
                 time.sleep(SECONDS_BETWEEN_LOOKS)
                 ended, status, usage = os.wait4(process.pid, os.WNOHANG)
                 if ended:

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "client/client.h"
-#include "formats/job_file.h"
-#include "formats/sha256.h"
+#include "formats/io/sha256.h"
+#include "formats/runs/job_file.h"
 #include "worker/data_files.h"
 
 namespace samesum {

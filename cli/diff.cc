@@ -1,11 +1,13 @@
+#include <algorithm>
+
 #include "base/status.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/json_line.h"
 #include "cli/signals.h"
-#include "formats/comparison.h"
-#include "formats/final_digests.h"
-#include "formats/run_replacement.h"
+#include "formats/runs/comparison.h"
+#include "formats/runs/final_digests.h"
+#include "formats/runs/run_replacement.h"
 
 namespace samesum {
 namespace {
@@ -43,6 +45,19 @@ absl::StatusOr<std::optional<StepDifference>> FinalDifference(const RunFiles& a,
   }
   if (first->by_tensor == second->by_tensor) return std::nullopt;
   return StepDifference{steps, first->Beside(*second)};
+}
+
+// Leaves a screenful of `lines`, and returns how many it took away.
+template <typename Line>
+size_t Shorten(std::vector<Line>& lines) {
+  constexpr size_t kMostLines = 20;
+  const size_t all = lines.size();
+  lines.resize(std::min(all, kMostLines));
+  return all - lines.size();
+}
+
+void PrintLeftOut(size_t count, const char* what) {
+  if (count > 0) Print(absl::StrFormat("%d more %s differ; --json lists them", count, what));
 }
 
 }  // namespace
@@ -102,9 +117,13 @@ absl::Status Diff(const DiffFlags& flags) {
     PrintJson(result);
   } else {
     Print(verdict);
+    const size_t more_values = Shorten(table);
     if (table.size() > 1) PrintTable(table);
-    for (const std::string& setting : settings.value_or(std::vector<std::string>()))
-      Print("the jobs differ in " + setting);
+    PrintLeftOut(more_values, "of the step's values");
+    std::vector<std::string> shown = settings.value_or(std::vector<std::string>());
+    const size_t more_settings = Shorten(shown);
+    for (const std::string& setting : shown) Print("the jobs differ in " + setting);
+    PrintLeftOut(more_settings, "of the settings");
     if (settings && settings->empty() && table.size() > 1) {
       Print("the jobs and the files that they name are the same");
     }

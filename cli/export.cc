@@ -8,8 +8,8 @@
 #include "cli/json_line.h"
 #include "formats/hub/model_config.h"
 #include "formats/hub/pretrained_folder.h"
-#include "formats/job_file.h"
-#include "formats/run_replacement.h"
+#include "formats/runs/job_file.h"
+#include "formats/runs/run_replacement.h"
 #include "kernels/float_mode.h"
 #include "model/train/starting_weights.h"
 

@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/json_line.h"
 #include "cli/session.h"
-#include "formats/proto_json.h"
+#include "formats/io/proto_json.h"
 
 namespace samesum {
 namespace {

@@ -4,8 +4,8 @@
 #include "cli/json_line.h"
 #include "cli/session.h"
 #include "cli/signals.h"
-#include "formats/array_file.h"
-#include "formats/npy.h"
+#include "formats/arrays/array_file.h"
+#include "formats/arrays/npy.h"
 #include "kernels/reducer.h"
 
 namespace samesum {

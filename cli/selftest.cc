@@ -9,7 +9,7 @@
 #include "cli/devices.h"
 #include "cli/json_line.h"
 #include "cli/signals.h"
-#include "formats/ledger.h"
+#include "formats/runs/ledger.h"
 #include "kernels/gpu.h"
 #include "samesum/communicator.h"
 

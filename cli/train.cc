@@ -5,10 +5,10 @@
 #include "cli/progress.h"
 #include "cli/session.h"
 #include "cli/signals.h"
-#include "formats/job_file.h"
-#include "formats/proto_json.h"
-#include "formats/run_folder.h"
-#include "formats/run_replacement.h"
+#include "formats/io/proto_json.h"
+#include "formats/runs/job_file.h"
+#include "formats/runs/run_folder.h"
+#include "formats/runs/run_replacement.h"
 #include "model/graph/graph.h"
 
 namespace samesum {

@@ -5,7 +5,7 @@
 #include "cli/devices.h"
 #include "cli/json_line.h"
 #include "cli/signals.h"
-#include "formats/run_replacement.h"
+#include "formats/runs/run_replacement.h"
 #include "kernels/gpu.h"
 #include "worker/verification.h"
 

@@ -5,9 +5,9 @@
 
 #include "base/machine.h"
 #include "base/text.h"
-#include "formats/chunks.h"
-#include "formats/job_file.h"
-#include "formats/run_replacement.h"
+#include "formats/io/chunks.h"
+#include "formats/runs/job_file.h"
+#include "formats/runs/run_replacement.h"
 #include "proto/rpc.h"
 #include "samesum/v1/coordinator.grpc.pb.h"
 
@@ -16,12 +16,6 @@ namespace samesum {
 using Stub = v1::Coordinator::Stub;
 
 struct Client::Connection {
-  static absl::Status StatusOf(const absl::Status& status) { return status; }
-  template <typename T>
-  static absl::Status StatusOf(const absl::StatusOr<T>& result) {
-    return result.status();
-  }
-
   std::unique_ptr<grpc::ClientContext> NewCall() const {
     auto context = std::make_unique<grpc::ClientContext>();
     context->set_deadline(std::chrono::system_clock::now() + options.call_timeout);
@@ -36,7 +30,7 @@ struct Client::Connection {
     while (true) {
       const steady_clock::time_point start = steady_clock::now();
       auto result = attempt();
-      const absl::Status status = StatusOf(result);
+      const absl::Status& status = StatusOf(result);
       if (!absl::IsUnavailable(status) && !absl::IsCancelled(status)) return result;
       const steady_clock::time_point now = steady_clock::now();
       const std::string lost = "lost the coordinator at " + address;

@@ -1,7 +1,7 @@
 samesum_part(collective
   SOURCES
     arguments.cc c_api.cc call.cc communicator.cc engine.cc environment.cc hierarchy.cc launch.cc
-    meeting.cc mesh.cc network.cc ring_writer.cc rings.cc routes.cc schedule.cc secret.cc segments.cc
+    mesh.cc network.cc rendezvous.cc ring_writer.cc rings.cc routes.cc schedule.cc secret.cc segments.cc
     shares.cc stores.cc waiter.cc
     gpu/gpu_rank.cc gpu/nccl_engine.cc gpu/pattern.cc
   PUBLIC samesum_kernels

@@ -26,10 +26,10 @@ std::chrono::milliseconds Bounded(std::chrono::milliseconds timeout) {
 
 class Group final : public Communicator {
  public:
-  static absl::StatusOr<std::unique_ptr<Group>> Form(Meeting& meeting, GroupOptions options) {
-    ASSIGN_OR_RETURN(Mesh mesh, Mesh::Connect(meeting, options));
+  static absl::StatusOr<std::unique_ptr<Group>> Form(Rendezvous& rendezvous, GroupOptions options) {
+    ASSIGN_OR_RETURN(Mesh mesh, Mesh::Connect(rendezvous, options));
     options.store = nullptr;
-    std::unique_ptr<Group> group(new Group(std::move(mesh), std::move(options), meeting.key()));
+    std::unique_ptr<Group> group(new Group(std::move(mesh), std::move(options), rendezvous.key()));
     // This also connects the links by which news of a failure will travel.
     RETURN_IF_ERROR(group->mesh_.WithRouteAdvice(group->gpu_.Connect(*group)));
     return group;
@@ -111,16 +111,16 @@ class Group final : public Communicator {
     }
     std::ranges::stable_sort(members, {}, [&](int peer) { return wishes[peer][1]; });
 
-    // A rank with no color forms a group of its own, since the others need it to swap their cards.
+    // A rank with no color forms a group of its own, since the others need it to swap their infos.
     GroupOptions options = options_;
     options.rank = static_cast<int>(std::ranges::find(members, rank()) - members.begin());
     options.size = static_cast<int>(members.size());
     if (color < 0) options.gpu.reset();
-    SplitMeeting meeting(*this, members,
-                         Prove(key_, absl::StrFormat("split %d %d", ++splits_, color)));
+    SplitRendezvous rendezvous(*this, members,
+                               Prove(key_, absl::StrFormat("split %d %d", ++splits_, color)));
     // Until the new group stands, only the old one can tell that a rank has died.
     options.should_stop = [this] { return !waiter_.CheckAllAreThere().ok(); };
-    absl::StatusOr<std::unique_ptr<Group>> part = Form(meeting, options);
+    absl::StatusOr<std::unique_ptr<Group>> part = Form(rendezvous, options);
     if (!part.ok()) {
       for (int look = 0; look < 15 && !options.should_stop(); ++look)
         std::this_thread::sleep_for(kLookInterval);
@@ -139,23 +139,23 @@ class Group final : public Communicator {
   void Abort() override { waiter_.Abort(); }
 
  private:
-  // Swaps cards through the whole of the old group.
-  class SplitMeeting final : public Meeting {
+  // Swaps infos through the whole of the old group.
+  class SplitRendezvous final : public Rendezvous {
    public:
-    SplitMeeting(Group& whole, std::vector<int> members, std::string key)
+    SplitRendezvous(Group& whole, std::vector<int> members, std::string key)
         : whole_(whole), members_(std::move(members)), key_(std::move(key)) {}
 
-    absl::StatusOr<Fields> Swap(const std::string& card) override {
-      ASSIGN_OR_RETURN(const auto sizes, whole_.GatherFor({Kind::kSplit}, std::ssize(card)));
+    absl::StatusOr<Fields> Swap(const std::string& info) override {
+      ASSIGN_OR_RETURN(const auto sizes, whole_.GatherFor({Kind::kSplit}, std::ssize(info)));
       const int64_t longest = std::ranges::max(sizes);
       std::string all(longest * whole_.size(), '\0');
       char* const own = all.data() + longest * whole_.rank();
-      card.copy(own, card.size());
+      info.copy(own, info.size());
       RETURN_IF_ERROR(whole_.AllGather(own, all.data(), longest, DataType::kUint8, {}));
-      Fields cards;
+      Fields infos;
       for (const int member : members_)
-        cards.push_back(all.substr(longest * member, sizes[member]));
-      return cards;
+        infos.push_back(all.substr(longest * member, sizes[member]));
+      return infos;
     }
 
     std::string key() const override { return key_; }
@@ -286,10 +286,10 @@ absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Join(const GroupOpti
   if (options.size == 1) complete.store = NewMemoryStore();
   if (!complete.store) return Invalid("a group of %d ranks needs a store", options.size);
 
-  collective::StoreMeeting meeting(complete);
+  collective::StoreRendezvous rendezvous(complete);
   ASSIGN_OR_RETURN(auto group,
-                   Within("joining the group", collective::Group::Form(meeting, complete)));
-  meeting.Tidy();
+                   Within("joining the group", collective::Group::Form(rendezvous, complete)));
+  rendezvous.Tidy();
   // Now a new group may take the same name.
   RETURN_IF_ERROR(Within("joining the group", group->FirstBarrier()));
   return group;

@@ -19,10 +19,10 @@
 namespace samesum::collective {
 namespace {
 
-// The fields of the first card.
+// The fields of the first info that ranks swap.
 enum : uint8_t { kMachine, kHost, kMemory, kProcess, kThreadsOnly, kAddresses, kPlaceFields };
 
-std::string PlaceCard(const GroupOptions& options, const Routes& routes) {
+std::string PlaceInfo(const GroupOptions& options, const Routes& routes) {
   // Containers reuse process ids, and a forked child inherits the key.
   static const std::string library = RandomKey();
   const std::string own = absl::StrFormat("rank %d", options.rank);
@@ -90,7 +90,8 @@ std::string RouteAdvice(const std::set<std::string>& interfaces) {
 }
 
 absl::StatusOr<std::unique_ptr<Network>> ConnectHosts(Mesh& mesh, const std::vector<Fields>& places,
-                                                      const Routes& routes, Meeting& meeting) {
+                                                      const Routes& routes,
+                                                      Rendezvous& rendezvous) {
   absl::StatusOr<std::unique_ptr<Network>> network = nullptr;
   if (std::ranges::max(mesh.hosts) > 0) {
     const bool one_machine = std::ranges::all_of(
@@ -98,14 +99,14 @@ absl::StatusOr<std::unique_ptr<Network>> ConnectHosts(Mesh& mesh, const std::vec
     const std::set<std::string> interfaces = InterfacesToOtherMachines(places, mesh.rank, routes);
     if (!one_machine) mesh.route_advice = RouteAdvice(interfaces);
     network = OpenNetwork({mesh.rank, static_cast<int>(places.size()),
-                           Prove(meeting.key(), "network"), one_machine, interfaces});
+                           Prove(rendezvous.key(), "network"), one_machine, interfaces});
   }
   const std::string address = network.ok() && *network ? (*network)->address() : "";
-  ASSIGN_OR_RETURN(Fields addresses, meeting.Swap(Pack({address, MessageOf(network.status())})));
+  ASSIGN_OR_RETURN(Fields addresses, rendezvous.Swap(Pack({address, MessageOf(network.status())})));
   for (int peer = 0; peer < std::ssize(addresses); ++peer) {
-    const Fields card = Unpack(addresses[peer], 2);
-    if (!card[1].empty()) return absl::InternalError(mesh.NameOf(peer) + ": " + card[1]);
-    addresses[peer] = mesh.hosts[peer] == mesh.hosts[mesh.rank] ? "" : card[0];
+    const Fields info = Unpack(addresses[peer], 2);
+    if (!info[1].empty()) return absl::InternalError(mesh.NameOf(peer) + ": " + info[1]);
+    addresses[peer] = mesh.hosts[peer] == mesh.hosts[mesh.rank] ? "" : info[0];
   }
   if (*network) (*network)->SetAddresses(std::move(addresses));
   return network;
@@ -123,20 +124,20 @@ absl::Status Mesh::WithRouteAdvice(const absl::Status& status) const {
   return {status.code(), MessageOf(status) + "; " + route_advice};
 }
 
-absl::StatusOr<Mesh> Mesh::Connect(Meeting& meeting, const GroupOptions& options) {
+absl::StatusOr<Mesh> Mesh::Connect(Rendezvous& rendezvous, const GroupOptions& options) {
   const Routes routes;
-  ASSIGN_OR_RETURN(const Fields cards, meeting.Swap(PlaceCard(options, routes)));
+  ASSIGN_OR_RETURN(const Fields infos, rendezvous.Swap(PlaceInfo(options, routes)));
   Mesh mesh{.rank = options.rank};
   std::vector<Fields> places;
   std::map<Fields, int> hosts;
-  for (const std::string& card : cards) {
-    const Fields& place = places.emplace_back(Unpack(card, kPlaceFields));
+  for (const std::string& info : infos) {
+    const Fields& place = places.emplace_back(Unpack(info, kPlaceFields));
     const auto next = static_cast<int>(hosts.size());
     mesh.hosts.push_back(hosts.try_emplace({place[kMachine], place[kHost]}, next).first->second);
     mesh.processes.push_back(place[kProcess]);
   }
   mesh.link_bytes = LinkBytes(mesh.hosts);
-  ASSIGN_OR_RETURN(mesh.network, ConnectHosts(mesh, places, routes, meeting));
+  ASSIGN_OR_RETURN(mesh.network, ConnectHosts(mesh, places, routes, rendezvous));
 
   for (int a = 0; a < options.size; ++a) {
     for (int b = 0; b < options.size && !places[a][kThreadsOnly].empty(); ++b) {
@@ -145,7 +146,7 @@ absl::StatusOr<Mesh> Mesh::Connect(Meeting& meeting, const GroupOptions& options
                      mesh.NameOf(a), mesh.NameOf(b));
     }
   }
-  ASSIGN_OR_RETURN(mesh.local, ConnectHost(mesh, places, meeting.key(), options));
+  ASSIGN_OR_RETURN(mesh.local, ConnectHost(mesh, places, rendezvous.key(), options));
   for (int peer = 0; peer < options.size; ++peer) {
     mesh.links.push_back(peer == mesh.rank ? nullptr : &mesh.TransportTo(peer).LinkTo(peer));
   }

@@ -4,15 +4,15 @@
 #include <memory>
 #include <vector>
 
-#include "collective/meeting.h"
+#include "collective/rendezvous.h"
 #include "collective/transport.h"
 
 namespace samesum::collective {
 
 // One rank's links to all others.
 struct Mesh {
-  // Swaps cards twice, whatever goes wrong on this rank in between.
-  static absl::StatusOr<Mesh> Connect(Meeting& meeting, const GroupOptions& options);
+  // Swaps infos twice, whatever goes wrong on this rank in between.
+  static absl::StatusOr<Mesh> Connect(Rendezvous& rendezvous, const GroupOptions& options);
 
   int size() const { return static_cast<int>(links.size()); }
   Transport& TransportTo(int peer) const { return hosts[peer] == hosts[rank] ? *local : *network; }

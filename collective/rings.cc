@@ -26,8 +26,8 @@ void PrefetchToWrite(const std::byte* line) {
 }
 
 // What a rank shows to all others.
-struct Door {
-  void Ring() {
+struct RankSignals {
+  void Wake() {
     if (asleep.load() != 0 && asleep.exchange(0) != 0) FutexWakeAll(asleep);
   }
 
@@ -69,8 +69,8 @@ struct RingEnd {
 
 class RingLink final : public Link {
  public:
-  RingLink(RingEnd out, RingEnd in, Door& door, std::function<bool()> alive)
-      : out_(out), in_(in), door_(door), alive_(std::move(alive)) {}
+  RingLink(RingEnd out, RingEnd in, RankSignals& signals, std::function<bool()> alive)
+      : out_(out), in_(in), peer_signals_(signals), alive_(std::move(alive)) {}
 
   std::byte* TryReserve(int64_t bytes) override {
     const int64_t record = RecordBytes(bytes);
@@ -98,7 +98,7 @@ class RingLink final : public Link {
     out_ = reserved_.After(RecordBytes(reserved_bytes_));
     // Takes the lines that the next two short messages will need, so that they need not wait.
     for (const int ahead : {64, 128, 192, 256}) PrefetchToWrite(out_.After(ahead).Record());
-    door_.Ring();
+    peer_signals_.Wake();
   }
 
   std::span<const std::byte> TryPeek() override {
@@ -113,19 +113,19 @@ class RingLink final : public Link {
     // This fence is worth saving: the writer never needs the last sixteenth of the ring.
     if (in_.position - told_read_ < in_.capacity / 16) return;
     in_.head->read.store(told_read_ = in_.position);
-    door_.Ring();
+    peer_signals_.Wake();
   }
 
   std::optional<Notice> TakeNotice() override {
-    if (const absl::StatusCode code = door_.failure.load(); code != absl::StatusCode::kOk) {
-      return Notice{{code, door_.message}, -1, door_.failed_call};
+    if (const absl::StatusCode code = peer_signals_.failure.load(); code != absl::StatusCode::kOk) {
+      return Notice{{code, peer_signals_.message}, -1, peer_signals_.failed_call};
     }
-    const uint64_t beat = door_.beat.load();
+    const uint64_t beat = peer_signals_.beat.load();
     if (std::exchange(seen_beat_, beat) == beat) return std::nullopt;
     return Notice{.suspect = static_cast<int>(beat & UINT32_MAX)};
   }
 
-  bool Gone() override { return door_.left.load() || !alive_(); }
+  bool Gone() override { return peer_signals_.left.load() || !alive_(); }
 
  private:
   RingEnd out_;
@@ -135,7 +135,7 @@ class RingLink final : public Link {
   int64_t reserved_bytes_ = 0;
   int64_t told_read_ = 0;
   int64_t seen_read_ = 0;  // A look at the real one costs a cache miss.
-  Door& door_;             // The peer's.
+  RankSignals& peer_signals_;
   uint64_t seen_beat_ = 0;
   const std::function<bool()> alive_;
 };
@@ -145,19 +145,19 @@ class RingTransport final : public Transport {
   RingTransport(Segment segment, std::vector<int> ranks, int rank, int64_t link_bytes)
       : segment_(std::move(segment)),
         ranks_(std::move(ranks)),
-        doors_(reinterpret_cast<Door*>(segment_.memory.get()), ranks_.size()),
-        own_(doors_[IndexOf(rank)]) {
+        signals_(reinterpret_cast<RankSignals*>(segment_.memory.get()), ranks_.size()),
+        own_(signals_[IndexOf(rank)]) {
     const int size = static_cast<int>(ranks_.size());
     const int self = IndexOf(rank);
     const auto end = [&](int64_t from, int64_t to) {
-      std::byte* const rings = segment_.memory.get() + doors_.size_bytes();
+      std::byte* const rings = segment_.memory.get() + signals_.size_bytes();
       const int64_t stride = int64_t{sizeof(RingHead)} + RingBytes(link_bytes);
       return RingEnd{reinterpret_cast<RingHead*>(rings + (from * size + to) * stride),
                      RingBytes(link_bytes)};
     };
     links_.reserve(size);
     for (int peer = 0; peer < size; ++peer) {
-      links_.emplace_back(end(self, peer), end(peer, self), doors_[peer],
+      links_.emplace_back(end(self, peer), end(peer, self), signals_[peer],
                           [this, peer] { return segment_.alive(peer); });
     }
   }
@@ -165,7 +165,7 @@ class RingTransport final : public Transport {
   ~RingTransport() override {
     if (getpid() != process_) return;  // A forked child's copy is not the rank.
     own_.left.store(true);
-    for (Door& door : doors_) door.Ring();
+    for (RankSignals& signals : signals_) signals.Wake();
   }
 
   Link& LinkTo(int peer) override { return links_[IndexOf(peer)]; }
@@ -188,7 +188,7 @@ class RingTransport final : public Transport {
     notice.failure.message().copy(own_.message, sizeof own_.message - 1);
     own_.failed_call = notice.call;
     own_.failure.store(notice.failure.code());
-    for (Door& door : doors_) door.Ring();
+    for (RankSignals& signals : signals_) signals.Wake();
   }
 
  private:
@@ -198,8 +198,8 @@ class RingTransport final : public Transport {
 
   const Segment segment_;
   const std::vector<int> ranks_;
-  const std::span<Door> doors_;
-  Door& own_;
+  const std::span<RankSignals> signals_;
+  RankSignals& own_;
   const pid_t process_ = getpid();
   std::vector<RingLink> links_;
   uint64_t beats_ = 0;
@@ -208,8 +208,8 @@ class RingTransport final : public Transport {
 }  // namespace
 
 int64_t SegmentBytes(int ranks, int64_t link_bytes) {
-  return ranks *
-         (int64_t{sizeof(Door)} + ranks * (int64_t{sizeof(RingHead)} + RingBytes(link_bytes)));
+  return ranks * (int64_t{sizeof(RankSignals)} +
+                  ranks * (int64_t{sizeof(RingHead)} + RingBytes(link_bytes)));
 }
 
 std::unique_ptr<Transport> NewRingTransport(Segment segment, std::vector<int> ranks, int rank,

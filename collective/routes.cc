@@ -45,7 +45,7 @@ std::string SourceAddressFor(const std::string& destination) {
 }  // namespace
 
 Routes::Routes() {
-  // They travel on a card. The interfaces of a host's own hardware come first.
+  // They travel in the rendezvous. The interfaces of a host's own hardware come first.
   constexpr size_t kMostAddresses = 32;
   ifaddrs* all = nullptr;
   if (getifaddrs(&all) != 0) return;

@@ -10,7 +10,7 @@
 #include <mutex>
 
 #include "base/descriptor.h"
-#include "collective/patience.h"
+#include "collective/backoff.h"
 #include "collective/secret.h"
 
 namespace samesum::collective {
@@ -51,9 +51,9 @@ absl::StatusOr<std::vector<Descriptor>> MakeMemory(int64_t bytes, int ranks) {
 }
 
 // A datagram that may carry a descriptor. With no connections, a stranger can hold nothing up.
-struct Letter {
-  Letter() = default;
-  Letter(const Letter&) = delete;
+struct Datagram {
+  Datagram() = default;
+  Datagram(const Datagram&) = delete;
 
   bool Receive(const Descriptor& socket) {
     header.msg_name = &address;
@@ -72,7 +72,7 @@ struct Letter {
     return size == sizeof content;
   }
 
-  // To the sender of this letter.
+  // To the sender of this datagram.
   bool Answer(const Descriptor& socket, const Descriptor& enclosure) {
     header.msg_controllen = sizeof control;
     cmsghdr* const rights = CMSG_FIRSTHDR(&header);
@@ -117,33 +117,33 @@ struct SocketName {
 };
 
 template <typename Late>
-absl::Status AwaitLetter(const Descriptor& socket, const Patience& patience, Late late) {
-  ASSIGN_OR_RETURN(const auto pause, patience.Next(late));
+absl::Status AwaitDatagram(const Descriptor& socket, const Backoff& backoff, Late late) {
+  ASSIGN_OR_RETURN(const auto pause, backoff.Next(late));
   pollfd wanted{socket.get(), POLLIN};
   poll(&wanted, 1, static_cast<int>(pause.count() / 1000 + 1));
   return absl::OkStatus();
 }
 
 absl::StatusOr<Descriptor> HandOut(const Descriptor& socket, const std::string& key, int64_t bytes,
-                                   const std::vector<int>& ranks, const Patience& patience) {
+                                   const std::vector<int>& ranks, const Backoff& backoff) {
   const SocketName name(key);
   if (bind(socket.get(), name.get(), name.size) != 0) return SystemError(errno, "a local socket");
   ASSIGN_OR_RETURN(std::vector<Descriptor> files,
                    MakeMemory(bytes, static_cast<int>(ranks.size())));
   for (size_t first = 1; first < files.size();) {
-    RETURN_IF_ERROR(AwaitLetter(socket, patience, [&] {
+    RETURN_IF_ERROR(AwaitDatagram(socket, backoff, [&] {
       return absl::StrFormat("rank %d has not asked for the shared memory", ranks[first]);
     }));
-    Letter letter;
-    if (!letter.Receive(socket) || !letter.IsSigned(key, "ask")) continue;
-    const size_t index = letter.content.index;
+    Datagram datagram;
+    if (!datagram.Receive(socket) || !datagram.IsSigned(key, "ask")) continue;
+    const size_t index = datagram.content.index;
     if (index < first || index >= files.size() || !files[index].valid()) continue;
-    letter.Sign(key, "give");
+    datagram.Sign(key, "give");
     // The socket's buffer may be full of answers that are yet to be read.
-    while (!letter.Answer(socket, files[index])) {
+    while (!datagram.Answer(socket, files[index])) {
       const std::string whom = absl::StrFormat("giving shared memory to rank %d", ranks[index]);
       if (errno != EAGAIN) return absl::UnavailableError(MessageOf(SystemError(errno, whom)));
-      RETURN_IF_ERROR(patience.Pause([&] { return whom + " is not done"; }));
+      RETURN_IF_ERROR(backoff.Pause([&] { return whom + " is not done"; }));
     }
     files[index] = Descriptor();
     while (first < files.size() && !files[first].valid()) ++first;
@@ -152,22 +152,22 @@ absl::StatusOr<Descriptor> HandOut(const Descriptor& socket, const std::string& 
 }
 
 absl::StatusOr<Descriptor> AskFor(const Descriptor& socket, const std::string& key, uint32_t index,
-                                  int giver, const Patience& patience) {
+                                  int giver, const Backoff& backoff) {
   const auto late = [&] { return absl::StrFormat("rank %d has not shared its memory", giver); };
   const sockaddr any{AF_UNIX};  // The kernel picks a name.
   if (bind(socket.get(), &any, sizeof any.sa_family) != 0)
     return SystemError(errno, "a local socket");
   const SocketName name(key);
-  Letter request;
+  Datagram request;
   request.content.index = index;
   request.Sign(key, "ask");
   while (connect(socket.get(), name.get(), name.size) != 0 ||
          sendmsg(socket.get(), &request.header, 0) < 0) {
-    RETURN_IF_ERROR(patience.Pause(late));
+    RETURN_IF_ERROR(backoff.Pause(late));
   }
   while (true) {
-    RETURN_IF_ERROR(AwaitLetter(socket, patience, late));
-    Letter answer;
+    RETURN_IF_ERROR(AwaitDatagram(socket, backoff, late));
+    Datagram answer;
     if (!answer.Receive(socket) || !answer.IsSigned(key, "give")) continue;
     if (!answer.file.valid()) return SystemError(EMFILE, "receiving the shared memory");
     return std::move(answer.file);
@@ -193,10 +193,10 @@ absl::StatusOr<Segment> ShareOnHost(const std::string& key, int64_t bytes,
                                     const std::vector<int>& ranks, const GroupOptions& options) {
   const Descriptor local(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!local.valid()) return SystemError(errno, "a local socket");
-  const Patience patience(options);
+  const Backoff backoff(options);
   const auto index = static_cast<uint32_t>(std::ranges::find(ranks, options.rank) - ranks.begin());
-  ASSIGN_OR_RETURN(Descriptor file, index == 0 ? HandOut(local, key, bytes, ranks, patience)
-                                               : AskFor(local, key, index, ranks[0], patience));
+  ASSIGN_OR_RETURN(Descriptor file, index == 0 ? HandOut(local, key, bytes, ranks, backoff)
+                                               : AskFor(local, key, index, ranks[0], backoff));
   ASSIGN_OR_RETURN(const auto memory, Map(bytes, MAP_SHARED, file.get()));
   return Segment{memory, [file = std::make_shared<Descriptor>(std::move(file))](int peer) {
                    flock lock = LifeSign(peer);

@@ -9,7 +9,7 @@ namespace samesum::collective {
 using std::chrono::microseconds;
 
 Waiter::Waiter(const Mesh& mesh, const GroupOptions& options)
-    : mesh_(mesh), options_(options), news_(mesh.size()) {}
+    : mesh_(mesh), options_(options), notices_(mesh.size()) {}
 
 bool Waiter::Ready(Poll poll) {
   if (mesh_.network) mesh_.network->Progress();
@@ -83,7 +83,7 @@ absl::Status Waiter::Judge(int gone) {
   if (options_.should_stop && options_.should_stop()) Abort();
   RETURN_IF_ERROR(Check());
   if (gone < 0) return absl::OkStatus();
-  if (!news_[gone].notice.failure.ok()) return Fail(news_[gone].notice.failure);
+  if (!notices_[gone].notice.failure.ok()) return Fail(notices_[gone].notice.failure);
   return Fail(absl::UnavailableError(
       mesh_.NameOf(gone) + " is gone: it has ended, left the group, or cannot be reached"));
 }
@@ -106,8 +106,8 @@ absl::Status Waiter::ReadNotices() {
   for (int peer = 0; peer < mesh_.size(); ++peer) {
     if (peer == mesh_.rank) continue;
     if (auto notice = mesh_.links[peer]->TakeNotice())
-      news_[peer] = {*std::move(notice), Clock::now()};
-    const Notice& latest = news_[peer].notice;
+      notices_[peer] = {*std::move(notice), Clock::now()};
+    const Notice& latest = notices_[peer].notice;
     if (!latest.failure.ok() && latest.call <= call_) return Fail(latest.failure);
   }
   return absl::OkStatus();
@@ -115,13 +115,13 @@ absl::Status Waiter::ReadNotices() {
 
 std::vector<int> Waiter::Suspects() const {
   const auto is_waiting = [&](int peer) {
-    const int suspect = news_[peer].notice.suspect;
+    const int suspect = notices_[peer].notice.suspect;
     return suspect >= 0 && suspect < mesh_.size() && suspect != mesh_.rank &&
-           Clock::now() - news_[peer].heard < options_.timeout / 3;
+           Clock::now() - notices_[peer].heard < options_.timeout / 3;
   };
   std::vector<int> silent = late_;
   std::erase_if(silent, is_waiting);
-  if (silent.empty()) silent.push_back(news_[late_[0]].notice.suspect);
+  if (silent.empty()) silent.push_back(notices_[late_[0]].notice.suspect);
   return silent;
 }
 

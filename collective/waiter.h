@@ -3,8 +3,8 @@
 
 #include <atomic>
 
+#include "collective/backoff.h"
 #include "collective/mesh.h"
-#include "collective/patience.h"
 
 namespace samesum::collective {
 
@@ -38,7 +38,7 @@ class Waiter {
   void Abort() { aborted_ = true; }
 
  private:
-  struct News {
+  struct LatestNotice {
     Notice notice;
     Clock::time_point heard;
   };
@@ -54,7 +54,7 @@ class Waiter {
   const Mesh& mesh_;
   const GroupOptions& options_;
   std::vector<int> late_;
-  std::vector<News> news_;  // By peer.
+  std::vector<LatestNotice> notices_;  // By peer.
   int64_t call_ = 0;
   absl::Status failure_;
   std::atomic<bool> aborted_ = false;

@@ -10,7 +10,7 @@
 #include <string>
 #include <utility>
 
-#include "formats/checkpoint.h"
+#include "formats/runs/checkpoint.h"
 #include "model/data/synthetic.h"
 #include "model/families/families.h"
 #include "model/train/optimizer.h"

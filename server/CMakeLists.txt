@@ -1,7 +1,7 @@
 # The dashboard's files become part of the program, so that it needs no other server.
 find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3, for browsers")
 set(page index.html icon.svg style.css app.js charts.js compare.js dom.js grid.js tables.js tree.js verdicts.js)
-list(TRANSFORM page PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/page/)
+list(TRANSFORM page PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/monitoring/page/)
 list(APPEND page ${CHART_JS})
 foreach(path IN LISTS page)
   get_filename_component(name ${path} NAME)
@@ -11,7 +11,7 @@ foreach(path IN LISTS page)
     "extern \"C\" [[gnu::visibility(\"hidden\")]] const char ${symbol}[];\n")
   string(APPEND table "      {\"${name}\", ${symbol}},\n")
 endforeach()
-configure_file(page_files.cc.in page_files.cc @ONLY)
+configure_file(monitoring/page_files.cc.in page_files.cc @ONLY)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/page_files.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON OBJECT_DEPENDS "${page}")
 

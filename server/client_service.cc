@@ -5,16 +5,16 @@
 
 #include "base/machine.h"
 #include "base/out_of_memory.h"
-#include "formats/chunks.h"
+#include "formats/io/chunks.h"
 #include "model/data/data_files.h"
 #include "proto/rpc.h"
 #include "samesum/v1/coordinator.grpc.pb.h"
-#include "server/gate.h"
-#include "server/job_setup.h"
-#include "server/own_runs.h"
-#include "server/reductions.h"
+#include "server/jobs/job_setup.h"
+#include "server/jobs/own_runs.h"
+#include "server/jobs/reductions.h"
+#include "server/membership/token_check.h"
+#include "server/membership/values.h"
 #include "server/services.h"
-#include "server/values.h"
 
 namespace samesum {
 namespace {
@@ -27,7 +27,7 @@ constexpr int64_t kMaxCallBytes = int64_t{2} << 30;
 // Each takes a thread.
 constexpr int kMaxCalls = 8192;
 
-Board::GaveUp GaveUp(Context* context) {
+ClusterState::GaveUp GaveUp(Context* context) {
   return [context] { return context->IsCancelled(); };
 }
 
@@ -42,8 +42,8 @@ absl::Status WriteTensors(Stream& stream, int64_t step, const Tensors& tensors) 
 
 // Whether the workers can run the job's model.
 absl::Status CheckRunsHere(const Job& job) {
-  if (!job.intent.has_own_model()) return absl::OkStatus();
-  return absl::FailedPreconditionError("job " + job.id +
+  if (!job.intent().has_own_model()) return absl::OkStatus();
+  return absl::FailedPreconditionError("job " + job.id() +
                                        " is a user's own model, which runs elsewhere");
 }
 
@@ -82,7 +82,8 @@ class Upload {
 
 class ClientService final : public v1::Coordinator::Service {
  public:
-  ClientService(Board& board, const ServerOptions& options) : board_(board), options_(options) {}
+  ClientService(ClusterState& cluster, const ServerOptions& options)
+      : cluster_(cluster), options_(options) {}
 
   grpc::Status CreateJob(Context* context, const v1::CreateJobRequest* request,
                          v1::JobStatus* response) override {
@@ -104,7 +105,7 @@ class ClientService final : public v1::Coordinator::Service {
                       v1::JobStatus* response) override {
     return Change(context, request->job_id(), response, [&](Job& job) {
       RETURN_IF_ERROR(CheckRunsHere(job));
-      return board_.Run(job, request->last_step());
+      return cluster_.Run(job, request->last_step());
     });
   }
 
@@ -116,7 +117,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status CancelJob(Context* context, const v1::JobRequest* request,
                          v1::JobStatus* response) override {
     return Change(context, request->job_id(), response,
-                  [&](Job& job) { return board_.Cancel(job, GaveUp(context)); });
+                  [&](Job& job) { return cluster_.Cancel(job, GaveUp(context)); });
   }
 
   grpc::Status SubmitStep(Context* context, grpc::ServerReader<v1::SubmitStepRequest>* stream,
@@ -125,17 +126,17 @@ class ClientService final : public v1::Coordinator::Service {
       v1::SubmitStepRequest request;
       Upload upload(bytes_in_calls_);
       ASSIGN_OR_RETURN(const Tensors batch, upload.Receive(*stream, request));
-      ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
+      ASSIGN_OR_RETURN(const auto job, cluster_.Find(request.job_id()));
       RETURN_IF_ERROR(CheckRunsHere(*job));
-      if (job->graph.names_data()) {
+      if (job->graph().names_data()) {
         return absl::FailedPreconditionError("the job names its data, so it takes no batches");
       }
-      ASSIGN_OR_RETURN(const Examples examples, Examples::CheckSubmitted(job->graph, batch));
+      ASSIGN_OR_RETURN(const Examples examples, Examples::CheckSubmitted(job->graph(), batch));
       const int64_t step = request.step();
-      if (const std::string odd = WarningAbout(job->graph, examples); !odd.empty())
-        board_.WarnOfBatch(*job, absl::StrFormat("step %d: %s", step, odd));
-      RETURN_IF_ERROR(board_.Submit(*job, step, batch, GaveUp(context)));
-      ASSIGN_OR_RETURN(auto lines, job->folder->ledger().Read({step, step + 1}));
+      if (const std::string odd = WarningAbout(job->graph(), examples); !odd.empty())
+        cluster_.WarnOfBatch(*job, absl::StrFormat("step %d: %s", step, odd));
+      RETURN_IF_ERROR(cluster_.Submit(*job, step, batch, GaveUp(context)));
+      ASSIGN_OR_RETURN(auto lines, job->folder().ledger().Read({step, step + 1}));
       if (lines[0].batch_digest() != DigestText(examples.Digest())) {
         return absl::AlreadyExistsError(
             absl::StrFormat("step %d has been taken with another batch", step));
@@ -152,18 +153,18 @@ class ClientService final : public v1::Coordinator::Service {
       v1::PredictRequest request;
       Upload upload(bytes_in_calls_);
       ASSIGN_OR_RETURN(const Tensors tensors, upload.Receive(*stream, request));
-      ASSIGN_OR_RETURN(const auto job, board_.Find(request.job_id()));
+      ASSIGN_OR_RETURN(const auto job, cluster_.Find(request.job_id()));
       RETURN_IF_ERROR(CheckRunsHere(*job));
       ASSIGN_OR_RETURN(const Tensor inputs, FindTensor(tensors, "inputs"));
-      RETURN_IF_ERROR(Within("inputs", CheckInputs(job->graph, inputs)));
-      const int64_t most = kMaxCallBytes / (job->graph.output().size() * int64_t{sizeof(float)});
+      RETURN_IF_ERROR(Within("inputs", CheckInputs(job->graph(), inputs)));
+      const int64_t most = kMaxCallBytes / (job->graph().output().size() * int64_t{sizeof(float)});
       if (inputs.shape[0] > most) {
         return Invalid("inputs: %d rows give more than %d bytes of outputs; send at most %d a call",
                        inputs.shape[0], kMaxCallBytes, most);
       }
       v1::Task task;
       task.mutable_predict();
-      ASSIGN_OR_RETURN(const Reply reply, board_.Ask(*job, task, tensors, GaveUp(context)));
+      ASSIGN_OR_RETURN(const Reply reply, cluster_.Ask(*job, task, tensors, GaveUp(context)));
       return WriteTensors(*stream, reply.report.step(), reply.tensors);
     });
   }
@@ -172,12 +173,12 @@ class ClientService final : public v1::Coordinator::Service {
                         v1::Evaluation* response) override {
     return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
       RETURN_IF_ERROR(CheckRunsHere(job));
-      if (!job.graph.names_test_data()) {
+      if (!job.graph().names_test_data()) {
         return absl::FailedPreconditionError("data.test_inputs: the job names no test data");
       }
       v1::Task task;
       task.mutable_evaluate();
-      ASSIGN_OR_RETURN(const Reply reply, board_.Ask(job, task, {}, GaveUp(context)));
+      ASSIGN_OR_RETURN(const Reply reply, cluster_.Ask(job, task, {}, GaveUp(context)));
       *response = reply.report.evaluation();
       return absl::OkStatus();
     });
@@ -187,7 +188,7 @@ class ClientService final : public v1::Coordinator::Service {
                           grpc::ServerWriter<v1::TensorsResponse>* stream) override {
     return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
       RETURN_IF_ERROR(CheckRunsHere(job));
-      ASSIGN_OR_RETURN(const Checkpoint checkpoint, board_.AwaitCheckpoint(job, GaveUp(context)));
+      ASSIGN_OR_RETURN(const Checkpoint checkpoint, cluster_.AwaitCheckpoint(job, GaveUp(context)));
       return WriteTensors(*stream, checkpoint.step, checkpoint.Weights());
     });
   }
@@ -201,7 +202,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status GetRunFiles(Context* context, const v1::JobRequest* request,
                            grpc::ServerWriter<v1::FileChunk>* stream) override {
     return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
-      ASSIGN_OR_RETURN(const auto files, job.folder->Snapshot());
+      ASSIGN_OR_RETURN(const auto files, job.folder().Snapshot());
       for (const auto& [path, bytes] : files) {
         for (int64_t at = 0; at == 0 || at < bytes.size(); at += kChunkBytes) {
           v1::FileChunk chunk;
@@ -217,7 +218,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status ListJobs(Context* context, const v1::ListJobsRequest* /*request*/,
                         v1::ListJobsResponse* response) override {
     return Answer(context, [&] {
-      for (v1::JobStatus& job : board_.DescribeJobs()) *response->add_jobs() = std::move(job);
+      for (v1::JobStatus& job : cluster_.DescribeJobs()) *response->add_jobs() = std::move(job);
       return absl::OkStatus();
     });
   }
@@ -225,7 +226,7 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status ListWorkers(Context* context, const v1::ListWorkersRequest* /*request*/,
                            v1::ListWorkersResponse* response) override {
     return Answer(context, [&] {
-      for (auto& process : board_.DescribeWorkers())
+      for (auto& process : cluster_.DescribeWorkers())
         *response->add_processes() = std::move(process);
       return absl::OkStatus();
     });
@@ -301,7 +302,7 @@ class ClientService final : public v1::Coordinator::Service {
   absl::StatusOr<std::shared_ptr<Job>> MakeOnce(
       Context* context, const std::string& request_id,
       absl::FunctionRef<absl::StatusOr<std::shared_ptr<Job>>()> make) {
-    if (std::shared_ptr<Job> made = board_.FindByRequest(request_id)) return made;
+    if (std::shared_ptr<Job> made = cluster_.FindByRequest(request_id)) return made;
     // A repeat may come while the first call still reads the job's files.
     std::unique_lock turn(creations_[std::hash<std::string>()(request_id) % creations_.size()],
                           std::defer_lock);
@@ -309,20 +310,20 @@ class ClientService final : public v1::Coordinator::Service {
       if (context->IsCancelled()) return ClientIsGone();
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
-    if (std::shared_ptr<Job> made = board_.FindByRequest(request_id)) return made;
-    RETURN_IF_ERROR(board_.CheckRoomForJob());
+    if (std::shared_ptr<Job> made = cluster_.FindByRequest(request_id)) return made;
+    RETURN_IF_ERROR(cluster_.CheckRoomForJob());
     ASSIGN_OR_RETURN(std::shared_ptr<Job> job, make());
-    board_.Add(job);
-    options_.log(absl::StrFormat("created job %s, %s", job->id, Quoted(job->intent.name())));
+    cluster_.Add(job);
+    options_.log(absl::StrFormat("created job %s, %s", job->id(), Quoted(job->intent().name())));
     return job;
   }
 
   absl::Status Create(Context* context, const v1::CreateJobRequest& request,
                       const std::optional<Tensors>& weights, v1::JobStatus& response) {
     ASSIGN_OR_RETURN(const auto job, MakeOnce(context, request.request_id(), [&] {
-                       return SetUpJob(request, weights, options_, board_);
+                       return SetUpJob(request, weights, options_, cluster_);
                      }));
-    response = board_.Describe(*job);
+    response = cluster_.Describe(*job);
     return absl::OkStatus();
   }
 
@@ -330,20 +331,20 @@ class ClientService final : public v1::Coordinator::Service {
     if (report.request_id().empty()) return Invalid("request_id: is missing");
     ASSIGN_OR_RETURN(const auto listed, MakeOnce(context, report.request_id(),
                                                  [&] { return SetUpOwnRun(report, options_); }));
-    ASSIGN_OR_RETURN(const auto job, board_.Find(listed->id));
-    RETURN_IF_ERROR(RecordOwnSteps(board_, *job, report));
-    response = board_.Describe(*job);
+    ASSIGN_OR_RETURN(const auto job, cluster_.Find(listed->id()));
+    RETURN_IF_ERROR(RecordOwnSteps(cluster_, *job, report));
+    response = cluster_.Describe(*job);
     return absl::OkStatus();
   }
 
   Values& StoreOf(const std::string& key) {
-    return key.starts_with(board_.crew_key_prefix()) ? crew_values_ : client_values_;
+    return key.starts_with(cluster_.group_key_prefix()) ? group_values_ : client_values_;
   }
 
   grpc::Status OnJob(Context* context, const std::string& id,
                      absl::FunctionRef<absl::Status(Job&)> work) {
     return Answer(context, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(const std::shared_ptr<Job> job, board_.Find(id));
+      ASSIGN_OR_RETURN(const std::shared_ptr<Job> job, cluster_.Find(id));
       return work(*job);
     });
   }
@@ -352,7 +353,7 @@ class ClientService final : public v1::Coordinator::Service {
                       absl::FunctionRef<absl::Status(Job&)> work) {
     return OnJob(context, id, [&](Job& job) {
       absl::Status status = work(job);
-      *after = board_.Describe(job);
+      *after = cluster_.Describe(job);
       return status;
     });
   }
@@ -360,16 +361,16 @@ class ClientService final : public v1::Coordinator::Service {
   // Steps come from the ledger's file, so a slow client holds up nothing and costs no memory.
   absl::Status Watch(Job& job, const v1::WatchJobRequest& request,
                      grpc::ServerWriter<v1::JobUpdate>& stream) {
-    const int64_t step_bytes = 256 + 256 * std::ssize(job.graph.parameters);
+    const int64_t step_bytes = 256 + 256 * std::ssize(job.graph().parameters);
     const int64_t steps_at_once = std::max<int64_t>(kChunkBytes / step_bytes, 1);
     int64_t sent = std::max<int64_t>(request.after_step(), 0);
-    v1::JobStatus status = board_.Describe(job);
+    v1::JobStatus status = cluster_.Describe(job);
     while (true) {
       v1::JobUpdate update;
       *update.mutable_status() = status;
       if (!request.status_only() && sent < status.step()) {
         const int64_t last = std::min(status.step(), sent + steps_at_once);
-        ASSIGN_OR_RETURN(auto steps, job.folder->ledger().Read({sent + 1, last + 1}));
+        ASSIGN_OR_RETURN(auto steps, job.folder().ledger().Read({sent + 1, last + 1}));
         for (v1::StepResult& step : steps) *update.add_steps() = std::move(step);
         sent = last;
       }
@@ -377,15 +378,15 @@ class ClientService final : public v1::Coordinator::Service {
       if (!request.status_only() && sent < status.step()) continue;
       if (IsOver(status.state())) return absl::OkStatus();
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      status = board_.AwaitChange(job, status, std::chrono::milliseconds(250));
+      status = cluster_.AwaitChange(job, status, std::chrono::milliseconds(250));
     }
   }
 
-  Board& board_;
+  ClusterState& cluster_;
   const ServerOptions& options_;
-  Reductions reductions_{board_};
+  Reductions reductions_{cluster_};
   Values client_values_;
-  Values crew_values_;
+  Values group_values_;
   std::atomic<int> calls_ = 0;
   std::atomic<int64_t> bytes_in_calls_ = 0;
   std::array<std::mutex, 1024> creations_;  // By the hash of a request's id.
@@ -393,8 +394,9 @@ class ClientService final : public v1::Coordinator::Service {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeClientService(Board& board, const ServerOptions& options) {
-  return std::make_unique<ClientService>(board, options);
+std::unique_ptr<grpc::Service> MakeClientService(ClusterState& cluster,
+                                                 const ServerOptions& options) {
+  return std::make_unique<ClientService>(cluster, options);
 }
 
 }  // namespace samesum

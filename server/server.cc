@@ -8,10 +8,10 @@
 #include "base/address.h"
 #include "grpc/health/v1/health.pb.h"
 #include "proto/rpc.h"
-#include "server/dashboard.h"
-#include "server/dispatcher.h"
-#include "server/job_store.h"
-#include "server/metrics.h"
+#include "server/jobs/dispatcher.h"
+#include "server/jobs/job_store.h"
+#include "server/monitoring/dashboard.h"
+#include "server/monitoring/metrics.h"
 #include "server/services.h"
 
 namespace samesum {
@@ -53,7 +53,7 @@ bool IsLoopbackName(const std::string& host) {
 class GrpcServer final : public Server {
  public:
   explicit GrpcServer(ServerOptions options)
-      : options_(std::move(options)), dispatcher_(board_, options_.timeout, options_.log) {}
+      : options_(std::move(options)), dispatcher_(cluster_, options_.timeout, options_.log) {}
 
   ~GrpcServer() override { Stop().IgnoreError(); }
 
@@ -64,7 +64,7 @@ class GrpcServer final : public Server {
     dashboard_.LetPagesCatchUp();
     std::exchange(server_, nullptr)->Shutdown(std::chrono::system_clock::now());
     std::string unsaved;
-    for (const v1::JobStatus& job : board_.DescribeJobs()) {
+    for (const v1::JobStatus& job : cluster_.DescribeJobs()) {
       if (job.saved_step() == job.step() || job.state() == v1::JobStatus::FAILED) continue;
       unsaved += absl::StrFormat("; job %s reached step %d, but is saved at step %d", job.job_id(),
                                  job.step(), job.saved_step());
@@ -75,7 +75,7 @@ class GrpcServer final : public Server {
 
   absl::Status TakeOverState() {
     if (options_.only_run) return absl::OkStatus();
-    ASSIGN_OR_RETURN(state_lock_, Within("--state", RestoreJobs(options_, board_)));
+    ASSIGN_OR_RETURN(state_lock_, Within("--state", RestoreJobs(options_, cluster_)));
     return absl::OkStatus();
   }
 
@@ -94,7 +94,7 @@ class GrpcServer final : public Server {
       }
       if (request.path != "/metrics") return dashboard_.Answer(request);
       return HttpServer::Response{"text/plain; version=0.0.4",
-                                  RenderMetrics(board_, options_.credentials)};
+                                  RenderMetrics(cluster_, options_.credentials)};
     };
     ASSIGN_OR_RETURN(http_, HttpServer::Start(address, options_.http_credentials, answer));
     address.port = http_->port();
@@ -143,11 +143,11 @@ class GrpcServer final : public Server {
  private:
   const ServerOptions options_;
   Descriptor state_lock_;
-  Board board_;
+  ClusterState cluster_;
   Dispatcher dispatcher_;
-  const std::unique_ptr<grpc::Service> clients_ = MakeClientService(board_, options_);
-  const std::unique_ptr<grpc::Service> workers_ = MakeWorkerService(board_, options_);
-  Dashboard dashboard_{board_};
+  const std::unique_ptr<grpc::Service> clients_ = MakeClientService(cluster_, options_);
+  const std::unique_ptr<grpc::Service> workers_ = MakeWorkerService(cluster_, options_);
+  Dashboard dashboard_{cluster_};
   std::unique_ptr<HttpServer> http_;
   std::unique_ptr<grpc::Server> server_;
   std::string address_;

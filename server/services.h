@@ -1,4 +1,4 @@
-// The gRPC faces of the board. The arguments must outlive the services.
+// The gRPC services over the ClusterState. The arguments must outlive the services.
 
 #ifndef SAMESUM_SERVER_SERVICES_H_
 #define SAMESUM_SERVER_SERVICES_H_
@@ -7,13 +7,15 @@
 
 #include <memory>
 
-#include "server/board.h"
+#include "server/jobs/cluster_state.h"
 #include "server/options.h"
 
 namespace samesum {
 
-std::unique_ptr<grpc::Service> MakeClientService(Board& board, const ServerOptions& options);
-std::unique_ptr<grpc::Service> MakeWorkerService(Board& board, const ServerOptions& options);
+std::unique_ptr<grpc::Service> MakeClientService(ClusterState& cluster,
+                                                 const ServerOptions& options);
+std::unique_ptr<grpc::Service> MakeWorkerService(ClusterState& cluster,
+                                                 const ServerOptions& options);
 
 }  // namespace samesum
 

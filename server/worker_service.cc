@@ -3,10 +3,10 @@
 #include "base/machine.h"
 #include "base/out_of_memory.h"
 #include "base/version.h"
-#include "formats/chunks.h"
+#include "formats/io/chunks.h"
 #include "proto/rpc.h"
 #include "samesum/v1/workers.grpc.pb.h"
-#include "server/gate.h"
+#include "server/membership/token_check.h"
 #include "server/services.h"
 
 namespace samesum {
@@ -30,18 +30,18 @@ absl::Status CheckHello(const v1::Report::Hello& hello) {
 struct Listener {
   bool Read(v1::Report* report) const {
     const bool read = stream.Read(report);
-    member.heard = true;
+    connection.heard = true;
     return read;
   }
 
   grpc::ServerReaderWriter<v1::Task, v1::Report>& stream;
-  Member& member;
+  WorkerConnection& connection;
 };
 
 class WorkerService final : public v1::Workers::Service {
  public:
-  WorkerService(Board& board, const ServerOptions& options)
-      : board_(board),
+  WorkerService(ClusterState& cluster, const ServerOptions& options)
+      : cluster_(cluster),
         log_(options.log),
         token_(options.credentials.token),
         spool_folder_(options.only_run.value_or(options.state)) {}
@@ -58,20 +58,20 @@ class WorkerService final : public v1::Workers::Service {
                              first.hello().self_test_failure()));
       return ToGrpc(fit);
     }
-    const auto member =
-        std::make_shared<Member>(first.hello(), [context] { context->TryCancel(); });
+    const auto connection =
+        std::make_shared<WorkerConnection>(first.hello(), [context] { context->TryCancel(); });
     std::thread writer([&] {
-      while (auto next = member->outbox.Pop()) {
+      while (auto next = connection->outbox.Pop()) {
         if (!WriteWithTensors(*stream, std::move(next->first), next->second)) context->TryCancel();
       }
     });
-    const v1::WorkerProcess& process = member->process;
+    const v1::WorkerProcess& process = connection->process;
     log_(absl::StrFormat("worker %s joined, with %d workers on %s", process.name(),
                          process.workers(), process.device()));
-    board_.Join(member);
+    cluster_.Join(connection);
 
     const int64_t max_bytes = UsableMemory();
-    Listener listener{*stream, *member};
+    Listener listener{*stream, *connection};
     absl::Status status;
     while (status.ok()) {
       v1::Report report;
@@ -81,12 +81,12 @@ class WorkerService final : public v1::Workers::Service {
       status = tensors.status();
       if (absl::IsResourceExhausted(status)) log_(MessageOf(status));
       if (status.ok() && (report.task_id() != 0 || report.leaving()))
-        board_.Deliver(*member, {std::move(report), *std::move(tensors)});
+        cluster_.Deliver(*connection, {std::move(report), *std::move(tensors)});
     }
     log_(absl::StrFormat("worker %s left", process.name()));
-    board_.Leave(*member);
+    cluster_.Leave(*connection);
     context->TryCancel();  // Ends a write that is under way.
-    member->outbox.Close();
+    connection->outbox.Close();
     writer.join();
     return ToGrpc(status);
   }
@@ -95,7 +95,7 @@ class WorkerService final : public v1::Workers::Service {
                          grpc::ServerWriter<v1::FileChunk>* stream) override {
     return ToGrpc([&]() -> absl::Status {
       RETURN_IF_ERROR(CheckToken(*context, token_));
-      ASSIGN_OR_RETURN(const UserFile file, board_.FindFile(request->sha256()));
+      ASSIGN_OR_RETURN(const UserFile file, cluster_.FindFile(request->sha256()));
       for (int64_t at = 0; at < file.size(); at += kChunkBytes) {
         v1::FileChunk chunk;
         ASSIGN_OR_RETURN(*chunk.mutable_data(), file.Read(at, kChunkBytes));
@@ -106,7 +106,7 @@ class WorkerService final : public v1::Workers::Service {
   }
 
  private:
-  Board& board_;
+  ClusterState& cluster_;
   const Log log_;
   const std::string token_;
   const Path spool_folder_;  // So that a checkpoint need not fit in memory.
@@ -114,8 +114,9 @@ class WorkerService final : public v1::Workers::Service {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeWorkerService(Board& board, const ServerOptions& options) {
-  return std::make_unique<WorkerService>(board, options);
+std::unique_ptr<grpc::Service> MakeWorkerService(ClusterState& cluster,
+                                                 const ServerOptions& options) {
+  return std::make_unique<WorkerService>(cluster, options);
 }
 
 }  // namespace samesum

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "formats/job_file.h"
-#include "formats/sha256.h"
+#include "formats/io/sha256.h"
+#include "formats/runs/job_file.h"
 #include "model/data/data_files.h"
 #include "model/data/synthetic.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/team.h"
-#include "formats/user_file.h"
+#include "formats/io/user_file.h"
 #include "model/data/examples.h"
 
 namespace samesum {

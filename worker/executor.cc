@@ -8,11 +8,11 @@
 #include "base/machine.h"
 #include "base/out_of_memory.h"
 #include "base/text.h"
-#include "formats/ledger.h"
+#include "formats/runs/ledger.h"
 #include "kernels/gpu.h"
-#include "worker/handover.h"
 #include "worker/prefixed_store.h"
 #include "worker/reduction.h"
+#include "worker/state_broadcast.h"
 
 namespace samesum {
 
@@ -58,7 +58,7 @@ absl::Status Executor::Measure(LoadedJob& job, bool last, v1::Report& report) {
   constexpr int64_t kFewParameters = 1 << 20;
   const bool wanted =
       last && job.sampler && job.replica->graph().parameter_count() <= kFewParameters;
-  if (crew_->rank() == 0 && (wanted || job.since_norm.seconds() >= job.norm_pause)) {
+  if (peers_->rank() == 0 && (wanted || job.since_norm.seconds() >= job.norm_pause)) {
     job.since_norm.Lap();
     ASSIGN_OR_RETURN(const double norm, job.replica->GradientNorm());
     report.set_gradient_norm(norm);
@@ -71,15 +71,15 @@ absl::Status Executor::Measure(LoadedJob& job, bool last, v1::Report& report) {
   activity.set_update_seconds(times.update);
   activity.set_agree_seconds(times.agree);
   activity.set_wait_seconds(times.idle + times.reduce + times.agree);
-  activity.set_sent_bytes(crew_->TakeSentBytes());
+  activity.set_sent_bytes(peers_->TakeSentBytes());
   AddDivergences(*job.replica, report);
   return absl::OkStatus();
 }
 
 absl::Status Executor::Form(const v1::Task& task) {
-  // Every member gets this task at once, so one that takes long is out of reach.
+  // Every process gets this task at once, so one that takes long is out of reach.
   constexpr std::chrono::milliseconds kLongestJoin = std::chrono::seconds(60);
-  crew_.reset();
+  peers_.reset();
   // A step that broke off has changed nothing, so replicas carry over, unless they have gone bad.
   std::erase_if(jobs_, [](const auto& entry) { return !entry.second.replica->IsIntact(); });
   const v1::Task::Form& form = task.form();
@@ -96,12 +96,12 @@ absl::Status Executor::Form(const v1::Task& task) {
   ASSIGN_OR_RETURN(auto group, Communicator::Join(options));
   if (options.gpu && options.rank == 0) {
     log_(group->WhyNoNccl().empty()
-             ? "the crew uses NCCL"
-             : "the crew stages through host memory, because of " + group->WhyNoNccl());
+             ? "the group uses NCCL"
+             : "the group stages through host memory, because of " + group->WhyNoNccl());
   }
   group->SetTimeout(group_.timeout);
-  crew_.emplace(std::move(group), std::vector(form.workers().begin(), form.workers().end()),
-                options.gpu ? Communicator::Stream(place.stream) : std::nullopt);
+  peers_.emplace(std::move(group), std::vector(form.workers().begin(), form.workers().end()),
+                 options.gpu ? Communicator::Stream(place.stream) : std::nullopt);
   return absl::OkStatus();
 }
 
@@ -113,8 +113,8 @@ absl::StatusOr<Tensors> Executor::Reduce(const v1::Task::Reduce& task, const Ten
   }
   const Tensor like{task.dtype(), {task.shape().begin(), task.shape().end()}};
   ASSIGN_OR_RETURN(const Tensor result,
-                   ReduceLeaves(leaves, like, static_cast<Op>(task.op()), crew_->group(), team_));
-  return crew_->group().rank() == 0 ? Tensors{{"result", result}} : Tensors();
+                   ReduceLeaves(leaves, like, static_cast<Op>(task.op()), peers_->group(), team_));
+  return peers_->group().rank() == 0 ? Tensors{{"result", result}} : Tensors();
 }
 
 absl::Status Executor::OpenTrainingData(const Graph& graph, LoadedJob& job) {
@@ -128,12 +128,12 @@ absl::Status Executor::OpenTrainingData(const Graph& graph, LoadedJob& job) {
 absl::StatusOr<Tensors> Executor::StateFromSource(const v1::Task& task) {
   const int source = task.load().source();
   Checkpoint own;
-  if (crew_->rank() == source) {
+  if (peers_->rank() == source) {
     const auto job = jobs_.find(task.job_id());
     if (job == jobs_.end()) return absl::UnavailableError("the replica to hand over is gone");
     ASSIGN_OR_RETURN(own, job->second.replica->Save(source));
   }
-  return HandOver(std::move(own.tensors), source, *crew_);
+  return BroadcastState(std::move(own.tensors), source, *peers_);
 }
 
 double Executor::LoadedJob::memory_bytes() const {
@@ -181,7 +181,7 @@ absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
   absl::StatusOr<Tensors> state = checkpoint;
   if (load.hand_over()) state = CatchOutOfMemory(kWorker, [&] { return StateFromSource(task); });
   if (!state.ok()) {
-    crew_.reset();  // The others may be waiting for this process.
+    peers_.reset();  // The others may be waiting for this process.
     return state.status();
   }
   auto old = jobs_.extract(task.job_id());
@@ -217,7 +217,8 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
     const Batch rows =
         submitted ? Batch::All(*submitted) : job.sampler->BatchOf(replica.step() + 1);
     const Batch next = submitted ? Batch() : job.sampler->BatchOf(replica.step() + 2);
-    absl::StatusOr<v1::StepResult> result = replica.Step(rows, *crew_, submitted ? nullptr : &next);
+    absl::StatusOr<v1::StepResult> result =
+        replica.Step(rows, *peers_, submitted ? nullptr : &next);
     if (result.ok()) {
       if (submitted) result->set_batch_digest(DigestText(submitted->Digest()));
       job.halted = result->has_source() && replica.graph().job.on_non_finite() == v1::Job::stop;
@@ -247,7 +248,7 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
     RETURN_IF_ERROR(Form(task));
     return Tensors();
   }
-  if (!crew_) return absl::UnavailableError("an earlier task has broken up the crew");
+  if (!peers_) return absl::UnavailableError("an earlier task has broken up the group");
   if (task.has_reduce()) return Reduce(task.reduce(), tensors);
   if (task.has_load()) RETURN_IF_ERROR(Load(task, tensors));
   const auto found = jobs_.find(task.job_id());
@@ -286,7 +287,7 @@ void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send) 
     AddDivergences(*job->second.replica, report);
   }
   // The others may be waiting for this process.
-  if (!results.ok() && (task.has_train() || task.has_reduce())) crew_.reset();
+  if (!results.ok() && (task.has_train() || task.has_reduce())) peers_.reset();
   for (const auto& [id, job] : jobs_) (*report.mutable_replicas())[id] = job.replica->step();
   report.set_done(true);
   report.set_error_code(static_cast<int>(results.status().code()));

@@ -23,7 +23,7 @@ class Executor {
   // Returns false once nobody listens.
   using Send = absl::FunctionRef<bool(v1::Report, const Tensors&)>;
 
-  // The references must outlive the executor. `group` holds what is the same for every crew.
+  // The references must outlive the executor. `group` holds what is the same for every group.
   Executor(const Device& device, Team& team, DataFiles& files, GroupOptions group, Log log,
            Tamper tamper)
       : device_(device),
@@ -76,7 +76,7 @@ class Executor {
   const Log log_;
   const Tamper tamper_;
   std::atomic<uint64_t> oldest_wanted_ = 0;
-  std::optional<GroupPeers> crew_;
+  std::optional<GroupPeers> peers_;
   std::map<std::string, LoadedJob> jobs_;
 };
 

@@ -9,7 +9,7 @@
 
 namespace samesum {
 
-// The worker processes of one crew, as ranks of a group.
+// The worker processes of one group, as its ranks.
 class GroupPeers final : public Peers {
  public:
   // `workers` is by rank. With a `stream`, the sums are on a GPU.

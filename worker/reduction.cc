@@ -23,11 +23,11 @@ absl::StatusOr<Tensor> ReduceRun(std::span<const Tensor> leaves, Tensor like, Op
 }  // namespace
 
 absl::StatusOr<Tensor> ReduceLeaves(std::span<const Tensor> leaves, Tensor like, Op op,
-                                    Communicator& crew, Team& team) {
+                                    Communicator& group, Team& team) {
   RETURN_IF_ERROR(CheckFitsInMemory(static_cast<double>(2 * leaves.size() + 1) *
                                         static_cast<double>(like.size() * ItemSize(like.dtype)),
                                     "the reduction"));
-  if (crew.size() > 1) return ReduceRun(leaves, std::move(like), op, crew);
+  if (group.size() > 1) return ReduceRun(leaves, std::move(like), op, group);
 
   constexpr int64_t kMostThreads = 64;
   const auto ranks =

@@ -8,9 +8,9 @@
 namespace samesum {
 
 // This process's part in a client's reduction. `leaves` are its run, and `like` has their type and
-// shape. The ranks are the processes of `crew`, or if there is only one, the threads of `team`.
+// shape. The ranks are the processes of `group`, or if there is only one, the threads of `team`.
 absl::StatusOr<Tensor> ReduceLeaves(std::span<const Tensor> leaves, Tensor like, Op op,
-                                    Communicator& crew, Team& team);
+                                    Communicator& group, Team& team);
 
 }  // namespace samesum
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "formats/comparison.h"
-#include "formats/job_file.h"
-#include "formats/ledger.h"
-#include "formats/safetensors.h"
-#include "formats/sha256.h"
+#include "formats/arrays/safetensors.h"
+#include "formats/io/sha256.h"
+#include "formats/runs/comparison.h"
+#include "formats/runs/job_file.h"
+#include "formats/runs/ledger.h"
 #include "model/checks/provenance.h"
 #include "model/train/lone_peers.h"
 #include "model/train/saved_state.h"
@@ -73,20 +73,19 @@ absl::StatusOr<Verification> Verification::Open(const RunFiles& run, const Devic
 
 absl::StatusOr<int64_t> Verification::CheckChain() {
   if (!files_.ledger.ok()) return absl::DataLossError(files_.ledger.status().message());
-  LineReader& ledger = *files_.ledger;
-  for (Chain chain; ledger.offset() < files_.ledger_size; ledger.Pop()) {
-    ASSIGN_OR_RETURN(const auto line, ledger.Peek());
-    if (!line) break;
-    const int64_t step = ledger.lines() + 1;
-    if (!chain.Accept(*line, step)) {
-      return Damaged("step %d: its line breaks the hash chain of %s", step, run_.ledger().string());
-    }
-    if (files_.checkpoints.contains(step)) {
-      ASSIGN_OR_RETURN(lines_[step], OrDamaged(ParseLedgerLine(*line)));
-    }
+  const auto keep = [&](int64_t step, std::string_view line) -> absl::Status {
+    if (!files_.checkpoints.contains(step)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(lines_[step], OrDamaged(ParseLedgerLine(line)));
+    return absl::OkStatus();
+  };
+  ASSIGN_OR_RETURN(const LedgerSurvey survey,
+                   LedgerSurvey::Take(*files_.ledger, files_.ledger_size, keep));
+  if (survey.broken) {
+    return Damaged("step %d: its line breaks the hash chain of %s", survey.steps + 1,
+                   run_.ledger().string());
   }
-  torn_ = ledger.offset() < files_.ledger_size;
-  return steps_ = ledger.lines();
+  torn_ = survey.torn;
+  return steps_ = survey.steps;
 }
 
 absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {

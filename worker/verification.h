@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "formats/line_reader.h"
-#include "formats/run_files.h"
+#include "formats/io/line_reader.h"
+#include "formats/runs/run_files.h"
 #include "model/train/replica.h"
 
 namespace samesum {

@@ -8,7 +8,7 @@
 #include "base/queue.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "formats/chunks.h"
+#include "formats/io/chunks.h"
 #include "kernels/gpu.h"
 #include "ops/selftest.h"
 #include "proto/rpc.h"

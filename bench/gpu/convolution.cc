@@ -114,22 +114,24 @@ class Peer {
 };
 
 // cuDNN's results are checked in our layout, and it gets the better time of its two.
-void CompareOne(Rig& rig, cudnnHandle_t cudnn, const Convolution& c, std::vector<double>& ratios) {
+void CompareOne(GpuBench& bench, cudnnHandle_t cudnn, const Convolution& c,
+                std::vector<double>& ratios) {
   const Axis axis{c.side, c.side, c.kernel, 1, c.kernel / 2};
   const Window window{axis, axis, c.ins, c.outs};
   const int64_t x_size = c.rows * window.in_size();
   const int64_t y_size = c.rows * window.out_size();
   const int64_t w_size = window.weight_size();
-  const DeviceArray x = rig.Random(x_size), dx = rig.Random(x_size);
-  const DeviceArray y = rig.Random(y_size), dy = rig.Random(y_size);
-  const DeviceArray w = rig.Random(w_size), dw = rig.Random(w_size);
-  const DeviceArray their_w = rig.Random(w_size), their_dw = rig.Random(w_size);
-  const DeviceArray workspace = rig.device.Allocate(Peer::kWorkspaceBytes / sizeof(float)).value();
+  const DeviceArray x = bench.Random(x_size), dx = bench.Random(x_size);
+  const DeviceArray y = bench.Random(y_size), dy = bench.Random(y_size);
+  const DeviceArray w = bench.Random(w_size), dw = bench.Random(w_size);
+  const DeviceArray their_w = bench.Random(w_size), their_dw = bench.Random(w_size);
+  const DeviceArray workspace =
+      bench.device.Allocate(Peer::kWorkspaceBytes / sizeof(float)).value();
   const auto write = [&](const DeviceArray& to, const std::vector<float>& values) {
-    rig.device.Upload(w_size, to.get(), [&](float* host) { std::ranges::copy(values, host); });
+    bench.device.Upload(w_size, to.get(), [&](float* host) { std::ranges::copy(values, host); });
   };
-  write(their_w, Transposed(rig.Read(w, w_size), c.outs));
-  const auto linear = rig.device.PrepareLinear(window, true).value();
+  write(their_w, Transposed(bench.Read(w, w_size), c.outs));
+  const auto linear = bench.device.PrepareLinear(window, true).value();
   linear->SetWeights(w.get(), {});
   const Peer last(cudnn, c, CUDNN_TENSOR_NHWC, workspace.get());
   const Peer first(cudnn, c, CUDNN_TENSOR_NCHW, workspace.get());
@@ -140,9 +142,9 @@ void CompareOne(Rig& rig, cudnnHandle_t cudnn, const Convolution& c, std::vector
                            const std::function<void()>& convert) {
     const std::string name = absl::StrFormat("%d x %d x %d x %d to %d, %d x %d, %s", c.rows, c.side,
                                              c.side, c.ins, c.outs, c.kernel, c.kernel, direction);
-    ratios.push_back(rig.Compare(
+    ratios.push_back(bench.Compare(
         name, 2 * static_cast<double>(c.rows * window.out_pixels() * w_size), result, n, ours,
-        [&] { theirs(last); }, convert, rig.Time([&] { theirs(first); })));
+        [&] { theirs(last); }, convert, bench.Time([&] { theirs(first); })));
   };
   compare(
       "forward", y, y_size, [&] { linear->Forward(c.rows, x.get(), nullptr, y.get()); },
@@ -156,22 +158,22 @@ void CompareOne(Rig& rig, cudnnHandle_t cudnn, const Convolution& c, std::vector
         linear->ParameterGradients(c.rows, c.grain, x.get(), dy.get(), {}, dw.get(), nullptr);
       },
       [&](const Peer& peer) { peer.Weights(x.get(), dy.get(), their_dw.get()); },
-      [&] { write(dw, Transposed(rig.Read(their_dw, w_size), w_size / c.outs)); });
+      [&] { write(dw, Transposed(bench.Read(their_dw, w_size), w_size / c.outs)); });
 }
 
 }  // namespace
 
-std::vector<double> BesideCudnn(Rig& rig) {
+std::vector<double> BesideCudnn(GpuBench& bench) {
   cudnnHandle_t cudnn = nullptr;
   SAMESUM_MUST(cudnnCreate(&cudnn));
-  SAMESUM_MUST(cudnnSetStream(cudnn, rig.stream));
+  SAMESUM_MUST(cudnnSetStream(cudnn, bench.stream));
   std::vector<double> ratios;
   // The second layer of the example CNN, two of a ResNet, and the example conv7.
   for (const Convolution& c : std::vector<Convolution>{{256, 14, 32, 64, 3, 16},
                                                        {64, 56, 64, 64, 3, 4},
                                                        {64, 14, 256, 256, 3, 4},
                                                        {4, 1400, 3, 3, 7, 1}}) {
-    CompareOne(rig, cudnn, c, ratios);
+    CompareOne(bench, cudnn, c, ratios);
   }
   cudnnDestroy(cudnn);
   return ratios;

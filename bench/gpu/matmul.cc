@@ -7,10 +7,10 @@
 
 namespace samesum::bench {
 
-std::vector<double> BesideCublas(Rig& rig) {
+std::vector<double> BesideCublas(GpuBench& bench) {
   cublasHandle_t cublas = nullptr;
   SAMESUM_MUST(cublasCreate(&cublas));  // Its default mode is plain float32.
-  SAMESUM_MUST(cublasSetStream(cublas, rig.stream));
+  SAMESUM_MUST(cublasSetStream(cublas, bench.stream));
   const float one = 1;
   const float zero = 0;
   std::vector<double> ratios;
@@ -22,14 +22,14 @@ std::vector<double> BesideCublas(Rig& rig) {
     const int64_t rows = shape[0];
     const int ins = shape[1];
     const int outs = shape[2];
-    const DeviceArray x = rig.Random(rows * ins);
-    const DeviceArray w = rig.Random(int64_t{ins} * outs);
-    const DeviceArray y = rig.Random(rows * outs);
+    const DeviceArray x = bench.Random(rows * ins);
+    const DeviceArray w = bench.Random(int64_t{ins} * outs);
+    const DeviceArray y = bench.Random(rows * outs);
     const auto linear =
-        rig.device.PrepareLinear({.in_channels = ins, .out_channels = outs}, false).value();
+        bench.device.PrepareLinear({.in_channels = ins, .out_channels = outs}, false).value();
     linear->SetWeights(w.get(), {});
     // cuBLAS reads columns, so it is given the transposed product.
-    ratios.push_back(rig.Compare(
+    ratios.push_back(bench.Compare(
         absl::StrFormat("%d x %d x %d", rows, ins, outs), 2.0 * shape[0] * ins * outs, y,
         rows * outs, [&] { linear->Forward(rows, x.get(), nullptr, y.get()); },
         [&] {

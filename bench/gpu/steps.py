@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from bench.common import PATIENCE_SECONDS, ROOT, figure, table
+from bench.common import ROOT, TIMEOUT_SECONDS, figure, table
 from bench.steps import Steps, train_locally
 
 # samesum's steps, and PyTorch's. Each run must last some tenths of a second on the fastest GPU.
@@ -19,7 +19,7 @@ WORKLOADS = {
 def in_pytorch(name: str, steps: Steps, device: str) -> float | None:
     command = [sys.executable, "-m", "bench.torch_workloads", name, *map(str, steps), device]
     result = subprocess.run(
-        command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=PATIENCE_SECONDS
+        command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT_SECONDS
     )
     return 1000 / json.loads(result.stdout)["step_ms"] if result.returncode == 0 else None
 

@@ -23,9 +23,9 @@ namespace samesum::bench {
   throw std::runtime_error(#call " gave " + std::to_string(code))
 
 // Arrays on one GPU, and the times of work on its stream.
-class Rig {
+class GpuBench {
  public:
-  explicit Rig(const Device& device) : device(device), stream(device.place().stream) {
+  explicit GpuBench(const Device& device) : device(device), stream(device.place().stream) {
     SAMESUM_MUST(cudaEventCreate(&start_));
     SAMESUM_MUST(cudaEventCreate(&end_));
   }
@@ -101,12 +101,13 @@ class Rig {
 
 // The `main` of a timing program. `rows` prints the rows of a Markdown table, and returns their
 // ratios.
-inline int PrintTable(const char* heading, std::vector<double> (*rows)(Rig&), double target) try {
+inline int PrintTable(const char* heading, std::vector<double> (*rows)(GpuBench&),
+                      double target) try {
   const Device& device = *Gpu::Open(0).value()->device().value();
   SAMESUM_MUST(cudaSetDevice(0));
-  Rig rig(device);
+  GpuBench bench(device);
   std::printf("\n%s\n\n%s\n|---|---|---|---|\n", DescribeDevice(device).c_str(), heading);
-  const std::vector<double> ratios = rows(rig);
+  const std::vector<double> ratios = rows(bench);
   double product = 1;
   for (const double ratio : ratios) product *= ratio;
   const double mean = std::pow(product, 1 / static_cast<double>(ratios.size()));

@@ -49,12 +49,6 @@ void Check(const absl::Status& status) {
   throw nb::python_error();
 }
 
-absl::Status StatusOf(const absl::Status& status) { return status; }
-template <typename T>
-absl::Status StatusOf(const absl::StatusOr<T>& result) {
-  return result.status();
-}
-
 // Python tells only its main thread of Ctrl-C, and that may be waiting in C++ for another, as in
 // DDP's backward pass. So we count them too, until the program sets a handler of its own.
 std::atomic<unsigned> interrupts = 0;

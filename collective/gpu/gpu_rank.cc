@@ -18,24 +18,24 @@ struct GpuCard {
 
 GpuCard CardOf(const Gpu* gpu, TransportKind transport) {
   if (gpu == nullptr) return {.obstacle = {"it has no GPU"}};
-  GpuCard card{gpu->facts().uuid, gpu->facts().memory_bytes};
+  GpuCard info{gpu->facts().uuid, gpu->facts().memory_bytes};
   const absl::StatusOr<int> version = transport == TransportKind::kAuto
                                           ? Nccl::Version()
                                           : Invalid("it asks for another transport");
-  card.nccl_version = version.value_or(0);
-  version.status().message().copy(card.obstacle.data(), card.obstacle.size() - 1);
-  return card;
+  info.nccl_version = version.value_or(0);
+  version.status().message().copy(info.obstacle.data(), info.obstacle.size() - 1);
+  return info;
 }
 
 // Every rank comes to the same answer.
-std::string ObstacleIn(const std::vector<GpuCard>& cards) {
+std::string ObstacleIn(const std::vector<GpuCard>& infos) {
   std::set<std::array<char, 16>> gpus;
-  for (size_t rank = 0; rank < cards.size(); ++rank) {
-    const GpuCard& card = cards[rank];
-    const char* const why = card.obstacle[0] != 0 ? card.obstacle.data()
-                            : card.nccl_version != cards[0].nccl_version
+  for (size_t rank = 0; rank < infos.size(); ++rank) {
+    const GpuCard& info = infos[rank];
+    const char* const why = info.obstacle[0] != 0 ? info.obstacle.data()
+                            : info.nccl_version != infos[0].nccl_version
                                 ? "its NCCL is another version than rank 0's"
-                            : !gpus.insert(card.uuid).second ? "it shares its GPU with another rank"
+                            : !gpus.insert(info.uuid).second ? "it shares its GPU with another rank"
                                                              : nullptr;
     if (why != nullptr) return absl::StrFormat("rank %d: %s", rank, why);
   }
@@ -49,13 +49,13 @@ absl::Status GpuRank::Connect(Communicator& group) {
     ASSIGN_OR_RETURN(gpu_, Gpu::Open(*options_.gpu));
   }
   const GpuCard own = CardOf(gpu_, options_.transport);
-  std::vector<GpuCard> cards(group.size());
-  RETURN_IF_ERROR(group.AllGather(&own, cards.data(), sizeof own, DataType::kUint8));
-  why_no_nccl_ = ObstacleIn(cards);
+  std::vector<GpuCard> infos(group.size());
+  RETURN_IF_ERROR(group.AllGather(&own, infos.data(), sizeof own, DataType::kUint8));
+  why_no_nccl_ = ObstacleIn(infos);
   if (!uses_nccl()) return absl::OkStatus();
 
   constexpr int64_t kMostWorkspace = 256 << 20;
-  const int64_t smallest = std::ranges::min(cards, {}, &GpuCard::memory_bytes).memory_bytes;
+  const int64_t smallest = std::ranges::min(infos, {}, &GpuCard::memory_bytes).memory_bytes;
   const absl::Status started = StartNccl(group, std::min(kMostWorkspace, smallest / 256));
   RETURN_IF_ERROR(
       BreakIfFailed(Within("starting NCCL, which the transport `shm` does without", started)));

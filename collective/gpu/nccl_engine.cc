@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "base/status.h"
-#include "collective/patience.h"
+#include "collective/backoff.h"
 #include "kernels/tree.h"
 
 namespace samesum::collective {

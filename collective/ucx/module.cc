@@ -15,8 +15,8 @@
 
 #include "base/status.h"
 #include "base/version.h"
+#include "collective/backoff.h"
 #include "collective/network.h"
-#include "collective/patience.h"
 #include "collective/secret.h"
 #include "collective/ucx/buffers.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "formats/json.h"
+#include "formats/io/json.h"
 
 namespace samesum {
 

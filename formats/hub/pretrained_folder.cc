@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "formats/hub/model_config.h"
-#include "formats/json.h"
-#include "formats/sha256.h"
+#include "formats/io/json.h"
+#include "formats/io/sha256.h"
 
 namespace samesum {
 namespace {

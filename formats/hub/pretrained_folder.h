@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "formats/safetensors.h"
-#include "formats/user_file.h"
+#include "formats/arrays/safetensors.h"
+#include "formats/io/user_file.h"
 
 namespace samesum {
 

@@ -2,8 +2,8 @@
 
 #include <absl/strings/str_join.h>
 
-#include "formats/comparison.h"
-#include "formats/proto_json.h"
+#include "formats/io/proto_json.h"
+#include "formats/runs/comparison.h"
 #include "model/train/initial_state.h"
 #include "model/train/saved_state.h"
 #include "model/train/starting_weights.h"
@@ -40,7 +40,7 @@ std::string JobForCheckpoint(const v1::Job& job) {
 absl::Status HoldToJob(const Checkpoint& checkpoint, const v1::Job& job) {
   if (checkpoint.job.empty()) return absl::OkStatus();
   v1::Job own;
-  RETURN_IF_ERROR(ParseVersioned(checkpoint.job, own));
+  RETURN_IF_ERROR(ParseMessage(checkpoint.job, own));
   ASSIGN_OR_RETURN(const std::string changes, ChangesSince(own, job));
   return changes.empty() ? absl::OkStatus()
                          : absl::DataLossError("it was saved for another job: " + changes);

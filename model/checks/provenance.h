@@ -5,8 +5,8 @@
 
 #include <string>
 
-#include "formats/checkpoint.h"
-#include "formats/ledger.h"
+#include "formats/runs/checkpoint.h"
+#include "formats/runs/ledger.h"
 #include "model/graph/graph.h"
 
 namespace samesum {

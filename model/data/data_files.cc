@@ -3,7 +3,7 @@
 #include <absl/strings/match.h>
 
 #include <set>
-#include "formats/token_file.h"
+#include "formats/arrays/token_file.h"
 #include "model/data/tokens.h"
 
 namespace samesum {

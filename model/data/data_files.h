@@ -4,7 +4,7 @@
 #define SAMESUM_MODEL_DATA_DATA_FILES_H_
 
 #include "base/log.h"
-#include "formats/array_file.h"
+#include "formats/arrays/array_file.h"
 #include "model/data/examples.h"
 
 namespace samesum {

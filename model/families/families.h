@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <string>
 
+#include "formats/arrays/safetensors.h"
 #include "formats/hub/model_config.h"
-#include "formats/safetensors.h"
 #include "model/graph/graph.h"
 
 namespace samesum {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "formats/checkpoint.h"
+#include "formats/runs/checkpoint.h"
 #include "model/graph/graph.h"
 
 namespace samesum {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "formats/checkpoint.h"
+#include "formats/runs/checkpoint.h"
 
 namespace samesum {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/ledger.h"
+#include "formats/runs/ledger.h"
 #include "kernels/float_mode.h"
 #include "kernels/isa.h"
 #include "model/train/saved_state.h"

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/team.h"
-#include "formats/checkpoint.h"
+#include "formats/runs/checkpoint.h"
 #include "model/checks/agreement.h"
 #include "model/data/prefetcher.h"
 #include "model/train/background_sum.h"

@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "formats/comparison.h"
 #include "formats/file.h"
-#include "formats/ledger.h"
+#include "formats/runs/comparison.h"
+#include "formats/runs/ledger.h"
 
 namespace samesum {
 namespace {

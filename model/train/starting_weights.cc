@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "formats/job_file.h"
-#include "formats/sha256.h"
+#include "formats/io/sha256.h"
+#include "formats/runs/job_file.h"
 #include "model/families/families.h"
 #include "model/train/initial_state.h"
 

@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
-#include "formats/checkpoint.h"
 #include "formats/hub/pretrained_folder.h"
+#include "formats/runs/checkpoint.h"
 #include "model/graph/graph.h"
 
 namespace samesum {

@@ -131,20 +131,20 @@ inline Array Reduced(const std::vector<Array>& leaves, DataType type, Op op) {
 }
 
 // Mixed magnitudes. One float in `rarity` is a zero, a subnormal, huge, infinite or a NaN.
-inline Array RandomArray(Dice& dice, DataType type, int64_t count, int rarity = 40) {
+inline Array RandomArray(Rng& rng, DataType type, int64_t count, int rarity = 40) {
   Array array(count * SizeOf(type), '\0');
   for (int64_t i = 0; i < count; ++i) {
-    uint64_t bits = dice.Bits();
-    if (type == DataType::kBool) bits = dice.OneOf({0, 1, 1, 1, 2, 255});
+    uint64_t bits = rng.Bits();
+    if (type == DataType::kBool) bits = rng.OneOf({0, 1, 1, 1, 2, 255});
     if (IsFloat(type)) {
       const FloatFormat format(type);
       const uint64_t digits = bits % format.one_up();
       bits &= format.sign();
-      bits |= dice.Between(1, rarity) > 1
-                  ? (format.bias() + dice.Between(-9, 5)) * format.one_up() + digits
-                  : dice.OneOf<uint64_t>({0, 0, 1, digits, format.one_up() + digits,
-                                          format.infinity() - 1 - digits, format.infinity(),
-                                          format.infinity() + digits});
+      bits |= rng.Between(1, rarity) > 1
+                  ? (format.bias() + rng.Between(-9, 5)) * format.one_up() + digits
+                  : rng.OneOf<uint64_t>({0, 0, 1, digits, format.one_up() + digits,
+                                         format.infinity() - 1 - digits, format.infinity(),
+                                         format.infinity() + digits});
     }
     std::memcpy(&array[i * SizeOf(type)], &bits, SizeOf(type));
   }

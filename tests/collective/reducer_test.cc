@@ -57,14 +57,14 @@ void ExpectOracle(const std::vector<Array>& leaves, DataType type, Op op) {
 }
 
 TEST(ReducerTest, MatchesTheOracleOnEveryInstructionSet) {
-  Dice dice(1);
+  Rng rng(1);
   for (const DataType type : kAllTypes) {
     for (const Op op : kAllOps) {
       if (op == Op::kAvg && !IsFloat(type)) continue;
       for (const auto& [total, count, rarity] :
            {std::tuple{1, 67, 2}, {2, 300, 1}, {3, 1100, 3}, {13, 131, 40}}) {
         std::vector<Array> leaves(total);
-        for (Array& leaf : leaves) leaf = RandomArray(dice, type, count, rarity);
+        for (Array& leaf : leaves) leaf = RandomArray(rng, type, count, rarity);
         ExpectOracle(leaves, type, op);
       }
     }
@@ -74,19 +74,19 @@ TEST(ReducerTest, MatchesTheOracleOnEveryInstructionSet) {
 TEST(ReducerTest, AnExactSumSurvivesCancellationAndBreaksTiesByItsLastBit) {
   for (const DataType type : {DataType::kFloat32, DataType::kFloat64, DataType::kBFloat16}) {
     const FloatFormat format(type);
-    Dice dice(2);
+    Rng rng(2);
     std::vector<Array> leaves(5);
     for (int i = 0; i < 2000; ++i) {
       const auto field = [&](int low) {
-        return dice.Between(low, 2 * format.bias()) * format.one_up();
+        return rng.Between(low, 2 * format.bias()) * format.one_up();
       };
-      const uint64_t huge = field(1) + dice.Bits() % format.one_up();
+      const uint64_t huge = field(1) + rng.Bits() % format.one_up();
       const uint64_t power = field(format.fraction + 2);
       const uint64_t column[] = {
-          huge, power + dice.OneOf<uint64_t>({0, 1, format.one_up() - 1}),
+          huge, power + rng.OneOf<uint64_t>({0, 1, format.one_up() - 1}),
           power - (format.fraction + 1) * format.one_up(),  // Half of the last place.
-          dice.OneOf<uint64_t>({0, 1, format.sign() + 1}), huge | format.sign()};
-      const uint64_t sign = dice.Bits() & format.sign();
+          rng.OneOf<uint64_t>({0, 1, format.sign() + 1}), huge | format.sign()};
+      const uint64_t sign = rng.Bits() & format.sign();
       for (int leaf = 0; leaf < 5; ++leaf) {
         leaves[leaf] += ArrayOf(std::vector{column[leaf] ^ sign}).substr(0, SizeOf(type));
       }

@@ -15,18 +15,18 @@ using collective::Kind;
 // A random call, with each rank's input and the result that it must get.
 struct Trial {
   Trial(uint64_t seed, int ranks) {
-    Dice dice(seed);
+    Rng rng(seed);
     kind = static_cast<Kind>(seed % 6 + 1);
-    type = dice.OneOf(kAllTypes);
-    op = dice.OneOf(kAllOps);
+    type = rng.OneOf(kAllTypes);
+    op = rng.OneOf(kAllOps);
     if (op == Op::kAvg && !IsFloat(type)) op = Op::kSum;
-    root = static_cast<int>(dice.Between(0, ranks - 1));
-    in_place = dice.Between(0, 1) == 1;
+    root = static_cast<int>(rng.Between(0, ranks - 1));
+    in_place = rng.Between(0, 1) == 1;
     const int blocks = collective::SendsBlocks(kind) ? ranks : 1;
-    count = dice.OneOf({0, 1, 5, 4099 / blocks, 1'500'007 / ranks / blocks / SizeOf(type)});
+    count = rng.OneOf({0, 1, 5, 4099 / blocks, 1'500'007 / ranks / blocks / SizeOf(type)});
     block = count * SizeOf(type);
-    if (collective::Reduces(kind) && dice.Between(0, 1) == 1) {
-      for (int rank = 0; rank < ranks; ++rank) runs.push_back(dice.OneOf({0, 1, 1, 2, 3, 6}));
+    if (collective::Reduces(kind) && rng.Between(0, 1) == 1) {
+      for (int rank = 0; rank < ranks; ++rank) runs.push_back(rng.OneOf({0, 1, 1, 2, 3, 6}));
       ++runs[root];
     }
 
@@ -40,7 +40,7 @@ struct Trial {
     sent.resize(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
       for (int64_t leaf = 0; leaf < LeavesOf(rank).value_or(1); ++leaf) {
-        sent[rank] += repeated(leaves.emplace_back(RandomArray(dice, type, period, 20 * ranks)));
+        sent[rank] += repeated(leaves.emplace_back(RandomArray(rng, type, period, 20 * ranks)));
       }
     }
     const Array reduced = collective::Reduces(kind) ? repeated(Reduced(leaves, type, op)) : "";
@@ -126,8 +126,8 @@ TEST_P(ResultsTest, TheEightValuesHaveOneSumOnAnyRanksUnderRandomDelays) {
                                      -0.72058874F, 0.8871629F,  0.8595884F, -0.6365235F};
   for (int ranks = 1; ranks <= 8; ++ranks) {
     OnRanks(ranks, [&](Communicator& group) {
-      Dice shared(ranks);
-      Dice own(group.rank());
+      Rng shared(ranks);
+      Rng own(group.rank());
       for (int run = 0; run < 20; ++run) {
         std::vector<int64_t> cuts = {0, 8};
         while (std::ssize(cuts) <= ranks) cuts.push_back(shared.Between(0, 8));
@@ -199,9 +199,9 @@ TEST_P(ResultsTest, BoolsAreNotAddedAsBytes) {
 }
 
 TEST_P(ResultsTest, SumsOfSubtreesGiveTheWholeTree) {
-  Dice dice(5);
+  Rng rng(5);
   std::vector<Array> leaves(23);
-  for (Array& leaf : leaves) leaf = ArrayOf(dice.Mixed(1100));
+  for (Array& leaf : leaves) leaf = ArrayOf(rng.Mixed(1100));
   const auto sum_of = [&](Range run) {
     return Reduced({leaves.begin() + run.begin, leaves.begin() + run.end}, DataType::kFloat32,
                    Op::kSum);

@@ -35,22 +35,22 @@ int64_t SentBytes(const Plan& plan, const std::function<bool(int)>& counts) {
 TEST(ScheduleTest, BothEndsOfEachLinkAgreeAndItsLoadIsBounded) {
   for (uint64_t seed = 0; seed < 150; ++seed) {
     SCOPED_TRACE(seed);
-    Dice dice(seed);
-    std::vector<int> hosts(dice.Between(1, seed % 10 == 0 ? 200 : 40));
-    const int64_t crowd = dice.OneOf({1, 3, 20, 1000});
+    Rng rng(seed);
+    std::vector<int> hosts(rng.Between(1, seed % 10 == 0 ? 200 : 40));
+    const int64_t crowd = rng.OneOf({1, 3, 20, 1000});
     for (size_t i = 1; i < hosts.size(); ++i)
-      hosts[i] = hosts[i - 1] + (dice.Between(1, crowd) == 1);
-    Call call{.kind = static_cast<Kind>(dice.Between(1, 6)),
-              .type = dice.OneOf(kAllTypes),
-              .root = static_cast<int>(dice.Between(0, std::ssize(hosts) - 1)),
-              .count = dice.OneOf({0, 1, 500, 100'003, 90'000'001})};
+      hosts[i] = hosts[i - 1] + (rng.Between(1, crowd) == 1);
+    Call call{.kind = static_cast<Kind>(rng.Between(1, 6)),
+              .type = rng.OneOf(kAllTypes),
+              .root = static_cast<int>(rng.Between(0, std::ssize(hosts) - 1)),
+              .count = rng.OneOf({0, 1, 500, 100'003, 90'000'001})};
     std::vector<int64_t> cuts;
-    if (Reduces(call.kind) && dice.Between(0, 1) == 1) {
+    if (Reduces(call.kind) && rng.Between(0, 1) == 1) {
       call.input = Input::kLeaves;
-      call.op = dice.OneOf({Op::kSum, Op::kExactSum});
+      call.op = rng.OneOf({Op::kSum, Op::kExactSum});
       cuts = {0};
       while (cuts.size() <= hosts.size())
-        cuts.push_back(cuts.back() + dice.OneOf({0, 1, 1, 7, 999}));
+        cuts.push_back(cuts.back() + rng.OneOf({0, 1, 1, 7, 999}));
       ++cuts.back();
     }
 

@@ -7,8 +7,8 @@
 #include <future>
 
 #include "base/descriptor.h"
+#include "collective/backoff.h"
 #include "collective/network.h"
-#include "collective/patience.h"
 #include "collective/secret.h"
 #include "collective/segments.h"
 #include "tests/collective/group.h"

@@ -44,13 +44,13 @@ TEST(GpuStepsTest, TheSuitesSmallArraysAreAllocatedOnce) {
 
 TEST(GpuStepsTest, AStepAllocatesNothingAndOnlyItsBatchAndLossCrossTheBus) {
   for (uint64_t seed = 0; seed < 4; ++seed) {
-    Dice dice(seed);
-    v1::Job job = RandomGraph(dice).job;
+    Rng rng(seed);
+    v1::Job job = RandomGraph(rng).job;
     job.mutable_data()->set_inputs("x");
     job.mutable_data()->set_targets("y");
     job.mutable_data()->set_shuffle(true);
     const Graph graph = Must(Graph::Build(job));
-    Sampler sampler(job, RandomExamples(dice, graph, 2 * job.batch_size()));
+    Sampler sampler(job, RandomExamples(rng, graph, 2 * job.batch_size()));
     Team team(1);
     LonePeers peers{team.size()};
     const auto replica =

@@ -22,7 +22,7 @@ def fetch(url, **headers):
         return None
 
 
-def start_crew(start, coordinator, wrong_at):
+def start_workers(start, coordinator, wrong_at):
     """Three workers. Returns the process that flips a bit of its weights once."""
     start("worker", *coordinator.flag, "--threads", 2)
     return start(coordinator.listen, wrong_at, program=[BUILD / "tests" / "faulty_worker"])

@@ -5,9 +5,11 @@ import os
 import re
 import time
 
+import numpy as np
+import tiny_gpt2
 from harness import BUILD, TIMEOUT, eventually, report, samesum, write_job
 from playwright.sync_api import expect
-from scenes import MARKUP, fetch, start_crew, train, train_into_a_nan
+from scenes import MARKUP, fetch, start_workers, train, train_into_a_nan
 
 
 def photograph(page, name):
@@ -21,7 +23,7 @@ def points(page, chart):
 def test_a_healthy_a_diverged_and_a_nan_run(page, start, coordinator):
     page.goto(f"http://{coordinator.http}/")
     expect(page.locator("main")).to_contain_text("No job yet")
-    faulty = start_crew(start, coordinator, wrong_at=40)
+    faulty = start_workers(start, coordinator, wrong_at=40)
     verdict = page.locator('.verdict[aria-current="true"]')
     cells = page.locator("#grid .cell")
 
@@ -87,6 +89,63 @@ def test_a_healthy_a_diverged_and_a_nan_run(page, start, coordinator):
     expect(verdict).to_contain_text("Non-finite at step 3")
     assert page.evaluate("document.documentElement.scrollWidth") <= 420
     photograph(page, "away-narrow")
+
+
+def test_a_model_of_many_tensors_shows_what_is_at_fault_first(page, start, coordinator, tmp_path):
+    # With this many weights and tokens, the threads of a process share their passes.
+    blocks, vocabulary, length = 12, 200_000, 36
+    weights = tiny_gpt2.random_weights(blocks)
+    for name, rows in ("transformer.wte.weight", vocabulary), ("transformer.wpe.weight", length):
+        weights[name] = np.resize(weights[name], (rows, tiny_gpt2.WIDTH))
+    config = {"n_layer": blocks, "vocab_size": vocabulary, "n_positions": length}
+
+    def run(name, *flags, status=0, **changes):
+        folder = tmp_path / name
+        tiny_gpt2.write_model(folder / "tiny", weights, **config)
+        job = tiny_gpt2.write_job(folder, {"sequence_length": length}, batch_size=4, **changes)
+        job = job.rename(folder / f"{name}.json")
+        flags = ["--steps", 2, "--workers", 4, "--audit", 1, *coordinator.flag, *flags]
+        return report("train", job, *flags, status=status)
+
+    for _ in range(2):
+        start("worker", *coordinator.flag, "--threads", 2)
+    first = run("first")
+    second = run("second", "--baseline", first["job_id"], seed=1, status=1)
+    page.goto(f"http://{coordinator.http}/#job={first['job_id']}")
+    expect(page.locator("#grid .cell text")).to_have_text(["●"] * 2 * 2)
+    expect(page.locator("#tree .run")).to_have_count(2)
+    assert "thread" not in "".join(page.locator("#grid svg, #tree svg").all_text_contents())
+    expect(page.locator("#non-finite summary")).to_have_text(re.compile(r"None in 1\d\d layers"))
+
+    page.get_by_role("link", name="second").click()
+    rows = page.locator("#comparison-details tbody tr")
+    expect(rows.first).to_contain_text("gradient of transformer.wte.weight")
+    assert rows.count() > 2 * len(weights)
+    expect(rows.locator("visible=true")).to_have_count(4)
+    photograph(page, "gpt2-compared")
+    folders = [coordinator.state / job["job_id"] for job in (first, second)]
+    said = samesum("diff", *folders, status=1).stdout
+    assert len(said.splitlines()) < 25
+    left_out = int(re.search(r"(\d+) more of the step's values differ", said)[1])
+    assert len(report("diff", *folders, status=1)["values"]) == 19 + left_out
+
+    layer = "transformer.h.10.mlp.c_fc"
+    weights[f"{layer}.weight"][:] = 3e38
+    source = run("nan", status=1)["source"]
+    assert source["layer"] == layer
+    page.get_by_role("link", name="Non-finite").click()
+    panel = page.locator("#non-finite")
+    rows = panel.locator("tbody tr").locator("visible=true")
+    expect(rows).to_have_text([re.compile(f"{layer}! forward")])
+    expect(panel).to_contain_text(f"token {source['positions'][0]} of row {source['rows'][0]}")
+    photograph(page, "gpt2-nan")
+    panel.locator("summary").click()
+    expect(rows.last).to_contain_text("lm_head")
+
+    metrics = fetch(f"http://{coordinator.http}/metrics")
+    series = re.findall(r'nonfinite_values_total\{.*layer="([^"]+)".* (\S+)', metrics)
+    assert len({label for label, _ in series}) < blocks + 8
+    assert {label for label, count in series if count != "0"} == {"transformer.h.10"}
 
 
 def test_a_baseline_without_its_job_says_so(page, start, coordinator, tmp_path):

@@ -68,7 +68,7 @@ class Cluster:
         return events_of(self.run, "loading")
 
     def advance(self, processes=None):
-        """Waits for a crew of that size, and for new steps."""
+        """Waits for a group of that size, and for new steps."""
         eventually(lambda: processes is None or self.loads()[-1]["processes"] == processes)
         reached = last_step_of(self.run)
         eventually(lambda: last_step_of(self.run) > reached or self.client.poll() is not None)
@@ -298,4 +298,4 @@ def test_chaos_changes_no_bit(hosts, start, tmp_path):
     chaos.run(count)
     assert events_of(cluster.run, "interrupted")
     assert events_of(cluster.run, "resumed")
-    print(f"{count} faults in {cluster.finish()} steps, with {len(cluster.loads())} crews")
+    print(f"{count} faults in {cluster.finish()} steps, with {len(cluster.loads())} groups")

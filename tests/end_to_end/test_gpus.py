@@ -57,7 +57,9 @@ def test_gpus_trace_a_nan_to_the_same_place(tmp_path, gpus):
     assert ledger_of(tmp_path / "gpu")[1]["source"]["rows"] == [40]
 
 
-def test_a_crew_loses_gpus_gains_processors_and_keeps_every_bit(tmp_path, start, coordinator, gpus):
+def test_a_group_loses_gpus_gains_processors_and_keeps_every_bit(
+    tmp_path, start, coordinator, gpus
+):
     job = write_job(tmp_path, epochs=10**6)
     crash = tmp_path / "crash"
     launcher = start("worker", "--gpus", "all", *coordinator.flag, env=gpus(crash=crash))
@@ -69,7 +71,7 @@ def test_a_crew_loses_gpus_gains_processors_and_keeps_every_bit(tmp_path, start,
         steps = len(ledger_of(folder))
         eventually(lambda: len(ledger_of(folder)) > steps + 20)
 
-    goes_on_with(2, "the crew uses NCCL")
+    goes_on_with(2, "the group uses NCCL")
     assert {p["gpu"] for p in processes(coordinator)} == {f"GPU {i} (emulated GPU)" for i in (0, 1)}
     crash.touch()
     goes_on_with(2, "lost its GPU; starting it again")

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import pytest
 from harness import ROOT, eventually, free_address, ledger_of
-from scenes import MARKUP, fetch, start_crew, train, train_into_a_nan
+from scenes import MARKUP, fetch, start_workers, train, train_into_a_nan
 
 DEPLOY = ROOT / "deploy"
 
@@ -42,7 +42,7 @@ def prometheus(tmp_path, start, coordinator):
 
 
 def test_prometheus_sees_what_the_runs_did(start, coordinator, prometheus):
-    start_crew(start, coordinator, wrong_at=40)
+    start_workers(start, coordinator, wrong_at=40)
     healthy = train(coordinator, "healthy", "--audit", 0.5)
     page = fetch(f"http://{coordinator.http}/metrics")
     events = re.findall(r"^samesum_(\w+_total)\{.*(?:kind|cause)=.* (\S+)$", page, re.MULTILINE)

@@ -20,11 +20,11 @@ CONFIG = {
 }
 
 
-def random_weights():
+def random_weights(blocks=CONFIG["n_layer"]):
     """Large enough that attention is far from uniform, and with no bias at zero."""
     shapes = {"wte.weight": (VOCABULARY, WIDTH), "wpe.weight": (POSITIONS, WIDTH)}
     layers = {"ln_f": (WIDTH,)}
-    for block in range(CONFIG["n_layer"]):
+    for block in range(blocks):
         layers |= {
             f"h.{block}.ln_1": (WIDTH,),
             f"h.{block}.attn.c_attn": (WIDTH, 3 * WIDTH),

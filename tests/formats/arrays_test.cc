@@ -1,9 +1,9 @@
 #include <zlib.h>
 
-#include "formats/array_file.h"
-#include "formats/npy.h"
-#include "formats/safetensors.h"
-#include "formats/user_file.h"
+#include "formats/arrays/array_file.h"
+#include "formats/arrays/npy.h"
+#include "formats/arrays/safetensors.h"
+#include "formats/io/user_file.h"
 #include "tests/support/files.h"
 
 namespace samesum {
@@ -63,7 +63,7 @@ TEST(ArrayFileTest, RoundsALargeIntegerOnce) {
 
 TEST(ArrayFileTest, WhatItWritesItReadsBack) {
   const TempFolder folder;
-  const Tensor array = Tensor::FromFloats({5, 1, 7}, Dice(1).Mixed(35));
+  const Tensor array = Tensor::FromFloats({5, 1, 7}, Rng(1).Mixed(35));
   ASSERT_OK(WriteNpy(folder / "x.npy", array));
   ASSERT_OK(WriteFile(folder / "x.safetensors", SerializeSafetensors({{{"x", array}}})));
   for (const char* name : {"x.npy", "x.safetensors"}) {
@@ -99,7 +99,7 @@ TEST(ArrayFileTest, SaysWhatIsWrong) {
 }
 
 TEST(ArrayFileTest, RefusesEveryTruncationAndSurvivesDamage) {
-  Dice dice(2);
+  Rng rng(2);
   for (const std::string& file :
        {TwoByThreeIdx(), Gzipped(TwoByThreeIdx()), NpyOf("<i2", "(2, 2)", "12345678"),
         SafetensorsOf(R"({"x":{"dtype":"F16","shape":[2],"data_offsets":[0,4]}})", "1234")}) {
@@ -110,7 +110,7 @@ TEST(ArrayFileTest, RefusesEveryTruncationAndSurvivesDamage) {
     }
     for (int trial = 0; trial < 2000; ++trial) {
       std::string damaged = file;
-      damaged[dice.Between(0, std::ssize(file) - 1)] = static_cast<char>(dice.Between(0, 255));
+      damaged[rng.Between(0, std::ssize(file) - 1)] = static_cast<char>(rng.Between(0, 255));
       if (const auto array = ArrayIn(damaged); array.ok()) {
         ASSERT_EQ(array->bytes.size(), std::ssize(array->ToFloats()) * ItemSize(array->dtype));
       }

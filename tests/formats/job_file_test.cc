@@ -1,7 +1,7 @@
-#include "formats/job_file.h"
+#include "formats/runs/job_file.h"
 
 #include "base/text.h"
-#include "formats/proto_json.h"
+#include "formats/io/proto_json.h"
 #include "tests/support/files.h"
 
 namespace samesum {

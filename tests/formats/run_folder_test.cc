@@ -1,8 +1,8 @@
-#include "formats/run_folder.h"
+#include "formats/runs/run_folder.h"
 
-#include "formats/chunks.h"
-#include "formats/run_replacement.h"
-#include "formats/sha256.h"
+#include "formats/io/chunks.h"
+#include "formats/io/sha256.h"
+#include "formats/runs/run_replacement.h"
 #include "samesum/v1/coordinator.pb.h"
 #include "tests/support/files.h"
 
@@ -24,7 +24,7 @@ v1::StepResult StepWith(int64_t number, float loss) {
 }
 
 Checkpoint CheckpointAt(int64_t step) {
-  return {step, {{"weights/w", Tensor::FromFloats({9}, Dice(step).Mixed(9))}}};
+  return {step, {{"weights/w", Tensor::FromFloats({9}, Rng(step).Mixed(9))}}};
 }
 
 TEST(LedgerTest, HasTheDocumentedText) {
@@ -41,7 +41,7 @@ TEST(LedgerTest, HasTheDocumentedText) {
 TEST(LedgerTest, FindsAnyStepAndGivesBackTheBitsOfItsLoss) {
   const TempFolder folder;
   const auto run = Must(RunFolder::Create(folder.path(), false, {}));
-  std::vector<float> losses = Dice(3).Mixed(150, 126);
+  std::vector<float> losses = Rng(3).Mixed(150, 126);
   losses.insert(losses.end(), {0, 0x1p-149F, kInf, -kInf, kNan});
   for (int64_t i = 0; i < std::ssize(losses); ++i) {
     ASSERT_OK(run->ledger().Append(StepWith(i + 1, losses[i])));
@@ -115,7 +115,7 @@ struct Tape {
 };
 
 TEST(ChunksTest, LargeAndEmptyTensorsArriveWholeInSmallMessages) {
-  const Tensors tensors = {{"a", Tensor::FromFloats({3, 400'001}, Dice(4).Mixed(1'200'003))},
+  const Tensors tensors = {{"a", Tensor::FromFloats({3, 400'001}, Rng(4).Mixed(1'200'003))},
                            {"b", Tensor::FromFloats({0, 2}, {})},
                            {"c", Tensor::FromFloats({}, {1.5F})}};
   Tape tape;

@@ -1,10 +1,10 @@
-#include "formats/spool.h"
+#include "formats/io/spool.h"
 
 #include <sys/resource.h>
 
 #include <csignal>
 
-#include "formats/sha256.h"
+#include "formats/io/sha256.h"
 #include "tests/support/files.h"
 
 namespace samesum {
@@ -26,7 +26,7 @@ class SpoolTest : public ::testing::Test {
   }
 
   const TempFolder folder;
-  const Bytes content = Bytes::Own(Dice(1).Mixed(1'100'000));
+  const Bytes content = Bytes::Own(Rng(1).Mixed(1'100'000));
 };
 
 TEST_F(SpoolTest, PutsLargeContentInAFileThatHasNoName) {

@@ -1,4 +1,4 @@
-#include "formats/array_file.h"
+#include "formats/arrays/array_file.h"
 #include "tests/support/files.h"
 
 namespace samesum {

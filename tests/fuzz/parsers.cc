@@ -1,10 +1,10 @@
 // For libFuzzer: `./dev fuzz`. Every parser sees every input, and must not crash, hang or run out
 // of memory.
 
-#include "formats/array_file.h"
-#include "formats/job_file.h"
-#include "formats/ledger.h"
-#include "formats/token_file.h"
+#include "formats/arrays/array_file.h"
+#include "formats/arrays/token_file.h"
+#include "formats/runs/job_file.h"
+#include "formats/runs/ledger.h"
 #include "model/graph/graph.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {

@@ -13,7 +13,7 @@ class ElementaryTest : public DeviceTest {
 };
 
 TEST_P(ElementaryTest, RoundsCorrectlyOnASampleOfAllInputs) {
-  std::vector<float> x = Dice(1).Mixed(100'000, 6);
+  std::vector<float> x = Rng(1).Mixed(100'000, 6);
   for (uint64_t bits = 0; bits < uint64_t{1} << 32; bits += 20'011) {
     x.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
   }

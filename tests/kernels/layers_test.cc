@@ -64,27 +64,27 @@ class LayersTest : public DeviceTest {
     return counts;
   }
 
-  static std::vector<float> WithSpecials(Dice& dice, int64_t n) {
-    std::vector<float> values = dice.Mixed(n, 7);
-    dice.Sprinkle(values, 40, {0.0F, -0.0F, 0x1p-149F, -0x1p-130F, kInf, -kInf, kNan});
+  static std::vector<float> WithSpecials(Rng& rng, int64_t n) {
+    std::vector<float> values = rng.Mixed(n, 7);
+    rng.Sprinkle(values, 40, {0.0F, -0.0F, 0x1p-149F, -0x1p-130F, kInf, -kInf, kNan});
     return values;
   }
 };
 
 TEST_P(LayersTest, AvgPool) {
   for (int seed = 0; seed < 100; ++seed) {
-    Dice dice(seed);
+    Rng rng(seed);
     const auto random_axis = [&] {
-      Axis axis{.out = dice.Between(1, 3), .size = seed < 6 ? 17 : dice.Between(1, 4)};
-      axis.stride = seed % 2 == 0 ? axis.size : dice.Between(1, 4);
+      Axis axis{.out = rng.Between(1, 3), .size = seed < 6 ? 17 : rng.Between(1, 4)};
+      axis.stride = seed % 2 == 0 ? axis.size : rng.Between(1, 4);
       axis.in = (axis.out - 1) * axis.stride + axis.size + (seed % 4 < 2 ? 0 : axis.stride - 1);
       return axis;
     };
-    const int64_t channels = seed < 6 ? 2 : dice.OneOf({1, 3, 16, 37});
+    const int64_t channels = seed < 6 ? 2 : rng.OneOf({1, 3, 16, 37});
     const Window window{random_axis(), random_axis(), channels, channels};
     const std::vector<float> x =
-        seed < 50 ? dice.Mixed(2 * window.in_size()) : WithSpecials(dice, 2 * window.in_size());
-    const std::vector<float> dy = WithSpecials(dice, 2 * window.out_size());
+        seed < 50 ? rng.Mixed(2 * window.in_size()) : WithSpecials(rng, 2 * window.in_size());
+    const std::vector<float> dy = WithSpecials(rng, 2 * window.out_size());
     const ops::OperatorPointer pool = PoolOf("avg_pool", window);
     const ops::Operands operands{.rows = 2, .inputs = {x}, .output_gradient = dy};
     EXPECT_TRUE(Agree(*pool, operands)) << "seed " << seed;
@@ -96,21 +96,21 @@ TEST_P(LayersTest, AvgPool) {
 TEST_P(LayersTest, MaxPoolAndTopK) {
   for (int seed = 0; seed < 100; ++seed) {
     SCOPED_TRACE(seed);
-    Dice dice(seed);
+    Rng rng(seed);
     const auto random_axis = [&] {
-      Axis axis{.in = dice.Between(4, 7), .size = dice.Between(1, 4), .stride = dice.Between(1, 3)};
-      axis.pad = dice.Between(0, axis.size - 1);
+      Axis axis{.in = rng.Between(4, 7), .size = rng.Between(1, 4), .stride = rng.Between(1, 3)};
+      axis.pad = rng.Between(0, axis.size - 1);
       axis.out = (axis.in + 2 * axis.pad - axis.size) / axis.stride + 1;
       return axis;
     };
-    const int64_t channels = dice.OneOf({1, 3, 16, 37});
+    const int64_t channels = rng.OneOf({1, 3, 16, 37});
     const Window window{random_axis(), random_axis(), channels, channels};
-    std::vector<float> x = WithSpecials(dice, 2 * window.in_size());
-    dice.Sprinkle(x, dice.OneOf({1, 3, 99}), {-0.0F, 0.0F, -kInf, 500.0F, kNan});
+    std::vector<float> x = WithSpecials(rng, 2 * window.in_size());
+    rng.Sprinkle(x, rng.OneOf({1, 3, 99}), {-0.0F, 0.0F, -kInf, 500.0F, kNan});
     const std::vector<float> dy =
-        WithSpecials(dice, 2 * std::max(window.in_size(), window.out_size()));
+        WithSpecials(rng, 2 * std::max(window.in_size(), window.out_size()));
     const int64_t n = std::ssize(x);
-    const int64_t k = dice.Between(1, seed % 2 == 0 ? 8 : n / 2);
+    const int64_t k = rng.Between(1, seed % 2 == 0 ? 8 : n / 2);
     EXPECT_TRUE(Agree(*PoolOf("max_pool", window),
                       {.rows = 2,
                        .inputs = {x},
@@ -123,9 +123,9 @@ TEST_P(LayersTest, MaxPoolAndTopK) {
 TEST_P(LayersTest, Activations) {
   for (const auto& [name, settings] : kActivations) {
     for (const int n : {1, 3, 8, 15, 16, 17, 5003}) {
-      Dice dice(n);
-      const std::vector<float> x = WithSpecials(dice, n);
-      const std::vector<float> dy = WithSpecials(dice, n);
+      Rng rng(n);
+      const std::vector<float> x = WithSpecials(rng, n);
+      const std::vector<float> dy = WithSpecials(rng, n);
       EXPECT_TRUE(
           Agree(*MakeOperator(name, settings, {{{n}}}), {.inputs = {x}, .output_gradient = dy}))
           << name;
@@ -139,20 +139,18 @@ TEST_P(LayersTest, Losses) {
                                  "sum_squared_error", "mean_squared_error"}) {
     const bool classes = name == "softmax_cross_entropy";
     for (const int n : {classes ? 3 : 1, 2, 10, 17, 33, 300, 1031, 5200}) {
-      Dice dice(n);
-      const std::vector<float> x =
-          n < 30 ? WithSpecials(dice, kRows * n) : dice.Mixed(kRows * n, 4);
-      std::vector<float> targets = dice.Mixed(kRows * n, 2);
-      dice.Sprinkle(targets, 2, {0.0F, 1.0F});
+      Rng rng(n);
+      const std::vector<float> x = n < 30 ? WithSpecials(rng, kRows * n) : rng.Mixed(kRows * n, 4);
+      std::vector<float> targets = rng.Mixed(kRows * n, 2);
+      rng.Sprinkle(targets, 2, {0.0F, 1.0F});
       if (classes) {
         targets.resize(kRows);
-        for (float& label : targets) label = static_cast<float>(dice.Between(0, n - 1));
+        for (float& label : targets) label = static_cast<float>(rng.Between(0, n - 1));
       }
       const ops::OperatorPointer loss = MakeOperator(name.c_str(), {}, {{{n}}});
       const ops::Operands operands{.rows = kRows, .inputs = {x, targets}};
       EXPECT_TRUE(Agree(*loss, operands)) << name << ", " << n << " outputs";
-      const auto& [function, settings] =
-          kActivations[dice.Between(0, std::ssize(kActivations) - 1)];
+      const auto& [function, settings] = kActivations[rng.Between(0, std::ssize(kActivations) - 1)];
       EXPECT_TRUE(FusesExactly(MakeOperator(function, settings, {{{n}}}), *loss, operands))
           << function << " and " << name << ", " << n << " outputs";
     }
@@ -161,11 +159,11 @@ TEST_P(LayersTest, Losses) {
 
 TEST_P(LayersTest, Optimizers) {
   for (const int64_t n : {1, 15, 16, 1003}) {
-    Dice dice(n);
-    std::vector<float> g = WithSpecials(dice, n);
-    std::vector<float> m = WithSpecials(dice, n);
-    std::vector<float> v = dice.Mixed(n);
-    const std::vector<float> w = dice.Mixed(n);
+    Rng rng(n);
+    std::vector<float> g = WithSpecials(rng, n);
+    std::vector<float> m = WithSpecials(rng, n);
+    std::vector<float> v = rng.Mixed(n);
+    const std::vector<float> w = rng.Mixed(n);
     for (float& square : v) square = std::abs(square);
     g[0] = 0;
     m[0] = v[0] = 0x1p-126F;  // Decays to a subnormal.
@@ -183,7 +181,7 @@ TEST_P(LayersTest, Optimizers) {
 
 TEST_P(LayersTest, CheckFindsOneValueAnywhereAndMakesNanCanonical) {
   for (int at = 0; at < 37; ++at) {
-    std::vector<float> x = Dice(at).Mixed(37, 126);
+    std::vector<float> x = Rng(at).Mixed(37, 126);
     EXPECT_EQ(Check(x), NonFinite{});
     x[at] = -kInf;
     EXPECT_EQ(Check(x), NonFinite{.inf = 1});
@@ -200,8 +198,8 @@ TEST_P(LayersTest, CheckCountsALongArray) {
 }
 
 TEST_P(LayersTest, DropoutAndScalingFromAnyOffset) {
-  Dice dice(1);
-  const std::vector<float> x = WithSpecials(dice, 2100);
+  Rng rng(1);
+  const std::vector<float> x = WithSpecials(rng, 2100);
   for (const int64_t n : {1, 2, 7, 2051}) {
     for (int64_t first = 0; first < 5; ++first) {
       EXPECT_TRUE(Agree(n + first, [&](const Device& on, float* y) {
@@ -219,7 +217,7 @@ TEST_P(LayersTest, DropoutAndScalingFromAnyOffset) {
 
 TEST_P(LayersTest, Norms) {
   for (const int64_t n : {1, 5, 1024, 4099}) {
-    const std::vector<float> x = Dice(n).Mixed(3 * n);
+    const std::vector<float> x = Rng(n).Mixed(3 * n);
     EXPECT_TRUE(
         Agree(*MakeOperator("dense", {{"units", n}, {"normalize", true}, {"bias", false}}, {{{3}}}),
               {.inputs = {{0.3F, -7, 1.1F}},
@@ -239,7 +237,7 @@ TEST_P(LayersTest, Norms) {
 }
 
 TEST_P(LayersTest, DigestsAreThoseOfXxHashAtEveryLength) {
-  const std::vector<float> x = Dice(1).Mixed(10 * kDigestBlock);
+  const std::vector<float> x = Rng(1).Mixed(10 * kDigestBlock);
   std::vector<int64_t> lengths = {511, 512, 513, 4095, 4096, 4097, 9 * kDigestBlock + 770};
   for (int n = 1; n < 300; ++n) lengths.push_back(n);
   for (const int64_t n : lengths) {

@@ -6,14 +6,14 @@ namespace samesum {
 namespace {
 
 struct LinearCase {
-  LinearCase(const Window& shape, int64_t row_count, Dice& dice)
+  LinearCase(const Window& shape, int64_t row_count, Rng& rng)
       : window(shape),
         rows(row_count),
-        grain(dice.OneOf({1, 2, 4, 16, 512})),
-        x(dice.Mixed(rows * window.in_size())),
-        weights(dice.Mixed(window.weight_size())),
-        bias(dice.Mixed(window.out_channels)),
-        dy(dice.Mixed(rows * window.out_size())) {}
+        grain(rng.OneOf({1, 2, 4, 16, 512})),
+        x(rng.Mixed(rows * window.in_size())),
+        weights(rng.Mixed(window.weight_size())),
+        bias(rng.Mixed(window.out_channels)),
+        dy(rng.Mixed(rows * window.out_size())) {}
 
   // y, dx, dw and db.
   std::array<std::vector<float>, 4> Run(const Device& device, int shares) const {
@@ -38,8 +38,8 @@ struct LinearCase {
   }
 
   // Leaves about one value in `rarity` of `values`. The others become zeros of either sign.
-  void Thin(std::vector<float>& values, int rarity, Dice& dice) {
-    for (float& value : values) value *= dice.Between(1, rarity) == 1 ? 1 : 0;
+  void Thin(std::vector<float>& values, int rarity, Rng& rng) {
+    for (float& value : values) value *= rng.Between(1, rarity) == 1 ? 1 : 0;
     as_if_large = true;
   }
 
@@ -50,12 +50,11 @@ struct LinearCase {
   bool as_if_large = false;
 };
 
-Axis RandomAxis(Dice& dice, int64_t longest = 9) {
-  Axis axis{.in = dice.Between(1, longest),
-            .size = dice.Between(1, 4),
-            .stride = dice.OneOf({1, 1, 2, 3})};
-  axis.pad = dice.Between(0, axis.size);
-  const int64_t padded = std::max(axis.in + axis.pad + dice.Between(0, axis.size), axis.size);
+Axis RandomAxis(Rng& rng, int64_t longest = 9) {
+  Axis axis{
+      .in = rng.Between(1, longest), .size = rng.Between(1, 4), .stride = rng.OneOf({1, 1, 2, 3})};
+  axis.pad = rng.Between(0, axis.size);
+  const int64_t padded = std::max(axis.in + axis.pad + rng.Between(0, axis.size), axis.size);
   axis.out = (padded - axis.size) / axis.stride + 1;
   return axis;
 }
@@ -71,35 +70,35 @@ class LinearTest : public DeviceTest {
 };
 
 TEST_P(LinearTest, DenseMatchesTheReferenceAtEveryTileShape) {
-  Dice dice(1);
+  Rng rng(1);
   for (int64_t rows = 1; rows <= 17; ++rows) {
     for (const int64_t outs : {1, 8, 15, 17, 32, 47, 64, 81}) {
       SCOPED_TRACE(testing::Message() << rows << " rows, " << outs << " outputs");
-      ExpectPlainBits({{.in_channels = rows + 2, .out_channels = outs}, rows, dice}, 1);
+      ExpectPlainBits({{.in_channels = rows + 2, .out_channels = outs}, rows, rng}, 1);
     }
   }
 }
 
 TEST_P(LinearTest, DenseMatchesTheReferenceOverManyChainsAndBlocks) {
-  Dice dice(2);
+  Rng rng(2);
   for (const auto& [rows, ins, outs] : std::vector<std::array<int64_t, 3>>{
            {3, 1793, 70}, {5, 67, 1300}, {1301, 9, 18}, {290, 321, 3}, {2, 256, 257}}) {
     SCOPED_TRACE(testing::Message() << rows << " x " << ins << " x " << outs);
-    ExpectPlainBits({{.in_channels = ins, .out_channels = outs}, rows, dice}, 3);
+    ExpectPlainBits({{.in_channels = ins, .out_channels = outs}, rows, rng}, 3);
   }
 }
 
 TEST_P(LinearTest, MatchesTheReferenceWhereRowsAreWholeVectors) {
-  Dice dice(5);
-  ExpectPlainBits({{.in_channels = 260, .out_channels = 132}, 120, dice}, 1);
-  ExpectPlainBits({{.in_channels = 780, .out_channels = 4}, 1300, dice}, 1);
-  ExpectPlainBits({{{9, 5, 3, 2, 1}, {12, 12, 3, 1, 1}, 32, 64}, 5, dice}, 1);
+  Rng rng(5);
+  ExpectPlainBits({{.in_channels = 260, .out_channels = 132}, 120, rng}, 1);
+  ExpectPlainBits({{.in_channels = 780, .out_channels = 4}, 1300, rng}, 1);
+  ExpectPlainBits({{{9, 5, 3, 2, 1}, {12, 12, 3, 1, 1}, 32, 64}, 5, rng}, 1);
 }
 
 // On a GPU these are several of the widest tiles, each over three chains, in one block and in many.
 TEST_P(LinearTest, MatchesTheReferenceOnLargeTiles) {
-  Dice dice(6);
-  LinearCase test({.in_channels = 636, .out_channels = 124}, 250, dice);
+  Rng rng(6);
+  LinearCase test({.in_channels = 636, .out_channels = 124}, 250, rng);
   test.grain = 64;
   const auto expected = test.Run(plain(), 1);
   for (const bool as_if_large : {false, true}) {
@@ -112,25 +111,25 @@ TEST_P(LinearTest, MatchesTheReferenceOnLargeTiles) {
 TEST_P(LinearTest, ConvolutionMatchesTheReferenceOverOddShapes) {
   for (int seed = 0; seed < 80; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice(seed);
-    Window window{RandomAxis(dice), RandomAxis(dice), dice.Between(1, 5), dice.Between(1, 5)};
-    (seed % 2 == 0 ? window.in_channels : window.out_channels) = dice.OneOf({1, 3, 17, 40, 70});
-    ExpectPlainBits({window, dice.Between(1, 5), dice}, static_cast<int>(dice.Between(1, 3)));
+    Rng rng(seed);
+    Window window{RandomAxis(rng), RandomAxis(rng), rng.Between(1, 5), rng.Between(1, 5)};
+    (seed % 2 == 0 ? window.in_channels : window.out_channels) = rng.OneOf({1, 3, 17, 40, 70});
+    ExpectPlainBits({window, rng.Between(1, 5), rng}, static_cast<int>(rng.Between(1, 3)));
   }
 }
 
 TEST_P(LinearTest, ConvolutionMatchesTheReferenceWhenImagesAreStagedInGroups) {
-  Dice dice(3);
+  Rng rng(3);
   const Axis axis{.in = 70, .out = 70, .size = 2, .pad = 1};
-  ExpectPlainBits({{axis, axis, 2, 2}, 6, dice}, 1);
+  ExpectPlainBits({{axis, axis, 2, 2}, 6, rng}, 1);
 }
 
 TEST_P(LinearTest, PaddingAddsNothingEvenAgainstInfinity) {
   for (int seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice(seed);
-    LinearCase test({RandomAxis(dice), RandomAxis(dice), 2, 3}, 2, dice);
-    dice.Sprinkle(*dice.OneOf({&test.x, &test.weights, &test.dy}), 25, {kInf, -kInf, kNan});
+    Rng rng(seed);
+    LinearCase test({RandomAxis(rng), RandomAxis(rng), 2, 3}, 2, rng);
+    rng.Sprinkle(*rng.OneOf({&test.x, &test.weights, &test.dy}), 25, {kInf, -kInf, kNan});
     ExpectPlainBits(test, 2);
   }
 }
@@ -138,12 +137,12 @@ TEST_P(LinearTest, PaddingAddsNothingEvenAgainstInfinity) {
 TEST_P(LinearTest, KeepsSubnormalsAndTheSignsOfZeros) {
   for (int seed = 0; seed < 20; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice(seed);
-    LinearCase test({RandomAxis(dice), RandomAxis(dice), 2, 3}, 3, dice);
+    Rng rng(seed);
+    LinearCase test({RandomAxis(rng), RandomAxis(rng), 2, 3}, 3, rng);
     for (std::vector<float>* values : {&test.x, &test.weights, &test.dy}) {
       for (float& value : *values) value *= 0x1p-80F;
     }
-    dice.Sprinkle(test.bias, 1, {0.0F, -0.0F});
+    rng.Sprinkle(test.bias, 1, {0.0F, -0.0F});
     ExpectPlainBits(test, 1);
   }
 }
@@ -152,19 +151,19 @@ TEST_P(LinearTest, KeepsSubnormalsAndTheSignsOfZeros) {
 TEST_P(LinearTest, ConvolutionMatchesTheReferenceWithFewChannels) {
   for (int seed = 0; seed < (TestsGpus() ? 4 : 40); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice(seed);
+    Rng rng(seed);
     const bool many_terms = seed % 8 == 1;
-    const Window window{RandomAxis(dice), RandomAxis(dice, seed % 8 == 0 ? 300 : 70),
-                        many_terms ? 70 : dice.OneOf({1, 2, 3, 3, 5}),
-                        dice.OneOf({1, 2, 3, 3, 4, 9})};
-    LinearCase test(window, many_terms ? 1 : dice.Between(1, 3), dice);
-    if (seed % 5 == 4) dice.Sprinkle(*dice.OneOf({&test.x, &test.dy}), 300, {kInf, kNan});
-    ExpectPlainBits(test, static_cast<int>(dice.Between(1, 2)));
+    const Window window{RandomAxis(rng), RandomAxis(rng, seed % 8 == 0 ? 300 : 70),
+                        many_terms ? 70 : rng.OneOf({1, 2, 3, 3, 5}),
+                        rng.OneOf({1, 2, 3, 3, 4, 9})};
+    LinearCase test(window, many_terms ? 1 : rng.Between(1, 3), rng);
+    if (seed % 5 == 4) rng.Sprinkle(*rng.OneOf({&test.x, &test.dy}), 300, {kInf, kNan});
+    ExpectPlainBits(test, static_cast<int>(rng.Between(1, 2)));
   }
 }
 
 TEST_P(LinearTest, DenseMatchesTheReferenceWithFewRowsOrChannels) {
-  Dice dice(7);
+  Rng rng(7);
   for (const auto& [rows, ins, outs] : std::vector<std::array<int64_t, 3>>{{70, 301, 1},
                                                                            {37, 50, 3},
                                                                            {40, 2, 45},
@@ -173,18 +172,18 @@ TEST_P(LinearTest, DenseMatchesTheReferenceWithFewRowsOrChannels) {
                                                                            {2, 9, 131},
                                                                            {3, 20, 100}}) {
     SCOPED_TRACE(testing::Message() << rows << " x " << ins << " x " << outs);
-    ExpectPlainBits({{.in_channels = ins, .out_channels = outs}, rows, dice}, 2);
+    ExpectPlainBits({{.in_channels = ins, .out_channels = outs}, rows, rng}, 2);
   }
 }
 
 TEST_P(LinearTest, DenseMatchesTheReferenceWithFewInputsOrOutputs) {
-  Dice dice(9);
+  Rng rng(9);
   for (int64_t few = 1; few <= (TestsGpus() ? 1 : 9); ++few) {
     for (const int64_t many : {72, 255, 257, 770}) {
-      const int64_t rows = dice.OneOf({16, 31, 32, 46, 63});
+      const int64_t rows = rng.OneOf({16, 31, 32, 46, 63});
       SCOPED_TRACE(testing::Message() << rows << " x " << many << " x " << few);
-      ExpectPlainBits({{.in_channels = many, .out_channels = few}, rows, dice}, 1);
-      ExpectPlainBits({{.in_channels = few, .out_channels = many}, rows, dice}, 1);
+      ExpectPlainBits({{.in_channels = many, .out_channels = few}, rows, rng}, 1);
+      ExpectPlainBits({{.in_channels = few, .out_channels = many}, rows, rng}, 1);
     }
   }
 }
@@ -192,50 +191,49 @@ TEST_P(LinearTest, DenseMatchesTheReferenceWithFewInputsOrOutputs) {
 TEST_P(LinearTest, MatchesTheReferenceWhereMostValuesAreZero) {
   for (int seed = 0; seed < (TestsGpus() ? 2 : 24); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice(seed);
+    Rng rng(seed);
     const auto axis = [&] {
       const int64_t stride = seed % 4 == 3 ? 2 : 1;
-      Axis made{.in = dice.Between(5, 7), .size = 3, .stride = stride, .pad = dice.Between(0, 3)};
-      made.out = (made.in + made.pad + dice.Between(0, 1) - made.size) / stride + 1;
+      Axis made{.in = rng.Between(5, 7), .size = 3, .stride = stride, .pad = rng.Between(0, 3)};
+      made.out = (made.in + made.pad + rng.Between(0, 1) - made.size) / stride + 1;
       return made;
     };
     LinearCase test =
         seed % 3 == 0
-            ? LinearCase({.in_channels = dice.OneOf({77, 300}),
-                          .out_channels = dice.OneOf({20, 100, 270})},
-                         9, dice)
-            : LinearCase({axis(), axis(), dice.OneOf({16, 32, 32, 20}), dice.OneOf({17, 32, 32})},
-                         2, dice);
+            ? LinearCase(
+                  {.in_channels = rng.OneOf({77, 300}), .out_channels = rng.OneOf({20, 100, 270})},
+                  9, rng)
+            : LinearCase({axis(), axis(), rng.OneOf({16, 32, 32, 20}), rng.OneOf({17, 32, 32})}, 2,
+                         rng);
     test.grain = 2;
-    test.Thin(test.x, 5, dice);
-    test.Thin(test.dy, 5, dice);
-    if (seed >= 16)
-      dice.Sprinkle(*dice.OneOf({&test.x, &test.weights, &test.dy}), 500, {kInf, kNan});
-    ExpectPlainBits(test, static_cast<int>(dice.Between(1, 2)));
+    test.Thin(test.x, 5, rng);
+    test.Thin(test.dy, 5, rng);
+    if (seed >= 16) rng.Sprinkle(*rng.OneOf({&test.x, &test.weights, &test.dy}), 500, {kInf, kNan});
+    ExpectPlainBits(test, static_cast<int>(rng.Between(1, 2)));
   }
 }
 
 TEST_P(LinearTest, MatchesTheReferenceWhereManyChainsOfPixelsHaveZeros) {
-  Dice dice(8);
+  Rng rng(8);
   const Axis axis{.in = 9, .out = 9, .size = 3, .pad = 1};
-  LinearCase test({axis, axis, 16, 20}, 11, dice);
+  LinearCase test({axis, axis, 16, 20}, 11, rng);
   test.grain = 4;
-  test.Thin(test.dy, 4, dice);
+  test.Thin(test.dy, 4, rng);
   ExpectPlainBits(test, 1);
 }
 
 TEST_P(LinearTest, DenseMatchesTheReferenceWhereNearlyAllValuesAreZero) {
   for (int seed = 0; seed < (TestsGpus() ? 2 : 12); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice(seed);
+    Rng rng(seed);
     const auto [rows, ins, outs] = std::array<std::array<int64_t, 3>, 3>{
         {{700, 37, 19}, {5, 1400, 40}, {12, 50, 830}}}[seed % 3];
-    LinearCase test({.in_channels = ins, .out_channels = outs}, rows, dice);
+    LinearCase test({.in_channels = ins, .out_channels = outs}, rows, rng);
     test.grain = seed < 6 ? 512 : 4;
-    test.Thin(seed % 2 == 0 ? test.x : test.dy, 60, dice);
+    test.Thin(seed % 2 == 0 ? test.x : test.dy, 60, rng);
     if (seed >= 8)
-      dice.Sprinkle(seed % 2 == 0 ? *dice.OneOf({&test.weights, &test.dy}) : test.x, 200,
-                    {kInf, kNan});
+      rng.Sprinkle(seed % 2 == 0 ? *rng.OneOf({&test.weights, &test.dy}) : test.x, 200,
+                   {kInf, kNan});
     ExpectPlainBits(test, 2);
   }
 }
@@ -244,10 +242,10 @@ TEST_P(LinearTest, KeptRowsGiveTheGradientOfAllAtOnce) {
   constexpr int64_t kRows = 24;
   for (int seed = 0; seed < (TestsGpus() ? 2 : 32); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice(seed);
+    Rng rng(seed);
     const Axis pixels{.in = 1 + seed / 16 * 12, .out = 1 + seed / 16 * 12};
-    const Window window{pixels, {}, dice.OneOf({70, 131}), dice.OneOf({67, 100})};
-    LinearCase test(window, kRows, dice);
+    const Window window{pixels, {}, rng.OneOf({70, 131}), rng.OneOf({67, 100})};
+    LinearCase test(window, kRows, rng);
     const std::unique_ptr<Linear> linear = *device().PrepareLinear(window, false);
     const std::unique_ptr<KeptRows> kept = linear->NewKeptRows(device(), window);
     ASSERT_OK(kept->Allocate(kRows + 5));
@@ -255,11 +253,11 @@ TEST_P(LinearTest, KeptRowsGiveTheGradientOfAllAtOnce) {
     std::vector<float>& other = seed % 2 == 0 ? test.dy : test.x;
     // The second round must not see what the first one left.
     for (int round = 0; round < 2; ++round) {
-      sparse = dice.Mixed(std::ssize(sparse));
+      sparse = rng.Mixed(std::ssize(sparse));
       // In some cases a few rows have no zeros, or meet an infinity.
       const int64_t dense = seed % 8 / 2 == 1 ? std::ssize(sparse) / 8 : 0;
       for (int64_t i = dense; i < std::ssize(sparse); ++i)
-        sparse[i] *= dice.Between(1, 90) == 1 ? 1 : 0;
+        sparse[i] *= rng.Between(1, 90) == 1 ? 1 : 0;
       if (seed % 8 / 2 == 2) other.back() = kInf;
       for (int64_t row = 0; row < kRows; row += 6) {
         kept->Keep({row + 5, row + 11}, &test.x[row * window.in_size()],
@@ -267,7 +265,7 @@ TEST_P(LinearTest, KeptRowsGiveTheGradientOfAllAtOnce) {
       }
       std::vector<float> dw(test.weights.size(), kUnwritten);
       std::vector<float> db(test.bias.size(), kUnwritten);
-      const int shares = dice.OneOf({1, 2, 11});
+      const int shares = rng.OneOf({1, 2, 11});
       for (int i = 0; i < shares; ++i) {
         kept->ParameterGradients({5, kRows + 5}, test.grain, {i, shares}, dw.data(), db.data());
       }
@@ -283,8 +281,8 @@ TEST_P(LinearTest, KeptRowsGiveTheGradientOfAllAtOnce) {
 }
 
 TEST_P(LinearTest, IsCloseToBinary64) {
-  Dice dice(4);
-  const LinearCase test({.in_channels = 5000, .out_channels = 3}, 1, dice);
+  Rng rng(4);
+  const LinearCase test({.in_channels = 5000, .out_channels = 3}, 1, rng);
   const std::vector<float> y = test.Run(device(), 1)[0];
   for (int out = 0; out < 3; ++out) {
     double sum = test.bias[out];

@@ -63,12 +63,12 @@ TEST_P(OperatorsTest, GiveTheReferencesBitsBesideValuesThatAreNotFinite) {
   ForEachCase([&](const ops::Operator& op, const ops::Case& one) {
     for (int seed = 0; seed < 3 && !one.large; ++seed) {
       ops::Operands operands = ops::OperandsOf(op, one, seed);
-      Dice dice(seed);
+      Rng rng(seed);
       const std::initializer_list<float> specials = {0.0F, -0.0F, 0x1p-140F, 3e38F,
                                                      kInf, -kInf, kNan};
       if (one.inputs[0].fill < ops::CaseInput::kClasses)
-        dice.Sprinkle(operands.inputs[0], 50, specials);
-      dice.Sprinkle(operands.output_gradient, 80, specials);
+        rng.Sprinkle(operands.inputs[0], 50, specials);
+      rng.Sprinkle(operands.output_gradient, 80, specials);
       ExpectTheReferencesBits(op, operands, {{.shares = 1 + seed}});
     }
   });
@@ -155,11 +155,11 @@ TEST(OperatorTwinsTest, HaveTheSlopesOfTheBackwardRules) {
       gradients.push_back(statistic ? std::vector<float>() : results.parameter_gradients[i]);
     }
     Twin twin(op, operands);
-    Dice dice(4);
+    Rng rng(4);
     for (size_t array = 0; array < gradients.size(); ++array) {
       for (int probe = 0; !gradients[array].empty() && probe < (one.large ? 1 : 25); ++probe) {
         constexpr double kStep = 0x1p-17;
-        const int64_t i = dice.Between(0, std::ssize(gradients[array]) - 1);
+        const int64_t i = rng.Between(0, std::ssize(gradients[array]) - 1);
         double& value = twin.arrays[array][i];
         value += kStep;
         const double above = twin.Objective();

@@ -47,7 +47,7 @@ class TreeTest : public DeviceTest {
 
 TEST_P(TreeTest, AddsPairsLevelByLevel) {
   for (const int n : {1, 2, 3, 7, 31, 32, 33, 65, 1000, 1024, 1025, 4099, 70'001}) {
-    const std::vector<float> leaves = Dice(n).Mixed(n);
+    const std::vector<float> leaves = Rng(n).Mixed(n);
     float sum = kUnwritten;
     device().Tree(n, leaves.data(), &sum);
     EXPECT_TRUE(SameBits({sum}, {SumByLevels(leaves)})) << n << " leaves";
@@ -56,7 +56,7 @@ TEST_P(TreeTest, AddsPairsLevelByLevel) {
 
 TEST_P(TreeTest, EveryWayOfCuttingTheLeavesGivesOneSum) {
   for (int n = 1; n <= 13; ++n) {
-    const std::vector<float> leaves = Dice(n).Mixed(n, 4);
+    const std::vector<float> leaves = Rng(n).Mixed(n, 4);
     for (int cuts = 0; cuts < 1 << (n - 1); ++cuts) {
       std::vector<int64_t> ends;
       for (int end = 1; end <= n; ++end) {
@@ -69,11 +69,11 @@ TEST_P(TreeTest, EveryWayOfCuttingTheLeavesGivesOneSum) {
 
 TEST_P(TreeTest, RandomCutsOfManyLeavesGiveOneSum) {
   for (int seed = 0; seed < 100; ++seed) {
-    Dice dice(seed);
-    const int64_t n = dice.Between(14, 3000);
-    const std::vector<float> leaves = dice.Mixed(n, 4);
+    Rng rng(seed);
+    const int64_t n = rng.Between(14, 3000);
+    const std::vector<float> leaves = rng.Mixed(n, 4);
     std::vector<int64_t> ends = {n};
-    for (int64_t i = dice.Between(0, 20); i > 0; --i) ends.push_back(dice.Between(0, n));
+    for (int64_t i = rng.Between(0, 20); i > 0; --i) ends.push_back(rng.Between(0, n));
     std::ranges::sort(ends);
     ASSERT_TRUE(SameBits({SumInRuns(leaves, ends)}, {SumByLevels(leaves)})) << "seed " << seed;
   }
@@ -81,16 +81,16 @@ TEST_P(TreeTest, RandomCutsOfManyLeavesGiveOneSum) {
 
 TEST_P(TreeTest, FoldsEachElementAloneAndInPlace) {
   for (int seed = 0; seed < 30; ++seed) {
-    Dice dice(seed);
-    const int64_t leaves = dice.Between(1, seed < 25 ? 11 : 70);
-    const int64_t n = dice.Between(4, 700);
+    Rng rng(seed);
+    const int64_t leaves = rng.Between(1, seed < 25 ? 11 : 70);
+    const int64_t n = rng.Between(4, 700);
     std::vector<std::vector<float>> arrays(leaves);
     std::vector<Addend> addends;
     for (int64_t leaf = 0; leaf < leaves; ++leaf) {
-      arrays[leaf] = dice.Mixed(n);
+      arrays[leaf] = rng.Mixed(n);
       addends.push_back({arrays[leaf].data(), MergesAfter(leaf, leaves)});
     }
-    std::vector<float>& sum = arrays[dice.Between(0, leaves - 1)];
+    std::vector<float>& sum = arrays[rng.Between(0, leaves - 1)];
     std::vector<float> expected = sum;
     for (int64_t i = 3; i < n - 1; ++i) {
       std::vector<float> column(leaves);

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "formats/ledger.h"
+#include "formats/runs/ledger.h"
 #include "tests/model/groups.h"
 #include "tests/support/faults.h"
 
@@ -30,8 +30,8 @@ Outcome StepOf(const Graph& graph, const std::vector<int>& workers, ReplicaOptio
       if (lone || at_fault) inner(at);
     };
   }
-  Dice dice(1);
-  const Examples examples = RandomExamples(dice, graph, graph.job.batch_size());
+  Rng rng(1);
+  const Examples examples = RandomExamples(rng, graph, graph.job.batch_size());
   Outcome outcome;
   OnGroup(graph, workers, options, [&](Replica& replica, Peers& peers) {
     at_fault = peers.rank() == peers.size() - 1;
@@ -108,8 +108,8 @@ TEST(AuditsTest, AReplicaThatNeverRepeatsItsProductIsBlamedWithoutAMajority) {
 
 TEST(AuditsTest, FindAWrongAllReduceThatReachesEveryone) {
   const Graph graph = StagedGraph(4, 1);
-  Dice dice(1);
-  const Examples examples = RandomExamples(dice, graph, 4);
+  Rng rng(1);
+  const Examples examples = RandomExamples(rng, graph, 4);
   const std::string right = Must(StepOf(graph, {1}, {}).line);
   OnGroup(graph, {1, 1}, {.audit_share = 1}, [&](Replica& replica, Peers& group) {
     WatchedPeers peers(group, [first = true](float* sum) mutable {
@@ -145,11 +145,11 @@ TEST(AuditsTest, InSharedPassesAWrongGrainIsFoundAndBlamed) {
 TEST(AuditsTest, RaiseNoAlarmOnSoundSteps) {
   for (uint64_t seed = 0; seed < 24; ++seed) {
     SCOPED_TRACE(seed);
-    Dice dice(seed);
-    const Graph graph = RandomGraph(dice, seed);
+    Rng rng(seed);
+    const Graph graph = RandomGraph(rng, seed);
     const Outcome outcome =
-        StepOf(graph, dice.OneOf<std::vector<int>>({{3}, {1, 2}, {1, 1, 1}}),
-               {.audit_share = dice.OneOf({0.5, 1.0}), .shared_passes = seed % 2 == 1});
+        StepOf(graph, rng.OneOf<std::vector<int>>({{3}, {1, 2}, {1, 1, 1}}),
+               {.audit_share = rng.OneOf({0.5, 1.0}), .shared_passes = seed % 2 == 1});
     EXPECT_TRUE(outcome.found.empty());
     EXPECT_EQ(Must(outcome.line), Must(StepOf(graph, {1}, {}).line));
   }

@@ -54,31 +54,29 @@ const char* const kActivations[] = {R"("relu": {})",
 
 TEST(GradientCheckTest, PassesRandomGraphs) {
   for (uint64_t seed = 0; seed < 60; ++seed) {
-    Dice dice(seed);
-    const Graph graph = RandomGraph(dice);
-    EXPECT_EQ(Failures(graph, RandomExamples(dice, graph, 3), {.probes = 6}), "")
-        << "seed " << seed;
+    Rng rng(seed);
+    const Graph graph = RandomGraph(rng);
+    EXPECT_EQ(Failures(graph, RandomExamples(rng, graph, 3), {.probes = 6}), "") << "seed " << seed;
   }
 }
 
 TEST(GradientCheckTest, PassesTransformersAndNorms) {
   for (uint64_t seed = 0; seed < 16; ++seed) {
-    Dice dice(seed);
-    const Graph graph = RandomDeepGraph(dice);
-    EXPECT_EQ(Failures(graph, RandomExamples(dice, graph, 3), {.probes = 4}), "")
-        << "seed " << seed;
+    Rng rng(seed);
+    const Graph graph = RandomDeepGraph(rng);
+    EXPECT_EQ(Failures(graph, RandomExamples(rng, graph, 3), {.probes = 4}), "") << "seed " << seed;
   }
 }
 
 TEST(GradientCheckTest, RaisesNoAlarmOnKinksOrWhereAllIsSaturated) {
-  Dice dice(1);
+  Rng rng(1);
   for (const char* layer : kActivations) {
     for (const char* loss :
          {"softmax_cross_entropy", "sigmoid_cross_entropy", "mean_squared_error"}) {
       // With inputs and biases of zero, every unit sits on its kink, and all are tied.
       for (const float scale : {0.0F, 1e-12F, 40.0F, 3000.0F}) {
         const Graph graph = Around(layer, loss);
-        Examples examples = RandomExamples(dice, graph, 2);
+        Examples examples = RandomExamples(rng, graph, 2);
         std::vector<float> inputs = examples.inputs.ToFloats();
         FastestCpu().Multiply(std::ssize(inputs), scale, inputs.data());
         examples.inputs = Tensor::FromFloats(examples.inputs.shape, inputs);
@@ -89,11 +87,11 @@ TEST(GradientCheckTest, RaisesNoAlarmOnKinksOrWhereAllIsSaturated) {
 }
 
 TEST(GradientCheckTest, CatchesAWrongBackwardPassAndOnlyWhatItReaches) {
-  Dice dice(2);
+  Rng rng(2);
   for (const char* layer : kActivations) {
     Graph graph = Around(layer, "softmax_cross_entropy");
     graph.nodes[2].op = std::make_shared<FaultyOperator>(graph.nodes[2].op);
-    EXPECT_EQ(Failures(graph, RandomExamples(dice, graph, 6)), "a.weight a.bias input ") << layer;
+    EXPECT_EQ(Failures(graph, RandomExamples(rng, graph, 6)), "a.weight a.bias input ") << layer;
   }
 }
 

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "base/stopwatch.h"
-#include "formats/ledger.h"
+#include "formats/runs/ledger.h"
 #include "kernels/isa.h"
 #include "model/train/claims.h"
 #include "model/train/initial_state.h"
@@ -22,8 +22,8 @@ TEST(GroupTest, GradientsThatTravelInStagesHaveTheBitsOfALoneReplica) {
     const Graph graph = StagedGraph(rows, grain);
     ASSERT_EQ(Layout(graph).stages.size(), 3U);
     ASSERT_EQ(Layout(graph).blocks[3].deferred, rows == 11);
-    Dice dice(rows);
-    const std::vector batches = {RandomExamples(dice, graph, rows), RandomExamples(dice, graph, 2)};
+    Rng rng(rows);
+    const std::vector batches = {RandomExamples(rng, graph, rows), RandomExamples(rng, graph, 2)};
     std::vector<std::string> expected;
     for (const std::vector<int>& workers : {std::vector{1}, {1, 1}, {2, 1, 3}, {2, 3}}) {
       const ReplicaOptions options{.audit_share = 0.2,
@@ -64,8 +64,8 @@ class SlowWorkerTest : public ::testing::Test {
           "optimizer": {"sgd": {"learning_rate": 0.001}}, "layers": [
           {"conv2d": {"filters": 40, "kernel": [1, 1]}}, {"avg_pool": {"window": [64, 64]}},
           {"flatten": {}}, {"dense": {"units": 30}}]})")));
-  Dice dice{1};
-  const Examples examples = RandomExamples(dice, graph, 11);
+  Rng rng{1};
+  const Examples examples = RandomExamples(rng, graph, 11);
   const Batch batch = Batch::All(examples);
 };
 
@@ -103,8 +103,8 @@ TEST_F(SlowWorkerTest, ItIsNotBlamedForItsHelpersFault) {
 
 TEST(GroupTest, DigestsAloneNameTheTensorThatCopiesDo) {
   const Graph graph = StagedGraph(160, 32);
-  Dice dice(1);
-  const Examples examples = RandomExamples(dice, graph, 40);
+  Rng rng(1);
+  const Examples examples = RandomExamples(rng, graph, 40);
   for (const Fault& fault : {Fault{.site = Exposed::kGrain, .node = 3, .grain = 1, .value = NAN},
                              Fault{.site = Exposed::kSum, .value = NAN}}) {
     std::vector<v1::Divergence> found;
@@ -172,8 +172,8 @@ TEST(ClaimsTest, EachGrainGoesOnceAndInASubtree) {
 
 TEST(GroupTest, TheLastLayerIsSummedWhileTheBackwardPassGoesOn) {
   const Graph graph = StagedGraph(2, 1);
-  Dice dice(1);
-  const Examples examples = RandomExamples(dice, graph, 2);
+  Rng rng(1);
+  const Examples examples = RandomExamples(rng, graph, 2);
   std::promise<void> summed;
   const std::shared_future<void> arrival = summed.get_future();
   std::atomic<int> in_time = 0;
@@ -203,8 +203,8 @@ void ExpectNoAllocation(Graph graph, const std::vector<int>& workers, int64_t la
   job.mutable_data()->set_targets("y");
   job.mutable_data()->set_shuffle(true);
   graph = Must(Graph::Build(job));
-  Dice dice(1);
-  const Examples examples = RandomExamples(dice, graph, job.batch_size() + 1);
+  Rng rng(1);
+  const Examples examples = RandomExamples(rng, graph, job.batch_size() + 1);
   OnGroup(graph, workers,
           {.audit_share = 1, .shared_passes = shared, .large_state_bytes = large_state_bytes},
           [&](Replica& replica, Peers& peers) {
@@ -215,10 +215,10 @@ void ExpectNoAllocation(Graph graph, const std::vector<int>& workers, int64_t la
               for (int i = 0; i < steps; ++i) {
                 sound = replica.Advance(sampler.BatchOf(replica.step() + 1), peers).ok() && sound;
               }
-              std::array<int64_t, 1> meeting{};
-              sound = peers.Total(meeting).ok() && sound;
+              std::array<int64_t, 1> barrier{};
+              sound = peers.Total(barrier).ok() && sound;
               const int64_t count = AllocationsSoFar();
-              sound = peers.Total(meeting).ok() && sound;
+              sound = peers.Total(barrier).ok() && sound;
               return count;
             };
             allocations_after(8);
@@ -239,8 +239,8 @@ TEST(GroupTest, AStepAllocatesNothing) {
       /*shared=*/true);
   for (uint64_t seed = 0; seed < 20; ++seed) {
     SCOPED_TRACE(seed);
-    Dice dice(seed);
-    ExpectNoAllocation(RandomGraph(dice), seed % 2 == 0 ? std::vector{3} : std::vector{1, 1},
+    Rng rng(seed);
+    ExpectNoAllocation(RandomGraph(rng), seed % 2 == 0 ? std::vector{3} : std::vector{1, 1},
                        INT64_MAX);
   }
 }

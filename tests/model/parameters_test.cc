@@ -88,8 +88,8 @@ TEST_P(ParametersTest, WhatIsFrozenStaysAndHasNoState) {
       TinyGpt2(R"(, "frozen": ["*wte*", "*.0.*"])",
                R"(, "batch_size": 2, "optimizer": {"adamw": {"learning_rate": 0.1}})");
   const Checkpoint start = Must(InitialState(graph, {}));
-  Dice dice(1);
-  const Examples examples = RandomExamples(dice, graph, 2);
+  Rng rng(1);
+  const Examples examples = RandomExamples(rng, graph, 2);
   for (const int64_t large_bytes : {INT64_MAX, int64_t{0}}) {
     Trainer trainer(graph, bare_device(), 2, start, {.large_state_bytes = large_bytes});
     trainer.Step(Batch::All(examples));

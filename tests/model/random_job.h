@@ -9,8 +9,8 @@
 namespace samesum {
 
 // A small graph with every kind of layer, residual branches, and an odd batch.
-inline Graph RandomGraph(Dice& dice) {
-  const int64_t channels = dice.Between(1, 5);
+inline Graph RandomGraph(Rng& rng) {
+  const int64_t channels = rng.Between(1, 5);
   std::vector<std::string> layers;
   std::vector<std::string> same_shape = {"input"};
   const auto add = [&](const std::string& body, bool keeps_shape) {
@@ -19,11 +19,11 @@ inline Graph RandomGraph(Dice& dice) {
     if (!keeps_shape) same_shape.clear();
     same_shape.push_back(name);
   };
-  const auto earlier = [&] { return same_shape[dice.Between(0, std::ssize(same_shape) - 1)]; };
+  const auto earlier = [&] { return same_shape[rng.Between(0, std::ssize(same_shape) - 1)]; };
   const auto add_some = [&](const std::string& linear) {
-    for (int64_t i = dice.Between(1, 6); i > 0; --i) {
+    for (int64_t i = rng.Between(1, 6); i > 0; --i) {
       const std::string pair = absl::StrFormat(R"("%s", "%s")", earlier(), same_shape.back());
-      add(dice.OneOf<std::string>(
+      add(rng.OneOf<std::string>(
               {linear, linear, R"("relu": {})", R"("sigmoid": {})", R"("softplus": {})",
                R"("tanh": {})", R"("leaky_relu": {"slope": 0.2})", R"("relu": {"threshold": 0.25})",
                R"("dropout": {"rate": 0.3})", R"("top_k": {"k": 1})",
@@ -33,26 +33,26 @@ inline Graph RandomGraph(Dice& dice) {
     }
   };
   add_some(absl::StrFormat(R"("conv2d": {"filters": %d, "kernel": [%d, %d], "padding": "same"})",
-                           channels, dice.Between(1, 3), dice.Between(1, 3)));
-  if (dice.Between(0, 1) == 1) add(R"("avg_pool": {"window": [2, 1]})", false);
-  if (dice.Between(0, 1) == 1)
+                           channels, rng.Between(1, 3), rng.Between(1, 3)));
+  if (rng.Between(0, 1) == 1) add(R"("avg_pool": {"window": [2, 1]})", false);
+  if (rng.Between(0, 1) == 1)
     add(R"("max_pool": {"window": [2, 3], "stride": [1, 2], "pad": [1, 1]})", false);
   add(R"("flatten": {})", false);
   const std::string dense = absl::StrFormat(
-      R"("dense": {"units": %d, "bias": %s, "normalize": %s})", dice.OneOf({2, 7, 70}),
-      dice.OneOf({"true", "false"}), dice.OneOf({"true", "false", "false"}));
+      R"("dense": {"units": %d, "bias": %s, "normalize": %s})", rng.OneOf({2, 7, 70}),
+      rng.OneOf({"true", "false"}), rng.OneOf({"true", "false", "false"}));
   add(dense, false);
   add_some(dense);
   return Must(Graph::Build(JobFrom(absl::StrFormat(
       R"({"seed": %d, "input_shape": [%d, %d, %d], "layers": [%s], "loss": "%s",
           "optimizer": {"%s": {"learning_rate": 0.001}%s}, "batch_size": %d, "grain": %d})",
-      dice.Between(0, 999), dice.Between(2, 5), dice.Between(1, 5), channels,
+      rng.Between(0, 999), rng.Between(2, 5), rng.Between(1, 5), channels,
       absl::StrJoin(layers, ","),
-      dice.OneOf({"softmax_cross_entropy", "sigmoid_cross_entropy", "sum_squared_error",
-                  "mean_squared_error"}),
-      dice.OneOf({"sgd", "adam", "adamw"}),
-      dice.OneOf({"", R"(, "clip_norm": 0.5, "schedule": {"warmup_steps": 9})"}),
-      dice.Between(1, 45), dice.OneOf({1, 1, 2, 4, 16})))));
+      rng.OneOf({"softmax_cross_entropy", "sigmoid_cross_entropy", "sum_squared_error",
+                 "mean_squared_error"}),
+      rng.OneOf({"sgd", "adam", "adamw"}),
+      rng.OneOf({"", R"(, "clip_norm": 0.5, "schedule": {"warmup_steps": 9})"}), rng.Between(1, 45),
+      rng.OneOf({1, 1, 2, 4, 16})))));
 }
 
 // GPT-2 with odd sizes. `model` and `job` are further fields, each with a comma before it.
@@ -64,15 +64,15 @@ inline Graph TinyGpt2(const std::string& model, const std::string& job) {
 }
 
 // A transformer over tokens or over patches, or a residual network with norms.
-inline Graph RandomDeepGraph(Dice& dice) {
+inline Graph RandomDeepGraph(Rng& rng) {
   const std::string rest = absl::StrFormat(
       R"(, "seed": %d, "batch_size": %d, "grain": %d, "optimizer": {"%s": {"learning_rate": 0.001}%s})",
-      dice.Between(0, 999), dice.Between(2, 13), dice.OneOf({1, 2, 4}),
-      dice.OneOf({"sgd", "adamw"}), dice.OneOf({"", R"(, "clip_norm": 0.5)"}));
-  const int64_t kind = dice.Between(0, 3);
+      rng.Between(0, 999), rng.Between(2, 13), rng.OneOf({1, 2, 4}), rng.OneOf({"sgd", "adamw"}),
+      rng.OneOf({"", R"(, "clip_norm": 0.5)"}));
+  const int64_t kind = rng.Between(0, 3);
   if (kind == 0)
     return TinyGpt2(
-        dice.OneOf({"", R"(, "dropout": 0)", R"(, "frozen": ["*wte*", "*.0.*", "*ln_f.bias"])"}),
+        rng.OneOf({"", R"(, "dropout": 0)", R"(, "frozen": ["*wte*", "*.0.*", "*ln_f.bias"])"}),
         rest);
   if (kind == 1) {
     return Must(Graph::Build(
@@ -82,7 +82,7 @@ inline Graph RandomDeepGraph(Dice& dice) {
         {"name": "a", "attention": {"heads": 2, "causal": %s, "dropout": 0.2}, "inputs": ["q", "k", "x"]},
         {"add": {}, "inputs": ["a", "x"]}, {"gelu": {}}, {"dense": {"units": 6}, "tied_to": "q"}, {"layer_norm": {}},
         {"dense": {"units": 11, "transposed": true}, "tied_to": "table"}]%s})",
-                                dice.Between(1, 19), dice.OneOf({"true", "false"}), rest))));
+                                rng.Between(1, 19), rng.OneOf({"true", "false"}), rest))));
   }
   const char* const block =
       kind == 2
@@ -92,28 +92,28 @@ inline Graph RandomDeepGraph(Dice& dice) {
       absl::StrFormat(R"({"input_shape": [6, %d, 2], "loss": "softmax_cross_entropy", "layers": [
       {"conv2d": {"filters": 6, "kernel": [2, 2], "stride": [2, 2]}}, %s, {"add": {}, "inputs": ["x", "y"]},
       {"gelu": {"approximate": "tanh"}}, {"global_max_pool": {}}, {"dense": {"units": 3}}]%s})",
-                      dice.Between(2, 9), block, rest))));
+                      rng.Between(2, 9), block, rest))));
 }
 
 // By turns of each kind.
-inline Graph RandomGraph(Dice& dice, uint64_t turn) {
-  return turn % 3 == 2 ? RandomDeepGraph(dice) : RandomGraph(dice);
+inline Graph RandomGraph(Rng& rng, uint64_t turn) {
+  return turn % 3 == 2 ? RandomDeepGraph(rng) : RandomGraph(rng);
 }
 
 // With targets that are not counted, and in some rows with several texts and padding.
-inline Examples RandomTokens(Dice& dice, const Graph& graph, int64_t rows) {
+inline Examples RandomTokens(Rng& rng, const Graph& graph, int64_t rows) {
   const int64_t length = graph.input().size();
   std::vector<int32_t> inputs;
   std::vector<int32_t> targets;
   std::vector<int32_t> segments;
   for (int64_t row = 0; row < rows; ++row) {
-    const int64_t second = dice.Between(1, 2 * length);
-    const int64_t padding = dice.Between(1, 2 * length);
+    const int64_t second = rng.Between(1, 2 * length);
+    const int64_t padding = rng.Between(1, 2 * length);
     for (int64_t at = 0; at < length; ++at) {
-      inputs.push_back(static_cast<int32_t>(dice.Between(0, graph.vocabulary - 1)));
-      targets.push_back(at >= padding || dice.Between(0, 5) == 0
+      inputs.push_back(static_cast<int32_t>(rng.Between(0, graph.vocabulary - 1)));
+      targets.push_back(at >= padding || rng.Between(0, 5) == 0
                             ? -100
-                            : static_cast<int32_t>(dice.Between(0, graph.vocabulary - 1)));
+                            : static_cast<int32_t>(rng.Between(0, graph.vocabulary - 1)));
       segments.push_back(at >= padding ? 0 : at >= second ? 2 : 1);
     }
   }
@@ -125,12 +125,12 @@ inline Examples RandomTokens(Dice& dice, const Graph& graph, int64_t rows) {
   return examples;
 }
 
-inline Examples RandomExamples(Dice& dice, const Graph& graph, int64_t rows) {
-  if (graph.takes_tokens()) return RandomTokens(dice, graph, rows);
+inline Examples RandomExamples(Rng& rng, const Graph& graph, int64_t rows) {
+  if (graph.takes_tokens()) return RandomTokens(rng, graph, rows);
   std::vector<float> targets(rows * graph.target_size());
-  for (float& target : targets) target = static_cast<float>(dice.Between(0, 1));
+  for (float& target : targets) target = static_cast<float>(rng.Between(0, 1));
   const int64_t size = graph.input().size();
-  return Must(Examples::Check(graph, Tensor::FromFloats({rows, size}, dice.Mixed(rows * size, 3)),
+  return Must(Examples::Check(graph, Tensor::FromFloats({rows, size}, rng.Mixed(rows * size, 3)),
                               "x", Tensor::FromFloats({rows, graph.target_size()}, targets), "y"));
 }
 

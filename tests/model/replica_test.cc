@@ -1,8 +1,8 @@
 #include "model/train/replica.h"
 
-#include "formats/array_file.h"
-#include "formats/ledger.h"
-#include "formats/safetensors.h"
+#include "formats/arrays/array_file.h"
+#include "formats/arrays/safetensors.h"
+#include "formats/runs/ledger.h"
 #include "model/train/initial_state.h"
 #include "model/train/lone_peers.h"
 #include "tests/model/plain_step.h"
@@ -87,13 +87,13 @@ TEST_P(ReplicaTest, AGpt2FromItsSeedKeepsItsBits) {
 TEST_P(ReplicaTest, MatchesThePlainStepOnRandomGraphs) {
   for (uint64_t seed = 0; seed < 90; ++seed) {
     SCOPED_TRACE(seed);
-    Dice dice(seed);
-    const Graph graph = RandomGraph(dice, seed);
-    Trainer trainer(graph, bare_device(), dice.OneOf({1, 2, 3, 7}), Must(InitialState(graph, {})),
+    Rng rng(seed);
+    const Graph graph = RandomGraph(rng, seed);
+    Trainer trainer(graph, bare_device(), rng.OneOf({1, 2, 3, 7}), Must(InitialState(graph, {})),
                     {.shared_passes = seed % 2 == 1});
     const int64_t full = graph.job.batch_size();
-    for (const int64_t rows : {full, dice.Between(1, full)}) {
-      const Examples examples = RandomExamples(dice, graph, rows);
+    for (const int64_t rows : {full, rng.Between(1, full)}) {
+      const Examples examples = RandomExamples(rng, graph, rows);
       const PlainStep expected(graph, Must(trainer.replica->Save()).Weights(), examples,
                                trainer.replica->step() + 1);
       const v1::StepResult result = trainer.Step(Batch::All(examples));
@@ -112,11 +112,11 @@ TEST_P(ReplicaTest, MatchesThePlainStepOnRandomGraphs) {
 
 TEST_P(ReplicaTest, ARowHasTheSameBitsAloneAndInAnyBatch) {
   for (uint64_t seed = 100; seed < 120; ++seed) {
-    Dice dice(seed);
-    const Graph graph = RandomGraph(dice, seed);
+    Rng rng(seed);
+    const Graph graph = RandomGraph(rng, seed);
     Trainer trainer(graph, bare_device(), 3, Must(InitialState(graph, {})),
                     {.shared_passes = seed % 2 == 1});
-    const Tensor inputs = RandomExamples(dice, graph, 37).inputs;
+    const Tensor inputs = RandomExamples(rng, graph, 37).inputs;
     const Tensor together = Must(trainer.replica->Predict(inputs));
     for (int64_t row = 0; row < 37; row += 4) {
       ASSERT_TRUE(SameBits(Must(trainer.replica->Predict(inputs.Rows({row, row + 1}))).ToFloats(),
@@ -153,9 +153,9 @@ TEST_P(ReplicaTest, TheOrderFollowsTheGrainNotTheThreads) {
 
 TEST_P(ReplicaTest, ACheckpointHoldsAllThatTheNextStepNeeds) {
   for (uint64_t seed = 200; seed < 210; ++seed) {
-    Dice dice(seed);
-    const Graph graph = RandomGraph(dice, seed);
-    const Examples examples = RandomExamples(dice, graph, graph.job.batch_size());
+    Rng rng(seed);
+    const Graph graph = RandomGraph(rng, seed);
+    const Examples examples = RandomExamples(rng, graph, graph.job.batch_size());
     Trainer unbroken(graph, bare_device(), 2, Must(InitialState(graph, {})));
     unbroken.Step(Batch::All(examples));
     unbroken.Step(Batch::All(examples));
@@ -215,13 +215,13 @@ TEST_P(ReplicaTest, ANonFiniteStepChangesNothing) {
 TEST_P(ReplicaTest, AnUpdateInPlaceGivesTheSameStepsAndReports) {
   for (uint64_t seed = 300; seed < (TestsGpus() ? 301 : 312); ++seed) {
     SCOPED_TRACE(seed);
-    Dice dice(seed);
-    const Graph graph = RandomGraph(dice);
+    Rng rng(seed);
+    const Graph graph = RandomGraph(rng);
     const Checkpoint start = Must(InitialState(graph, {}));
     Trainer copying(graph, bare_device(), 1, start);
     Trainer in_place(graph, bare_device(), 3, start, {.large_state_bytes = 0});
     for (int step = 1; step <= 4; ++step) {
-      Examples examples = RandomExamples(dice, graph, graph.job.batch_size());
+      Examples examples = RandomExamples(rng, graph, graph.job.batch_size());
       if (step == 2) {
         examples.inputs =
             Tensor::FromFloats(examples.inputs.shape, std::vector(examples.inputs.size(), kNan));

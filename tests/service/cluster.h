@@ -5,7 +5,7 @@
 #include <future>
 
 #include "client/client.h"
-#include "formats/npy.h"
+#include "formats/arrays/npy.h"
 #include "kernels/isa.h"
 #include "server/server.h"
 #include "tests/support/files.h"
@@ -115,8 +115,8 @@ class ServiceTest : public ::testing::Test {
 
   const TempFolder root;
   const TempFolder scratch;
-  const Tensor inputs = Tensor::FromFloats({kRows, 6}, Dice(1).Mixed(kRows * 6, 4));
-  const Tensor targets = Tensor::FromFloats({kRows, 2}, Dice(2).Mixed(kRows * 2, 4));
+  const Tensor inputs = Tensor::FromFloats({kRows, 6}, Rng(1).Mixed(kRows * 6, 4));
+  const Tensor targets = Tensor::FromFloats({kRows, 2}, Rng(2).Mixed(kRows * 2, 4));
   ServerOptions server_options{
       .listen = "127.0.0.1:0", .data_root = root.path(), .state = scratch / "state"};
   std::unique_ptr<Server> server = Must(Server::Start(server_options));

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "model/train/replica.h"
-#include "server/history.h"
+#include "server/jobs/history.h"
 #include "tests/service/cluster.h"
 #include "tests/support/faults.h"
 #include "worker/verification.h"
@@ -30,19 +30,22 @@ class DivergenceTest : public ServiceTest {
         "layers": [{"name": "a", "dense": {"units": 20}}, {"name": "b", "dense": {"units": 20}}, {"tanh": {}},
                    {"name": "c", "dense": {"units": 2}}],
         "loss": "mean_squared_error", "optimizer": {"adam": {"learning_rate": 0.01}}})");
-    EXPECT_EQ(Layout(Must(Graph::Build(job))).deferred,
-              (std::vector{false, false, true, false, false}));
+    const Layout layout(Must(Graph::Build(job)));
+    std::vector<bool> deferred;
+    deferred.reserve(layout.blocks.size());
+    for (const Layout::Block& block : layout.blocks) deferred.push_back(block.deferred);
+    EXPECT_EQ(deferred, (std::vector{false, false, true, false, false}));
     return job;
   }
 
   // A process of each size, named by its rank. Rank `faulty` suffers `fault`.
-  void StartCrew(const std::vector<int>& threads, int faulty, const Fault& fault) {
-    StartCrew(threads, {{faulty, fault}});
+  void StartWorkers(const std::vector<int>& threads, int faulty, const Fault& fault) {
+    StartWorkers(threads, {{faulty, fault}});
   }
 
-  void StartCrew(const std::vector<int>& threads, const std::map<int, Fault>& faults) {
+  void StartWorkers(const std::vector<int>& threads, const std::map<int, Fault>& faults) {
     for (int rank = 0; rank < std::ssize(threads); ++rank) {
-      crew.emplace_back(
+      group.emplace_back(
           WorkerOptions{.coordinator = server->address(),
                         .threads = threads[rank],
                         .device = &FastestCpu(),
@@ -66,7 +69,7 @@ class DivergenceTest : public ServiceTest {
   std::vector<v1::Divergence> Repaired(const v1::JobStatus& run) {
     EXPECT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
     EXPECT_EQ(run.checks().verdict(), v1::Checks::diverged);
-    crew.clear();
+    group.clear();
     AwaitProcesses(0);
     const auto worker = StartWorker(1);
     const v1::JobStatus clean = Train(0);
@@ -109,13 +112,13 @@ class DivergenceTest : public ServiceTest {
   }
 
   // The faulty worker, once the coordinator has sent it away.
-  absl::Status Dismissal(int rank) { return std::next(crew.begin(), rank)->AwaitEnd(); }
+  absl::Status Dismissal(int rank) { return std::next(group.begin(), rank)->AwaitEnd(); }
 
-  std::list<TestWorker> crew;
+  std::list<TestWorker> group;
 };
 
 TEST_F(DivergenceTest, AFlippedWeightIsFoundBlamedAndRepaired) {
-  StartCrew({2, 1}, 0, {.site = Exposed::kWeights, .step = 4, .bits = 8});
+  StartWorkers({2, 1}, 0, {.site = Exposed::kWeights, .step = 4, .bits = 8});
   const auto found = Repaired(Train(0));
   ASSERT_EQ(Brief(found), "4 replica: weights/a.weight of rank 0;");
   EXPECT_EQ(found[0].elements(), 1);
@@ -124,14 +127,14 @@ TEST_F(DivergenceTest, AFlippedWeightIsFoundBlamedAndRepaired) {
 }
 
 TEST_F(DivergenceTest, SoIsTheLastBitOfTheOptimizersState) {
-  StartCrew({1, 1, 1}, 2, {.site = Exposed::kState, .step = 6});
+  StartWorkers({1, 1, 1}, 2, {.site = Exposed::kState, .step = 6});
   const auto found = Repaired(Train(0));
   ASSERT_EQ(Brief(found), "6 replica: optimizer/m/a.weight of rank 2;");
   EXPECT_EQ(found[0].max_ulps(), 1);
 }
 
 TEST_F(DivergenceTest, SoAreAdamsBetaPowers) {
-  StartCrew({1, 1}, 0, {.site = Exposed::kPowers, .step = 6, .bits = 4});
+  StartWorkers({1, 1}, 0, {.site = Exposed::kPowers, .step = 6, .bits = 4});
   const auto found = Repaired(Train(0));
   ASSERT_EQ(Brief(found), "6 replica: optimizer/beta_powers of rank 0;");
   EXPECT_EQ(found[0].elements(), 1);
@@ -139,7 +142,7 @@ TEST_F(DivergenceTest, SoAreAdamsBetaPowers) {
 }
 
 TEST_F(DivergenceTest, ALoneReplicaGoesBackToItsCheckpoint) {
-  StartCrew({2}, 0, {.site = Exposed::kWeights, .step = 4});
+  StartWorkers({2}, 0, {.site = Exposed::kWeights, .step = 4});
   EXPECT_EQ(Brief(Repaired(Train(0))), "4 replica: weights/a.weight of rank 0;");
 }
 
@@ -158,7 +161,7 @@ TEST_F(DivergenceTest, AFaultInAStateThatIsOnItsWayNeverReachesTheDisk) {
   job.mutable_layers(1)->mutable_dense()->set_units(2400);
   ASSERT_GT(12 * Must(Graph::Build(job)).parameter_count(), ReplicaOptions().large_state_bytes);
 
-  StartCrew({1}, 0, {.site = Exposed::kWeights, .step = 3, .bits = 1 << 20});
+  StartWorkers({1}, 0, {.site = Exposed::kWeights, .step = 3, .bits = 1 << 20});
   const v1::JobStatus run = Train(0, "", job, 3);
   EXPECT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
   EXPECT_EQ(run.checks().verdict(), v1::Checks::diverged);
@@ -167,7 +170,7 @@ TEST_F(DivergenceTest, AFaultInAStateThatIsOnItsWayNeverReachesTheDisk) {
 }
 
 TEST_F(DivergenceTest, AWrongCheckpointIsRefusedAndAnotherAskedFor) {
-  StartCrew({1}, 0, {.site = Exposed::kSaved, .step = kSteps, .times = 2});
+  StartWorkers({1}, 0, {.site = Exposed::kSaved, .step = kSteps, .times = 2});
   const v1::JobStatus run = Train(0);
   EXPECT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
   EXPECT_THAT(run.warnings(), ::testing::Contains(HasSubstr("so another is asked for")));
@@ -175,7 +178,7 @@ TEST_F(DivergenceTest, AWrongCheckpointIsRefusedAndAnotherAskedFor) {
 }
 
 TEST_F(DivergenceTest, TheThirdWrongCheckpointInARowFailsTheJob) {
-  StartCrew({1}, 0, {.site = Exposed::kSaved, .step = kSteps, .times = 3});
+  StartWorkers({1}, 0, {.site = Exposed::kSaved, .step = kSteps, .times = 3});
   const v1::JobStatus run = Train(0);
   EXPECT_EQ(run.state(), v1::JobStatus::FAILED);
   EXPECT_THAT(run.message(), HasSubstr("is not the ledger's"));
@@ -183,38 +186,38 @@ TEST_F(DivergenceTest, TheThirdWrongCheckpointInARowFailsTheJob) {
 }
 
 TEST_F(DivergenceTest, AWrongUpdateIsBlamedByTheRerun) {
-  StartCrew({1, 1}, 1, {.site = Exposed::kSum, .step = 2, .bits = 0x100});
+  StartWorkers({1, 1}, 1, {.site = Exposed::kSum, .step = 2, .bits = 0x100});
   const auto found = Repaired(Train(0));
   ASSERT_EQ(Brief(found), "2 replica: gradient of a.weight of rank 1;");
   EXPECT_EQ(found[0].elements(), 1);
 }
 
 TEST_F(DivergenceTest, AnAuditFindsTheLastBitOfAGrainsGradient) {
-  StartCrew({1, 2}, 1, {.site = Exposed::kGrain, .step = 3, .node = 1, .grain = 9});
+  StartWorkers({1, 2}, 1, {.site = Exposed::kGrain, .step = 3, .node = 1, .grain = 9});
   const v1::JobStatus run = Train(1);
   EXPECT_EQ(run.checks().audits(), 8 * 12 + 2);
   EXPECT_EQ(Brief(Repaired(run)), "3 audit: gradient of a.weight of rank 1, thread 1, grain 9;");
 }
 
 TEST_F(DivergenceTest, AnAuditCoversADeferredLayer) {
-  StartCrew({3}, 0, {.site = Exposed::kGrain, .step = 3, .node = 2, .grain = 5});
+  StartWorkers({3}, 0, {.site = Exposed::kGrain, .step = 3, .node = 2, .grain = 5});
   EXPECT_EQ(Brief(Repaired(Train(1))),
             "3 audit: output gradient of b of rank 0, thread 1, grain 5;");
 }
 
 TEST_F(DivergenceTest, AnAuditorThatIsWrongIsTheOneBlamed) {
-  StartCrew({1, 1}, 1, {.site = Exposed::kAudit, .step = 3, .node = 1, .grain = 2});
+  StartWorkers({1, 1}, 1, {.site = Exposed::kAudit, .step = 3, .node = 1, .grain = 2});
   EXPECT_EQ(Brief(Repaired(Train(1))),
             "3 audit: gradient of a.weight of rank 1, thread 0, grain 2;");
 }
 
 TEST_F(DivergenceTest, ANanThatDoesNotComeAgainIsAFaultAndNotALedgerLine) {
-  StartCrew({1, 1}, 1, {.site = Exposed::kGrain, .step = 2, .node = 1, .value = kNan});
+  StartWorkers({1, 1}, 1, {.site = Exposed::kGrain, .step = 2, .node = 1, .value = kNan});
   EXPECT_EQ(Brief(Repaired(Train(0))), "2 rerun: gradient of a.weight of rank 1;");
 }
 
 TEST_F(DivergenceTest, ARerunCannotCommitAWrongGrain) {
-  StartCrew(
+  StartWorkers(
       {1, 1},
       {{0,
         {.site = Exposed::kGrain, .step = 3, .spared = 1, .node = 1, .grain = 0, .bits = 1 << 20}},
@@ -227,7 +230,7 @@ TEST_F(DivergenceTest, ARerunCannotCommitAWrongGrain) {
 }
 
 TEST_F(DivergenceTest, AWorkerThatAlwaysGivesNanIsOutvoted) {
-  StartCrew({1, 1, 1}, 1, AlwaysWrongGrain(2, std::nullopt, kNan));
+  StartWorkers({1, 1, 1}, 1, AlwaysWrongGrain(2, std::nullopt, kNan));
   const v1::JobStatus run = Train(0);
   ASSERT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
   EXPECT_TRUE(absl::IsDataLoss(Dismissal(1)));
@@ -236,14 +239,14 @@ TEST_F(DivergenceTest, AWorkerThatAlwaysGivesNanIsOutvoted) {
 }
 
 TEST_F(DivergenceTest, ItsNanGetsNoLedgerLineWithoutAMajorityEither) {
-  StartCrew({1, 1}, 1, AlwaysWrongGrain(2, std::nullopt, kNan));
+  StartWorkers({1, 1}, 1, AlwaysWrongGrain(2, std::nullopt, kNan));
   EXPECT_EQ(Brief(Unsettled(Train(0), 2)),
             "2 audit: gradient of a.weight of , thread 0, grain 0, repeated;");
 }
 
 TEST_F(DivergenceTest, ASlipThatExposesAnotherWorkerIsNotTakenForTheCause) {
-  StartCrew({1, 1, 1}, {{0, {.site = Exposed::kGrain, .step = 2, .node = 4, .bits = 1 << 20}},
-                        {2, AlwaysWrongGrain(2, std::nullopt, kNan)}});
+  StartWorkers({1, 1, 1}, {{0, {.site = Exposed::kGrain, .step = 2, .node = 4, .bits = 1 << 20}},
+                           {2, AlwaysWrongGrain(2, std::nullopt, kNan)}});
   const v1::JobStatus run = Train(0);
   ASSERT_EQ(run.state(), v1::JobStatus::FINISHED) << run.message();
   EXPECT_TRUE(absl::IsDataLoss(Dismissal(2)));
@@ -257,7 +260,7 @@ TEST_F(DivergenceTest, AnHonestNanBlamesNobodyThoughItsRerunAuditsMore) {
   values[6 * (kBatch + 1)] = kNan;
   ASSERT_OK(WriteNpy(root / "x.npy", Tensor::FromFloats({kRows, 6}, values)));
   // An honest step needs one rerun, so this fault gets no chance.
-  StartCrew({1, 2}, 0, {.site = Exposed::kWeights, .step = 2, .spared = 2});
+  StartWorkers({1, 2}, 0, {.site = Exposed::kWeights, .step = 2, .spared = 2});
   const v1::JobStatus run = Train(0.3);
   EXPECT_EQ(run.state(), v1::JobStatus::NON_FINITE);
   EXPECT_EQ(run.step(), 2);
@@ -265,7 +268,7 @@ TEST_F(DivergenceTest, AnHonestNanBlamesNobodyThoughItsRerunAuditsMore) {
 }
 
 TEST_F(DivergenceTest, AWorkerThatIsWrongTwiceIsNoLongerUsed) {
-  StartCrew({1, 1}, 0, {.site = Exposed::kWeights, .step = 5, .times = 2});
+  StartWorkers({1, 1}, 0, {.site = Exposed::kWeights, .step = 5, .times = 2});
   const v1::JobStatus run = Train(0);
   EXPECT_THAT(ErrorOf(Dismissal(0)), HasSubstr("has computed wrongly twice"));
   AwaitProcesses(1);
@@ -274,15 +277,15 @@ TEST_F(DivergenceTest, AWorkerThatIsWrongTwiceIsNoLongerUsed) {
 }
 
 TEST_F(DivergenceTest, AMajorityOutvotesAReplicaThatIsAlwaysWrong) {
-  StartCrew({1, 1, 1}, 0, {.site = Exposed::kSum, .step = 5, .times = kAlways, .bits = 0x100});
+  StartWorkers({1, 1, 1}, 0, {.site = Exposed::kSum, .step = 5, .times = kAlways, .bits = 0x100});
   const v1::JobStatus run = Train(0);
   EXPECT_TRUE(absl::IsDataLoss(Dismissal(0)));
   EXPECT_EQ(Brief(Repaired(run)), "5 replica: gradient of a.weight of rank 0, repeated;");
 }
 
 TEST_F(DivergenceTest, AnOwnerThatContradictsItselfNeedsNoThirdProcess) {
-  StartCrew({1, 1}, 1,
-            {.site = Exposed::kGrain, .step = 2, .times = kAlways, .node = 1, .grain = 7});
+  StartWorkers({1, 1}, 1,
+               {.site = Exposed::kGrain, .step = 2, .times = kAlways, .node = 1, .grain = 7});
   const v1::JobStatus run = Train(1);
   EXPECT_TRUE(absl::IsDataLoss(Dismissal(1)));
   EXPECT_EQ(Brief(Repaired(run)),
@@ -290,7 +293,7 @@ TEST_F(DivergenceTest, AnOwnerThatContradictsItselfNeedsNoThirdProcess) {
 }
 
 TEST_F(DivergenceTest, AThirdComputationSettlesAGrainThatIsAlwaysWrong) {
-  StartCrew({1, 1, 1}, 1, AlwaysWrongGrain(2, 7));
+  StartWorkers({1, 1, 1}, 1, AlwaysWrongGrain(2, 7));
   const v1::JobStatus run = Train(1);
   EXPECT_TRUE(absl::IsDataLoss(Dismissal(1)));
   EXPECT_EQ(Brief(Repaired(run)),
@@ -298,13 +301,13 @@ TEST_F(DivergenceTest, AThirdComputationSettlesAGrainThatIsAlwaysWrong) {
 }
 
 TEST_F(DivergenceTest, TwoProcessesCannotSettleAGrainThatIsAlwaysWrong) {
-  StartCrew({1, 1}, 1, AlwaysWrongGrain(2, 7));
+  StartWorkers({1, 1}, 1, AlwaysWrongGrain(2, 7));
   EXPECT_EQ(Brief(Unsettled(Train(1), 2)),
             "2 audit: gradient of a.weight of , thread 0, grain 7, repeated;");
 }
 
 TEST_F(DivergenceTest, WithoutAMajorityTheJobFailsAndTheStepIsNotRecorded) {
-  StartCrew({1, 1}, 1, {.site = Exposed::kSum, .step = 5, .times = kAlways, .bits = 0x100});
+  StartWorkers({1, 1}, 1, {.site = Exposed::kSum, .step = 5, .times = kAlways, .bits = 0x100});
   const v1::JobStatus run = Train(0);
   EXPECT_EQ(run.state(), v1::JobStatus::FAILED);
   EXPECT_THAT(run.message(), HasSubstr("no majority"));
@@ -315,14 +318,14 @@ TEST_F(DivergenceTest, WithoutAMajorityTheJobFailsAndTheStepIsNotRecorded) {
 }
 
 TEST_F(DivergenceTest, AnUnauditedFaultEscapesButNotFromABaseline) {
-  StartCrew({1, 1}, -1, {});
+  StartWorkers({1, 1}, -1, {});
   const v1::JobStatus clean = Train(0.3);
   EXPECT_EQ(clean.checks().verdict(), v1::Checks::identical);
   EXPECT_EQ(clean.checks().replica_steps(), kSteps);
   EXPECT_NEAR(clean.checks().audits(), 0.3 * 98, 15);
-  crew.clear();
+  group.clear();
   AwaitProcesses(0);
-  StartCrew({1}, 0, {.site = Exposed::kGrain, .step = 7, .node = 1, .bits = 1 << 20});
+  StartWorkers({1}, 0, {.site = Exposed::kGrain, .step = 7, .node = 1, .bits = 1 << 20});
   const v1::Checks checks = Train(0, clean.job_id()).checks();
   EXPECT_EQ(Brief({checks.divergences().begin(), checks.divergences().end()}),
             "7 baseline: gradient of a.weight of ;");
@@ -330,7 +333,7 @@ TEST_F(DivergenceTest, AnUnauditedFaultEscapesButNotFromABaseline) {
 }
 
 TEST_F(DivergenceTest, ABaselineThatIsBehindIsComparedAsItCatchesUp) {
-  StartCrew({1}, -1, {});
+  StartWorkers({1}, -1, {});
   const v1::JobStatus baseline = Train(0, "", Job(), 3);
   EXPECT_EQ(baseline.checks().compared(), "nothing yet");
   const v1::JobStatus run = Train(0, baseline.job_id());

@@ -1,6 +1,6 @@
-// Replicas outlive their crew, and jobs their coordinator.
+// Replicas outlive their group, and jobs their coordinator.
 
-#include "formats/ledger.h"
+#include "formats/runs/ledger.h"
 #include "tests/service/cluster.h"
 
 namespace samesum {

@@ -25,7 +25,7 @@ TEST_F(ServiceTest, EveryClientOfAReductionGetsTheTreesSum) {
   std::vector<Tensor> leaves(kLeaves);
   std::vector<std::vector<float>> x(kLeaves);
   for (int i = 0; i < kLeaves; ++i) {
-    x[i] = Dice(i).Mixed(1009);
+    x[i] = Rng(i).Mixed(1009);
     std::vector<float> repeated;
     while (std::ssize(repeated) < kSize) repeated.insert(repeated.end(), x[i].begin(), x[i].end());
     leaves[i] = Tensor::FromFloats({std::ssize(repeated)}, repeated);
@@ -121,11 +121,11 @@ TEST_F(ServiceTest, RanksCanMeetAtTheCoordinator) {
 
 TEST(CutGrainsTest, CutsAreFairAndRound) {
   EXPECT_EQ(CutGrains(16, std::vector{1, 1, 1}), (std::vector<int64_t>{0, 4, 10, 16}));
-  Dice dice(1);
+  Rng rng(1);
   for (int trial = 0; trial < 2000; ++trial) {
-    std::vector<int> workers(dice.Between(1, 9));
-    for (int& count : workers) count = dice.OneOf({1, 1, 2, 7, 64});
-    const int64_t grains = dice.Between(1, 300);
+    std::vector<int> workers(rng.Between(1, 9));
+    for (int& count : workers) count = rng.OneOf({1, 1, 2, 7, 64});
+    const int64_t grains = rng.Between(1, 300);
     const int64_t fair = CeilDiv(grains, std::accumulate(workers.begin(), workers.end(), 0));
     const std::vector<int64_t> cuts = CutGrains(grains, workers);
     ASSERT_EQ(cuts.back(), grains);

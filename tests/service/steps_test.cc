@@ -1,7 +1,7 @@
 // Clients that bring their own batches.
 
-#include "formats/ledger.h"
-#include "formats/safetensors.h"
+#include "formats/arrays/safetensors.h"
+#include "formats/runs/ledger.h"
 #include "tests/service/cluster.h"
 
 namespace samesum {
@@ -95,7 +95,7 @@ TEST_F(ServiceTest, TensorsPastTheMessageLimitTravelBothWays) {
   const std::string id = Create(JobFrom(R"({"input_shape": [600000], "batch_size": 2,
       "layers": [{"dense": {"units": 2}}, {"name": "out", "dense": {"units": 600000}}],
       "loss": "mean_squared_error", "optimizer": {"sgd": {"learning_rate": 1e-6}}})"));
-  const Tensor batch = Tensor::FromFloats({2, kWide}, Dice(3).Mixed(2 * kWide, 2));
+  const Tensor batch = Tensor::FromFloats({2, kWide}, Rng(3).Mixed(2 * kWide, 2));
   const v1::StepResult result = Must(client.SubmitStep(id, 1, batch, batch));
   const Tensor weights = Must(client.GetWeights(id)).tensors.at("out.weight");
   EXPECT_EQ(DigestText(DigestArray(weights.ToFloats())), result.tensors(2).weights());

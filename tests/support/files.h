@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "formats/file.h"
-#include "formats/job_file.h"
+#include "formats/runs/job_file.h"
 #include "tests/support/values.h"
 
 namespace samesum {

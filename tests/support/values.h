@@ -25,9 +25,9 @@ inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 inline constexpr float kUnwritten = -12345.678F;
 
 // A seeded source that gives the same values with every standard library.
-class Dice {
+class Rng {
  public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
+  explicit Rng(uint64_t seed) : engine_(seed) {}
 
   uint64_t Bits() { return engine_(); }
 
@@ -76,12 +76,6 @@ inline ::testing::AssertionResult SameBits(const std::vector<float>& actual,
     }
   }
   return ::testing::AssertionSuccess();
-}
-
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
-template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
-  return result.status();
 }
 
 // The message of a failure, for matching with HasSubstr.

@@ -61,8 +61,8 @@ class Communicator:
         if (rank is None) != (size is None):
             raise ValueError("rank and size come together")
         place = None if rank is None or size is None else (rank, size)
-        meeting = os.fspath(store) if isinstance(store, os.PathLike) else store
-        self._adopt(_native.join(place, meeting, name, secret, timeout, transport, gpu), gpu)
+        rendezvous = os.fspath(store) if isinstance(store, os.PathLike) else store
+        self._adopt(_native.join(place, rendezvous, name, secret, timeout, transport, gpu), gpu)
 
     def _adopt(self, group: _native.Group, gpu: int | None) -> None:
         self.rank, self.size = group.rank, group.size

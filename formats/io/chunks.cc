@@ -1,0 +1,89 @@
+#include "formats/io/chunks.h"
+
+#include <algorithm>
+
+namespace samesum {
+namespace {
+
+// Charged for each tensor besides its data, so that many empty ones still count.
+int64_t Overhead(const std::string& name) { return 512 + std::ssize(name); }
+
+}  // namespace
+
+bool SplitIntoChunks(const Tensors& tensors, Chunks& chunks, absl::FunctionRef<bool(bool)> send) {
+  int64_t room = kChunkBytes;
+  for (const auto& [name, tensor] : tensors) {
+    int64_t sent = 0;
+    do {
+      if (room <= 0) {
+        if (!send(true)) return false;
+        chunks.Clear();
+        room = kChunkBytes;
+      }
+      v1::TensorChunk& chunk = *chunks.Add();
+      if (sent == 0) {
+        chunk.set_name(name);
+        chunk.set_dtype(tensor.dtype);
+        chunk.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+      }
+      const int64_t size = std::min(room, tensor.bytes.size() - sent);
+      const Bytes piece = tensor.bytes.Slice(sent, size);
+      chunk.set_data(std::string(piece.view()));
+      DropPages(piece);
+      sent += size;
+      room -= size + Overhead(name);
+    } while (sent < tensor.bytes.size());
+  }
+  return send(false);
+}
+
+absl::Status ChunkAssembler::Start(const v1::TensorChunk& chunk) {
+  if (tensors_.contains(chunk.name())) return Invalid("it appears twice");
+  const Shape shape(chunk.shape().begin(), chunk.shape().end());
+  ASSIGN_OR_RETURN(current_size_, ByteSize(chunk.dtype(), shape));
+  promised_bytes_ += current_size_ + Overhead(chunk.name());
+  if (promised_bytes_ > max_bytes_) {
+    return Invalid("with its %d bytes the call passes its limit of %d", current_size_, max_bytes_);
+  }
+  current_name_ = chunk.name();
+  current_bytes_.emplace(folder_, current_size_);
+  tensors_[current_name_] = {chunk.dtype(), shape, {}};
+  return absl::OkStatus();
+}
+
+absl::Status ChunkAssembler::Add(const v1::TensorChunk& chunk) {
+  if (!chunk.name().empty()) {
+    RETURN_IF_ERROR(CloseCurrent());
+    RETURN_IF_ERROR(Within("tensor " + Quoted(chunk.name()), Start(chunk)));
+  }
+  if (current_name_.empty()) return Invalid("the first chunk of a tensor needs a name");
+  current_bytes_->Append(chunk.data());
+  if (!chunk.values().empty()) {
+    if (tensors_[current_name_].dtype != v1::F32) {
+      return Invalid("tensor %s: `values` is only for F32; use `data`", Quoted(current_name_));
+    }
+    current_bytes_->Append({reinterpret_cast<const char*>(chunk.values().data()),
+                            chunk.values().size() * sizeof(float)});
+  }
+  return current_bytes_->size() > current_size_ ? CloseCurrent() : absl::OkStatus();
+}
+
+absl::Status ChunkAssembler::CloseCurrent() {
+  if (current_name_.empty()) return absl::OkStatus();
+  Tensor& tensor = tensors_[current_name_];
+  if (current_bytes_->size() != current_size_) {
+    return Invalid("tensor %s: %s %s is %d bytes, but %d came", Quoted(current_name_),
+                   v1::DType_Name(tensor.dtype), ShapeText(tensor.shape), current_size_,
+                   current_bytes_->size());
+  }
+  ASSIGN_OR_RETURN(tensor.bytes, std::move(*current_bytes_).Finish());
+  current_name_.clear();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensors> ChunkAssembler::Finish() {
+  RETURN_IF_ERROR(CloseCurrent());
+  return std::move(tensors_);
+}
+
+}  // namespace samesum

@@ -1,0 +1,40 @@
+// All that a job needs to go on after some step.
+
+#ifndef SAMESUM_FORMATS_RUNS_CHECKPOINT_H_
+#define SAMESUM_FORMATS_RUNS_CHECKPOINT_H_
+
+#include <string>
+#include <vector>
+
+#include "formats/file.h"
+#include "formats/io/format_version.h"
+#include "formats/tensor.h"
+
+namespace samesum {
+
+struct Checkpoint {
+  int64_t step = 0;
+
+  // The model's tensors under kWeightsPrefix, and the optimizer's under "optimizer/".
+  Tensors tensors;
+
+  // The job that it was saved for, as JSON. Empty if that is not known.
+  std::string job;
+
+  // The model's tensors, under their own names.
+  Tensors Weights() const;
+};
+
+inline constexpr std::string_view kWeightsPrefix = "weights/";
+
+// A safetensors file, whose metadata holds the step, the job and a checksum.
+absl::Status WriteCheckpoint(const Path& path, const Checkpoint& checkpoint);
+absl::StatusOr<Checkpoint> ReadCheckpoint(const Path& path);
+// Whether that failed for what is in the file, and not for its version or for the system's sake.
+inline bool IsDamage(const absl::Status& status) {
+  return absl::IsDataLoss(status) || absl::IsInvalidArgument(status);
+}
+
+}  // namespace samesum
+
+#endif  // SAMESUM_FORMATS_RUNS_CHECKPOINT_H_

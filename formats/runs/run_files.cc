@@ -1,0 +1,35 @@
+#include "formats/runs/run_files.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <charconv>
+
+namespace samesum {
+namespace {
+
+std::string StepFileName(int64_t step) { return absl::StrFormat("step-%09d.safetensors", step); }
+
+std::vector<int64_t> StepsIn(const Path& folder) {
+  std::vector<int64_t> steps;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    int64_t step = -1;
+    std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), step);
+    if (step >= 0 && name == StepFileName(step)) steps.push_back(step);
+  }
+  std::ranges::sort(steps);
+  return steps;
+}
+
+}  // namespace
+
+Path RunFiles::checkpoint(int64_t step) const { return checkpoints() / StepFileName(step); }
+
+Path RunFiles::batch(int64_t step) const { return batches() / StepFileName(step); }
+
+std::vector<int64_t> RunFiles::CheckpointSteps() const { return StepsIn(checkpoints()); }
+std::vector<int64_t> RunFiles::BatchSteps() const { return StepsIn(batches()); }
+
+}  // namespace samesum

@@ -1,0 +1,25 @@
+#ifndef SAMESUM_SERVER_JOBS_JOB_DEFINITION_H_
+#define SAMESUM_SERVER_JOBS_JOB_DEFINITION_H_
+
+#include <map>
+#include <string>
+
+#include "formats/io/user_file.h"
+#include "model/graph/graph.h"
+#include "server/jobs/clock.h"
+
+namespace samesum {
+
+// What never changes once a job has been made.
+struct JobDefinition {
+  std::string id;
+  Graph graph;
+  std::map<std::string, UserFile> files;  // Its data, by SHA-256.
+  bool keeps_intent = false;              // In a file, so that the job outlives the coordinator.
+  std::chrono::milliseconds save_interval{};
+  Clock::time_point created_at = Clock::now();
+};
+
+}  // namespace samesum
+
+#endif  // SAMESUM_SERVER_JOBS_JOB_DEFINITION_H_

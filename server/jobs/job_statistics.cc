@@ -1,0 +1,55 @@
+#include "server/jobs/job_statistics.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace samesum {
+
+void JobStatistics::CountStep(const v1::StepResult& step, bool skips_non_finite,
+                              History::Bucket bucket) {
+  bucket.steps = 1;
+  if (step.has_source()) {
+    bucket.non_finite = 1;
+    figures_.source = step.source();
+    if (skips_non_finite) ++figures_.skipped_steps;
+  } else {
+    bucket.loss_sum = bucket.lowest_loss = bucket.highest_loss = step.loss();
+  }
+  figures_.loss = step.loss();
+  history_.Add(bucket);
+}
+
+void JobStatistics::NoteGroup(std::vector<std::string> processes, std::vector<int> workers) {
+  history_.NoteGroup(std::move(processes), std::move(workers));
+}
+
+void JobStatistics::CountWork(const v1::Report& report) {
+  CountRows(report.rows());
+  const v1::Report::Activity& activity = report.activity();
+  const std::array seconds = {activity.compute_seconds(), activity.reduce_seconds(),
+                              activity.update_seconds(), activity.agree_seconds()};
+  std::ranges::transform(figures_.phase_seconds, seconds, figures_.phase_seconds.begin(),
+                         std::plus());
+  if (report.has_gradient_norm()) figures_.gradient_norm = report.gradient_norm();
+}
+
+void JobStatistics::Summarize(v1::Summary& summary) const {
+  summary.set_loss(figures_.loss);
+  summary.set_skipped_steps(figures_.skipped_steps);
+  if (figures_.source) *summary.mutable_source() = *figures_.source;
+  summary.set_repairs(figures_.repairs);
+  summary.set_reloads(figures_.reloads);
+}
+
+void JobStatistics::RecallRecoveries(const v1::Summary& summary) {
+  figures_.repairs = summary.repairs();
+  figures_.reloads = summary.reloads();
+}
+
+void JobStatistics::RecallSteps(const v1::Summary& summary) {
+  figures_.loss = static_cast<float>(summary.loss());
+  figures_.skipped_steps = summary.skipped_steps();
+  if (summary.has_source()) figures_.source = summary.source();
+}
+
+}  // namespace samesum

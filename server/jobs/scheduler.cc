@@ -1,0 +1,134 @@
+#include "server/jobs/scheduler.h"
+
+#include <algorithm>
+
+namespace samesum {
+namespace {
+
+// A turn's length, which bounds the wait of other jobs, of queries, of a cancellation and of a
+// worker that joins.
+constexpr double kSecondsPerTurn = 0.25;
+// Replicas that are kept though nothing needs them now, if memory allows.
+constexpr size_t kSpareReplicas = 3;
+
+// Where the process's replica of `job` stands, or -1 if it has none that is of use: one that is
+// past the steps that were checked against the ledger is not.
+int64_t StepHeld(const WorkerConnection& connection, const Job& job) {
+  const auto found = connection.replicas.find(job.id());
+  if (found == connection.replicas.end() || !job.replicas().reported()) return -1;
+  return found->second >= job.checkpoints().secured_step() &&
+                 found->second <= *job.replicas().reported()
+             ? found->second
+             : -1;
+}
+
+// The replicas of a job that has ended only catch up with its ledger.
+int64_t LastStepToTake(const Job& job) {
+  return job.progress().ending() ? job.step() : job.progress().last_step();
+}
+
+}  // namespace
+
+std::optional<int> Scheduler::SourceFor(const Job& job) const {
+  const auto step = [&](const auto& connection) { return StepHeld(*connection, job); };
+  const auto best = std::ranges::max_element(group.connections(), {}, step);
+  if (best == group.connections().end() || step(*best) < 0) return std::nullopt;
+  return static_cast<int>(best - group.connections().begin());
+}
+
+bool Scheduler::IsAtRisk(const Job& job) const {
+  if (job.checkpoints().requested() || job.checkpoints().secured_step() >= job.step() ||
+      job.replicas().granted().value_or(job.step()) != job.step())
+    return false;
+  bool held = false;
+  for (const auto& connection : group.connections()) {
+    if (StepHeld(*connection, job) != job.step()) continue;
+    if (pause == Pause::kForNewGroup && !connection->leaving) return false;
+    held = true;
+  }
+  return held;
+}
+
+bool Scheduler::NeedsWorkers(const Job& job) const {
+  if (job.progress().failed()) return false;
+  if (pause != Pause::kNone) return IsAtRisk(job);
+  // The checkpoint to load is about to be there.
+  if (!job.replicas().granted() && job.checkpoints().writing() && !SourceFor(job)) return false;
+  return job.turns().has_queries() || job.SaveIsDue() ||
+         (!job.progress().ending() &&
+          job.replicas().granted().value_or(job.step()) < job.progress().last_step());
+}
+
+std::shared_ptr<Job> Scheduler::NextJob() const {
+  std::shared_ptr<Job> next;
+  for (const auto& job : jobs) {
+    if (NeedsWorkers(*job) && (!next || job->turns().last() < next->turns().last())) next = job;
+  }
+  return next;
+}
+
+void Scheduler::PlanLoad(Job& job, v1::Task::Load& load) const {
+  *load.mutable_job() = job.graph().job;
+  load.set_audit(job.intent().audit());
+  load.set_step(job.checkpoints().saved_step());
+  if (const std::optional<int> source = SourceFor(job)) {
+    load.set_source(*source);
+    load.set_step(StepHeld(*group.connections()[*source], job));
+    load.set_hand_over(std::ranges::any_of(group.connections(), [&](const auto& connection) {
+      return StepHeld(*connection, job) != load.step();
+    }));
+  }
+  load.set_will_train(load.step() < LastStepToTake(job));
+
+  std::vector<Job*> spare;
+  for (const auto& other : jobs) {
+    if (other.get() == &job || (!other->replicas().granted() && !SourceFor(*other))) continue;
+    if (std::ranges::find(under_way, other, &ScheduledTask::job) != under_way.end() ||
+        NeedsWorkers(*other) || other->checkpoints().saved_step() < other->step()) {
+      load.add_keep_job_ids(other->id());
+    } else {
+      spare.push_back(other.get());
+    }
+  }
+  std::ranges::sort(spare, std::greater(), [](const Job* other) { return other->turns().last(); });
+  for (size_t i = 0; i < spare.size(); ++i) {
+    if (i < kSpareReplicas) {
+      load.add_keep_job_ids(spare[i]->id());
+      load.add_spare_job_ids(spare[i]->id());
+    } else {
+      spare[i]->replicas().Discard();
+    }
+  }
+
+  job.replicas().GrantLoad(load.step());
+  job.folder().Log("loading", {{"step", load.step()},
+                               {"from", load.has_source() ? "a worker" : "the checkpoint"},
+                               {"workers", int64_t{group.workers()}},
+                               {"processes", std::ssize(group.connections())},
+                               {"device", group.connections()[0]->process.device()}});
+}
+
+ScheduledTask Scheduler::Plan(const std::shared_ptr<Job>& job) const {
+  ScheduledTask scheduled{.job = job};
+  const bool caught_up = job->replicas().granted() >= job->step();
+  if (!job->replicas().granted()) {
+    PlanLoad(*job, *scheduled.task.mutable_load());
+  } else if (caught_up && (job->SaveIsDue() || pause != Pause::kNone)) {
+    scheduled.task.mutable_save();
+    job->checkpoints().NoteRequested();
+  } else if (caught_up && job->turns().has_queries() &&
+             (!job->turns().last_was_query() || job->Stopped() ||
+              job->replicas().granted() >= job->progress().last_step())) {
+    scheduled.query = job->turns().TakeQuery();
+    scheduled.task = scheduled.query->task;
+  } else {
+    const int64_t steps = job->graph().names_data() ? job->turns().StepsIn(kSecondsPerTurn) : 1;
+    scheduled.task.mutable_train()->set_last_step(
+        job->replicas().GrantSteps(steps, LastStepToTake(*job)));
+  }
+  scheduled.task.set_job_id(job->id());
+  job->turns().NoteTurn(/*query=*/scheduled.query != nullptr);
+  return scheduled;
+}
+
+}  // namespace samesum
