@@ -3,6 +3,7 @@
 #ifndef SAMESUM_CLI_COMMANDS_H_
 #define SAMESUM_CLI_COMMANDS_H_
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -26,8 +27,13 @@ struct SecurityFlags {
 
 // How a coordinator prepares for the loss of workers.
 struct RecoveryFlags {
+  std::optional<std::chrono::milliseconds> save_interval() const {
+    return checkpoint_seconds > 0 ? std::optional(std::chrono::seconds(checkpoint_seconds))
+                                  : std::nullopt;
+  }
+
   int timeout_seconds = 20;
-  int checkpoint_seconds = 30;
+  int checkpoint_seconds = 0;  // Zero: by the job's size.
 };
 
 // Where a command's work is done: at a coordinator, or without one, on this machine.

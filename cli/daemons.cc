@@ -52,18 +52,17 @@ absl::Status WorkOnGpus(const WorkerFlags& flags, const Credentials& credentials
 
 absl::Status Serve(const ServeFlags& flags) {
   ASSIGN_OR_RETURN(const Credentials credentials, CredentialsForServing(flags.security));
-  ASSIGN_OR_RETURN(
-      const auto server,
-      Server::Start({.listen = flags.listen,
-                     .http = flags.http,
-                     .insecure = flags.security.insecure,
-                     .data_root = flags.data_root,
-                     .state = flags.state,
-                     .log = Say,
-                     .credentials = credentials,
-                     .http_credentials = credentials,
-                     .timeout = std::chrono::seconds(flags.recovery.timeout_seconds),
-                     .save_interval = std::chrono::seconds(flags.recovery.checkpoint_seconds)}));
+  ASSIGN_OR_RETURN(const auto server,
+                   Server::Start({.listen = flags.listen,
+                                  .http = flags.http,
+                                  .insecure = flags.security.insecure,
+                                  .data_root = flags.data_root,
+                                  .state = flags.state,
+                                  .log = Say,
+                                  .credentials = credentials,
+                                  .http_credentials = credentials,
+                                  .timeout = std::chrono::seconds(flags.recovery.timeout_seconds),
+                                  .save_interval = flags.recovery.save_interval()}));
   if (flags.json) {
     PrintJson({{"listen", server->address()}, {"http", server->http_address()}});
   } else {

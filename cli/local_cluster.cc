@@ -37,18 +37,17 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterF
   }
   ASSIGN_OR_RETURN(const Path folder, MakePrivateFolder());
   std::unique_ptr<LocalCluster> cluster(new LocalCluster(folder));
-  ASSIGN_OR_RETURN(
-      cluster->server_,
-      Server::Start({.listen = "unix:" + (folder / "socket").string(),
-                     .http = flags.http,
-                     .insecure = flags.security.insecure,
-                     .data_root = "/",
-                     .state = folder,
-                     .only_run = std::move(run_folder),
-                     .overwrite = overwrite,
-                     .http_credentials = for_pages,
-                     .timeout = std::chrono::seconds(flags.recovery.timeout_seconds),
-                     .save_interval = std::chrono::seconds(flags.recovery.checkpoint_seconds)}));
+  ASSIGN_OR_RETURN(cluster->server_,
+                   Server::Start({.listen = "unix:" + (folder / "socket").string(),
+                                  .http = flags.http,
+                                  .insecure = flags.security.insecure,
+                                  .data_root = "/",
+                                  .state = folder,
+                                  .only_run = std::move(run_folder),
+                                  .overwrite = overwrite,
+                                  .http_credentials = for_pages,
+                                  .timeout = std::chrono::seconds(flags.recovery.timeout_seconds),
+                                  .save_interval = flags.recovery.save_interval()}));
   if (!flags.http.empty()) Say("dashboard at " + cluster->server_->dashboard_url());
   RETURN_IF_ERROR(gpus > 0 ? cluster->StartGpus(flags, transport, gpus)
                            : cluster->StartCpus(flags, transport));

@@ -179,13 +179,14 @@ class CommandLine {
 
   static void AddRecovery(CLI::App& command, RecoveryFlags& flags, CLI::Option* unless = nullptr) {
     const auto add = [&](const char* flag, int& seconds, const char* help) {
-      CLI::Option* const option = command.add_option(flag, seconds, help)
-                                      ->transform(Between(1, 1'000'000))
-                                      ->capture_default_str();
+      CLI::Option* const option =
+          command.add_option(flag, seconds, help)->transform(Between(1, 1'000'000));
+      if (seconds > 0) option->capture_default_str();
       if (unless != nullptr) option->excludes(unless);
     };
     add("--timeout", flags.timeout_seconds, "Seconds until a silent worker is dropped");
-    add("--checkpoint-every", flags.checkpoint_seconds, "Seconds between checkpoints");
+    add("--checkpoint-every", flags.checkpoint_seconds,
+        "Seconds between checkpoints; default: 30, and more for a large model");
   }
 
   static void AddCluster(CLI::App& command, ClusterFlags& flags, bool remote) {

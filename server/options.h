@@ -36,7 +36,8 @@ struct ServerOptions {
   // A worker that is silent for this long is dropped.
   std::chrono::seconds timeout{20};
   // Between checkpoints. It bounds the work that is repeated once all workers are lost.
-  std::chrono::milliseconds save_interval = std::chrono::seconds(30);
+  // Without it, the size of a job's state decides.
+  std::optional<std::chrono::milliseconds> save_interval;
 };
 
 }  // namespace samesum

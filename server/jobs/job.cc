@@ -94,7 +94,7 @@ bool Job::SaveIsDue() const {
   // This bounds the batches that lie on disk.
   constexpr int64_t kSubmittedStepsPerSave = 256;
   return checkpoints_.CanSave(step()) &&
-         (Stopped() || checkpoints_.IsWanted(definition_.save_interval) ||
+         (Stopped() || checkpoints_.IsWanted(save_interval_) ||
           (!graph().names_data() && step() - checkpoints_.saved_step() >= kSubmittedStepsPerSave));
 }
 

@@ -142,6 +142,7 @@ class Job {
 
  private:
   const JobDefinition definition_;
+  const std::chrono::milliseconds save_interval_ = SaveIntervalOf(definition_);
   std::unique_ptr<RunFolder> folder_;
   Opener opener_;
 

@@ -2,6 +2,7 @@
 #define SAMESUM_SERVER_JOBS_JOB_DEFINITION_H_
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "formats/io/user_file.h"
@@ -16,9 +17,12 @@ struct JobDefinition {
   Graph graph;
   std::map<std::string, UserFile> files;  // Its data, by SHA-256.
   bool keeps_intent = false;              // In a file, so that the job outlives the coordinator.
-  std::chrono::milliseconds save_interval{};
+  std::optional<std::chrono::milliseconds> save_interval;
   Clock::time_point created_at = Clock::now();
 };
+
+// Unless one is given, it grows with the checkpoint, so that saving stays a small part of the work.
+std::chrono::milliseconds SaveIntervalOf(const JobDefinition& definition);
 
 }  // namespace samesum
 

@@ -21,7 +21,7 @@ std::string BlockOf(const std::string& name) {
 }  // namespace
 
 std::vector<std::string> LayerLabels(const Graph& graph, size_t most) {
-  const bool by_block = graph.nodes.size() - 1 > most;
+  const bool by_block = graph.job.has_model() && graph.nodes.size() - 1 > most;
   std::vector<std::string> labels(graph.nodes.size());
   std::set<std::string> given;
   for (size_t node = 1; node < labels.size(); ++node) {

@@ -8,9 +8,9 @@
 
 namespace samesum {
 
-// By node, the label `layer` of its metrics, which is empty for the input. In a graph of more than
-// `most` layers, a numbered block such as "transformer.h.3" has one label for all that is in it.
-// Whatever comes after `most` labels is "(later layers)".
+// By node, the label `layer` of its metrics, which is empty for the input. In a `model` of more
+// than `most` layers, a numbered block such as "transformer.h.3" has one label for all that is in
+// it. Whatever comes after `most` labels is "(later layers)".
 std::vector<std::string> LayerLabels(const Graph& graph, size_t most);
 
 }  // namespace samesum

@@ -151,7 +151,7 @@ TEST_F(DivergenceTest, AFaultInAStateThatIsOnItsWayNeverReachesTheDisk) {
   GTEST_SKIP() << "the fault is a race with the sender, on purpose";
 #endif
   server_options.listen = server->address();
-  server_options.save_interval = {};
+  server_options.save_interval = std::chrono::milliseconds(0);
   server.reset();
   server = Must(Server::Start(server_options));
   // So large that the state after step 2 is sent from where it lies, while step 3 begins.
