@@ -91,8 +91,8 @@ inline Graph RandomDeepGraph(Rng& rng) {
   return Must(Graph::Build(JobFrom(
       absl::StrFormat(R"({"input_shape": [6, %d, 2], "loss": "softmax_cross_entropy", "layers": [
       {"conv2d": {"filters": 6, "kernel": [2, 2], "stride": [2, 2]}}, %s, {"add": {}, "inputs": ["x", "y"]},
-      {"gelu": {"approximate": "tanh"}}, {"global_max_pool": {}}, {"dense": {"units": 3}}]%s})",
-                      rng.Between(2, 9), block, rest))));
+      {"gelu": {"approximate": "tanh"}}, {"global_%s_pool": {}}, {"dense": {"units": 3}}]%s})",
+                      rng.Between(2, 9), block, dice.OneOf({"max", "avg"}), rest))));
 }
 
 // By turns of each kind.
