@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <iterator>
 
 #include "base/machine.h"
 #include "cli/commands.h"
@@ -112,7 +113,7 @@ absl::Status Predict(const PredictFlags& flags) {
                                                    session.client.CreateJob(graph.job)));
 
   const int64_t rows = inputs.shape[0];
-  shape.insert(shape.end(), graph.output().shape.begin(), graph.output().shape.end());
+  std::ranges::copy(OutputShapeFor(graph, inputs), std::back_inserter(shape));
   ASSIGN_OR_RETURN(const std::string header, NpyHeader(v1::F32, shape));
   RETURN_IF_ERROR(output.Append(header));
   const int64_t at_once = CeilDiv(kValuesPerCall, graph.input().size() + graph.output().size());

@@ -169,10 +169,14 @@ absl::StatusOr<v1::JobStatus> Client::RunJob(const std::string& job_id, int64_t 
 absl::StatusOr<v1::StepResult> Client::SubmitStep(const std::string& job_id, int64_t step,
                                                   const Tensor& inputs,
                                                   const Tensor& targets) const {
+  return SubmitStep(job_id, step, {{"inputs", inputs}, {"targets", targets}});
+}
+
+absl::StatusOr<v1::StepResult> Client::SubmitStep(const std::string& job_id, int64_t step,
+                                                  const Tensors& batch) const {
   auto request = For<v1::SubmitStepRequest>(job_id);
   request.set_step(step);
-  return connection_->Upload<v1::StepResult>(&Stub::SubmitStep, request,
-                                             {{"inputs", inputs}, {"targets", targets}});
+  return connection_->Upload<v1::StepResult>(&Stub::SubmitStep, request, batch);
 }
 
 absl::StatusOr<Tensor> Client::Predict(const std::string& job_id, const Tensor& inputs) const {

@@ -50,6 +50,9 @@ class Client {
   absl::StatusOr<v1::JobStatus> RunJob(const std::string& job_id, int64_t last_step = 0) const;
   absl::StatusOr<v1::StepResult> SubmitStep(const std::string& job_id, int64_t step,
                                             const Tensor& inputs, const Tensor& targets) const;
+  // The same for a `batch` that has further tensors, such as "segments".
+  absl::StatusOr<v1::StepResult> SubmitStep(const std::string& job_id, int64_t step,
+                                            const Tensors& batch) const;
   absl::StatusOr<Tensor> Predict(const std::string& job_id, const Tensor& inputs) const;
   absl::StatusOr<v1::Evaluation> Evaluate(const std::string& job_id) const;
   absl::StatusOr<Weights> GetWeights(const std::string& job_id) const;

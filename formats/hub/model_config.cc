@@ -1,6 +1,7 @@
 #include "formats/hub/model_config.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "formats/io/json.h"
@@ -53,6 +54,13 @@ double ModelConfig::Number(const char* key, double otherwise) {
   if (value == nullptr) return otherwise;
   if (value->is_number()) return value->get<double>();
   Fail(key, "but must be a number");
+  return otherwise;
+}
+
+double ModelConfig::Positive(const char* key, double otherwise) {
+  const double number = Number(key, otherwise);
+  if (number > 0 && std::isnormal(static_cast<float>(number))) return number;
+  Fail(key, "but must be positive in float32");
   return otherwise;
 }
 

@@ -23,6 +23,8 @@ class ModelConfig {
   // A whole number from 1 to 2^24.
   int64_t Count(const char* key, int64_t otherwise);
   double Number(const char* key, double otherwise);
+  // Above 0, also in float32.
+  double Positive(const char* key, double otherwise);
   // At least 0 and below 1.
   double Rate(const char* key, double otherwise);
   bool Flag(const char* key, bool otherwise);

@@ -143,6 +143,23 @@ class Prober {
     return values;
   }
 
+  // The size of the terms that cancel in the slope of a softmax over products of a node's inputs.
+  double CancellingTerms(size_t node, const std::vector<Array>& above,
+                         const std::vector<Array>& below) const {
+    double along = 0;
+    for (size_t i = 0; i < above[node].size(); ++i)
+      along += std::abs(trace_.gradients[node][i] * above[node][i]);
+    double largest = 0;
+    double moved = 0;
+    for (const int input : graph_.nodes[node].inputs) {
+      for (size_t i = 0; i < above[input].size(); ++i) {
+        largest = std::max(largest, std::abs(above[input][i]));
+        moved += std::abs(above[input][i] - below[input][i]);
+      }
+    }
+    return along / static_cast<double>(above[node].size()) * largest * moved;
+  }
+
   // The change of the loss, and how much of it rounding could explain.
   //
   // A gradient near zero is a sum of terms that cancel, or comes through a slope that float32 has
@@ -156,7 +173,10 @@ class Prober {
     double wide_squares = 0;  // Binary64 rounds too, and may swallow a tiny change whole.
     for (size_t node = 1; node < above.size(); ++node) {
       const int input = graph_.nodes[node].inputs[0];
-      const bool saturates = graph_.nodes[node].signature().saturates;
+      const ops::Signature& signature = graph_.nodes[node].signature();
+      const bool saturates = signature.saturates && signature.positionwise;
+      if (signature.saturates && !saturates)
+        doubt += kSumError * CancellingTerms(node, above, below);
       for (size_t i = 0; i < above[node].size(); ++i) {
         const double weight = std::abs(trace_.gradients[node][i]);
         const double moved = std::abs(above[node][i] - below[node][i]);

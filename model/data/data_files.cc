@@ -55,7 +55,7 @@ absl::StatusOr<ParsedSet> ParseSet(const Graph& graph, DataSet set, const Conten
     ASSIGN_OR_RETURN(
         const Tensor segments,
         Within(label, ParseArray(content(fields[2]), {.key = same_file ? "segments" : ""})));
-    RETURN_IF_ERROR(Within(label, AddSegments(segments, parsed.examples)));
+    RETURN_IF_ERROR(Within(label, AddSegments(graph, segments, parsed.examples)));
   }
   return parsed;
 }

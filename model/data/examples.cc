@@ -88,6 +88,12 @@ absl::Status CheckInputs(const Graph& graph, const Tensor& inputs) {
   return absl::OkStatus();
 }
 
+Shape OutputShapeFor(const Graph& graph, const Tensor& inputs) {
+  const int64_t length = inputs.size() / inputs.shape[0];
+  return length < graph.input().size() ? Shape{length, graph.output().channels()}
+                                       : graph.output().shape;
+}
+
 absl::StatusOr<Tensor> CheckTargets(const Graph& graph, const Tensor& targets, int64_t rows) {
   if (targets.shape.empty() || targets.shape[0] != rows) {
     return Invalid("the shape is %s, but the inputs have %d rows, and each needs a target",
@@ -128,7 +134,7 @@ absl::StatusOr<Examples> Examples::CheckSubmitted(const Graph& graph, const Tens
   }
   ASSIGN_OR_RETURN(Examples examples, Check(graph, inputs, "inputs", targets, "targets"));
   if (has_segments)
-    RETURN_IF_ERROR(Within("segments", AddSegments(batch.at("segments"), examples)));
+    RETURN_IF_ERROR(Within("segments", AddSegments(graph, batch.at("segments"), examples)));
   if (examples.rows() > graph.job.batch_size()) {
     return Invalid("inputs: there are %d rows, but batch_size is %d", examples.rows(),
                    graph.job.batch_size());

@@ -17,6 +17,9 @@ namespace samesum {
 // and either side may be flat. Tokens must be in the vocabulary.
 absl::Status CheckInputs(const Graph& graph, const Tensor& inputs);
 
+// Of one row's outputs, for inputs that passed that check. The padding of a short row has none.
+Shape OutputShapeFor(const Graph& graph, const Tensor& inputs);
+
 // Returns the targets as the loss reads them. Classes may come as whole numbers of any type, as a
 // column, or one-hot.
 absl::StatusOr<Tensor> CheckTargets(const Graph& graph, const Tensor& targets, int64_t rows);

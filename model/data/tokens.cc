@@ -62,6 +62,13 @@ void WriteBounds(std::span<const float> segments, float* out) {
   }
 }
 
+absl::Status CheckKeepsTextsApart(const Graph& graph, const char* remedy) {
+  const Node* const mixer = graph.FirstThatMixesTexts();
+  if (mixer == nullptr) return absl::OkStatus();
+  return Invalid("layer %s would mix padding and other texts into a text's result, so %s",
+                 Quoted(mixer->name), remedy);
+}
+
 }  // namespace
 
 absl::Status CheckTokens(const Graph& graph, Side side, const Tensor& tokens) {
@@ -74,6 +81,7 @@ absl::Status CheckTokens(const Graph& graph, Side side, const Tensor& tokens) {
         ShapeText(tokens.shape), graph.pads_rows() ? "at most " : "", wanted,
         graph.job.has_model() ? "model.sequence_length" : "input_shape");
   }
+  if (length < wanted) RETURN_IF_ERROR(CheckKeepsTextsApart(graph, "each row must be full"));
   const int64_t vocabulary = targets ? graph.output().channels() : graph.vocabulary;
   const auto outside = FirstOutside(tokens, vocabulary, targets);
   if (!outside) return absl::OkStatus();
@@ -82,7 +90,8 @@ absl::Status CheckTokens(const Graph& graph, Side side, const Tensor& tokens) {
                  targets ? ", and -100 for a target that is not counted" : "");
 }
 
-absl::Status AddSegments(const Tensor& segments, Examples& examples) {
+absl::Status AddSegments(const Graph& graph, const Tensor& segments, Examples& examples) {
+  RETURN_IF_ERROR(CheckKeepsTextsApart(graph, "this model takes no segments"));
   if (segments.shape != examples.inputs.shape) {
     return Invalid("the shape is %s, but that of the inputs is %s", ShapeText(segments.shape),
                    ShapeText(examples.inputs.shape));

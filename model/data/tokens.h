@@ -13,7 +13,7 @@ namespace samesum {
 absl::Status CheckTokens(const Graph& graph, Side side, const Tensor& tokens);
 
 // Checks them first.
-absl::Status AddSegments(const Tensor& segments, Examples& examples);
+absl::Status AddSegments(const Graph& graph, const Tensor& segments, Examples& examples);
 
 // Row r is the tokens from r T to r T + T, of which it predicts all but the first. No token is
 // copied.

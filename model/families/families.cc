@@ -45,6 +45,13 @@ absl::Status BuildModel(Graph& graph) {
   return family->build(config, graph);
 }
 
+double InitialDeviation(ModelConfig& config) {
+  // As in transformers, zero stands for the default.
+  constexpr double kDefault = 0.02;
+  const char* const key = "initializer_range";
+  return config.Number(key, kDefault) == 0 ? kDefault : config.Positive(key, kDefault);
+}
+
 absl::Status SetTokenInput(int64_t vocabulary, int64_t positions, Graph& graph) {
   v1::Model& model = *graph.job.mutable_model();
   if (!model.has_sequence_length()) model.set_sequence_length(static_cast<int>(positions));

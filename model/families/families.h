@@ -30,6 +30,9 @@ struct Family {
 };
 extern const Family kGpt2;
 
+// For a family: that of its initial weights.
+double InitialDeviation(ModelConfig& config);
+
 // For a family: makes the input `sequence_length` tokens, of a model with these limits.
 absl::Status SetTokenInput(int64_t vocabulary, int64_t positions, Graph& graph);
 

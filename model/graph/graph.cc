@@ -10,6 +10,13 @@ bool Graph::IsPositionwise() const {
                      [](const Node& node) { return node.signature().positionwise; });
 }
 
+const Node* Graph::FirstThatMixesTexts() const {
+  const auto found = std::find_if(nodes.begin() + 1, nodes.end(), [](const Node& node) {
+    return node.inputs[0] != 0 && !node.signature().positionwise && !node.reads_texts;
+  });
+  return found == nodes.end() ? nullptr : &*found;
+}
+
 int64_t Graph::parameter_count() const {
   int64_t count = 0;
   for (const Parameter& parameter : parameters) count += parameter.size();

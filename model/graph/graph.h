@@ -81,6 +81,9 @@ struct Graph {
 
   // Whether every layer acts on the last axis alone, so that the other axes could be any.
   bool IsPositionwise() const;
+  // In a model of tokens: the first layer that mixes positions with no regard for texts and
+  // padding, or null.
+  const Node* FirstThatMixesTexts() const;
   int64_t parameter_count() const;
   // With weights, in the forward pass of one row.
   int64_t multiply_adds() const;

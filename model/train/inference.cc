@@ -38,10 +38,7 @@ absl::Status ForwardAll(const Program& program, Gradients& gradients, const Exam
 absl::StatusOr<Tensor> Predict(const Program& program, Gradients& gradients, const Tensor& inputs) {
   const Graph& graph = program.graph();
   const Examples examples{inputs};
-  Shape shape = graph.output().shape;
-  // The padding of a short row has no outputs.
-  if (const int64_t tokens = inputs.size() / examples.rows(); tokens < graph.input().size())
-    shape = {tokens, graph.output().channels()};
+  Shape shape = OutputShapeFor(graph, inputs);
   const int64_t size = ElementCount(shape);
   const int64_t stride = graph.output().size();
   RETURN_IF_ERROR(CheckFitsInMemory(

@@ -189,13 +189,13 @@ std::array<BeforeAfter, kMaxSlots> Parameters::PlacesOf(const Piece& piece,
   return slots;
 }
 
-void Parameters::UpdatePiece(Piece& piece, float* sums, float divisor, float clip) {
+void Parameters::UpdatePiece(Piece& piece, float* sums, Divisors divisors, float clip) {
   const Parameter& parameter = graph_->parameters[piece.parameter];
   alignas(64) Passing passing;
   const std::array<BeforeAfter, kMaxSlots> slots = PlacesOf(piece, passing);
   piece.found = {};
   if (float* const gradient = GradientOf(piece, sums)) {
-    if (divisor != 1 && !parameter.finished_by_operator)
+    if (const float divisor = divisors.Of(parameter); divisor != 1)
       device_->Divide(piece.size, divisor, gradient);
     device_->Check(piece.size, gradient, piece.found);
     device_->DigestBlocks(piece.size, gradient, &gradient_digests_[piece.first_block]);
@@ -220,12 +220,12 @@ void Parameters::ForEachPiece(Team& team, absl::FunctionRef<void(Piece&)> work) 
 }
 
 // In binary64 no square of a binary32 overflows or vanishes.
-absl::StatusOr<double> Parameters::NormOf(Team& team, float* sums, float divisor) {
+absl::StatusOr<double> Parameters::NormOf(Team& team, float* sums, Divisors divisors) {
   std::ranges::fill(squares_, 0);
   ForEachPiece(team, [&](const Piece& piece) {
     const Parameter& parameter = graph_->parameters[piece.parameter];
     float* const gradient = GradientOf(piece, sums);
-    if (gradient != nullptr && divisor != 1 && !parameter.finished_by_operator)
+    if (const float divisor = divisors.Of(parameter); gradient != nullptr && divisor != 1)
       device_->Divide(piece.size, divisor, gradient);
     if (parameter.optimized())
       device_->SumSquares(piece.size, gradient, &squares_[piece.first_block]);
@@ -234,13 +234,13 @@ absl::StatusOr<double> Parameters::NormOf(Team& team, float* sums, float divisor
   return std::sqrt(WideTree(squares_));
 }
 
-absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, float divisor,
+absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, Divisors divisors,
                                               int64_t step) {
   const v1::Optimizer& optimizer = graph_->job.optimizer();
   // The division shares the update's pass over memory, unless something must come between them.
   float clip = 1;
   if (optimizer.has_clip_norm()) {
-    ASSIGN_OR_RETURN(const double norm, NormOf(team, sums, std::exchange(divisor, 1)));
+    ASSIGN_OR_RETURN(const double norm, NormOf(team, sums, std::exchange(divisors, {})));
     gradient_norm_ = norm;
     if (std::isfinite(norm) && norm > optimizer.clip_norm())
       clip = static_cast<float>(optimizer.clip_norm() / norm);
@@ -249,7 +249,7 @@ absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, float div
   if (large_) next_.arrays = {};
   next_.powers = update_.emplace(optimizer, current_.powers, step).powers();
   next_.powers_digest = DigestOfPowers(next_.powers);
-  ForEachPiece(team, [&](Piece& piece) { UpdatePiece(piece, sums, divisor, clip); });
+  ForEachPiece(team, [&](Piece& piece) { UpdatePiece(piece, sums, divisors, clip); });
   RETURN_IF_ERROR(device_->Wait());
   NonFinite found;
   for (const Piece& piece : pieces_) found += piece.found;
@@ -294,7 +294,7 @@ absl::Status Parameters::Commit(Team& team, float* sums, std::chrono::millisecon
 }
 
 absl::StatusOr<double> Parameters::GradientNorm(Team& team, float* sums) {
-  return gradient_norm_ ? *gradient_norm_ : NormOf(team, sums, /*divisor=*/1);
+  return gradient_norm_ ? *gradient_norm_ : NormOf(team, sums, Divisors());
 }
 
 Evidence Parameters::PreparedEvidence(float* sums) const {

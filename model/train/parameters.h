@@ -17,6 +17,16 @@
 
 namespace samesum {
 
+// What the sums over a batch are divided by. The default leaves them as they are.
+struct Divisors {
+  float Of(const Parameter& parameter) const {
+    return parameter.finished_by_operator ? 1 : parameter.momentum ? rows : loss;
+  }
+
+  float loss = 1;  // And its gradients.
+  float rows = 1;  // For running statistics.
+};
+
 // A replica's weights and optimizer state. An update writes to a second copy, which counts only
 // once it is committed. A large state in host memory does without that copy: its update is computed
 // once to be checked and hashed, and again in place when it is committed.
@@ -54,10 +64,9 @@ class Parameters {
   // Does only that hashing, and waits for the device.
   absl::Status HashAfresh();
 
-  // Divides the flat `sums` by `divisor`, but for those that their operators have finished, and
-  // prepares the update of `step`. Waits for the device, and returns what is not finite among the
-  // gradients, the new weights and the new state.
-  absl::StatusOr<NonFinite> Prepare(Team& team, float* sums, float divisor, int64_t step);
+  // Divides the flat `sums`, and prepares the update of `step`. Waits for the device, and returns
+  // what is not finite among the gradients, the new weights and the new state.
+  absl::StatusOr<NonFinite> Prepare(Team& team, float* sums, Divisors divisors, int64_t step);
   // Of the gradients that the latest Prepare had in `sums`, before clipping.
   absl::StatusOr<double> GradientNorm(Team& team, float* sums);
   // Tells `finder` about what is not finite in the prepared update.
@@ -105,8 +114,8 @@ class Parameters {
   using Passing = float[kMaxSlots][kDigestBlock];
   std::array<BeforeAfter, kMaxSlots> PlacesOf(const Piece& piece, Passing& passing) const;
   void ForEachPiece(Team& team, absl::FunctionRef<void(Piece&)> work);
-  absl::StatusOr<double> NormOf(Team& team, float* sums, float divisor);
-  void UpdatePiece(Piece& piece, float* sums, float divisor, float clip);
+  absl::StatusOr<double> NormOf(Team& team, float* sums, Divisors divisors);
+  void UpdatePiece(Piece& piece, float* sums, Divisors divisors, float clip);
   void RepeatUpdate(Team& team, float* sums, const State& to);
   // Gives the prepared update a copy of its own, if it has none.
   absl::Status Reveal(Team& team, float* sums);

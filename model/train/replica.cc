@@ -172,7 +172,8 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
   device_.Check(1, sum() + Layout::kLoss, in_loss_);
   FinishGradients(divisor);
   Vote vote;
-  ASSIGN_OR_RETURN(vote.in_results, parameters_->Prepare(team_, sum(), divisor, step_ + 1));
+  const Divisors divisors{divisor, static_cast<float>(batch_.rows())};
+  ASSIGN_OR_RETURN(vote.in_results, parameters_->Prepare(team_, sum(), divisors, step_ + 1));
   device_.Download(1, sum() + Layout::kLoss, &loss_);
   RETURN_IF_ERROR(device_.Wait());
   vote.digest = parameters_->PreparedDigest() + std::bit_cast<uint32_t>(loss_);

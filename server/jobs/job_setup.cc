@@ -6,6 +6,7 @@
 
 #include "base/machine.h"
 #include "base/out_of_memory.h"
+#include "base/version.h"
 #include "formats/arrays/safetensors.h"
 #include "formats/io/sha256.h"
 #include "formats/runs/job_file.h"
@@ -126,6 +127,15 @@ absl::Status Resume(Job& job, const RunFiles& run, const Path& folder,
 
 }  // namespace
 
+// Protobuf would pass over them in silence, and the run would not be the one that was asked for.
+absl::Status CheckAllFieldsAreKnown(const v1::CreateJobRequest& request) {
+  v1::CreateJobRequest known = request;
+  known.DiscardUnknownFields();
+  if (known.ByteSizeLong() == request.ByteSizeLong()) return absl::OkStatus();
+  return Invalid("the job has fields of a later release than this coordinator's, %s; upgrade it",
+                 kVersion);
+}
+
 absl::StatusOr<v1::Intent> IntentOf(const v1::CreateJobRequest& request) {
   constexpr size_t kLongestName = 256;
   for (const auto& [field, text] :
@@ -150,6 +160,7 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
                                               const ServerOptions& options, ClusterState& cluster) {
   JobDefinition definition{
       .id = NewJobId(), .keeps_intent = !options.only_run, .save_interval = options.save_interval};
+  RETURN_IF_ERROR(CheckAllFieldsAreKnown(request));
   ASSIGN_OR_RETURN(v1::Intent intent, IntentOf(request));
   const auto find = [&](const char* field,
                         const std::string& name) -> absl::StatusOr<std::optional<RunFiles>> {
@@ -165,6 +176,13 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   RETURN_IF_ERROR(ReadModelConfig(spec, guard));
   ASSIGN_OR_RETURN(definition.graph, Graph::Build(std::move(spec)));
   std::vector<std::string> warnings;
+  constexpr int kLeastGrainToNormalize = 8;
+  if (!request.job().has_grain() && definition.graph.job.grain() < kLeastGrainToNormalize &&
+      std::ranges::any_of(request.job().layers(), &v1::Layer::has_batch_norm)) {
+    warnings.push_back(absl::StrFormat(
+        "grain: batch_norm's batch is a grain, and the default of %d is small; set it",
+        definition.graph.job.grain()));
+  }
   ASSIGN_OR_RETURN(const int64_t steps_per_epoch,
                    CheckData(options.data_root, definition, warnings));
   intent.set_steps_per_epoch(steps_per_epoch);

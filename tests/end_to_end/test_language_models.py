@@ -164,6 +164,36 @@ def test_logits_depend_on_no_later_token_and_no_other_row(tmp_path):
     assert np.array_equal(predict(job, tokens[2, :1]), whole[2, :1])
 
 
+def write_layers_job(folder, middle, **changes):
+    embedding = {"embedding": {"vocabulary": VOCABULARY, "units": 6}}
+    layers = [embedding, {"name": "middle"} | middle, {"dense": {"units": VOCABULARY}}]
+    job = json.loads(write_job(folder, optimizer={"sgd": {"learning_rate": 1}}).read_text())
+    job |= {"model": None, "input_shape": [LENGTH], "layers": layers, "loss": "token_cross_entropy"}
+    (folder / "job.json").write_text(json.dumps(job | changes))
+    return folder / "job.json"
+
+
+def test_a_list_of_layers_predicts_short_rows(tmp_path):
+    job = write_layers_job(tmp_path, {"attention": {"heads": 1, "causal": True}})
+    tokens = random_tokens(3, LENGTH)
+    assert np.array_equal(predict(job, tokens[:, :5]), predict(job, tokens)[:, :5])
+
+
+def test_a_layer_that_would_mix_texts_refuses_them(tmp_path):
+    inputs, targets, segments = packed_rows(11)
+    for arrays in [(inputs, targets, segments), (inputs[:, :5], targets[:, :5])]:
+        data = save_rows(tmp_path, *arrays)
+        job = write_layers_job(tmp_path, {"group_norm": {"groups": 2}}, data=data)
+        error = samesum("train", job, "--out", tmp_path / "run", status=2).stderr
+        assert 'layer "middle" would mix padding and other texts' in error
+
+
+def test_check_grads_passes_attention_over_one_position(tmp_path):
+    data = save_rows(tmp_path, random_tokens(11, 1), random_tokens(11, 1)[::-1])
+    job = write_job(tmp_path, {"sequence_length": 1}, data=data)
+    assert all(tensor["passed"] for tensor in report("check-grads", job)["tensors"])
+
+
 def test_predict_refuses_what_the_model_cannot_take(tmp_path):
     job = write_job(tmp_path)
     for tokens, cause in [

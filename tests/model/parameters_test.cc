@@ -121,6 +121,19 @@ TEST_P(ParametersTest, RunningStatisticsMoveByTheMeanOfTheGrainsChanges) {
   }
 }
 
+TEST_P(ParametersTest, RunningStatisticsAreAMeanOverRowsHoweverManyTokensCount) {
+  const Graph graph = Must(Graph::Build(
+      JobFrom(R"({"input_shape": [3], "loss": "token_cross_entropy", "batch_size": 2, "grain": 2,
+      "optimizer": {"sgd": {"learning_rate": 0}}, "layers": [
+      {"name": "e", "embedding": {"vocabulary": 2, "units": 2}}, {"name": "n", "batch_norm": {"momentum": 1}}]})")));
+  const Tensor zeros = Tensor::FromFloats({2, 3}, std::vector<float>(6));
+  for (const float last : {0.0F, -100.0F}) {
+    Trainer trainer(graph, bare_device(), 1, Must(InitialState(graph, {})));
+    trainer.Step(Batch::All({zeros, Tensor::FromFloats({2, 3}, {0, 1, last, 1, 0, last})}));
+    EXPECT_FLOAT_EQ(WeightsOf(trainer, "n.running_mean")[1], WeightsOf(trainer, "e.weight")[1]);
+  }
+}
+
 TEST_P(ParametersTest, ANanIsTracedToItsOperatorAndToken) {
   const Graph graph = TinyGpt2(R"(, "dropout": 0)",
                                R"(, "batch_size": 3, "optimizer": {"sgd": {"learning_rate": 1}})");

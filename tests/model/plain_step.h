@@ -29,13 +29,15 @@ class PlainStep {
     }
   }
 
-  float loss() const { return Divided(Tree(row_losses_))[0]; }
+  float loss() const { return Tree(row_losses_)[0] / batch_.Divisor(graph_); }
 
   Array gradient(size_t parameter) const {
     std::vector<Array> by_reader;
     for (const auto& [reader, grains] : by_grain_[parameter]) by_reader.push_back(Tree(grains));
-    Array mean = Divided(Tree(by_reader));
+    Array mean = Tree(by_reader);
     const Parameter& tensor = graph_.parameters[parameter];
+    for (float& value : mean)
+      value /= tensor.momentum ? static_cast<float>(batch_.rows()) : batch_.Divisor(graph_);
     if (!tensor.finished_by_operator) return mean;
     Array values = weights_.at(tensor.name).ToFloats();
     const auto state = Must(graph_.nodes[tensor.node].op->Prepare(device_, {}));
@@ -51,11 +53,6 @@ class PlainStep {
     Array sum = Tree(arrays.first(left));
     const Array right = Tree(arrays.subspan(left));
     for (size_t i = 0; i < sum.size(); ++i) sum[i] += right[i];
-    return sum;
-  }
-
-  Array Divided(Array sum) const {
-    for (float& value : sum) value /= batch_.Divisor(graph_);
     return sum;
   }
 

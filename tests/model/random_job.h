@@ -92,7 +92,7 @@ inline Graph RandomDeepGraph(Rng& rng) {
       absl::StrFormat(R"({"input_shape": [6, %d, 2], "loss": "softmax_cross_entropy", "layers": [
       {"conv2d": {"filters": 6, "kernel": [2, 2], "stride": [2, 2]}}, %s, {"add": {}, "inputs": ["x", "y"]},
       {"gelu": {"approximate": "tanh"}}, {"global_%s_pool": {}}, {"dense": {"units": 3}}]%s})",
-                      rng.Between(2, 9), block, dice.OneOf({"max", "avg"}), rest))));
+                      rng.Between(2, 9), block, rng.OneOf({"max", "avg"}), rest))));
 }
 
 // By turns of each kind.

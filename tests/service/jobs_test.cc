@@ -24,6 +24,12 @@ TEST_F(ServiceTest, AJobWaitsForWorkersAndGoesOnWhereItStopped) {
   EXPECT_EQ(LedgerOf(in_parts), LedgerOf(at_once));
 }
 
+TEST_F(ServiceTest, AJobWithAFieldOfALaterReleaseIsRefused) {
+  v1::Job job = SmallJob(true);
+  v1::Layer::GetReflection()->MutableUnknownFields(job.mutable_layers(0))->AddVarint(999, 1);
+  EXPECT_THAT(ErrorOf(client.CreateJob(job)), HasSubstr("fields of a later release"));
+}
+
 TEST_F(ServiceTest, AnEndlessJobLetsOthersRunAnswersQueriesAndIsSavedWhenCancelled) {
   const auto worker = StartWorker(2);
   const std::string endless = Launch(SmallJob(true), kEndless);

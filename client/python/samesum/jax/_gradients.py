@@ -19,7 +19,7 @@ from samesum.jax._pool import check_pinned
 
 
 @dataclass(frozen=True)
-class Deal:
+class Shares:
     """Every device runs the same program, so each gets `blocks` whole subtrees of `block` grains.
     Those past the last grain are -0, which leaves the tree's bits as they are.
     """
@@ -28,35 +28,35 @@ class Deal:
     blocks: int
 
     @staticmethod
-    def of(grains: int, devices: int) -> "Deal":
+    def of(grains: int, devices: int) -> "Shares":
         share = -(-grains // devices)
         # The largest subtrees that leave no device with a quarter more than its share.
         block = 1 << (share - 1).bit_length()
         while -(-share // block) * block > 1.25 * share:
             block //= 2
-        return Deal(block, -(-share // block))
+        return Shares(block, -(-share // block))
 
     @property
     def grains(self) -> int:
         return self.block * self.blocks
 
 
-def _fold(form: Format, deal: Deal, size: int, leaf_of: Callable[[Array], Array]) -> Array:
+def _fold(form: Format, shares: Shares, size: int, leaf_of: Callable[[Array], Array]) -> Array:
     """The sums of a device's subtrees. It holds one partial sum for each level."""
 
     def push(index: Array, stack: Array) -> Array:
-        within = index % deal.block
-        top = index // deal.block + lax.population_count(within)
+        within = index % shares.block
+        top = index // shares.block + lax.population_count(within)
         merges = lax.population_count(within ^ (within + 1)) - 1
         total = lax.fori_loop(
             0, merges, lambda i, right: form.add(stack[top - 1 - i], right), leaf_of(index)
         )
         return stack.at[top - merges].set(total)
 
-    stack = form.word(jnp.zeros((deal.blocks + deal.block.bit_length() - 1, size), jnp.uint32))
+    stack = form.word(jnp.zeros((shares.blocks + shares.block.bit_length() - 1, size), jnp.uint32))
     # A loop that XLA could count would be unrolled for one grain, and compiled in another way.
-    count = lax.optimization_barrier(jnp.int32(deal.grains))
-    return lax.fori_loop(jnp.int32(0), count, push, stack)[: deal.blocks]  # type: ignore[no-any-return]
+    count = lax.optimization_barrier(jnp.int32(shares.grains))
+    return lax.fori_loop(jnp.int32(0), count, push, stack)[: shares.blocks]  # type: ignore[no-any-return]
 
 
 def _stored(array: Array) -> Array:
@@ -109,7 +109,7 @@ class _Step:
     grain: int
     rows: int
     axes: tuple[str, ...]
-    deal: Deal
+    shares: Shares
 
     def on_grain(self, params: Any, batch: Any, shared: dict[str, Any], index: Any) -> Any:
         if "key" in shared:
@@ -137,7 +137,7 @@ class _Step:
         form = DOUBLE if DOUBLE in [format_for(dtype) for dtype in types] else SINGLE
         wide = jnp.float64 if form is DOUBLE else jnp.float32
         ends = np.cumsum([one.size for one in shapes])
-        size, first = int(ends[-1]), lax.axis_index(self.axes) * self.deal.grains
+        size, first = int(ends[-1]), lax.axis_index(self.axes) * self.shares.grains
 
         def leaf(count: int, index: Array) -> Array:
             if count == 0:
@@ -160,7 +160,7 @@ class _Step:
             )
             return chosen
 
-        sums = narrow(_fold(form, self.deal, size, leaf_of), wide)
+        sums = narrow(_fold(form, self.shares, size, leaf_of), wide)
         parts = jnp.split(_stored(sum_across(sums, self.axes, divisor=self.rows)), ends[:-1])
         arrays = [
             x.astype(dtype).reshape(one.shape)
@@ -199,8 +199,8 @@ def value_and_grad(
                 "pass others by keyword"
             )
         rows, mesh = shapes[0][0], _mesh_for((params, batch, shared), devices)
-        deal = Deal.of(-(-rows // grain), mesh.size)
-        step = _Step(differentiate, has_aux, grain, rows, tuple(mesh.axis_names), deal)
+        shares = Shares.of(-(-rows // grain), mesh.size)
+        step = _Step(differentiate, has_aux, grain, rows, tuple(mesh.axis_names), shares)
         # With its checks on, shard_map would add up the gradients of shared weights by itself.
         on_devices = jax.shard_map(
             step.on_device,
