@@ -25,11 +25,11 @@ struct ReadyBatch {
   Tensor targets;
 };
 
-Tensor Gather(const Batch& batch, const Tensor& tensor, float divisor) {
-  Shape shape = tensor.shape;
+Tensor Gather(const Graph& graph, const Batch& batch, Side side, float divisor) {
+  Shape shape = (side == Side::kInputs ? batch.examples->inputs : *batch.examples->targets).shape;
   shape[0] = batch.rows();
   std::vector<float> values(ElementCount(shape));
-  batch.Gather(tensor, {0, batch.rows()}, values.data());
+  batch.Gather(graph, side, {0, batch.rows()}, values.data());
   for (float& value : values) value /= divisor;
   return Tensor::FromFloats(std::move(shape), std::move(values));
 }
@@ -50,8 +50,8 @@ absl::StatusOr<std::vector<ReadyBatch>> BatchesOf(v1::Job job, int steps) {
   for (int step = 1; step <= steps; ++step) {
     const Batch batch = sampler.BatchOf(step);
     if (!batch.examples->targets) return Invalid("the job's data has no targets");
-    batches.push_back({Gather(batch, batch.examples->inputs, divisor),
-                       Gather(batch, *batch.examples->targets, 1)});
+    batches.push_back(
+        {Gather(graph, batch, Side::kInputs, divisor), Gather(graph, batch, Side::kTargets, 1)});
   }
   return batches;
 }
