@@ -74,6 +74,11 @@ PEERS = [
             "LD_LIBRARY_PATH": str(INTEL / "lib"),
             "FI_PROVIDER_PATH": str(INTEL / "lib"),
         },
-        over_tcp={"I_MPI_FABRICS": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"},
+        over_tcp={
+            "I_MPI_FABRICS": "ofi",
+            "I_MPI_COLL_INTRANODE": "pt2pt",  # Or small sums would still go through shared memory.
+            "FI_PROVIDER": "tcp",
+            "FI_TCP_IFACE": "lo",
+        },
     ),
 ]
