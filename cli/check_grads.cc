@@ -18,10 +18,10 @@ absl::StatusOr<Bytes> ContentOf(const std::string& field, const std::string& pat
   return Within(field, file.Content());
 }
 
-absl::StatusOr<Tensors> WeightsToCheck(const Graph& graph) {
+absl::StatusOr<Tensors> WeightsToCheck(const Graph& graph, const Path& weights) {
   RETURN_IF_ERROR(
       CheckFitsInMemory(48 * static_cast<double>(graph.parameter_count()), "layers: the check"));
-  ASSIGN_OR_RETURN(const Checkpoint start, StartOf(graph));
+  ASSIGN_OR_RETURN(const Checkpoint start, StateWithWeights(graph, weights));
   return start.Weights();
 }
 
@@ -99,13 +99,10 @@ void Report(const GradientCheck& check, int64_t rows, bool json) {
 absl::Status CheckGrads(const CheckGradsFlags& flags) {
   StopAtOnceOnSignals();
   ASSIGN_OR_RETURN(const Device* const device, Within("--isa", FindCpuDevice(flags.isa)));
-  ASSIGN_OR_RETURN(v1::Job job, ReadJobFile(flags.job));
-  if (!flags.weights.empty()) {
-    RETURN_IF_ERROR(Within("--weights", UserFile::Open(flags.weights).status()));
-    StartFromFile(flags.weights, job);
-  }
+  ASSIGN_OR_RETURN(const v1::Job job, ReadJobFile(flags.job));
   ASSIGN_OR_RETURN(const Graph graph, Within(flags.job, Graph::Build(job)));
-  ASSIGN_OR_RETURN(const Tensors weights, Within(flags.job, WeightsToCheck(graph)));
+  ASSIGN_OR_RETURN(const Tensors weights, Within(flags.weights.empty() ? flags.job : "--weights",
+                                                 WeightsToCheck(graph, flags.weights)));
   Team team(UsableCpus());
   const int64_t rows = flags.rows > 0 ? flags.rows : DefaultRows(graph);
   ASSIGN_OR_RETURN(const Examples examples, Within(flags.job, RowsToCheck(graph, rows, team)));

@@ -59,6 +59,7 @@ struct TrainFlags {
   bool resume = false;
   std::optional<double> audit;
   std::string baseline;
+  std::string from;
   bool json = false;
 };
 absl::Status Train(const TrainFlags& flags);
@@ -75,10 +76,32 @@ struct PredictFlags {
 };
 absl::Status Predict(const PredictFlags& flags);
 
+struct GenerateFlags {
+  std::string job;
+  std::string weights;
+  std::string input;
+  std::string key;
+  std::string output;
+  int tokens = 0;
+  double temperature = 0;
+  int top_k = 0;
+  std::optional<double> top_p;
+  int64_t seed = 0;
+  bool ignore_eos = false;
+  bool logits = false;
+  int batch_size = 0;
+  int workers = 0;
+  std::string device = "cpu";
+  std::string isa;
+  bool json = false;
+};
+absl::Status Generate(const GenerateFlags& flags);
+
 struct ExportFlags {
   std::string run;
   std::string output;
   std::string dtype = "float32";
+  bool merge = false;
   bool json = false;
 };
 absl::Status Export(const ExportFlags& flags);

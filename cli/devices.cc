@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "base/machine.h"
 #include "base/status.h"
 #include "kernels/gpu.h"
 #include "kernels/isa.h"
@@ -27,6 +28,13 @@ absl::StatusOr<const Device*> OpenDevice(int gpu, const std::string& isa) {
   if (gpu < 0) return Within("--isa", FindCpuDevice(isa));
   ASSIGN_OR_RETURN(Gpu* const opened, Gpu::Open(gpu));
   return opened->device();
+}
+
+absl::StatusOr<OwnDevice> OpenOwnDevice(const std::string& device, const std::string& isa,
+                                        int workers) {
+  ASSIGN_OR_RETURN(const int gpus, CountGpusFor(device, isa));
+  ASSIGN_OR_RETURN(const Device* const opened, OpenDevice(gpus > 0 ? 0 : -1, isa));
+  return OwnDevice{opened, gpus > 0 ? 1 : workers > 0 ? workers : UsableCpus()};
 }
 
 std::map<std::string, std::string> LocalNcclSettings() {

@@ -21,6 +21,15 @@ absl::StatusOr<int> CountGpusFor(const std::string& device, const std::string& i
 // A negative `gpu` means the processor.
 absl::StatusOr<const Device*> OpenDevice(int gpu, const std::string& isa);
 
+// For a command that works in its own process, on the first GPU or on the processor.
+struct OwnDevice {
+  const Device* device;
+  int threads;
+};
+// Zero `workers` means one for each processor.
+absl::StatusOr<OwnDevice> OpenOwnDevice(const std::string& device, const std::string& isa,
+                                        int workers);
+
 // The variables that keep NCCL off the network, for a group on this machine. Those that the user
 // has set are left out.
 std::map<std::string, std::string> LocalNcclSettings();

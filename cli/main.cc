@@ -70,6 +70,7 @@ class CommandLine {
         "cluster failed.");
     AddTrain();
     AddPredict();
+    AddGenerate();
     AddExport();
     AddCheckGrads();
     AddDiff();
@@ -152,6 +153,14 @@ class CommandLine {
     command.add_option("--device", device, "cpu or cuda")->capture_default_str();
   }
 
+  static void AddOneProcess(CLI::App& command, int& workers, std::string& device,
+                            std::string& isa) {
+    command.add_option("--workers", workers, "Threads; default: one for each processor")
+        ->transform(Between(1, kMaxThreads));
+    AddDevice(command, device);
+    AddIsa(command, isa);
+  }
+
   static void AddJson(CLI::App& command, bool& json) {
     command.add_flag("--json", json, "Print the result as JSON");
   }
@@ -225,6 +234,8 @@ class CommandLine {
                        "The share of grains that are computed twice, from 0 to 1; default: 0.01");
     command.add_option("--baseline", train_.baseline,
                        "A run folder, or a job's id, to compare each step with");
+    command.add_option("--from", train_.from,
+                       "A run folder, or a job's id, whose latest weights to start from");
     AddCluster(command, train_.cluster, true);
     command.add_option("--http", train_.cluster.http, "HOST:PORT for the dashboard and /metrics")
         ->excludes("--coordinator");
@@ -250,6 +261,35 @@ class CommandLine {
     AddJson(command, predict_.json);
   }
 
+  void AddGenerate() {
+    GenerateFlags& flags = generate_;
+    CLI::App& command =
+        Add(app_, "generate", "Continue prompts with a language model", Generate, flags);
+    command.add_option("job", flags.job, "The job file")->required();
+    command.add_option("--weights", flags.weights,
+                       "A safetensors file; default: the job's starting weights");
+    command
+        .add_option("--input", flags.input,
+                    "Tokens of [rows, length], with -1 after a shorter prompt")
+        ->required();
+    command.add_option("--key", flags.key, "Which array of --input");
+    command.add_option("--tokens", flags.tokens, "The most new ones in a row")
+        ->transform(Between(1, 1 << 24))
+        ->required();
+    command.add_option("--output", flags.output, "The .npz file to write or replace")->required();
+    command.add_option("--temperature", flags.temperature, "Default: take the likeliest token");
+    command.add_option("--top-k", flags.top_k, "Draw among so many of the likeliest")
+        ->transform(Between(0, 1 << 24));
+    command.add_option("--top-p", flags.top_p, "Then among the fewest that have this share");
+    command.add_option("--seed", flags.seed, "Default: 0")->transform(Between(0, INT64_MAX));
+    command.add_flag("--ignore-eos", flags.ignore_eos, "Go on after the end of a text");
+    command.add_flag("--logits", flags.logits, "Write those too");
+    command.add_option("--batch-size", flags.batch_size, "Rows at a time. It changes no bit")
+        ->transform(Between(1, 1 << 24));
+    AddOneProcess(command, flags.workers, flags.device, flags.isa);
+    AddJson(command, flags.json);
+  }
+
   void AddExport() {
     CLI::App& command = Add(
         app_, "export", "Write a run's model as a folder that transformers loads", Export, export_);
@@ -257,6 +297,8 @@ class CommandLine {
     command.add_option("--output", export_.output, "A new or empty folder")->required();
     command.add_option("--dtype", export_.dtype, "float32, float16 or bfloat16")
         ->capture_default_str();
+    command.add_flag("--merge", export_.merge,
+                     "With `lora`: write the whole model, not an adapter");
     AddJson(command, export_.json);
   }
 
@@ -289,10 +331,7 @@ class CommandLine {
     command.add_option("run", verify_.run, "A run folder")->required();
     command.add_option("--step", verify_.step, "Only up to this one, from the nearest checkpoint")
         ->transform(Between(1, int64_t{1} << 50));
-    command.add_option("--workers", verify_.workers, "Threads; default: one for each processor")
-        ->transform(Between(1, kMaxThreads));
-    AddDevice(command, verify_.device);
-    AddIsa(command, verify_.isa);
+    AddOneProcess(command, verify_.workers, verify_.device, verify_.isa);
     AddJson(command, verify_.json);
   }
 
@@ -381,6 +420,7 @@ class CommandLine {
   std::function<absl::Status()> chosen_;
   TrainFlags train_;
   PredictFlags predict_;
+  GenerateFlags generate_;
   ExportFlags export_;
   CheckGradsFlags check_;
   DiffFlags diff_;

@@ -18,8 +18,7 @@
 namespace samesum {
 namespace {
 
-// The job's model on the given weights, or else on those that it starts from. It needs none of the
-// job's data, and no optimizer's state.
+// The job's model. It needs none of the job's data, and no optimizer's state.
 absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
   ASSIGN_OR_RETURN(v1::Job job, ReadJobFile(flags.job));
   for (const auto& [field, path] : PathsIn(job)) {
@@ -28,10 +27,7 @@ absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
     job.mutable_sha256()->erase(field);
   }
   job.mutable_data()->clear_synthetic();
-  if (!flags.weights.empty()) {
-    RETURN_IF_ERROR(Within("--weights", UserFile::Open(flags.weights).status()));
-    StartFromFile(flags.weights, job);
-  }
+  job.clear_validate_every();
   job.clear_optimizer();
   job.mutable_optimizer()->mutable_sgd()->set_learning_rate(1);
   // Only training needs rows together, but a job is checked as if it would train.
@@ -39,7 +35,7 @@ absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
   job.set_grain(normalises_batches ? 2 : 1);
   if (flags.batch_size > 0) job.set_batch_size(flags.batch_size);
   if (job.batch_size() == 1) job.set_batch_size(job.grain());
-  if (job.has_model()) job.mutable_model()->clear_sequence_length();
+  if (job.has_model()) job.mutable_model()->set_sequence_length(1);
   return Within(flags.job, Graph::Build(std::move(job)));
 }
 
@@ -48,7 +44,7 @@ absl::StatusOr<Graph> ModelToRun(const PredictFlags& flags) {
 absl::StatusOr<Shape> FitToEachOther(Graph& graph, Tensor& inputs) {
   const Shape given = inputs.shape;
   if (given.empty()) return Shape();
-  const int64_t width = graph.input().shape.back();
+  const int64_t width = graph.job.has_model() ? graph.positions : graph.input().shape.back();
   if (graph.job.has_model()) {
     if (given.size() > 2 || given.back() < 1 || given.back() > width) {
       return Invalid(
@@ -69,6 +65,21 @@ absl::StatusOr<Shape> FitToEachOther(Graph& graph, Tensor& inputs) {
   inputs.shape = {ElementCount(leading), given.back()};
   ASSIGN_OR_RETURN(graph, Graph::Build(graph.job));
   return leading;
+}
+
+// On the given weights, or else on those that it starts from.
+absl::StatusOr<v1::JobStatus> CreateJob(const PredictFlags& flags, const Graph& graph,
+                                        const Client& client) {
+  v1::CreateJobRequest request;
+  v1::Job& job = *request.mutable_job() = graph.job;
+  if (flags.weights.empty()) return Within(flags.job, client.CreateJob(request));
+  const bool needs_both_files = graph.has_frozen() && !job.initial_weights().empty();
+  job.set_initial_weights(needs_both_files ? Path() : absolute(Path(flags.weights)));
+  job.mutable_sha256()->erase("initial_weights");
+  if (!needs_both_files) return Within("--weights", client.CreateJob(request));
+  ASSIGN_OR_RETURN(const Checkpoint state,
+                   Within("--weights", StateWithWeights(graph, flags.weights)));
+  return client.CreateJob(request, state.Weights());
 }
 
 // Those that the weights were trained on, if they still lie in their run folder.
@@ -99,7 +110,10 @@ absl::StatusOr<ArrayFile> OpenInput(const PredictFlags& flags, const Graph& grap
 absl::Status Predict(const PredictFlags& flags) {
   constexpr int64_t kValuesPerCall = 4 << 20;
   RETURN_IF_ERROR(FinishReplacingRunOf(flags.job));
-  if (!flags.weights.empty()) RETURN_IF_ERROR(FinishReplacingRunOf(flags.weights));
+  if (!flags.weights.empty()) {
+    RETURN_IF_ERROR(FinishReplacingRunOf(flags.weights));
+    RETURN_IF_ERROR(Within("--weights", UserFile::Open(flags.weights).status()));
+  }
   ASSIGN_OR_RETURN(Graph graph, ModelToRun(flags));
   ASSIGN_OR_RETURN(const ArrayFile input, OpenInput(flags, graph));
   Tensor inputs = input.array;
@@ -109,8 +123,7 @@ absl::Status Predict(const PredictFlags& flags) {
     Say("warning: --output gets NumPy's .npy format, whatever its name");
   ASSIGN_OR_RETURN(NewFile output, Within("--output", NewFile::Create(flags.output)));
   ASSIGN_OR_RETURN(const Session session, Session::Open(flags.cluster));
-  ASSIGN_OR_RETURN(const v1::JobStatus job, Within(flags.weights.empty() ? flags.job : "--weights",
-                                                   session.client.CreateJob(graph.job)));
+  ASSIGN_OR_RETURN(const v1::JobStatus job, CreateJob(flags, graph, session.client));
 
   const int64_t rows = inputs.shape[0];
   std::ranges::copy(OutputShapeFor(graph, inputs), std::back_inserter(shape));

@@ -18,12 +18,17 @@ std::string DurationText(double seconds) {
 Progress::~Progress() { ShowTransient(""); }
 
 void Progress::Show(const v1::JobStatus& status) {
+  if (const v1::Evaluation& test = status.validation();
+      std::exchange(validated_step_, test.step()) < test.step())
+    Say(absl::StrFormat("step %d  validation loss %#.5g", test.step(), test.loss()));
   if (status.step() == shown_step_ || status.rows_per_second() <= 0) return;
   const auto steps_left = static_cast<double>(status.last_step() - status.step());
-  std::string line =
-      absl::StrFormat("step %d/%d  loss %#.5g  %.0f rows/s  %s left", status.step(),
-                      status.last_step(), status.loss(), status.rows_per_second(),
-                      DurationText(steps_left * batch_size_ / status.rows_per_second()));
+  const bool by_tokens = status.tokens_per_second() > 0;
+  std::string line = absl::StrFormat(
+      "step %d/%d  loss %#.5g  %.0f %s/s  %s left", status.step(), status.last_step(),
+      status.loss(), by_tokens ? status.tokens_per_second() : status.rows_per_second(),
+      by_tokens ? "tokens" : "rows",
+      DurationText(steps_left * batch_size_ / status.rows_per_second()));
 
   const auto now = std::chrono::steady_clock::now();
   if (const int columns = TerminalColumns(); columns > 0) {

@@ -19,6 +19,7 @@ class Progress {
   const int batch_size_;
   std::chrono::steady_clock::time_point next_line_;
   int64_t shown_step_ = 0;
+  int64_t validated_step_ = 0;
 };
 
 }  // namespace samesum

@@ -144,11 +144,19 @@ v1::CreateJobRequest RequestFor(const TrainFlags& flags, const v1::Job& job, con
   request.set_name(Path(flags.job).stem());
   if (flags.audit) request.set_audit(*flags.audit);
   std::error_code ignored;
-  const bool is_folder = !flags.baseline.empty() && (flags.cluster.coordinator.empty() ||
-                                                     is_directory(Path(flags.baseline), ignored));
-  request.set_baseline(is_folder ? absolute(Path(flags.baseline), ignored).string()
-                                 : flags.baseline);
-  if (flags.resume) request.set_resume(absolute(draft, ignored).string());
+  const auto run_named = [&](const std::string& name) {
+    const bool is_folder =
+        !name.empty() && (flags.cluster.coordinator.empty() || is_directory(Path(name), ignored));
+    return is_folder ? absolute(Path(name), ignored).string() : name;
+  };
+  request.set_baseline(run_named(flags.baseline));
+  request.set_start_from(run_named(flags.from));
+  if (!flags.resume) return request;
+  const RunFiles run{absolute(draft, ignored)};
+  request.set_resume(run.folder);
+  // The run has its own copy of what --from gave it.
+  if (job.initial_weights().empty() && flags.from.empty() && exists(run.initial_weights(), ignored))
+    request.mutable_job()->set_initial_weights(run.initial_weights());
   return request;
 }
 
@@ -193,9 +201,10 @@ absl::Status Start(const Client& client, const v1::JobStatus& job, int64_t last_
 }
 
 // Adds the results on the job's test data to a run that has finished.
-absl::Status Test(const Client& client, const std::string& id,
+absl::Status Test(const Client& client, const v1::JobStatus& job,
                   std::optional<v1::Evaluation>& test) {
-  ASSIGN_OR_RETURN(test, client.Evaluate(id));
+  const bool known = job.has_validation() && job.validation().step() == job.step();
+  ASSIGN_OR_RETURN(test, known ? job.validation() : client.Evaluate(job.job_id()));
   return std::isfinite(test->loss()) ? absl::OkStatus()
                                      : absl::AbortedError("the test loss is not finite");
 }
@@ -217,7 +226,7 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
 
   absl::Status outcome = Outcome(status);
   std::optional<v1::Evaluation> test;
-  if (outcome.ok() && graph.names_test_data()) outcome = Test(client, id, test);
+  if (outcome.ok() && graph.names_test_data()) outcome = Test(client, status, test);
   outcome.Update(BaselineOutcome(status));
   const bool failed = status.state() == v1::JobStatus::FAILED;
   const bool worth_keeping = !failed || status.step() > 0 || (flags.resume && session.local);
@@ -251,10 +260,14 @@ absl::Status TrainInto(const TrainFlags& flags, const Graph& graph, const Path& 
 
 absl::Status Train(const TrainFlags& flags) {
   RETURN_IF_ERROR(FinishReplacingRunOf(flags.job));
-  for (const std::string& folder : {flags.out, flags.baseline}) {
+  for (const std::string& folder : {flags.out, flags.baseline, flags.from}) {
     if (!folder.empty()) RETURN_IF_ERROR(FinishReplacingRun(folder));
   }
-  ASSIGN_OR_RETURN(const v1::Job job, ReadJobFile(flags.job));
+  ASSIGN_OR_RETURN(v1::Job job, ReadJobFile(flags.job));
+  if (!flags.from.empty()) {
+    job.clear_initial_weights();
+    job.mutable_sha256()->erase("initial_weights");
+  }
   ASSIGN_OR_RETURN(const Graph graph, Within(flags.job, Graph::Build(job)));
   if (!graph.names_data()) {
     return Invalid("%s: data.inputs: is missing; `train` needs a job that names its data",

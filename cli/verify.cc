@@ -64,9 +64,9 @@ absl::Status CheckRun(const VerifyFlags& flags, Verification& run, const Device&
 
 absl::Status Verify(const VerifyFlags& flags) {
   StopAtOnceOnSignals();
-  ASSIGN_OR_RETURN(const int gpus, CountGpusFor(flags.device, flags.isa));
-  ASSIGN_OR_RETURN(const Device* const device, OpenDevice(gpus > 0 ? 0 : -1, flags.isa));
-  Team team(gpus > 0 ? 1 : flags.workers > 0 ? flags.workers : UsableCpus());
+  ASSIGN_OR_RETURN(const OwnDevice own, OpenOwnDevice(flags.device, flags.isa, flags.workers));
+  const Device* const device = own.device;
+  Team team(own.threads);
   RETURN_IF_ERROR(FinishReplacingRun(flags.run));
   ASSIGN_OR_RETURN(Verification run, Verification::Open({flags.run}, *device, team));
   JsonObject result = JsonObject::object();

@@ -120,6 +120,8 @@ absl::Status MakeSendable(v1::CreateJobRequest& request) {
     return Invalid("baseline: %s is not UTF-8", Quoted(request.baseline()));
   if (ValidUtf8(request.resume()) != request.resume())
     return Invalid("resume: %s is not UTF-8", Quoted(request.resume()));
+  if (ValidUtf8(request.start_from()) != request.start_from())
+    return Invalid("start_from: %s is not UTF-8", Quoted(request.start_from()));
   if (request.request_id().empty()) {
     std::random_device random;
     request.set_request_id(
@@ -173,15 +175,40 @@ absl::StatusOr<v1::StepResult> Client::SubmitStep(const std::string& job_id, int
 }
 
 absl::StatusOr<v1::StepResult> Client::SubmitStep(const std::string& job_id, int64_t step,
-                                                  const Tensors& batch) const {
+                                                  const Tensors& batch,
+                                                  bool return_log_probs) const {
   auto request = For<v1::SubmitStepRequest>(job_id);
   request.set_step(step);
+  request.set_return_log_probs(return_log_probs);
   return connection_->Upload<v1::StepResult>(&Stub::SubmitStep, request, batch);
 }
 
 absl::StatusOr<Tensor> Client::Predict(const std::string& job_id, const Tensor& inputs) const {
   return connection_->Exchange(&Stub::Predict, For<v1::PredictRequest>(job_id),
                                {{"inputs", inputs}}, "outputs");
+}
+
+absl::Status Client::Generate(
+    const v1::GenerateRequest& request, const Tensor& prompts,
+    const std::function<bool(const v1::GenerateResponse&, const Tensors&)>& on_tokens) const {
+  absl::Status after_start;
+  RETURN_IF_ERROR(connection_->Persist([&] {
+    const auto context = connection_->NewCall();
+    const auto stream = connection_->stub->Generate(context.get());
+    WriteWithTensors(*stream, request, {{"prompts", prompts}});
+    stream->WritesDone();
+    for (bool started = false;; started = true) {
+      v1::GenerateResponse response;
+      const absl::StatusOr<Tensors> tensors = ReadWithTensors(*stream, response, UsableMemory());
+      if (tensors.ok() && on_tokens(response, *tensors)) continue;
+      const bool over = tensors.status() == StreamEnded();
+      if (!over) context->TryCancel();
+      const absl::Status ended = FromGrpc(stream->Finish());
+      after_start = over ? ended : tensors.status();
+      return started ? absl::OkStatus() : after_start;
+    }
+  }));
+  return after_start;
 }
 
 absl::StatusOr<v1::Evaluation> Client::Evaluate(const std::string& job_id) const {

@@ -50,10 +50,16 @@ class Client {
   absl::StatusOr<v1::JobStatus> RunJob(const std::string& job_id, int64_t last_step = 0) const;
   absl::StatusOr<v1::StepResult> SubmitStep(const std::string& job_id, int64_t step,
                                             const Tensor& inputs, const Tensor& targets) const;
-  // The same for a `batch` that has further tensors, such as "segments".
+  // The same for a `batch` that has further tensors, such as "segments" and "weights".
   absl::StatusOr<v1::StepResult> SubmitStep(const std::string& job_id, int64_t step,
-                                            const Tensors& batch) const;
+                                            const Tensors& batch,
+                                            bool return_log_probs = false) const;
   absl::StatusOr<Tensor> Predict(const std::string& job_id, const Tensor& inputs) const;
+  // Calls `on_tokens` with each answer, until the last or until that returns false. Once one has
+  // come, the loss of the coordinator is an error.
+  absl::Status Generate(
+      const v1::GenerateRequest& request, const Tensor& prompts,
+      const std::function<bool(const v1::GenerateResponse&, const Tensors&)>& on_tokens) const;
   absl::StatusOr<v1::Evaluation> Evaluate(const std::string& job_id) const;
   absl::StatusOr<Weights> GetWeights(const std::string& job_id) const;
 

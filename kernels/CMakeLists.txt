@@ -4,8 +4,8 @@ samesum_part(kernels
     tree.cc trial.cc
     reference/device.cc reference/linear.cc reference/sums.cc
     simd/contraction.cc simd/device.cc simd/gated.cc simd/large_product.cc simd/linear.cc
-    simd/listed_rows.cc simd/matrix.cc simd/narrow.cc simd/reducers.cc simd/sparse.cc simd/tiled.cc
-    simd/weights.cc
+    simd/listed_rows.cc simd/matrix.cc simd/narrow.cc simd/reducers.cc simd/sparse.cc
+    simd/streamed_weights.cc simd/tiled.cc simd/weights.cc
   PUBLIC samesum_base
   PRIVATE PkgConfig::hwy PkgConfig::xxhash)
 
@@ -25,7 +25,7 @@ endif()
 
 samesum_for_each_instruction_set(simd/device.cc simd/reducers.cc)
 # Their loops are left to the compiler, which vectorises a comparison only if that cannot trap.
-set_source_files_properties(host_loops.cc random.cc simd/reducers.cc PROPERTIES
+set_source_files_properties(host_loops.cc random.cc simd/reducers.cc simd/streamed_weights.cc PROPERTIES
   COMPILE_OPTIONS "-fno-trapping-math;$<$<NOT:$<BOOL:$<TARGET_PROPERTY:SANITIZED>>>:-O3>")
 
 if(SAMESUM_SANITIZE)

@@ -35,7 +35,8 @@ enum class Purpose : uint8_t {
   kDropout = 3,
   kSyntheticData = 4,
   kAudit = 5,  // It decides no bit.
-  kNamedDropout = 6
+  kNamedDropout = 6,
+  kSampling = 7
 };
 
 // A multiple of 2^-24 in [0, 1).

@@ -158,6 +158,10 @@ absl::StatusOr<Graph> Graph::Build(v1::Job job) {
   RETURN_IF_ERROR(CheckBatches(graph.job));
   RETURN_IF_ERROR(CheckGrain(graph));
   RETURN_IF_ERROR(CheckData(graph, *graph.job.mutable_data()));
+  if (const int steps = graph.job.validate_every(); steps < 0)
+    return Invalid("validate_every: must be a number of steps, not %d", steps);
+  if (graph.job.validate_every() > 0 && !graph.names_test_data())
+    return Invalid("validate_every: needs test data, such as data.test_tokens or data.test_inputs");
   if (!v1::Job::OnNonFinite_IsValid(graph.job.on_non_finite()))
     return Invalid("on_non_finite: must be stop or skip");
   return graph;

@@ -74,11 +74,16 @@ class CaseRun {
         schedule_(schedule) {}
 
   absl::StatusOr<Results> Run() {
-    ASSIGN_OR_RETURN(state_, op_.Prepare(device_, {.shared = schedule_.shares > 1}));
+    ASSIGN_OR_RETURN(state_, op_.Prepare(device_, {.shared = schedule_.shares > 1,
+                                                   .decoding = schedule_.decoding}));
     RETURN_IF_ERROR(Place());
     if (state_) {
       InShares([&](Share share) { state_->DeriveParameters(parameters_, share); });
       InShares([&](Share share) { state_->SetParameters(parameters_, share); });
+    }
+    if (schedule_.decoding && signature_.remembered > 0) {
+      RETURN_IF_ERROR(PlaceOneText());
+      Make(&Operator::Remember);
     }
     Results results;
     if (signature_.placing != Signature::Output::kIsInput) Make(&Operator::Forward);
@@ -147,6 +152,21 @@ class CaseRun {
         dx.data = inputs_[0].data;
       }
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status PlaceOneText() {
+    const auto room = static_cast<int32_t>(RoundUp(operands_.rows, 16));
+    std::vector<float> slots;
+    std::vector<float> texts;
+    for (int32_t row = 0; row < operands_.rows; ++row) {
+      slots.insert(slots.end(), {0, std::bit_cast<float>(room)});
+      texts.insert(texts.end(), {std::bit_cast<float>(-row), std::bit_cast<float>(1)});
+    }
+    ASSIGN_OR_RETURN(inputs_.back(), NewRows(signature_.inputs.back(), texts));
+    ASSIGN_OR_RETURN(call_.past.memory, New(room * signature_.remembered));
+    ASSIGN_OR_RETURN(const float* const placed, New(std::ssize(slots), slots));
+    call_.past.slots = reinterpret_cast<const int32_t*>(placed);
     return absl::OkStatus();
   }
 

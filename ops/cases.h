@@ -26,11 +26,13 @@ struct Operands {
   bool whole_batch = true;
 };
 
-// Neither changes a bit.
+// None changes a bit.
 struct Schedule {
   int64_t shares = 1;
   // Whether results overwrite their operands wherever the signature allows.
   bool in_place = false;
+  // See Usage. For an operator that remembers, the rows are then the tokens of one text.
+  bool decoding = false;
 };
 
 struct Results {

@@ -81,6 +81,7 @@ absl::StatusOr<Signature> LinearSignature(const Request& request, const Window& 
                       .parameters = {{"weight", weights, initial}},
                       .multiply_adds = window.out_pixels() * window.weight_size(),
                       .needs_inputs = true,
+                      .linear = true,
                       .deferral = Signature::Deferral::kIfSmaller};
   settings.SetDefault("bias", true);
   if (settings.Flag("bias")) signature.parameters.push_back({"bias", {window.out_channels}});

@@ -63,3 +63,15 @@ HWY_INLINE float TreeOver(int64_t n, Leaf leaf) {
   }
   return blocks.Root();
 }
+
+// For a softmax. Whichever element wins against a NaN, that NaN reaches the sum, and from there
+// every output.
+inline float LargestOf(int64_t n, const float* x) {
+  const Floats d;
+  auto lanes = hn::Set(d, x[0]);
+  int64_t i = 0;
+  for (; i + kLanes <= n; i += kLanes) lanes = hn::Max(lanes, hn::LoadU(d, x + i));
+  float largest = hn::GetLane(hn::MaxOfLanes(d, lanes));
+  for (; i < n; ++i) largest = std::max(largest, x[i]);
+  return largest;
+}

@@ -41,7 +41,18 @@ class OperatorState {
 // How a graph will call an operator.
 struct Usage {
   bool input_gradients = true;
-  bool shared = false;  // In several shares.
+  bool shared = false;    // In several shares.
+  bool decoding = false;  // Only forward, on a few rows at a time.
+};
+
+// What an operator remembers of earlier tokens, while texts are decoded. Each row is then one
+// token, and the bounds of its text begin before it.
+struct Past {
+  // Signature::remembered floats for each slot, which the operator arranges as it likes within a
+  // text's slots. Null unless decoding.
+  float* memory = nullptr;
+  // For each row: the first slot of its text, and how many that has, which is a multiple of 16.
+  const int32_t* slots = nullptr;
 };
 
 // Some rows on their way through an operator. They are whole grains, in training.
@@ -70,10 +81,14 @@ struct Call {
   std::span<float* const> parameters;
   View output;
   float* saved = nullptr;
+  Past past;
+  // For a loss of tokens, a float for each. The first multiplies its loss. Either may be null.
+  const float* token_weights = nullptr;
+  float* log_probs = nullptr;
 
   View output_gradient;
-  std::span<const View> input_gradients;  // Those that are not needed have no data.
-  std::span<float* const> parameter_gradients;
+  std::span<const View> input_gradients;        // Those that are not needed have no data.
+  std::span<float* const> parameter_gradients;  // Null for a frozen one.
   // The first input's gradient will be dropped wherever that input is zero.
   bool only_at_nonzeros = false;
 };
@@ -108,6 +123,8 @@ class Operator {
     return nullptr;
   }
 
+  // While decoding, this comes before Forward, and adds the rows to the past.
+  virtual void Remember(const Call& /*call*/) const {}
   virtual void Forward(const Call& call) const = 0;
 
   // The backward rule. The first writes the tree over the grains of each grain's gradient, and

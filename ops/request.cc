@@ -14,6 +14,12 @@ absl::StatusOr<TensorType> Request::OneInput() const {
   return Invalid("%s: takes numbers, not tokens; put an embedding before it", path);
 }
 
+absl::StatusOr<TensorType> Request::OneInputWithTexts() const {
+  Request values = *this;
+  if (HasTexts()) values.inputs.pop_back();
+  return values.OneInput();
+}
+
 absl::StatusOr<int64_t> Request::Count(const char* setting) const {
   const int64_t value = settings.Int(setting);
   if (value >= 1) return value;

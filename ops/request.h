@@ -17,6 +17,8 @@ struct Request {
   // The input, if there is just one, and it holds floats.
   absl::StatusOr<TensorType> OneInput() const;
 
+  // The same, besides the bounds of the texts.
+  absl::StatusOr<TensorType> OneInputWithTexts() const;
   // Whether the last of several inputs is the bounds of the texts. See kTextBounds.
   bool HasTexts() const { return inputs.size() > 1 && inputs.back().element == Element::kInt32; }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/range.h"
 #include "base/shape.h"
 #include "kernels/view.h"
 
@@ -42,6 +43,8 @@ struct ParameterType {
   std::optional<double> momentum;
   // OperatorState::FinishGradients divides its gradient.
   bool finished_by_operator = false;
+  // The elements to which the operator gives no gradient, though its output depends on them.
+  Range unlearned;
 };
 
 // What a graph needs to know of an operator, in order to plan its memory and share out its work.
@@ -51,12 +54,16 @@ struct Signature {
   std::vector<ParameterType> parameters;
   // Floats for each row that the forward pass leaves for the backward pass.
   int64_t saved = 0;
+  // Floats for each token that decoding keeps for the later ones. See Past.
+  int64_t remembered = 0;
   // For each row. Only products with weights count.
   int64_t multiply_adds = 0;
 
   // What the backward pass reads, besides the output's gradient.
   bool needs_inputs = false;
   bool needs_output = false;
+  // Only the parameters' gradients need the inputs, unless Call::only_at_nonzeros is set.
+  bool linear = false;
 
   // Where the output may be written: over the first input, or as that input, unchanged.
   enum class Output : uint8_t { kApart, kOverInput, kIsInput } placing = Output::kApart;

@@ -5,10 +5,12 @@
 
 #include "base/machine.h"
 #include "base/out_of_memory.h"
+#include "formats/arrays/safetensors.h"
 #include "formats/io/chunks.h"
 #include "model/data/data_files.h"
 #include "proto/rpc.h"
 #include "samesum/v1/coordinator.grpc.pb.h"
+#include "server/jobs/generation_stream.h"
 #include "server/jobs/job_setup.h"
 #include "server/jobs/own_runs.h"
 #include "server/jobs/reductions.h"
@@ -45,6 +47,29 @@ absl::Status CheckRunsHere(const Job& job) {
   if (!job.intent().has_own_model()) return absl::OkStatus();
   return absl::FailedPreconditionError("job " + job.id() +
                                        " is a user's own model, which runs elsewhere");
+}
+
+absl::Status CheckHasLogProbs(const Graph& graph, const Examples& batch) {
+  constexpr int64_t kMostTokens = 1 << 19;  // They travel in one message.
+  if (!graph.counts_tokens())
+    return Invalid("return_log_probs: needs the loss token_cross_entropy");
+  if (batch.targets->size() <= kMostTokens) return absl::OkStatus();
+  return Invalid("return_log_probs: the batch has %d tokens; the limit is %d",
+                 batch.targets->size(), kMostTokens);
+}
+
+absl::Status AddLogProbs(const RunFiles& run, v1::StepResult& step) {
+  const absl::StatusOr<Safetensors> file = ReadSafetensors(run.log_probs(step.step()));
+  if (absl::IsNotFound(file.status())) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "return_log_probs: those of step %d were kept only back to the older checkpoint",
+        step.step()));
+  }
+  RETURN_IF_ERROR(file.status());
+  ASSIGN_OR_RETURN(const Tensor tensor, FindTensor(file->tensors, "log_probs"));
+  const std::vector<float> values = tensor.ToFloats();
+  step.mutable_log_probs()->Assign(values.begin(), values.end());
+  return absl::OkStatus();
 }
 
 // The tensors that one call brings. They count towards a `total` for as long as the object lives.
@@ -132,6 +157,7 @@ class ClientService final : public v1::Coordinator::Service {
         return absl::FailedPreconditionError("the job names its data, so it takes no batches");
       }
       ASSIGN_OR_RETURN(const Examples examples, Examples::CheckSubmitted(job->graph(), batch));
+      if (request.return_log_probs()) RETURN_IF_ERROR(CheckHasLogProbs(job->graph(), examples));
       const int64_t step = request.step();
       if (const std::string odd = WarningAbout(job->graph(), examples); !odd.empty())
         cluster_.WarnOfBatch(*job, absl::StrFormat("step %d: %s", step, odd));
@@ -142,7 +168,8 @@ class ClientService final : public v1::Coordinator::Service {
             absl::StrFormat("step %d has been taken with another batch", step));
       }
       *response = std::move(lines[0]);
-      return absl::OkStatus();
+      return request.return_log_probs() ? AddLogProbs(job->folder().files(), *response)
+                                        : absl::OkStatus();
     });
   }
 
@@ -166,6 +193,22 @@ class ClientService final : public v1::Coordinator::Service {
       task.mutable_predict();
       ASSIGN_OR_RETURN(const Reply reply, cluster_.Ask(*job, task, tensors, GaveUp(context)));
       return WriteTensors(*stream, reply.report.step(), reply.tensors);
+    });
+  }
+
+  grpc::Status Generate(
+      Context* context,
+      grpc::ServerReaderWriter<v1::GenerateResponse, v1::GenerateRequest>* stream) override {
+    return Answer(context, [&]() -> absl::Status {
+      v1::GenerateRequest request;
+      Upload upload(bytes_in_calls_);
+      ASSIGN_OR_RETURN(const Tensors tensors, upload.Receive(*stream, request));
+      ASSIGN_OR_RETURN(const auto job, cluster_.Find(request.job_id()));
+      RETURN_IF_ERROR(CheckRunsHere(*job));
+      const auto write = [&](const v1::GenerateResponse& response, const Tensors& generated) {
+        return WriteWithTensors(*stream, response, generated) ? absl::OkStatus() : ClientIsGone();
+      };
+      return StreamGeneration(cluster_, *job, request, tensors, GaveUp(context), write);
     });
   }
 
@@ -321,7 +364,7 @@ class ClientService final : public v1::Coordinator::Service {
   absl::Status Create(Context* context, const v1::CreateJobRequest& request,
                       const std::optional<Tensors>& weights, v1::JobStatus& response) {
     ASSIGN_OR_RETURN(const auto job, MakeOnce(context, request.request_id(), [&] {
-                       return SetUpJob(request, weights, options_, cluster_);
+                       return SetUpJob(request, weights, options_, cluster_, GaveUp(context));
                      }));
     response = cluster_.Describe(*job);
     return absl::OkStatus();

@@ -77,6 +77,7 @@ endif()
 add_executable(check_elementary kernels/check_elementary.cc)
 target_include_directories(check_elementary PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(check_elementary PRIVATE samesum_ops PkgConfig::mpfr)
+target_compile_options(check_elementary PRIVATE -fopenmp-simd)
 
 if(SAMESUM_KERNELS_ONLY)
   return()

@@ -82,6 +82,8 @@ absl::Status Executor::Form(const v1::Task& task) {
   peers_.reset();
   // A step that broke off has changed nothing, so replicas carry over, unless they have gone bad.
   std::erase_if(jobs_, [](const auto& entry) { return !entry.second.replica->IsIntact(); });
+  // Their next turns may go to another process.
+  for (const auto& [id, job] : jobs_) job.generations->Clear();
   const v1::Task::Form& form = task.form();
   GroupOptions options = group_;
   options.store = std::make_shared<PrefixedStore>(group_.store, form.key_prefix());
@@ -173,6 +175,7 @@ absl::Status Executor::Prepare(const v1::Task::Load& load, const Tensors& state,
       std::min<std::chrono::milliseconds>(options.loan_timeout, group_.timeout / 4);
   ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
                                                 {load.step(), state}, std::move(options)));
+  job.generations = std::make_unique<Generations>(*job.replica, device_, team_);
   return absl::OkStatus();
 }
 
@@ -186,8 +189,10 @@ absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
   }
   auto old = jobs_.extract(task.job_id());
   LoadedJob job = old ? std::move(old.mapped()) : LoadedJob();
-  if (job.replica && !(load.has_source() && job.replica->step() == load.step()))
+  if (job.replica && !(load.has_source() && job.replica->step() == load.step())) {
+    job.generations.reset();
     job.replica.reset();
+  }
   const auto prepare = [&] { return Prepare(load, *state, job); };
   absl::Status prepared = CatchOutOfMemory(kWorker, prepare);
   if (absl::IsResourceExhausted(prepared) && !jobs_.empty()) {
@@ -209,6 +214,7 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
   std::optional<Examples> submitted;
   if (!job.sampler) {
     ASSIGN_OR_RETURN(submitted, Examples::CheckSubmitted(replica.graph(), batch));
+    replica.KeepLogProbs();
   }
 
   v1::Report progress = report;
@@ -225,6 +231,8 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
       progress.add_steps()->Swap(&*result);
       *progress.add_audits() = AuditsOf(replica);
       progress.set_rows(progress.rows() + rows.rows());
+      if (replica.graph().takes_tokens())
+        progress.set_tokens(progress.tokens() + rows.rows() * rows.examples->inputs.shape[1]);
     }
 
     // The steps before a failed one were agreed on, so they are still reported.
@@ -258,8 +266,12 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
   Tensors results;
   if (task.has_train()) {
     RETURN_IF_ERROR(Train(found->second, task.train().last_step(), tensors, send, report));
+    if (replica.log_probs() && !report.steps().empty()) results["log_probs"] = *replica.log_probs();
+  } else if (task.has_generate()) {
+    ASSIGN_OR_RETURN(results,
+                     found->second.generations->TakeTurn(task.generate(), tensors, report));
   } else if (task.has_save()) {
-    ASSIGN_OR_RETURN(Checkpoint checkpoint, replica.Save());
+    ASSIGN_OR_RETURN(Checkpoint checkpoint, replica.Save(/*rank=*/0, Frozen::kLeftOut));
     results = std::move(checkpoint.tensors);
   } else if (task.has_predict()) {
     ASSIGN_OR_RETURN(const Tensor inputs, FindTensor(tensors, "inputs"));
@@ -288,7 +300,10 @@ void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send) 
   }
   // The others may be waiting for this process.
   if (!results.ok() && (task.has_train() || task.has_reduce())) peers_.reset();
-  for (const auto& [id, job] : jobs_) (*report.mutable_replicas())[id] = job.replica->step();
+  for (const auto& [id, job] : jobs_) {
+    (*report.mutable_replicas())[id] = job.replica->step();
+    report.set_cache_bytes(report.cache_bytes() + job.generations->cache_bytes());
+  }
   report.set_done(true);
   report.set_error_code(static_cast<int>(results.status().code()));
   report.set_error_message(ValidUtf8(MessageOf(results.status())));

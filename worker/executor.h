@@ -13,6 +13,7 @@
 #include "model/train/replica.h"
 #include "samesum/v1/workers.pb.h"
 #include "worker/data_files.h"
+#include "worker/generations.h"
 #include "worker/group_peers.h"
 
 namespace samesum {
@@ -42,6 +43,7 @@ class Executor {
  private:
   struct LoadedJob {
     std::unique_ptr<Replica> replica;
+    std::unique_ptr<Generations> generations;  // On that replica.
     DataFiles::InUse files;
     Stopwatch since_norm;
     double norm_pause = 0;  // In seconds.

@@ -62,7 +62,7 @@ absl::StatusOr<Verification> Verification::Open(const RunFiles& run, const Devic
     if (!files) continue;
     Verification verification(run, *std::move(files), std::move(graph), device, team);
     verification.start_is_gone_ =
-        StartsFromPretrained(job) &&
+        StartsFromPretrained(job) && !verification.graph_.has_frozen() &&
         absl::IsNotFound(PretrainedFolder::Find(job.model().pretrained()).status());
     return verification;
   }
@@ -102,8 +102,7 @@ absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {
     if (step > steps_) return Damaged("%s: the ledger ends before it, at step %d", path, steps_);
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, OrDamaged(files_.checkpoints.at(step)));
     if (checkpoint.step != step) return Damaged("%s: is of step %d", path, checkpoint.step);
-    if (i + 2 >= checkpoints.size() &&
-        weights_sha256 == Sha256(SerializeSafetensors({checkpoint.Weights()})))
+    if (i + 2 >= checkpoints.size() && weights_sha256 == Sha256(checkpoint.WeightsFile()))
       weights_step_ = step;
     if (step == 0) {
       if (!start_is_gone_) RETURN_IF_ERROR(CheckStart(checkpoint));
@@ -123,7 +122,8 @@ absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {
 }
 
 absl::Status Verification::CheckStart(const Checkpoint& stored) const {
-  ASSIGN_OR_RETURN(const Checkpoint start, StateAfter(0));
+  ASSIGN_OR_RETURN(Checkpoint start, StateAfter(0));
+  start = WithoutFrozen(graph_, std::move(start));
   const std::string path = run_.checkpoint(0);
   for (const auto& [name, tensor] : start.tensors) {
     const auto like = stored.tensors.find(name);
@@ -137,9 +137,13 @@ absl::Status Verification::CheckStart(const Checkpoint& stored) const {
 }
 
 absl::StatusOr<Checkpoint> Verification::StateAfter(int64_t step) const {
-  if (step > 0 || start_is_gone_) return OrDamaged(files_.checkpoints.at(step));
+  std::optional<Checkpoint> stored;
+  if (step > 0 || start_is_gone_) {
+    ASSIGN_OR_RETURN(stored, OrDamaged(files_.checkpoints.at(step)));
+  }
   // No ledger line vouches for the start, so it is made again.
-  absl::StatusOr<Checkpoint> start = StartOf(graph_);
+  absl::StatusOr<Checkpoint> start =
+      stored ? WithFrozen(graph_, *stored, nullptr) : StartOf(graph_);
   if (!absl::IsNotFound(start.status())) return start;
   return absl::NotFoundError(MessageOf(start.status()) +
                              "; if it has moved, put it beside job.json");

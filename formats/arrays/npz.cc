@@ -3,6 +3,7 @@
 #include <zip.h>
 
 #include "base/status.h"
+#include "formats/arrays/npy.h"
 
 namespace samesum {
 
@@ -43,6 +44,44 @@ absl::StatusOr<std::string> Npz::Read(size_t member, int64_t limit) const {
     content.resize(filled + count);
   }
   return content;
+}
+
+absl::StatusOr<Bytes> SerializeNpz(const Tensors& tensors) {
+  const auto failed = [] {
+    return absl::ResourceExhaustedError("there is no memory for the .npz archive");
+  };
+  const std::unique_ptr<zip_source_t, void (*)(zip_source_t*)> buffer(
+      zip_source_buffer_create(nullptr, 0, 0, nullptr), &zip_source_free);
+  std::unique_ptr<zip_t, void (*)(zip_t*)> archive(
+      zip_open_from_source(buffer.get(), ZIP_TRUNCATE, nullptr), &zip_discard);
+  if (!archive) return failed();
+  zip_source_keep(buffer.get());
+  std::map<std::string, std::string> headers;
+  for (const auto& [name, tensor] : tensors) {
+    ASSIGN_OR_RETURN(headers[name], NpyHeader(tensor.dtype, tensor.shape));
+    const auto part = [](std::string_view bytes) {
+      return zip_buffer_fragment_t{reinterpret_cast<uint8_t*>(const_cast<char*>(bytes.data())),
+                                   bytes.size()};
+    };
+    const zip_buffer_fragment_t parts[] = {part(headers[name]), part(tensor.bytes.view())};
+    zip_source_t* const content = zip_source_buffer_fragment(archive.get(), parts, 2, 0);
+    const int64_t member = zip_file_add(archive.get(), (name + ".npy").c_str(), content, 0);
+    if (member < 0) zip_source_free(content);
+    constexpr uint16_t kFirstDay = 0x21;  // 1 January 1980.
+    if (member < 0 || zip_set_file_compression(archive.get(), member, ZIP_CM_STORE, 0) != 0 ||
+        zip_file_set_dostime(archive.get(), member, 0, kFirstDay, 0) != 0) {
+      return failed();
+    }
+  }
+  if (zip_close(archive.get()) != 0) return failed();
+  std::ignore = archive.release();
+  zip_stat_t facts;
+  if (zip_source_stat(buffer.get(), &facts) != 0 || zip_source_open(buffer.get()) != 0)
+    return failed();
+  std::string bytes(facts.size, '\0');
+  if (zip_source_read(buffer.get(), bytes.data(), bytes.size()) != std::ssize(bytes))
+    return failed();
+  return Bytes::Own(std::move(bytes));
 }
 
 }  // namespace samesum

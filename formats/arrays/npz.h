@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "formats/bytes.h"
+#include "formats/tensor.h"
 
 struct zip;
 
@@ -32,6 +33,9 @@ class Npz {
   std::shared_ptr<zip> archive_;
   std::vector<std::string> names_;
 };
+
+// Without compression. Equal tensors give equal bytes.
+absl::StatusOr<Bytes> SerializeNpz(const Tensors& tensors);
 
 }  // namespace samesum
 

@@ -8,6 +8,16 @@
 
 namespace samesum {
 
+namespace {
+
+std::string ListOf(std::initializer_list<std::string_view> names) {
+  std::string list;
+  for (const std::string_view one : names) list.append(list.empty() ? "" : ", ").append(one);
+  return list;
+}
+
+}  // namespace
+
 struct ModelConfig::Content {
   // Null if the key has no value.
   const Json* Find(const char* key) const {
@@ -26,9 +36,29 @@ absl::StatusOr<ModelConfig> ModelConfig::Parse(std::string_view text) {
 
 void ModelConfig::Fail(const char* key, const std::string& rule) {
   constexpr size_t kLongest = 60;
-  const std::string value = content_->Find(key)->dump(-1, ' ', /*ensure_ascii=*/true);
-  status_.Update(Invalid("%s: is %s%s, %s", key, value.substr(0, kLongest),
-                         value.size() > kLongest ? "..." : "", rule));
+  const Json* const found = content_->Find(key);
+  const std::string value =
+      found != nullptr ? found->dump(-1, ' ', /*ensure_ascii=*/true) : "missing";
+  status_->Update(Invalid("%s%s: is %s%s, %s", prefix_, key, value.substr(0, kLongest),
+                          value.size() > kLongest ? "..." : "", rule));
+}
+
+bool ModelConfig::Has(const char* key) const {
+  return content_->Find(key) != nullptr && !content_->Find(key)->empty();
+}
+
+bool ModelConfig::IsNull(const char* key) const {
+  return content_->json.contains(key) && content_->Find(key) == nullptr;
+}
+
+ModelConfig ModelConfig::Section(const char* key) {
+  const Json* const value = content_->Find(key);
+  const bool usable = value != nullptr && value->is_object();
+  if (value != nullptr && !usable) Fail(key, "but must be an object");
+  ModelConfig section = *this;
+  section.content_ = std::make_shared<Content>(Content{usable ? *value : Json::object()});
+  section.prefix_ += std::string(key) + ".";
+  return section;
 }
 
 std::string ModelConfig::Text(const char* key, const std::string& otherwise) {
@@ -39,13 +69,12 @@ std::string ModelConfig::Text(const char* key, const std::string& otherwise) {
   return otherwise;
 }
 
-int64_t ModelConfig::Count(const char* key, int64_t otherwise) {
-  constexpr uint64_t kLargest = 1 << 24;
+int64_t ModelConfig::Count(const char* key, int64_t otherwise, int64_t most) {
   const Json* const value = content_->Find(key);
   if (value == nullptr) return otherwise;
   const uint64_t count = value->is_number_unsigned() ? value->get<uint64_t>() : 0;
-  if (count >= 1 && count <= kLargest) return static_cast<int64_t>(count);
-  Fail(key, absl::StrFormat("but must be a whole number from 1 to %d", kLargest));
+  if (count >= 1 && count <= static_cast<uint64_t>(most)) return static_cast<int64_t>(count);
+  Fail(key, absl::StrFormat("but must be a whole number from 1 to %d", most));
   return otherwise;
 }
 
@@ -57,11 +86,31 @@ double ModelConfig::Number(const char* key, double otherwise) {
   return otherwise;
 }
 
-double ModelConfig::Positive(const char* key, double otherwise) {
-  const double number = Number(key, otherwise);
+double ModelConfig::Positive(const char* key, std::optional<double> otherwise) {
+  const double number = Number(key, otherwise.value_or(0));
   if (number > 0 && std::isnormal(static_cast<float>(number))) return number;
   Fail(key, "but must be positive in float32");
-  return otherwise;
+  return 1;
+}
+
+double ModelConfig::AtLeastOne(const char* key, std::optional<double> otherwise) {
+  const double number = Positive(key, otherwise);
+  if (number < 1) Fail(key, "but must be at least 1");
+  return number;
+}
+
+std::vector<int32_t> ModelConfig::Tokens(const char* key) {
+  const Json* const value = content_->Find(key);
+  std::vector<int32_t> tokens;
+  if (value == nullptr) return tokens;
+  for (const Json& token : value->is_array() ? *value : Json::array({*value})) {
+    if (!token.is_number_integer() || std::abs(token.get<double>()) > INT32_MAX) {
+      Fail(key, "but must be a token's number, or a list of them");
+      return {};
+    }
+    tokens.push_back(token.get<int32_t>());
+  }
+  return tokens;
 }
 
 double ModelConfig::Rate(const char* key, double otherwise) {
@@ -83,10 +132,22 @@ std::string ModelConfig::Choice(const char* key, std::initializer_list<std::stri
   std::string first(*allowed.begin());
   std::string choice = Text(key, first);
   if (std::ranges::find(allowed, choice) != allowed.end()) return choice;
-  std::string list;
-  for (const std::string_view one : allowed) list.append(list.empty() ? "" : ", ").append(one);
-  Fail(key, "which is not built; there is " + list);
+  Fail(key, "which is not built; there is " + ListOf(allowed));
   return first;
+}
+
+std::vector<std::string> ModelConfig::Choices(const char* key, size_t count,
+                                              std::initializer_list<std::string_view> allowed) {
+  const Json* const value = content_->Find(key);
+  if (value == nullptr) return {};
+  const auto is_allowed = [&](const Json& one) {
+    return one.is_string() && std::ranges::count(allowed, one.get<std::string>()) > 0;
+  };
+  if (value->is_array() && value->size() == count &&
+      std::all_of(value->begin(), value->end(), is_allowed))
+    return value->get<std::vector<std::string>>();
+  Fail(key, absl::StrFormat("but must be a list of %d, from %s", count, ListOf(allowed)));
+  return {};
 }
 
 void ModelConfig::Refuse(const char* key) {

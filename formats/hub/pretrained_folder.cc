@@ -119,6 +119,17 @@ absl::StatusOr<std::string> PretrainedFolder::ReadConfig() const {
   return ReadConfigFile(path_ / kConfig, guard_);
 }
 
+absl::StatusOr<std::vector<int32_t>> PretrainedFolder::ReadEndTokens() const {
+  const char* const name = "generation_config.json";
+  ASSIGN_OR_RETURN(const std::optional<UserFile> file, Open(name));
+  if (!file) return std::vector<int32_t>();
+  ASSIGN_OR_RETURN(const std::string text, ReadConfigFile(path_ / name, guard_));
+  ASSIGN_OR_RETURN(ModelConfig config, ModelConfig::Parse(text));
+  std::vector<int32_t> tokens = config.Tokens("eos_token_id");
+  RETURN_IF_ERROR(Within((path_ / name).string(), config.status()));
+  return tokens;
+}
+
 absl::StatusOr<std::map<std::string, std::vector<std::string>>> PretrainedFolder::ListShards()
     const {
   // In the order in which transformers looks.
@@ -167,7 +178,7 @@ absl::StatusOr<std::map<std::string, Bytes>> PretrainedFolder::ReadCompanions() 
   return companions;
 }
 
-absl::Status WritePretrainedFolder(const Path& folder, const std::string& config,
+absl::Status WritePretrainedFolder(const Path& folder, HubFolder kind, const std::string& config,
                                    const Tensors& weights,
                                    const std::map<std::string, Bytes>& companions) {
   std::error_code ignored;
@@ -177,11 +188,12 @@ absl::Status WritePretrainedFolder(const Path& folder, const std::string& config
                                     ": exists, and is not an empty folder; choose another");
   }
   RETURN_IF_ERROR(MakeFolders(folder));
+  const std::string prefix = kind == HubFolder::kAdapter ? "adapter_" : "";
   std::vector<std::pair<std::string, std::vector<Bytes>>> files = {
-      {kWeights, SerializeSafetensors({weights, {{"format", "pt"}}})}};
+      {prefix + kWeights, SerializeSafetensors({weights, {{"format", "pt"}}})}};
   for (const auto& [name, content] : companions) files.push_back({name, {content}});
   // Last, so that what a crash leaves does not pass for a model.
-  files.push_back({kConfig, {Bytes::Own(config)}});
+  files.push_back({prefix + kConfig, {Bytes::Own(config)}});
 
   absl::Status status;
   for (const auto& [name, pieces] : files) {

@@ -31,6 +31,8 @@ class PretrainedFolder {
   const Path& path() const { return path_; }
 
   absl::StatusOr<std::string> ReadConfig() const;
+  // The eos_token_id of its generation_config.json, if it has one.
+  absl::StatusOr<std::vector<int32_t>> ReadEndTokens() const;
 
   struct Weights {
     TensorsOrErrors tensors;
@@ -56,8 +58,10 @@ class PretrainedFolder {
   PathGuard guard_;
 };
 
+enum class HubFolder : uint8_t { kModel, kAdapter };  // The second is what peft saves.
+
 // Makes such a folder at `folder`, which must be missing or empty. After a failure it still is.
-absl::Status WritePretrainedFolder(const Path& folder, const std::string& config,
+absl::Status WritePretrainedFolder(const Path& folder, HubFolder kind, const std::string& config,
                                    const Tensors& weights,
                                    const std::map<std::string, Bytes>& companions);
 

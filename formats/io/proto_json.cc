@@ -75,12 +75,16 @@ absl::Status PutValue(const std::string& path, const Json& value, const FieldDes
     case FieldDescriptor::CPPTYPE_ENUM:
       return put(&Reflection::SetEnumValue, &Reflection::AddEnumValue,
                  ToChoice(path, value, *field->enum_type()));
+    case FieldDescriptor::CPPTYPE_FLOAT:
     case FieldDescriptor::CPPTYPE_DOUBLE: {
       double number = value.is_number() ? value.get<double>() : 0;
       if (!value.is_number() &&
           !(value.is_string() && absl::SimpleAtod(value.get<std::string>(), &number))) {
         return WrongType(path, value, "a number");
       }
+      if (field->cpp_type() == FieldDescriptor::CPPTYPE_FLOAT)
+        return put(&Reflection::SetFloat, &Reflection::AddFloat,
+                   absl::StatusOr<float>(static_cast<float>(number)));
       return put(&Reflection::SetDouble, &Reflection::AddDouble, absl::StatusOr<double>(number));
     }
     case FieldDescriptor::CPPTYPE_BOOL:

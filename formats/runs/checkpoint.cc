@@ -15,12 +15,19 @@ Tensors Checkpoint::Weights() const {
   return weights;
 }
 
+std::vector<Bytes> Checkpoint::WeightsFile() const {
+  Safetensors content{Weights()};
+  if (!frozen.empty()) content.metadata[kFrozenKey] = frozen;
+  return SerializeSafetensors(content);
+}
+
 // The checksum is that of the file as it would be without one.
 absl::Status WriteCheckpoint(const Path& path, const Checkpoint& checkpoint) {
   Safetensors content{checkpoint.tensors,
                       {{"format_version", std::to_string(kFormatVersion)},
                        {"step", std::to_string(checkpoint.step)}}};
   if (!checkpoint.job.empty()) content.metadata["job"] = checkpoint.job;
+  if (!checkpoint.frozen.empty()) content.metadata[kFrozenKey] = checkpoint.frozen;
   const std::string checksum = Sha256(SerializeSafetensors(content));
   content.metadata["sha256"] = checksum;
   return WriteFile(path, SerializeSafetensors(content));
@@ -38,6 +45,7 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const Path& path) {
   if (int64_t version = 0; absl::SimpleAtoi(content.metadata["format_version"], &version))
     RETURN_IF_ERROR(Within(path.string(), CheckVersion("format_version", version, kFormatVersion)));
   checkpoint.job = content.metadata["job"];
+  checkpoint.frozen = content.metadata[kFrozenKey];
   return checkpoint;
 }
 

@@ -20,12 +20,18 @@ struct Checkpoint {
 
   // The job that it was saved for, as JSON. Empty if that is not known.
   std::string job;
+  // A digest of the frozen tensors that it leaves out, if there are any.
+  std::string frozen;
 
   // The model's tensors, under their own names.
   Tensors Weights() const;
+  // The content of weights.safetensors.
+  std::vector<Bytes> WeightsFile() const;
 };
 
 inline constexpr std::string_view kWeightsPrefix = "weights/";
+// In the metadata of both files.
+inline constexpr const char* kFrozenKey = "frozen";
 
 // A safetensors file, whose metadata holds the step, the job and a checksum.
 absl::Status WriteCheckpoint(const Path& path, const Checkpoint& checkpoint);

@@ -106,6 +106,11 @@ absl::Status ReadModelConfig(v1::Job& job, const PathGuard& guard) {
   }
   RETURN_IF_ERROR(folder.status());
   ASSIGN_OR_RETURN(*model.mutable_config_json(), Within(kPretrainedField, folder->ReadConfig()));
+  if (model.end_tokens().empty()) {
+    ASSIGN_OR_RETURN(const std::vector<int32_t> tokens,
+                     Within(kPretrainedField, folder->ReadEndTokens()));
+    model.mutable_end_tokens()->Assign(tokens.begin(), tokens.end());
+  }
   // A cache's refs/main may move on.
   model.set_pretrained(folder->path());
   return absl::OkStatus();

@@ -29,6 +29,10 @@ Path RunFiles::checkpoint(int64_t step) const { return checkpoints() / StepFileN
 
 Path RunFiles::batch(int64_t step) const { return batches() / StepFileName(step); }
 
+Path RunFiles::log_probs(int64_t step) const {
+  return batch(step).replace_extension(".log-probs.safetensors");
+}
+
 std::vector<int64_t> RunFiles::CheckpointSteps() const { return StepsIn(checkpoints()); }
 std::vector<int64_t> RunFiles::BatchSteps() const { return StepsIn(batches()); }
 

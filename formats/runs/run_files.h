@@ -14,6 +14,7 @@ struct RunFiles {
   Path ledger() const { return folder / "ledger.jsonl"; }
   Path weights() const { return folder / "weights.safetensors"; }
   Path events() const { return folder / "events.jsonl"; }
+  Path validation() const { return folder / "validation.jsonl"; }
   Path initial_weights() const { return folder / "initial-weights.safetensors"; }
   Path final_digests() const { return folder / "final-digests.json"; }
   Path intent() const { return folder / "intent.json"; }
@@ -22,6 +23,7 @@ struct RunFiles {
   Path batches() const { return folder / "batches"; }
   Path checkpoint(int64_t step) const;
   Path batch(int64_t step) const;
+  Path log_probs(int64_t step) const;  // Of a submitted batch.
 
   // Of the files that are there, ascending.
   std::vector<int64_t> CheckpointSteps() const;

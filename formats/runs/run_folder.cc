@@ -19,7 +19,7 @@ constexpr size_t kCheckpointsKept = 2;
 // The ledger comes last.
 std::vector<Path> TopLevelFiles() {
   const RunFiles run;
-  return {run.weights(), run.final_digests(),   run.events(),
+  return {run.weights(), run.final_digests(),   run.events(), run.validation(),
           run.job(),     run.initial_weights(), run.ledger()};
 }
 
@@ -140,7 +140,7 @@ absl::Status RunFolder::WriteJob(const v1::Job& job) const {
 
 absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
   const std::lock_guard lock(save_mutex_);
-  const std::vector<Bytes> weights = SerializeSafetensors({checkpoint.Weights()});
+  const std::vector<Bytes> weights = checkpoint.WeightsFile();
   std::string sha256 = Sha256(weights);
   if (!checkpoints_.contains(checkpoint.step)) {
     RETURN_IF_ERROR(ledger_.Sync());
@@ -158,6 +158,7 @@ absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
   std::error_code ignored;
   if (exists(files_.batches(), ignored)) {
     while (oldest_batch_ <= *checkpoints_.begin()) {
+      unlink(files_.log_probs(oldest_batch_).c_str());
       unlink(files_.batch(oldest_batch_++).c_str());
     }
   }

@@ -39,12 +39,14 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 #include "kernels/simd/direct-inl.h"
 #include "kernels/simd/packed-inl.h"
+#include "kernels/simd/streamed-inl.h"
 
 TileKernels MakeTileKernels() {
   TileKernels kernels{.lanes = kLanes,
                       .best_vectors = kBestVectors,
                       .most_thin_columns = kMostThinColumns,
                       .multiply_packed = {&MultiplyPacked<false>, &MultiplyPacked<true>},
+                      .multiply_streamed = {StreamedTiles<false>(), StreamedTiles<true>()},
                       .multiply_direct = &MultiplyDirect,
                       .multiply_thin = &MultiplyThin<>,
                       .multiply_lists = &MultiplyLists,

@@ -4,6 +4,7 @@
 #ifndef SAMESUM_KERNELS_SIMD_TILE_H_
 #define SAMESUM_KERNELS_SIMD_TILE_H_
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -131,6 +132,22 @@ struct PackedTile {
   Lines ahead[3];
 };
 
+// A tile of streamed_weights.h: up to kPackedRows rows by the best number of vectors, over all
+// chains.
+struct StreamedTile {
+  const float* a;
+  int64_t a_stride;
+  // [terms][columns]. In bfloat16, the halves of a word belong to two neighbouring vectors.
+  const float* b;
+  std::span<const Chain> chains;
+  const float* bias;
+  float* c;
+  int64_t c_stride;
+  // What is fetched into the cache meanwhile, and how far that moves on with each term.
+  const char* ahead;
+  int64_t ahead_bytes;
+};
+
 inline constexpr int kDotLines = 4;
 
 // What one instruction set offers.
@@ -141,6 +158,8 @@ struct TileKernels {
   int max_rows[kMaxTileVectors + 1];  // By vectors. Zero where there is no such tile.
   void (*multiply[kMaxTileVectors + 1][kMaxTileRows + 1])(const Tile&);  // By vectors and rows.
   void (*multiply_packed[2])(const PackedTile&);  // With A by rows, and by terms.
+  // For B in binary32 and in bfloat16, by rows less one.
+  std::array<void (*)(const StreamedTile&), kPackedRows> multiply_streamed[2];
   void (*multiply_direct)(const DirectProduct&);
   // With the rows across the lanes, so it needs a vector of them, and four terms.
   void (*multiply_thin)(const DirectProduct&);

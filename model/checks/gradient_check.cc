@@ -61,8 +61,9 @@ absl::StatusOr<Trace> TracePass(const Graph& graph, const Device& device, const 
     pass.WriteParameterGradients(places);
     if (const ops::OperatorState* const state = program->state(node))
       state->FinishGradients(places, /*divisor=*/1, {});
-    for (size_t k = 0; k < places.size(); ++k)
-      add(places[k], trace.parameter_gradients[graph.nodes[node].parameters[k]]);
+    for (const Layout::Array& array : layout.blocks[node].arrays)
+      add(places[array.index],
+          trace.parameter_gradients[graph.nodes[node].parameters[array.index]]);
   };
   NonFinite in_data;
   pass.Forward(batch, {0, batch.rows()}, kCheckedStep, in_data, observe);
@@ -104,13 +105,14 @@ class Prober {
 
   // `varied` is a parameter of `node`, or null for the input.
   TensorCheck Check(std::string name, int node, Array* varied, const Array& gradient,
-                    int64_t probes) {
+                    int64_t probes, Range unlearned = {}) {
     const Array& base = varied != nullptr ? *varied : trace_.values[0];
     const double typical =
         std::sqrt(std::inner_product(base.begin(), base.end(), base.begin(), 0.0) /
                   static_cast<double>(base.size()));
     TensorCheck check{std::move(name), std::ssize(base)};
     for (const int64_t element : ChooseProbes(gradient, probes)) {
+      if (element >= unlearned.begin && element < unlearned.end) continue;
       const double step = 0x1p-20 * (typical > 0 ? std::max(typical, std::abs(base[element])) : 1);
       const std::vector<Array> above = Moved(node, varied, element, step);
       const std::vector<Array> below = Moved(node, varied, element, -step);
@@ -251,7 +253,7 @@ absl::StatusOr<GradientCheck> CheckGradients(Graph graph, const Device& device,
     if (!graph.parameters[i].optimized()) continue;
     result.tensors.push_back(prober.Check(graph.parameters[i].name, graph.parameters[i].node,
                                           &model.parameter(i), trace.parameter_gradients[i],
-                                          options.probes));
+                                          options.probes, graph.parameters[i].unlearned));
   }
   if (!graph.takes_tokens())
     result.tensors.push_back(prober.Check("input", 0, nullptr, trace.gradients[0], options.probes));

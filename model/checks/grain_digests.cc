@@ -59,7 +59,7 @@ void GrainDigests::HashRows(size_t audit, int node, const View& x, const View& d
 void GrainDigests::HashBlock(size_t audit, int node, float* first) {
   const Layout::Block& block = layout_.blocks[node];
   size_t part = first_parts_[node];
-  for (const auto& [name, range] : block.arrays) {
+  for (const auto& [name, range, index] : block.arrays) {
     HashInShares(device_, threads_,
                  std::span(first + (range.begin - block.range.begin), range.size()),
                  DigestsOf(audit, part++));

@@ -11,9 +11,18 @@
 namespace samesum {
 namespace {
 
+v1::Job WhatDecidesBits(v1::Job job) {
+  job.clear_epochs();
+  job.clear_validate_every();
+  job.clear_recompute();
+  if (job.has_model()) job.mutable_model()->clear_end_tokens();
+  return job;
+}
+
 absl::Status HoldToSeed(const Checkpoint& checkpoint, const Graph& graph) {
   ASSIGN_OR_RETURN(const Checkpoint start, InitialState(graph, std::nullopt));
-  for (const auto& [name, tensor] : start.tensors) {
+  for (const Checkpoint saved = WithoutFrozen(graph, start);
+       const auto& [name, tensor] : saved.tensors) {
     const auto like = checkpoint.tensors.find(name);
     if (like == checkpoint.tensors.end() || like->second.bytes.view() != tensor.bytes.view())
       return absl::DataLossError(Quoted(name) + " is not what the job starts from");
@@ -25,9 +34,8 @@ absl::Status HoldToSeed(const Checkpoint& checkpoint, const Graph& graph) {
 
 absl::StatusOr<std::string> ChangesSince(const v1::Job& earlier, const v1::Job& job) {
   ASSIGN_OR_RETURN(Graph with_defaults, Graph::Build(earlier));
-  with_defaults.job.set_epochs(job.epochs());
   ASSIGN_OR_RETURN(const std::vector<std::string> differences,
-                   JobDifferences(job, with_defaults.job));
+                   JobDifferences(WhatDecidesBits(job), WhatDecidesBits(with_defaults.job)));
   return absl::StrJoin(differences, "; ");
 }
 

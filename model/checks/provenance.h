@@ -12,7 +12,7 @@
 namespace samesum {
 
 // The settings and files in which `job` differs from `earlier`, as text that is empty if there are
-// none. The number of epochs does not count, since it decides no bit of a step.
+// none. Those that decide no bit of a step, such as the number of epochs, do not count.
 absl::StatusOr<std::string> ChangesSince(const v1::Job& earlier, const v1::Job& job);
 
 // For Checkpoint::job. Empty for a job that would crowd the file's header.

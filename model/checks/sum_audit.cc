@@ -34,7 +34,7 @@ void SumAudit::Keep(Range part, const SubtreeSums& sums) {
 void SumAudit::CompareUpTo(int64_t end, float* counted, float* again, Rechecks& rechecks) const {
   const Range window = context_.audits.window();
   for (const Layout::Block& block : context_.layout.blocks) {
-    for (const auto& [name, range] : block.arrays) {
+    for (const auto& [name, range, index] : block.arrays) {
       const Range part = range.Within(window).Shifted(-window.begin);
       if (part.empty() || range.end > end) continue;
       rechecks.Compare(name, std::span(counted + part.begin, part.size()),

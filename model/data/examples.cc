@@ -128,13 +128,17 @@ absl::StatusOr<Examples> Examples::CheckSubmitted(const Graph& graph, const Tens
   ASSIGN_OR_RETURN(const Tensor inputs, FindTensor(batch, "inputs"));
   ASSIGN_OR_RETURN(const Tensor targets, FindTensor(batch, "targets"));
   const bool has_segments = graph.takes_tokens() && batch.contains("segments");
-  if (batch.size() != (has_segments ? 3 : 2)) {
-    return Invalid(R"(a batch has only the tensors "inputs" and "targets"%s)",
-                   graph.takes_tokens() ? R"(, and "segments")" : "");
+  const bool has_weights = graph.counts_tokens() && batch.contains("weights");
+  if (batch.size() != 2U + has_segments + has_weights) {
+    return Invalid(R"(a batch has only the tensors "inputs" and "targets"%s%s)",
+                   graph.takes_tokens() ? R"(, and "segments")" : "",
+                   graph.counts_tokens() ? R"(, and "weights")" : "");
   }
   ASSIGN_OR_RETURN(Examples examples, Check(graph, inputs, "inputs", targets, "targets"));
   if (has_segments)
     RETURN_IF_ERROR(Within("segments", AddSegments(graph, batch.at("segments"), examples)));
+  if (has_weights)
+    RETURN_IF_ERROR(Within("weights", AddTokenWeights(batch.at("weights"), examples)));
   if (examples.rows() > graph.job.batch_size()) {
     return Invalid("inputs: there are %d rows, but batch_size is %d", examples.rows(),
                    graph.job.batch_size());
@@ -144,17 +148,19 @@ absl::StatusOr<Examples> Examples::CheckSubmitted(const Graph& graph, const Tens
 
 uint64_t Examples::Digest() const {
   std::vector digests = {DigestAsFloats(inputs), DigestAsFloats(*targets)};
-  if (segments) digests.push_back(DigestAsFloats(*segments));
+  if (segments || token_weights) digests.push_back(segments ? DigestAsFloats(*segments) : 0);
+  if (token_weights) digests.push_back(DigestAsFloats(*token_weights));
   return CombineDigests(digests);
 }
 
 int64_t RowSize(const Graph& graph, Side side) {
-  return side == Side::kTargets
+  return side == Side::kTargets || side == Side::kWeights
              ? graph.target_size()
              : graph.input().size() * (side == Side::kTexts ? ops::kTextBounds : 1);
 }
 
 bool HasFloats(const Graph& graph, Side side) {
+  if (side == Side::kWeights) return true;
   return side == Side::kTargets ? !graph.counts_tokens() : !graph.takes_tokens();
 }
 
@@ -164,6 +170,7 @@ float Batch::Divisor(const Graph& graph) const {
 }
 
 void Batch::Gather(const Graph& graph, Side side, Range rows, float* out) const {
+  if (side == Side::kWeights) return GatherTokenWeights(graph, *this, rows, out);
   if (!HasFloats(graph, side)) return GatherTokens(graph, *this, side, rows, out);
   const Tensor& tensor = side == Side::kInputs ? examples->inputs : *examples->targets;
   const int64_t size = tensor.size() / tensor.shape[0];

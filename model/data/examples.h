@@ -24,8 +24,9 @@ Shape OutputShapeFor(const Graph& graph, const Tensor& inputs);
 // column, or one-hot.
 absl::StatusOr<Tensor> CheckTargets(const Graph& graph, const Tensor& targets, int64_t rows);
 
-// What a pass takes of a batch. The texts are the bounds that ops/tokens.h describes.
-enum class Side : uint8_t { kInputs, kTargets, kTexts };
+// What a pass takes of a batch. The texts are the bounds that ops/tokens.h describes, and the
+// weights those of the tokens' losses.
+enum class Side : uint8_t { kInputs, kTargets, kTexts, kWeights };
 int64_t RowSize(const Graph& graph, Side side);
 bool HasFloats(const Graph& graph, Side side);
 
@@ -37,7 +38,8 @@ struct Examples {
                                         const std::string& inputs_name, const Tensor& targets,
                                         const std::string& targets_name);
 
-  // The same for the tensors "inputs", "targets" and perhaps "segments" of a submitted step.
+  // The same for the tensors "inputs", "targets", and perhaps "segments" and "weights", of a
+  // submitted step.
   static absl::StatusOr<Examples> CheckSubmitted(const Graph& graph, const Tensors& batch);
 
   int64_t rows() const { return inputs.shape[0]; }
@@ -48,6 +50,7 @@ struct Examples {
   Tensor inputs;
   std::optional<Tensor> targets;
   std::optional<Tensor> segments;
+  std::optional<Tensor> token_weights;
   // Only if those lie in a file that may change: fails if some of their bytes have. Thread-safe.
   std::function<absl::Status(std::string_view)> check_intact;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -119,6 +120,21 @@ absl::Status AddSegments(const Graph& graph, const Tensor& segments, Examples& e
   return absl::OkStatus();
 }
 
+absl::Status AddTokenWeights(const Tensor& weights, Examples& examples) {
+  if (weights.shape != examples.targets->shape) {
+    return Invalid("the shape is %s, but that of the targets is %s", ShapeText(weights.shape),
+                   ShapeText(examples.targets->shape));
+  }
+  const std::vector<float> values = weights.ToFloats();
+  const auto bad = std::ranges::find_if_not(values, [](float x) { return std::isfinite(x); });
+  if (const int64_t at = bad - values.begin(); bad != values.end()) {
+    return Invalid("row %d has %g at position %d; each must be finite in float32",
+                   at / weights.shape[1], *bad, at % weights.shape[1]);
+  }
+  examples.token_weights = weights;
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Examples> CutIntoRows(const Graph& graph, const Tensor& stream) {
   const int64_t length = graph.input().size();
   const int64_t size = stream.size();
@@ -164,6 +180,18 @@ void GatherTokens(const Graph& graph, const Batch& batch, Side side, Range rows,
       const bool usable =
           out[at] >= 0 && out[at] < limit && (segments.empty() || segments[at] != 0);
       out[at] = std::bit_cast<float>(usable ? static_cast<int32_t>(out[at]) : none);
+    }
+  }
+}
+
+void GatherTokenWeights(const Graph& graph, const Batch& batch, Range rows, float* out) {
+  std::vector<float> weights(graph.target_size());
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    ReadPadded(*batch.examples->token_weights, batch.RowOfData(row), 1, weights);
+    GatherTokens(graph, batch, Side::kTargets, {row, row + 1}, out);
+    for (const float weight : weights) {
+      *out = std::bit_cast<int32_t>(*out) == ops::kNotCounted ? 1 : weight;
+      ++out;
     }
   }
 }

@@ -14,6 +14,7 @@ absl::Status CheckTokens(const Graph& graph, Side side, const Tensor& tokens);
 
 // Checks them first.
 absl::Status AddSegments(const Graph& graph, const Tensor& segments, Examples& examples);
+absl::Status AddTokenWeights(const Tensor& weights, Examples& examples);
 
 // Row r is the tokens from r T to r T + T, of which it predicts all but the first. No token is
 // copied.
@@ -21,6 +22,9 @@ absl::StatusOr<Examples> CutIntoRows(const Graph& graph, const Tensor& stream);
 
 // See Batch::Gather. A short row is filled with padding, whose targets are not counted.
 void GatherTokens(const Graph& graph, const Batch& batch, Side side, Range rows, float* out);
+
+// A target that is not counted gets 1, so that its loss and its derivative stay +0.
+void GatherTokenWeights(const Graph& graph, const Batch& batch, Range rows, float* out);
 
 int64_t CountTokens(const Graph& graph, const Batch& batch);
 

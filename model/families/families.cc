@@ -1,4 +1,5 @@
 #include "model/families/families.h"
+#include "model/families/model_builder.h"
 
 #include <cstdint>
 #include <map>
@@ -8,7 +9,7 @@ namespace samesum {
 namespace {
 
 absl::StatusOr<const Family*> FamilyOf(ModelConfig& config) {
-  static constexpr const Family* kFamilies[] = {&kGpt2};
+  static constexpr const Family* kFamilies[] = {&kGpt2, &kLlama, &kMistral, &kQwen2, &kQwen3};
   const std::string type = config.Text("model_type", "");
   RETURN_IF_ERROR(Within("model: config.json", config.status()));
   if (type.empty()) return Invalid("model: config.json: model_type: is missing");
@@ -42,7 +43,17 @@ absl::Status BuildModel(Graph& graph) {
     config.Refuse(key);
   if (!config.Flag("is_causal", true))
     return Invalid("model: config.json: is_causal: is false, but this setting is not built");
+  v1::Model& model = *graph.job.mutable_model();
+  if (model.end_tokens().empty()) {
+    const std::vector<int32_t> tokens = config.Tokens("eos_token_id");
+    model.mutable_end_tokens()->Assign(tokens.begin(), tokens.end());
+  }
+  if (model.has_lora()) RETURN_IF_ERROR(CheckLora(*model.mutable_lora()));
   return family->build(config, graph);
+}
+
+const std::string& HeadOf(const Graph& graph) {
+  return graph.parameters[graph.output().parameters[0]].name;
 }
 
 double InitialDeviation(ModelConfig& config) {
@@ -54,12 +65,15 @@ double InitialDeviation(ModelConfig& config) {
 
 absl::Status SetTokenInput(int64_t vocabulary, int64_t positions, Graph& graph) {
   v1::Model& model = *graph.job.mutable_model();
-  if (!model.has_sequence_length()) model.set_sequence_length(static_cast<int>(positions));
+  constexpr int64_t kLongestByDefault = 2048;
+  if (!model.has_sequence_length())
+    model.set_sequence_length(static_cast<int>(std::min(positions, kLongestByDefault)));
   if (model.sequence_length() < 1 || model.sequence_length() > positions) {
     return Invalid("model.sequence_length: must be from 1 to the model's %d positions, not %d",
                    positions, model.sequence_length());
   }
   graph.vocabulary = vocabulary;
+  graph.positions = positions;
   graph.nodes[0].shape = {model.sequence_length()};
   graph.nodes[0].element = Element::kInt32;
   return absl::OkStatus();

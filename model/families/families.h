@@ -28,7 +28,12 @@ struct Family {
   // unused.
   std::string (*parameter_for)(const std::string& tensor, const Graph& graph);
 };
-extern const Family kGpt2;
+extern const Family kGpt2, kLlama, kMistral, kQwen2, kQwen3;
+
+inline constexpr int64_t kMostBlocks = 256;
+
+// The name of the tensor that gives the logits, which may be the embedding.
+const std::string& HeadOf(const Graph& graph);
 
 // For a family: that of its initial weights.
 double InitialDeviation(ModelConfig& config);

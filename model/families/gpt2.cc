@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "model/families/families.h"
-#include "model/graph/builder.h"
+#include "model/families/model_builder.h"
 
 namespace samesum {
 namespace {
@@ -17,7 +17,8 @@ struct Gpt2Config {
         positions(config.Count("max_position_embeddings", config.Count("n_positions", 1024))),
         width(config.Count("hidden_size", config.Count("n_embd", 768))),
         inner(config.Count("n_inner", 4 * width)),
-        blocks(config.Count("num_hidden_layers", config.Count("n_layer", 12))),
+        blocks(config.Count("num_hidden_layers", config.Count("n_layer", 12, kMostBlocks),
+                            kMostBlocks)),
         heads(config.Count("num_attention_heads", config.Count("n_head", 12))),
         activation(config.Choice("activation_function",
                                  {"gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast",
@@ -51,14 +52,10 @@ class Gpt2 {
                {{"vocabulary", c_.vocabulary}, {"units", c_.width}, {"deviation", c_.deviation}});
     Value x = g_.Add("transformer.wpe", "positions", {table},
                      {{"count", c_.positions}, {"deviation", c_.deviation}});
-    x = Dropout("transformer.drop", x, c_.embedding_dropout);
+    x = g_.Dropout("transformer.drop", x, c_.embedding_dropout);
     for (int64_t block = 0; block < c_.blocks; ++block) x = Block(block, x);
-    x = Norm("transformer.ln_f", x);
-    ops::Settings head = {{"units", c_.vocabulary}, {"transposed", true}};
-    g_.Add("lm_head", "dense", {x}, head,
-           {.tied_to = c_.tied ? std::optional(table) : std::nullopt,
-            .initial = ops::Initial{ops::Initial::kNormal, c_.deviation}});
-    return Within("model", g_.Finish("token_cross_entropy"));
+    return g_.FinishWithHead(Norm("transformer.ln_f", x),
+                             c_.tied ? std::optional(table) : std::nullopt, c_.deviation);
   }
 
  private:
@@ -78,12 +75,12 @@ class Gpt2 {
                 {"dropout", c_.attention_dropout}});
     h = Dense(name + "attn.c_proj", h, c_.width, residual);
     x = g_.Add(name + "attn.residual", "add",
-               {x, Dropout(name + "attn.resid_dropout", h, c_.residual_dropout)});
+               {x, g_.Dropout(name + "attn.resid_dropout", h, c_.residual_dropout)});
 
     h = Dense(name + "mlp.c_fc", Norm(name + "ln_2", x), c_.inner, c_.deviation);
     h = Dense(name + "mlp.c_proj", Activation(name + "mlp.act", h), c_.width, residual);
     return g_.Add(name + "mlp.residual", "add",
-                  {x, Dropout(name + "mlp.dropout", h, c_.residual_dropout)});
+                  {x, g_.Dropout(name + "mlp.dropout", h, c_.residual_dropout)});
   }
 
   Value Norm(const std::string& name, Value x) {
@@ -91,9 +88,7 @@ class Gpt2 {
   }
 
   Value Dense(const std::string& name, Value x, int64_t units, double deviation) {
-    ops::Settings settings = {{"units", units}};
-    return g_.Add(name, "dense", {x}, settings,
-                  {.initial = ops::Initial{ops::Initial::kNormal, deviation}});
+    return g_.Dense(name, x, {{"units", units}}, deviation);
   }
 
   Value Activation(const std::string& name, Value x) {
@@ -102,21 +97,13 @@ class Gpt2 {
     return g_.Add(name, "gelu", {x}, {{"approximate", exact ? "none" : "tanh"}});
   }
 
-  Value Dropout(const std::string& name, Value x, double rate) {
-    return rate == 0 ? x : g_.Add(name, "dropout", {x}, {{"rate", rate}, {"by_name", true}});
-  }
-
   const Gpt2Config c_;
-  GraphBuilder g_;
+  ModelBuilder g_;
 };
 
 absl::Status BuildGpt2(ModelConfig& config, Graph& graph) {
-  constexpr int kMostBlocks = 256;
   const Gpt2Config settings(config, graph.job.model());
   RETURN_IF_ERROR(Within("model: config.json", config.status()));
-  if (settings.blocks > kMostBlocks)
-    return Invalid("model: config.json: n_layer: is %d; the limit is %d", settings.blocks,
-                   kMostBlocks);
   if (settings.width % settings.heads != 0)
     return Invalid("model: config.json: n_head: %d does not divide n_embd, %d", settings.heads,
                    settings.width);
@@ -127,8 +114,7 @@ absl::Status BuildGpt2(ModelConfig& config, Graph& graph) {
 // The first checkpoints have no prefix, and hold each block's causal mask. Some hold the tied head.
 std::string Gpt2ParameterFor(const std::string& tensor, const Graph& graph) {
   if (tensor.ends_with(".attn.bias") || tensor.ends_with(".attn.masked_bias")) return "";
-  if (tensor == "lm_head.weight")
-    return graph.parameters.back().name == tensor ? tensor : "transformer.wte.weight";
+  if (tensor == "lm_head.weight") return HeadOf(graph);
   return tensor.starts_with("transformer.") ? tensor : "transformer." + tensor;
 }
 

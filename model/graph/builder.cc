@@ -70,7 +70,8 @@ absl::Status GraphBuilder::AddParameters(const std::string& path, const Options&
                                  .node = static_cast<int>(graph_.nodes.size()),
                                  .initial = initial,
                                  .momentum = type.momentum,
-                                 .finished_by_operator = type.finished_by_operator});
+                                 .finished_by_operator = type.finished_by_operator,
+                                 .unlearned = type.unlearned});
   }
   return absl::OkStatus();
 }

@@ -17,6 +17,8 @@ const Node* Graph::FirstThatMixesTexts() const {
   return found == nodes.end() ? nullptr : &*found;
 }
 
+bool Graph::has_frozen() const { return std::ranges::any_of(parameters, &Parameter::frozen); }
+
 int64_t Graph::parameter_count() const {
   int64_t count = 0;
   for (const Parameter& parameter : parameters) count += parameter.size();
@@ -28,6 +30,12 @@ int64_t Graph::multiply_adds() const {
   for (const Node& node : nodes)
     count += node.op ? static_cast<double>(node.signature().multiply_adds) : 0;
   return static_cast<int64_t>(std::min(count, 0x1p62));
+}
+
+int64_t Graph::remembered() const {
+  int64_t floats = 0;
+  for (const Node& node : nodes) floats += node.op ? node.signature().remembered : 0;
+  return floats;
 }
 
 void Graph::MarkTrainedNodes() {

@@ -31,7 +31,10 @@ struct Parameter {
   // See ops::ParameterType.
   std::optional<double> momentum;
   bool finished_by_operator = false;
+  Range unlearned;
+
   bool frozen = false;
+  bool of_adapter = false;   // So it starts from the seed where it is not given.
   std::optional<int> group;  // Among the optimizer's.
 };
 
@@ -49,6 +52,15 @@ struct Node : ops::TensorType {
   bool has_gradients = false;
   // Whether that holds at or before this node. If not, no gradient needs to come here.
   bool trained = false;
+};
+
+// Parameters by their indices. The layer's weights are as if they had `scale` B A added.
+struct Adapter {
+  int weight;
+  int a;
+  int b;
+  bool transposed;  // The weights lie as [out, in], as B A does.
+  double scale;
 };
 
 // A job after every check: its defaults filled in, and the type of everything known.
@@ -84,9 +96,13 @@ struct Graph {
   // In a model of tokens: the first layer that mixes positions with no regard for texts and
   // padding, or null.
   const Node* FirstThatMixesTexts() const;
+  bool has_frozen() const;
   int64_t parameter_count() const;
   // With weights, in the forward pass of one row.
   int64_t multiply_adds() const;
+
+  // Floats that decoding keeps of each token.
+  int64_t remembered() const;
 
   // Sets each node's `has_gradients` and `trained`, from which parameters are frozen.
   void MarkTrainedNodes();
@@ -95,7 +111,9 @@ struct Graph {
   std::vector<Node> nodes;  // The input, then the layers. The last one feeds the loss.
   Node loss;
   std::vector<Parameter> parameters;
+  std::vector<Adapter> adapters;
   int64_t vocabulary = 0;  // Of the input, if that is tokens.
+  int64_t positions = 0;   // Of a `model`: the most tokens in a text.
 };
 
 }  // namespace samesum

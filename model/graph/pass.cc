@@ -32,7 +32,8 @@ absl::StatusOr<Pass> Pass::Create(const Program& program, PassThreads threads, i
 
 float* Pass::ArrayAt(int array) const {
   if (array == PassPlan::kNone) return nullptr;
-  if (array == plan_->steps[0].output) return inputs_;
+  if (array == plan_->steps[0].forward.output) return inputs_;
+  if (array == plan_->texts) return texts_;
   return array == plan_->targets ? targets_ : buffers_[mode_][plan_->buffer_of[array]];
 }
 
@@ -50,8 +51,9 @@ float* Pass::Bring(const Batch& batch, Side side, int array, bool may_borrow,
     if (there != nullptr && device.CanBorrow(n, there)) return const_cast<float*>(there);
   }
   float* const room = buffers_[mode_][plan_->buffer_of[array]];
-  if (const Range there = batch.arrived.rows;
-      side != Side::kTexts && rows_.begin >= there.begin && rows_.end <= there.end) {
+  if (const Range there = batch.arrived.rows; (side == Side::kInputs || side == Side::kTargets) &&
+                                              rows_.begin >= there.begin &&
+                                              rows_.end <= there.end) {
     const float* const arrived =
         side == Side::kInputs ? batch.arrived.inputs : batch.arrived.targets;
     device.Copy(n, arrived + (rows_.begin - there.begin) * size, room);
@@ -63,14 +65,15 @@ float* Pass::Bring(const Batch& batch, Side side, int array, bool may_borrow,
   return room;
 }
 
-void Pass::Describe(int index, bool backward) {
+void Pass::Describe(int index, Turn turn) {
   const PassPlan::Step& step = plan_->steps[index];
+  const PassPlan::Arrays& arrays = turn == Turn::kForward ? step.forward : step.kept;
   const ops::Signature& signature = step.op->signature();
   const int64_t rows = rows_.size();
-  const size_t count = step.inputs.size();
+  const size_t count = arrays.inputs.size();
   views_.assign(2 * count, View());
   for (size_t k = 0; k < count; ++k) {
-    views_[k] = signature.inputs[k].ViewOf(ArrayAt(step.inputs[k]), rows);
+    views_[k] = signature.inputs[k].ViewOf(ArrayAt(arrays.inputs[k]), rows);
     if (k < step.input_gradients.size())
       views_[count + k] = signature.inputs[k].ViewOf(ArrayAt(step.input_gradients[k]), rows);
   }
@@ -78,10 +81,10 @@ void Pass::Describe(int index, bool backward) {
   call_.parameters = program_->parameters(index);
   call_.inputs = std::span(views_).first(count);
   call_.input_gradients = std::span(views_).last(count);
-  call_.output = signature.output.ViewOf(ArrayAt(step.output), rows);
-  call_.saved = ArrayAt(step.saved);
-  call_.output_gradient =
-      signature.output.ViewOf(backward ? ArrayAt(step.output_gradient) : nullptr, rows);
+  call_.output = signature.output.ViewOf(ArrayAt(arrays.output), rows);
+  call_.saved = ArrayAt(arrays.saved);
+  call_.output_gradient = signature.output.ViewOf(
+      turn == Turn::kBackward ? ArrayAt(step.output_gradient) : nullptr, rows);
   call_.only_at_nonzeros = step.only_at_nonzeros;
 }
 
@@ -91,6 +94,36 @@ void Pass::Run(void (ops::Operator::*phase)(const ops::Call&) const, int index) 
     mine.share = share;
     (*plan_->steps[index].op.*phase)(mine);
   });
+}
+
+void Pass::GoForward(int index, Turn turn) {
+  Describe(index, turn);
+  if (plan_->steps[index].op->signature().placing != ops::Signature::Output::kIsInput)
+    Run(&ops::Operator::Forward, index);
+}
+
+void Pass::Decode(const Tokens& tokens, bool wanted) {
+  // Fewer values than this take less time than it takes to call the other threads.
+  constexpr int64_t kLeastToShare = 16 << 10;
+  const std::vector<Node>& nodes = program_->graph().nodes;
+  mode_ = PassPlan::kForward;
+  plan_ = &program_->plan(mode_);
+  rows_ = {0, tokens.rows};
+  inputs_ = tokens.ids;
+  texts_ = tokens.texts;
+  call_ = {.device = &program_->device(), .past = tokens.past};
+  int64_t to_remember = program_->graph().remembered();
+  for (int index = 1; index < std::ssize(nodes) && (wanted || to_remember > 0); ++index) {
+    const ops::Operator& op = *nodes[index].op;
+    const int64_t remembered = op.signature().remembered;
+    const bool small =
+        op.signature().multiply_adds == 0 && tokens.rows * nodes[index].size() < kLeastToShare;
+    Describe(index, Turn::kForward);
+    if (remembered > 0) small ? op.Remember(call_) : Run(&ops::Operator::Remember, index);
+    small&& remembered == 0 ? op.Forward(call_) : Run(&ops::Operator::Forward, index);
+    call_.past.memory += remembered * tokens.slot_count;
+    to_remember -= remembered;
+  }
 }
 
 void Pass::Forward(const Batch& batch, Range rows, int64_t step, NonFinite& in_data,
@@ -108,9 +141,11 @@ void Pass::Forward(const Batch& batch, Range rows, int64_t step, NonFinite& in_d
       observe({what, node, node, ArrayAt(array), type});
   };
 
-  inputs_ = Bring(batch, Side::kInputs, plan_->steps[0].output, !plan_->overwrites_input, in_data);
-  show(Observation::kValue, 0, plan_->steps[0].output, graph.input());
-  if (graph.takes_tokens()) Bring(batch, Side::kTexts, plan_->texts, /*may_borrow=*/false, in_data);
+  inputs_ = Bring(batch, Side::kInputs, plan_->steps[0].forward.output, !plan_->overwrites_input,
+                  in_data);
+  show(Observation::kValue, 0, plan_->steps[0].forward.output, graph.input());
+  if (graph.takes_tokens())
+    texts_ = Bring(batch, Side::kTexts, plan_->texts, /*may_borrow=*/false, in_data);
   if (batch.examples->targets) {
     targets_ = Bring(batch, Side::kTargets, plan_->targets, /*may_borrow=*/true, in_data);
     show(Observation::kTargets, 0, plan_->targets, graph.targets());
@@ -120,19 +155,21 @@ void Pass::Forward(const Batch& batch, Range rows, int64_t step, NonFinite& in_d
   for (int index = 1; index < at_; ++index) {
     const PassPlan::Step& one = plan_->steps[index];
     if (one.op == nullptr) continue;
-    Describe(index, /*backward=*/false);
-    if (one.op->signature().placing != ops::Signature::Output::kIsInput)
-      Run(&ops::Operator::Forward, index);
-    show(Observation::kValue, index, one.output, graph.nodes[index]);
+    GoForward(index, Turn::kForward);
+    show(Observation::kValue, index, one.forward.output, graph.nodes[index]);
   }
   if (!batch.examples->targets) return;
 
   const PassPlan::Step& loss = plan_->steps.back();
-  Describe(at_, /*backward=*/false);
-  Run(&ops::Operator::Forward, at_);
-  if (loss.output != plan_->row_losses)
-    program_->device().TreeOfLines(rows.size(), graph.loss.size(), ArrayAt(loss.output), losses());
-  show(Observation::kLosses, at_ - 1, loss.output, graph.loss);
+  if (batch.examples->token_weights)
+    call_.token_weights =
+        Bring(batch, Side::kWeights, plan_->token_weights, /*may_borrow=*/false, in_data);
+  call_.log_probs = log_probs();
+  GoForward(at_, Turn::kForward);
+  if (loss.forward.output != plan_->row_losses)
+    program_->device().TreeOfLines(rows.size(), graph.loss.size(), ArrayAt(loss.forward.output),
+                                   losses());
+  show(Observation::kLosses, at_ - 1, loss.forward.output, graph.loss);
   show(Observation::kLossGradient, at_ - 1, loss.input_gradients[0], graph.output());
 }
 
@@ -159,7 +196,8 @@ void Pass::Backward(absl::FunctionRef<void(int, const View&, const View&)> use,
   while (at_ > until) {
     const PassPlan::Step& step = plan_->steps[--at_];
     if (step.output_gradient == PassPlan::kNone) continue;
-    Describe(at_, /*backward=*/true);
+    for (const int node : step.recomputes) GoForward(node, Turn::kAgain);
+    Describe(at_, Turn::kBackward);
     if (step.received.size() > 1) AddReceived(at_);
     if (graph.nodes[at_].has_gradients) use(at_, call_.inputs[0], call_.output_gradient);
     if (step.input_gradients.empty()) continue;

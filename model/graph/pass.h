@@ -36,10 +36,24 @@ class Pass {
                const Observer& observe = {});
 
   float* outputs() const {
-    return ArrayAt(plan_->steps[program_->graph().nodes.size() - 1].output);
+    return ArrayAt(plan_->steps[program_->graph().nodes.size() - 1].forward.output);
   }
   // Until Backward.
   float* losses() const { return ArrayAt(plan_->row_losses); }
+  // Likewise, those of the targets under a loss of tokens.
+  float* log_probs() const { return ArrayAt(plan_->log_probs); }
+
+  // Tokens of texts that are being decoded, in a graph whose rows are one token. All on the device.
+  struct Tokens {
+    int64_t rows;
+    float* ids;
+    float* texts;
+    // For all operators, in the order of the nodes, with `slot_count` slots.
+    ops::Past past;
+    int64_t slot_count;
+  };
+  // Adds them to the past, and computes their outputs if those are `wanted`.
+  void Decode(const Tokens& tokens, bool wanted);
 
   // Follows a Forward with targets and the same observer, and goes on from where the last call
   // ended until it has come through the node `until`. Calls `use(node, x, dy)` for each node that
@@ -60,7 +74,9 @@ class Pass {
   // Returns one side of the rows: in `array`, or if it `may_borrow`, where it lies.
   float* Bring(const Batch& batch, Side side, int array, bool may_borrow, NonFinite& in_data) const;
   // Makes call_ that of a step.
-  void Describe(int index, bool backward);
+  enum class Turn : uint8_t { kForward, kAgain, kBackward };
+  void Describe(int index, Turn turn);
+  void GoForward(int index, Turn turn);
   void Run(void (ops::Operator::*phase)(const ops::Call&) const, int index);
   void AddReceived(int index);
 
@@ -75,6 +91,7 @@ class Pass {
   Range rows_;
   float* inputs_ = nullptr;
   float* targets_ = nullptr;
+  float* texts_ = nullptr;
   int at_ = 0;  // The node that Backward is at, or has last come through.
   ops::Call call_;
   std::vector<View> views_;

@@ -31,6 +31,9 @@ class Lifetimes {
     if (array != PassPlan::kNone) arrays_[array].last = now_;
   }
 
+  // It lasts so long that it must not hold up a larger buffer.
+  void FitTightly(int array) { arrays_[array].tight = true; }
+
   // Returns the buffers' sizes.
   std::vector<int64_t> Assign() {
     std::vector<int64_t> sizes;
@@ -42,7 +45,8 @@ class Lifetimes {
         // The closest in size, so that small buffers do not grow while large ones lie idle.
         const auto distance = [&](int buffer) { return std::abs(sizes[buffer] - array.size); };
         for (int buffer = 0; buffer < std::ssize(sizes); ++buffer) {
-          if (busy_until[buffer] >= array.first) continue;
+          if (busy_until[buffer] >= array.first || (array.tight && sizes[buffer] > array.size))
+            continue;
           if (array.buffer == PassPlan::kNone || distance(buffer) < distance(array.buffer))
             array.buffer = buffer;
         }
@@ -77,6 +81,7 @@ class Lifetimes {
     int last;
     int over;
     int buffer = PassPlan::kNone;
+    bool tight = false;
   };
 
   std::vector<Array> arrays_;
@@ -105,43 +110,114 @@ void Fuse(const Graph& graph, const Device& device, std::vector<PassPlan::Step>&
   }
 }
 
+// A call of a step that has written nothing yet.
+PassPlan::Arrays InputsOf(const Graph& graph, const PassPlan& plan, int index,
+                          absl::FunctionRef<int(int)> output_of) {
+  const PassPlan::Step& step = plan.steps[index];
+  PassPlan::Arrays call;
+  for (const int node : step.from) call.inputs.push_back(output_of(node));
+  const bool is_loss = step.op->signature().is_loss;
+  if (is_loss || graph.nodes[index].reads_texts)
+    call.inputs.push_back(is_loss ? plan.targets : plan.texts);
+  return call;
+}
+
+void GoForward(const Signature& signature, PassPlan::Arrays& call, Lifetimes& arrays) {
+  arrays.NextMoment();
+  for (const int input : call.inputs) arrays.Read(input);
+  const int over =
+      signature.placing == Signature::Output::kOverInput ? call.inputs[0] : PassPlan::kNone;
+  call.output = signature.placing == Signature::Output::kIsInput
+                    ? call.inputs[0]
+                    : arrays.Write(signature.output.size(), over);
+  if (signature.saved > 0) call.saved = arrays.Write(signature.saved);
+}
+
 void PlanForward(const Graph& graph, PassPlan& plan, bool keeps_outputs, Lifetimes& arrays) {
-  plan.steps[0].output = arrays.Write(graph.input().size());
+  plan.steps[0].forward.output = arrays.Write(graph.input().size());
   plan.targets = arrays.Write(graph.target_size());
   if (graph.takes_tokens()) plan.texts = arrays.Write(graph.input().size() * ops::kTextBounds);
-  for (size_t index = 1; index < plan.steps.size(); ++index) {
+  for (int index = 1; index < std::ssize(plan.steps); ++index) {
     PassPlan::Step& step = plan.steps[index];
     if (step.op == nullptr) continue;
+    step.forward =
+        InputsOf(graph, plan, index, [&](int node) { return plan.steps[node].forward.output; });
+    GoForward(step.op->signature(), step.forward, arrays);
+    step.kept = step.forward;
+  }
+
+  PassPlan::Step& loss = plan.steps.back();
+  const Signature& signature = loss.op->signature();
+  const int outputs = loss.forward.inputs[0];
+  loss.input_gradients = {arrays.Write(
+      signature.inputs[0].size(),
+      signature.gradient == Signature::Gradient::kOverInput ? outputs : PassPlan::kNone)};
+  plan.row_losses = signature.output.size() > 1 ? arrays.Write(1) : loss.forward.output;
+  if (graph.counts_tokens()) {
+    plan.token_weights = arrays.Write(graph.target_size());
+    plan.log_probs = arrays.Write(graph.target_size());
+  }
+  plan.steps[loss.from[0]].received = loss.input_gradients;
+  arrays.NextMoment();
+  if (keeps_outputs) arrays.Read(outputs);
+}
+
+// How many of a step's inputs its backward pass reads. An audit hashes the first.
+size_t InputsKept(const Node& node, const PassPlan::Step& step) {
+  const Signature& signature = step.op->signature();
+  const bool spared = signature.linear && !node.has_gradients && !step.only_at_nonzeros;
+  return signature.needs_inputs && !spared ? step.from.size() : node.has_gradients ? 1 : 0;
+}
+
+// The last node before `end` whose value alone reaches all later ones, up to `end`.
+int StartOfBlock(const PassPlan& plan, int end) {
+  int start = end - 1;
+  for (int index = end; index > start; --index) {
+    if (plan.steps[index].op != nullptr)
+      start = std::min(start, std::ranges::min(plan.steps[index].from));
+  }
+  return start;
+}
+
+// Has the nodes after `start` computed again from its value, as far as the backward pass reads
+// them.
+void PlanRecomputing(const Graph& graph, PassPlan& plan, int start, int end, Lifetimes& arrays) {
+  arrays.FitTightly(plan.steps[start].forward.output);
+  std::vector<bool> again(end + 1);
+  for (int index = end; index > start; --index) {
+    const PassPlan::Step& step = plan.steps[index];
+    if (step.op == nullptr) continue;
     const Signature& signature = step.op->signature();
-    arrays.NextMoment();
-    for (const int node : step.from) step.inputs.push_back(plan.steps[node].output);
-    if (signature.is_loss || graph.nodes[index].reads_texts)
-      step.inputs.push_back(signature.is_loss ? plan.targets : plan.texts);
-    for (const int input : step.inputs) arrays.Read(input);
-    const int first = step.inputs[0];
-    step.output =
-        signature.placing == Signature::Output::kIsInput
-            ? first
-            : arrays.Write(
-                  signature.output.size(),
-                  signature.placing == Signature::Output::kOverInput ? first : PassPlan::kNone);
-    if (signature.saved > 0) step.saved = arrays.Write(signature.saved);
-    if (!signature.is_loss) continue;
-    step.input_gradients = {arrays.Write(
-        signature.inputs[0].size(),
-        signature.gradient == Signature::Gradient::kOverInput ? first : PassPlan::kNone)};
-    plan.row_losses = signature.output.size() > 1 ? arrays.Write(1) : step.output;
-    plan.steps[step.from[0]].received = step.input_gradients;
-    arrays.NextMoment();
-    if (keeps_outputs) arrays.Read(first);
+    const bool trained = graph.nodes[index].trained;
+    if (trained && (signature.needs_output || signature.saved > 0)) again[index] = true;
+    const size_t read = again[index] ? step.from.size()
+                        : trained    ? InputsKept(graph.nodes[index], step)
+                                     : 0;
+    for (const int node : std::span(step.from).first(read)) again[node] = true;
+  }
+  const auto output_of = [&](int node) {
+    return (node > start ? plan.steps[node].kept : plan.steps[node].forward).output;
+  };
+  for (int index = start + 1; index <= end; ++index) {
+    PassPlan::Step& step = plan.steps[index];
+    if (step.op == nullptr) continue;
+    step.kept.inputs = InputsOf(graph, plan, index, output_of).inputs;
+    if (!again[index]) continue;
+    GoForward(step.op->signature(), step.kept, arrays);
+    plan.steps[end].recomputes.push_back(index);
   }
 }
 
-void PlanBackward(const Graph& graph, PassPlan& plan, Lifetimes& arrays) {
-  for (size_t index = graph.nodes.size() - 1; index > 0; --index) {
+void PlanBackward(const Graph& graph, PassPlan& plan, bool recompute, Lifetimes& arrays) {
+  int block_start = static_cast<int>(graph.nodes.size());
+  for (int index = block_start - 1; index > 0; --index) {
     PassPlan::Step& step = plan.steps[index];
     if (step.op == nullptr || !graph.nodes[index].trained) continue;
     const Signature& signature = step.op->signature();
+    if (recompute && index <= block_start) {
+      block_start = StartOfBlock(plan, index);
+      if (block_start < index - 1) PlanRecomputing(graph, plan, block_start, index, arrays);
+    }
     arrays.NextMoment();
     for (const int gradient : step.received) arrays.Read(gradient);
     step.output_gradient = step.received.size() == 1
@@ -150,19 +226,18 @@ void PlanBackward(const Graph& graph, PassPlan& plan, Lifetimes& arrays) {
 
     arrays.NextMoment();
     arrays.Read(step.output_gradient);
-    arrays.Read(step.saved);
-    if (signature.needs_output) arrays.Read(step.output);
-    for (const int input : step.inputs)
-      arrays.Read(signature.needs_inputs ? input : PassPlan::kNone);
-    // An audit hashes it.
-    if (graph.nodes[index].has_gradients) arrays.Read(step.inputs[0]);
+    arrays.Read(step.kept.saved);
+    if (signature.needs_output) arrays.Read(step.kept.output);
+    if (graph.nodes[index].reads_texts) arrays.Read(plan.texts);
+    for (const int input : std::span(step.kept.inputs).first(InputsKept(graph.nodes[index], step)))
+      arrays.Read(input);
     if (std::ranges::none_of(step.from, [&](int node) { return graph.nodes[node].trained; }))
       continue;
     for (size_t k = 0; k < step.from.size(); ++k) {
       const int over = k > 0 ? PassPlan::kNone
                        : signature.gradient == Signature::Gradient::kOverGradient
                            ? step.output_gradient
-                       : signature.gradient == Signature::Gradient::kOverInput ? step.inputs[0]
+                       : signature.gradient == Signature::Gradient::kOverInput ? step.kept.inputs[0]
                                                                                : PassPlan::kNone;
       step.input_gradients.push_back(signature.gradient == Signature::Gradient::kIsGradient
                                          ? step.output_gradient
@@ -177,16 +252,16 @@ void PlanBackward(const Graph& graph, PassPlan& plan, Lifetimes& arrays) {
 
 }  // namespace
 
-PassPlan::PassPlan(const Graph& graph, const Device& device, Mode mode) {
+PassPlan::PassPlan(const Graph& graph, const Device& device, Mode mode, bool recompute) {
   for (const Node& node : graph.nodes) steps.push_back({node.op, node.inputs});
   steps.push_back({graph.loss.op, graph.loss.inputs});
   if (mode == kTraining) Fuse(graph, device, steps);
 
   Lifetimes arrays;
   PlanForward(graph, *this, /*keeps_outputs=*/mode == kForward, arrays);
-  if (mode != kForward) PlanBackward(graph, *this, arrays);
+  if (mode != kForward) PlanBackward(graph, *this, recompute, arrays);
   buffer_sizes = arrays.Assign();
-  overwrites_input = arrays.IsOverwritten(steps[0].output);
+  overwrites_input = arrays.IsOverwritten(steps[0].forward.output);
   buffer_of = arrays.buffers();
 }
 

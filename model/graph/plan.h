@@ -21,13 +21,21 @@ struct PassPlan {
   };
   static constexpr int kNone = -1;
 
+  // Those of one forward call.
+  struct Arrays {
+    std::vector<int> inputs;  // Of the nodes that it reads, and then the texts' or the targets'.
+    int output = kNone;
+    int saved = kNone;
+  };
+
   // A node, or the loss. The numbers are arrays.
   struct Step {
     ops::OperatorPointer op;  // Null if a later step takes it in.
     std::vector<int> from;    // The nodes that it reads.
-    std::vector<int> inputs;  // Theirs, and then the texts' or the targets'.
-    int output = kNone;
-    int saved = kNone;
+    Arrays forward;
+    // What the backward pass reads: the same, or what has been computed again for it.
+    Arrays kept;
+    std::vector<int> recomputes;  // The nodes that go forward again before this one goes back.
     // The gradients from its readers, in their order, and the tree over those.
     std::vector<int> received;
     int output_gradient = kNone;
@@ -35,7 +43,8 @@ struct PassPlan {
     bool only_at_nonzeros = false;
   };
 
-  PassPlan(const Graph& graph, const Device& device, Mode mode);
+  // See Job.recompute.
+  PassPlan(const Graph& graph, const Device& device, Mode mode, bool recompute = false);
 
   int64_t floats_per_row() const;
 
@@ -45,6 +54,9 @@ struct PassPlan {
   int targets = kNone;
   int texts = kNone;
   int row_losses = kNone;
+  // Under a loss of tokens.
+  int token_weights = kNone;
+  int log_probs = kNone;
   bool overwrites_input = false;
 };
 

@@ -9,18 +9,31 @@
 
 namespace samesum {
 
+namespace {
+
+bool Recomputes(const Graph& graph, const Device& device) {
+  constexpr int64_t kMostKeptFloats = (int64_t{2} << 30) / sizeof(float);
+  if (graph.job.has_recompute()) return graph.job.recompute();
+  return PassPlan(graph, device, PassPlan::kTraining).floats_per_row() >
+         kMostKeptFloats / std::min(graph.job.grain(), graph.job.batch_size());
+}
+
+}  // namespace
+
 absl::StatusOr<std::unique_ptr<Program>> Program::Create(const Graph& graph, const Device& device,
-                                                         bool shared) {
+                                                         bool shared, bool decoding) {
   std::unique_ptr<Program> program(new Program(graph, device));
+  const bool recompute = Recomputes(graph, device);
   for (const auto mode : {PassPlan::kTraining, PassPlan::kObserved, PassPlan::kForward})
-    program->plans_.emplace_back(graph, device, mode);
+    program->plans_.emplace_back(graph, device, decoding ? PassPlan::kForward : mode, recompute);
   program->states_.resize(graph.nodes.size() + 1);
   program->parameters_.resize(graph.nodes.size() + 1);
   for (size_t index = 1; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     program->parameters_[index].resize(node.parameters.size());
-    ASSIGN_OR_RETURN(program->states_[index],
-                     node.op->Prepare(device, {graph.nodes[node.inputs[0]].trained, shared}));
+    ASSIGN_OR_RETURN(
+        program->states_[index],
+        node.op->Prepare(device, {graph.nodes[node.inputs[0]].trained, shared, decoding}));
   }
   return program;
 }

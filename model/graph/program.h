@@ -13,9 +13,10 @@ namespace samesum {
 // A graph on one device: the plans of its passes, and what its operators keep. All passes share it.
 class Program {
  public:
-  // `graph` and `device` must outlive the program. `shared` says that threads share each pass.
+  // `graph` and `device` must outlive the program. `shared` says that threads share each pass, and
+  // `decoding` that there is none but Pass::Decode.
   static absl::StatusOr<std::unique_ptr<Program>> Create(const Graph& graph, const Device& device,
-                                                         bool shared);
+                                                         bool shared, bool decoding = false);
 
   const Graph& graph() const { return graph_; }
   const Device& device() const { return device_; }

@@ -134,10 +134,10 @@ void GrainRunner::Produce(const PassTask& task, int node, absl::FunctionRef<void
                    [&](size_t audit, Range /*rows*/) { digests_.HashBlock(audit, node, first); });
   }
   for (size_t k = 0; task.evidence != nullptr && k < block.arrays.size(); ++k) {
-    const auto& [name, range] = block.arrays[k];
-    task.evidence->push_back(ArrayRecord::Of(context_.device(),
-                                             {name, block.PlacesFrom(first)[k], range.size()},
-                                             task.subtree, thread()));
+    const auto& [name, range, index] = block.arrays[k];
+    task.evidence->push_back(ArrayRecord::Of(
+        context_.device(), {name, first + (range.begin - block.range.begin), range.size()},
+        task.subtree, thread()));
   }
   if (!task.audit && task.spare_sum == nullptr) Add(node, first);
 }
@@ -145,6 +145,11 @@ void GrainRunner::Produce(const PassTask& task, int node, absl::FunctionRef<void
 void GrainRunner::GoForward(const PassTask& task) {
   const Range rows = context_.RowsOf(task.subtree);
   pass_.Forward(*context_.task.batch, rows, context_.task.step, task.audit ? ignored_ : in_data_);
+  if (const int64_t length = context_.graph().target_size();
+      context_.task.log_probs != nullptr && !task.audit) {
+    context_.device().Download(rows.size() * length, pass_.log_probs(),
+                               context_.task.log_probs + rows.begin * length);
+  }
   if (digests_.HashesRows(0)) {
     const View losses = View::Dense(pass_.losses(), Element::kFloat32, rows.size(), 1, 1);
     ForEachAuditIn(

@@ -54,15 +54,17 @@ absl::StatusOr<std::vector<float>> GivenWeights(const Graph& graph, const Tensor
 
 }  // namespace
 
-absl::StatusOr<Checkpoint> InitialState(const Graph& graph, const std::optional<Tensors>& given) {
+absl::StatusOr<Checkpoint> InitialState(const Graph& graph, const std::optional<Tensors>& given,
+                                        const std::function<bool(const Parameter&)>& from_seed) {
   const FloatMode mode;
   const std::vector<std::string> prefixes = SlotPrefixes(graph.job.optimizer());
   const int64_t largest = std::ranges::max_element(graph.parameters, {}, &Parameter::size)->size();
   const Tensor zeros = Tensor::FromFloats({largest}, std::vector<float>(largest));
   Checkpoint state;
   for (const Parameter& parameter : graph.parameters) {
-    ASSIGN_OR_RETURN(std::vector<float> weights, given ? GivenWeights(graph, *given, parameter)
-                                                       : RandomWeights(graph, parameter));
+    const bool seeded = !given || (from_seed && from_seed(parameter));
+    ASSIGN_OR_RETURN(std::vector<float> weights, seeded ? RandomWeights(graph, parameter)
+                                                        : GivenWeights(graph, *given, parameter));
     const Tensor start{v1::F32, parameter.shape, zeros.Rows({0, parameter.size()}).bytes};
     for (size_t slot = 1; slot < SlotsOf(parameter, prefixes.size()); ++slot)
       state.tensors[prefixes[slot] + parameter.name] = start;

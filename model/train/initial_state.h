@@ -1,6 +1,7 @@
 #ifndef SAMESUM_MODEL_TRAIN_INITIAL_STATE_H_
 #define SAMESUM_MODEL_TRAIN_INITIAL_STATE_H_
 
+#include <functional>
 #include <optional>
 
 #include "formats/runs/checkpoint.h"
@@ -10,7 +11,10 @@ namespace samesum {
 
 // The checkpoint of step 0. `given` must hold exactly the model's tensors, all finite; without it
 // the weights come from the job's seed.
-absl::StatusOr<Checkpoint> InitialState(const Graph& graph, const std::optional<Tensors>& given);
+// Those that `from_seed` picks need not be given.
+absl::StatusOr<Checkpoint> InitialState(
+    const Graph& graph, const std::optional<Tensors>& given,
+    const std::function<bool(const Parameter&)>& from_seed = nullptr);
 
 }  // namespace samesum
 

@@ -16,7 +16,8 @@ namespace {
 constexpr int64_t kCacheLine = 16;
 
 int64_t WeightsOf(const Graph& graph, const Node& node) {
-  return graph.parameters[node.parameters[0]].size();
+  const Parameter& weights = graph.parameters[node.parameters[0]];
+  return weights.frozen ? 0 : weights.size();
 }
 
 bool IsDeferred(const Graph& graph, const Node& node, bool shared) {
@@ -83,22 +84,21 @@ Layout::Layout(const Graph& graph, std::optional<bool> shared)
   all_at_once = {1, {{0, size}}};
 
   for (size_t index = 1; index < blocks.size(); ++index) {
-    for (size_t k = 0; k < blocks[index].arrays.size(); ++k) {
-      const int parameter = graph.nodes[index].parameters[k];
-      if (!graph.parameters[parameter].frozen)
-        offsets[parameter].push_back(blocks[index].arrays[k].range.begin);
-    }
+    for (const Array& array : blocks[index].arrays)
+      offsets[graph.nodes[index].parameters[array.index]].push_back(array.range.begin);
   }
 }
 
 void Layout::Place(const Graph& graph, int node) {
   Block& block = blocks[node];
   block.range.begin = size;
-  for (const int index : graph.nodes[node].parameters) {
-    const Parameter& parameter = graph.parameters[index];
+  block.parameters = graph.nodes[node].parameters.size();
+  for (size_t index = 0; index < block.parameters; ++index) {
+    const Parameter& parameter = graph.parameters[graph.nodes[node].parameters[index]];
+    if (parameter.frozen) continue;
     const std::string reader = parameter.node == node ? "" : " from " + graph.nodes[node].name;
     block.arrays.push_back(
-        {"gradient of " + parameter.name + reader, {size, size + parameter.size()}});
+        {"gradient of " + parameter.name + reader, {size, size + parameter.size()}, index});
     size += RoundUp(parameter.size(), kCacheLine);
   }
   block.range.end = size;
@@ -106,8 +106,8 @@ void Layout::Place(const Graph& graph, int node) {
 
 std::span<float* const> Layout::Block::PlacesFrom(float* first) const {
   thread_local std::vector<float*> places;
-  places.clear();
-  for (const Array& array : arrays) places.push_back(first + (array.range.begin - range.begin));
+  places.assign(parameters, nullptr);
+  for (const Array& array : arrays) places[array.index] = first + (array.range.begin - range.begin);
   return places;
 }
 
@@ -115,7 +115,7 @@ std::vector<NamedArray> Layout::ArraysIn(float* flat, int64_t end) const {
   std::vector<NamedArray> arrays;
   for (const Block& block : blocks) {
     if (block.range.end > end) continue;
-    for (const auto& [name, range] : block.arrays)
+    for (const auto& [name, range, index] : block.arrays)
       arrays.push_back({name, flat + range.begin, range.size()});
   }
   return arrays;

@@ -24,20 +24,23 @@ struct Layout {
   struct Array {
     std::string name;  // As a report gives it.
     Range range;
+    size_t index = 0;  // Among its node's parameters.
   };
 
-  // What one node writes: an array for each of its parameters. The input's one array is the loss.
+  // What one node writes: an array for each of its parameters that is not frozen. The input's one
+  // array is the loss.
   //
   // Most are folded into partial sums as soon as a pass has computed them. But a node whose weights
   // outweigh its activations is deferred: those are kept instead, and once all grains are through,
   // the threads compute a share of its gradient each.
   struct Block {
-    // The arrays of a copy of the block that starts at `first`. Valid until this thread's next
-    // call.
+    // Each parameter's array, or null, in a copy of the block that starts at `first`. Valid until
+    // this thread's next call.
     std::span<float* const> PlacesFrom(float* first) const;
 
     std::vector<Array> arrays;
     Range range;
+    size_t parameters = 0;
     bool deferred = false;
   };
 

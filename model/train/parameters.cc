@@ -107,6 +107,7 @@ void Parameters::ForEachArray(absl::FunctionRef<void(size_t, size_t)> use) const
 
 absl::Status Parameters::Load(const Tensors& tensors) {
   ASSIGN_OR_RETURN(const SavedState saved, SavedState::Find(*graph_, tensors));
+  if (!saved.has_frozen) return absl::InternalError("the state lacks its frozen tensors");
   absl::Status status;
   ForEachArray([&](size_t slot, size_t i) {
     const int64_t n = graph_->parameters[i].size();
@@ -159,12 +160,15 @@ std::shared_ptr<const void> Parameters::Lend() {
   return loan;
 }
 
-absl::StatusOr<Tensors> Parameters::Save() {
+absl::StatusOr<Tensors> Parameters::Save(Frozen frozen) {
   const std::shared_ptr<const void> loan = large_ ? Lend() : nullptr;
   Tensors tensors = {{kPowersTensor, {v1::F64, {2}, Bytes::Own(current_.powers)}}};
   ForEachArray([&](size_t slot, size_t i) {
     const Parameter& parameter = graph_->parameters[i];
     const float* const array = committed(slot, i);
+    if (parameter.frozen && frozen == Frozen::kLeftOut)
+      return device_->DigestBlocks(parameter.size(), array,
+                                   &fresh_digests_[slot][first_blocks_[i]]);
     Bytes bytes({reinterpret_cast<const char*>(array), parameter.size() * sizeof(float)}, loan);
     if (!loan) {
       std::vector<float> values(parameter.size());

@@ -17,6 +17,9 @@
 
 namespace samesum {
 
+// A checkpoint leaves frozen weights out. A replica that another is made from does not.
+enum class Frozen : uint8_t { kIncluded, kLeftOut };
+
 // What the sums over a batch are divided by. The default leaves them as they are.
 struct Divisors {
   float Of(const Parameter& parameter) const {
@@ -44,7 +47,7 @@ class Parameters {
   // fault can still reach them. The next Commit has a `timeout` for each 64 MiB of them to be
   // dropped, and otherwise leaves them their memory.
   absl::Status Load(const Tensors& tensors);
-  absl::StatusOr<Tensors> Save();
+  absl::StatusOr<Tensors> Save(Frozen frozen);
 
   // Slot 0 is the weights.
   float* committed(size_t slot, size_t parameter) const {

@@ -38,8 +38,8 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Devi
 // The device may still be about to write to members.
 Replica::~Replica() { device_.Wait().IgnoreError(); }
 
-absl::StatusOr<Checkpoint> Replica::Save(int rank) {
-  ASSIGN_OR_RETURN(Tensors tensors, parameters_->Save());
+absl::StatusOr<Checkpoint> Replica::Save(int rank, Frozen frozen) {
+  ASSIGN_OR_RETURN(Tensors tensors, parameters_->Save(frozen));
   const std::string stale = parameters_->StaleTensor();
   if (stale.empty()) {
     ExposeSaved(tensors);
@@ -72,8 +72,7 @@ absl::StatusOr<double> Replica::GradientNorm() {
 }
 
 void Replica::ShowWeightsToOperators() {
-  program_->SetParameters(team_,
-                          [&](int parameter) { return parameters_->committed(0, parameter); });
+  program_->SetParameters(team_, [&](int parameter) { return weights(parameter); });
 }
 
 void Replica::FinishGradients(float divisor) {
@@ -102,7 +101,7 @@ void Replica::ExposePowers() {
 
 void Replica::ExposeSaved(Tensors& tensors) const {
   if (!options_.tamper) return;
-  Tensor& first = tensors.at(std::string(kWeightsPrefix) + graph_.parameters[0].name);
+  Tensor& first = tensors.at(std::string(kWeightsPrefix) + graph_.parameters[exposed_].name);
   std::vector<float> values = first.ToFloats();
   const auto before = std::bit_cast<uint32_t>(values[0]);
   options_.tamper({Exposed::kSaved, step_, values.data()});
@@ -153,7 +152,10 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
     background_sum_.Send({peers_, assignment_->cuts(), gradients_->sums()}, part,
                          /*meanwhile=*/!last && device_.place().gpu == nullptr);
   };
-  RETURN_IF_ERROR(gradients_->Compute({&batch_, step_ + 1, &*assignment_, peers_->rank()}, send));
+  if (keeps_log_probs_) own_log_probs_.assign(batch_.rows() * graph_.target_size(), 0);
+  RETURN_IF_ERROR(gradients_->Compute({&batch_, step_ + 1, &*assignment_, peers_->rank(),
+                                       keeps_log_probs_ ? own_log_probs_.data() : nullptr},
+                                      send));
   if (next_ != nullptr && !again) SendAhead(*next_);
   times_.compute += watch.Lap();
   times_.idle += gradients_->idle_seconds();
@@ -217,6 +219,22 @@ absl::StatusOr<v1::NonFiniteSource> Replica::FindSource() {
   return finder.Source();
 }
 
+absl::Status Replica::GatherLogProbs() {
+  const Shape& shape = batch_.examples->targets->shape;
+  std::vector<int64_t> bits;
+  for (int64_t row = 0; row < batch_.rows(); ++row) {
+    for (const float value :
+         std::span(own_log_probs_).subspan(row * graph_.target_size(), shape[1]))
+      bits.push_back(std::bit_cast<uint32_t>(std::isnan(value) ? kCanonicalNan : value));
+  }
+  // Each has only zeros for the rows of the others.
+  RETURN_IF_ERROR(peers_->Total(bits));
+  log_probs_ = {v1::F32,
+                {batch_.rows(), shape[1]},
+                Bytes::Own(std::vector<uint32_t>(bits.begin(), bits.end()))};
+  return absl::OkStatus();
+}
+
 absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* next) {
   SAMESUM_CHECK(batch.rows() >= 1 && batch.rows() <= graph_.job.batch_size());
   SAMESUM_CHECK(peers.workers()[peers.rank()] == team_.size());
@@ -235,6 +253,7 @@ absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* nex
   peers_ = &peers;
   ASSIGN_OR_RETURN(found_, agreement_.Reach(step_ + 1, *this, peers));
 
+  if (keeps_log_probs_) RETURN_IF_ERROR(GatherLogProbs());
   source_.reset();
   if (found_.any()) {
     ASSIGN_OR_RETURN(source_, FindSource());

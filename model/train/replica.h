@@ -65,13 +65,20 @@ class Replica final : private StepRunner {
   const Assignment& assignment() const { return *assignment_; }
   absl::StatusOr<double> GradientNorm();
 
+  // From now on, a step under a loss of tokens also gathers its targets' log-probabilities,
+  void KeepLogProbs() { keeps_log_probs_ = graph_.counts_tokens(); }
+  // which these are, in the targets' shape. Empty unless they are kept.
+  const std::optional<Tensor>& log_probs() const { return log_probs_; }
+  // On the device, until the next step.
+  float* weights(int parameter) const { return parameters_->committed(0, parameter); }
+
   // Since the last call.
   std::vector<v1::Divergence> TakeDivergences() { return std::exchange(agreement_.findings(), {}); }
   PhaseTimes TakeTimes();
 
   // Unavailable, with a divergence, if the state is no longer the one that was agreed on.
   // `rank` is this replica's.
-  absl::StatusOr<Checkpoint> Save(int rank = 0);
+  absl::StatusOr<Checkpoint> Save(int rank = 0, Frozen frozen = Frozen::kIncluded);
   // Whether it still is.
   bool IsIntact() { return parameters_->HashAfresh().ok() && StaleTensor().empty(); }
   // The digests of the weights and the state, as a ledger line would have them.
@@ -104,6 +111,7 @@ class Replica final : private StepRunner {
   void ExposeSaved(Tensors& tensors) const;
   void SendAhead(const Batch& next);
   absl::Status CheckOwnRows();
+  absl::Status GatherLogProbs();
   absl::StatusOr<v1::NonFiniteSource> FindSource();
 
   const Graph graph_;
@@ -137,6 +145,9 @@ class Replica final : private StepRunner {
   NonFinite in_loss_;
   NonFinite found_;
   std::optional<v1::NonFiniteSource> source_;
+  bool keeps_log_probs_ = false;
+  std::vector<float> own_log_probs_;
+  std::optional<Tensor> log_probs_;
 };
 
 }  // namespace samesum

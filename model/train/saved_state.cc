@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "formats/file.h"
+#include "formats/io/sha256.h"
 #include "formats/runs/comparison.h"
 #include "formats/runs/ledger.h"
 
@@ -22,6 +23,14 @@ uint64_t DigestOfSaved(const Bytes& floats) {
   return CombineDigests(digests);
 }
 
+std::string DigestOfFrozen(const Graph& graph, absl::FunctionRef<std::string(int)> digest_of) {
+  std::string digests;
+  for (int i = 0; i < std::ssize(graph.parameters); ++i) {
+    if (graph.parameters[i].frozen) digests += digest_of(i);
+  }
+  return digests.empty() ? "" : Sha256(digests);
+}
+
 }  // namespace
 
 absl::StatusOr<SavedState> SavedState::Find(const Graph& graph, const Tensors& checkpoint) {
@@ -38,6 +47,10 @@ absl::StatusOr<SavedState> SavedState::Find(const Graph& graph, const Tensors& c
     for (const Parameter& parameter : graph.parameters) {
       slot.emplace_back();
       if (state.arrays.size() > 1 && !parameter.optimized()) continue;
+      if (parameter.frozen && !checkpoint.contains(prefix + parameter.name)) {
+        state.has_frozen = false;
+        continue;
+      }
       ASSIGN_OR_RETURN(slot.back(), find(prefix + parameter.name, v1::F32, parameter.shape));
     }
   }
@@ -55,9 +68,22 @@ std::optional<std::string> SavedState::DifferenceFrom(const Graph& graph,
       [&](size_t slot, size_t i) { return DigestOfSaved(arrays[slot][i].bytes); }, own);
   for (int i = 0; i < std::min(own.tensors_size(), line.tensors_size()); ++i) {
     own.mutable_tensors(i)->set_gradient(line.tensors(i).gradient());
+    if (graph.parameters[i].frozen && !has_frozen)
+      own.mutable_tensors(i)->set_weights(line.tensors(i).weights());
   }
   const std::optional<StepDifference> difference = StepDifference::Between(line, own);
   return difference ? std::optional(difference->first().name) : std::nullopt;
+}
+
+std::string FrozenDigest(const Graph& graph, const v1::StepResult& line) {
+  return DigestOfFrozen(graph, [&](int i) { return line.tensors(i).weights(); });
+}
+
+std::string FrozenDigest(const Graph& graph, const Tensors& state) {
+  return DigestOfFrozen(graph, [&](int i) {
+    return DigestText(
+        DigestOfSaved(state.at(std::string(kWeightsPrefix) + graph.parameters[i].name).bytes));
+  });
 }
 
 void DescribeArrays(const Graph& graph, size_t slots, const BetaPowers& powers,

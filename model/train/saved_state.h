@@ -20,8 +20,13 @@ struct SavedState {
   std::optional<std::string> DifferenceFrom(const Graph& graph, const v1::StepResult& line) const;
 
   std::vector<std::vector<Tensor>> arrays;  // By slot and parameter. Empty where it has none.
+  bool has_frozen = true;                   // If not, they count as the ledger's.
   BetaPowers powers{};
 };
+
+// Checkpoint::frozen, from any line of the run's ledger or from a whole state.
+std::string FrozenDigest(const Graph& graph, const v1::StepResult& line);
+std::string FrozenDigest(const Graph& graph, const Tensors& state);
 
 // Sets the digests of the weights and of the optimizer's state, from those of each array.
 void DescribeArrays(const Graph& graph, size_t slots, const BetaPowers& powers,

@@ -1,52 +1,82 @@
 #include "model/train/starting_weights.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "formats/io/sha256.h"
 #include "formats/runs/job_file.h"
 #include "model/families/families.h"
 #include "model/train/initial_state.h"
+#include "model/train/saved_state.h"
 
 namespace samesum {
 namespace {
 
 constexpr const char* kFileField = "initial_weights";
 
-absl::StatusOr<Checkpoint> StateWith(const Graph& graph, const TensorsOrErrors& tensors) {
-  ASSIGN_OR_RETURN(const Tensors parameters, ParametersAmong(graph, tensors));
-  return InitialState(graph, parameters);
+using Digests = std::map<std::string, std::string>;
+// Gives the state whose frozen tensors a file leaves out.
+using Base = absl::FunctionRef<absl::StatusOr<Checkpoint>()>;
+
+// Picks the adapters' tensors, unless some of them are given.
+std::function<bool(const Parameter&)> NewAdapters(const Graph& graph, const Tensors& given) {
+  const auto is_given = [&](const Parameter& one) {
+    return one.of_adapter && given.contains(one.name);
+  };
+  if (std::ranges::any_of(graph.parameters, is_given)) return nullptr;
+  return &Parameter::of_adapter;
 }
 
-absl::StatusOr<Checkpoint> StateWith(const Graph& graph, const Tensors& tensors) {
-  if (!graph.job.has_model()) return InitialState(graph, tensors);
-  return StateWith(graph, TensorsOrErrors(tensors.begin(), tensors.end()));
+absl::StatusOr<Checkpoint> StateWith(const Graph& graph, Tensors tensors, Base base) {
+  if (graph.job.has_model()) {
+    ASSIGN_OR_RETURN(tensors,
+                     ParametersAmong(graph, TensorsOrErrors(tensors.begin(), tensors.end())));
+  }
+  const auto given = [&](const Parameter& one) { return one.frozen && tensors.contains(one.name); };
+  if (graph.has_frozen() && std::ranges::none_of(graph.parameters, given)) {
+    ASSIGN_OR_RETURN(const Checkpoint state, base());
+    const Tensors all = state.Weights();
+    for (const Parameter& parameter : graph.parameters) {
+      if (parameter.frozen) tensors[parameter.name] = all.at(parameter.name);
+    }
+  }
+  return InitialState(graph, tensors, NewAdapters(graph, tensors));
 }
 
-absl::StatusOr<StartingWeights> FromFile(const Graph& graph, const PathGuard& guard) {
-  const Path named = graph.job.initial_weights();
-  ASSIGN_OR_RETURN(const Path path, guard ? guard(named) : named);
+absl::StatusOr<Checkpoint> FromFile(const Graph& graph, const Path& path, const v1::Job& expected,
+                                    Base base, Digests& digests) {
   ASSIGN_OR_RETURN(const UserFile file, UserFile::Open(path));
   ASSIGN_OR_RETURN(const Bytes content, file.Content());
-  std::string sha256 = Sha256(content.view());
-  RETURN_IF_ERROR(Within(path.string(), CheckDigest(graph.job, kFileField, sha256)));
+  digests[kFileField] = Sha256(content.view());
+  RETURN_IF_ERROR(Within(path.string(), CheckDigest(expected, kFileField, digests[kFileField])));
   const absl::StatusOr<Safetensors> given = ParseSafetensors(content);
-  absl::StatusOr<Checkpoint> state = given.ok() ? StateWith(graph, given->tensors) : given.status();
+  const absl::StatusOr<Checkpoint> state =
+      given.ok() ? StateWith(graph, given->tensors, base) : given.status();
   // A change explains whatever else was wrong.
   RETURN_IF_ERROR(file.CheckContentIsIntact());
-  RETURN_IF_ERROR(Within(path.string(), state.status()));
-  return StartingWeights{*std::move(state), kFileField, std::move(sha256)};
+  if (state.ok() && given->metadata.contains(kFrozenKey) &&
+      given->metadata.at(kFrozenKey) != FrozenDigest(graph, state->tensors)) {
+    return Invalid(
+        "%s: was trained beside other frozen tensors than this job has; use the job.json of its "
+        "run",
+        path.string());
+  }
+  return Within(path.string(), state);
 }
 
-absl::StatusOr<StartingWeights> FromFolder(const Graph& graph, const PathGuard& guard) {
+absl::StatusOr<Checkpoint> FromFolder(const Graph& graph, const PathGuard& guard,
+                                      Digests& digests) {
   ASSIGN_OR_RETURN(const auto folder,
                    PretrainedFolder::Find(graph.job.model().pretrained(), guard));
   ASSIGN_OR_RETURN(const PretrainedFolder::Weights weights, folder.ReadWeights());
   const std::string label = folder.path();
   RETURN_IF_ERROR(Within(label, CheckDigest(graph.job, kPretrainedField, weights.sha256)));
-  absl::StatusOr<Checkpoint> state = StateWith(graph, weights.tensors);
+  digests[kPretrainedField] = weights.sha256;
+  const absl::StatusOr<Tensors> given = ParametersAmong(graph, weights.tensors);
+  const absl::StatusOr<Checkpoint> state =
+      given.ok() ? InitialState(graph, *given, NewAdapters(graph, *given)) : given.status();
   for (const UserFile& file : weights.files) RETURN_IF_ERROR(file.CheckContentIsIntact());
-  RETURN_IF_ERROR(Within(label, state.status()));
-  return StartingWeights{*std::move(state), kPretrainedField, weights.sha256};
+  return Within(label, state);
 }
 
 }  // namespace
@@ -62,12 +92,19 @@ bool StartsFromPretrained(const v1::Job& job) {
 absl::StatusOr<StartingWeights> StartingWeights::Read(const Graph& graph,
                                                       const std::optional<Tensors>& sent,
                                                       const PathGuard& guard) {
-  if (!graph.job.initial_weights().empty()) return Within(kFileField, FromFile(graph, guard));
-  if (!sent && StartsFromPretrained(graph.job))
-    return Within(kPretrainedField, FromFolder(graph, guard));
-  ASSIGN_OR_RETURN(Checkpoint state, sent ? Within("weights", StateWith(graph, *sent))
-                                          : InitialState(graph, std::nullopt));
-  return StartingWeights{std::move(state)};
+  StartingWeights start;
+  const auto base = [&] {
+    if (graph.job.model().pretrained().empty()) return InitialState(graph, std::nullopt);
+    return Within(kPretrainedField, FromFolder(graph, guard, start.sha256));
+  };
+  if (const Path named = graph.job.initial_weights(); !named.empty()) {
+    ASSIGN_OR_RETURN(const Path path, Within(kFileField, guard ? guard(named) : named));
+    ASSIGN_OR_RETURN(start.state,
+                     Within(kFileField, FromFile(graph, path, graph.job, base, start.sha256)));
+  } else {
+    ASSIGN_OR_RETURN(start.state, sent ? Within("weights", StateWith(graph, *sent, base)) : base());
+  }
+  return start;
 }
 
 absl::StatusOr<Checkpoint> StartOf(const Graph& graph) {
@@ -75,9 +112,39 @@ absl::StatusOr<Checkpoint> StartOf(const Graph& graph) {
   return std::move(start.state);
 }
 
-void StartFromFile(const Path& weights, v1::Job& job) {
-  job.set_initial_weights(absolute(weights));
-  job.mutable_sha256()->erase(kFileField);
+absl::StatusOr<Checkpoint> StateWithWeights(const Graph& graph, const Path& weights) {
+  const auto start = [&] { return StartOf(graph); };
+  Digests unwanted;
+  return weights.empty() ? start() : FromFile(graph, weights, {}, start, unwanted);
+}
+
+bool StartsWith(Graph job, const Tensors& weights, const PathGuard& guard,
+                absl::FunctionRef<bool(const Parameter&)> picked) {
+  job.job.clear_initial_weights();
+  const absl::StatusOr<StartingWeights> start = StartingWeights::Read(job, std::nullopt, guard);
+  if (!start.ok()) return false;
+  const Tensors own = start->state.Weights();
+  return std::ranges::all_of(job.parameters, [&](const Parameter& one) {
+    return !picked(one) || (weights.contains(one.name) &&
+                            weights.at(one.name).bytes.view() == own.at(one.name).bytes.view());
+  });
+}
+
+Checkpoint WithoutFrozen(const Graph& graph, Checkpoint checkpoint) {
+  checkpoint.frozen = FrozenDigest(graph, checkpoint.tensors);
+  for (const Parameter& parameter : graph.parameters) {
+    if (parameter.frozen) checkpoint.tensors.erase(std::string(kWeightsPrefix) + parameter.name);
+  }
+  return checkpoint;
+}
+
+absl::StatusOr<Checkpoint> WithFrozen(const Graph& graph, Checkpoint checkpoint,
+                                      const PathGuard& guard) {
+  if (!graph.has_frozen()) return checkpoint;
+  ASSIGN_OR_RETURN(StartingWeights start,
+                   Within("the frozen tensors", StartingWeights::Read(graph, std::nullopt, guard)));
+  checkpoint.tensors.merge(start.state.tensors);
+  return checkpoint;
 }
 
 }  // namespace samesum

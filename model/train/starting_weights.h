@@ -1,9 +1,11 @@
 // Where a job starts: from its `initial_weights`, else from weights that were sent with it, else
-// from its `model.pretrained`, else from its seed.
+// from its `model.pretrained`, else from its seed. The first two may leave out all frozen tensors,
+// as a run's own files do, and those then come from the next in line.
 
 #ifndef SAMESUM_MODEL_TRAIN_STARTING_WEIGHTS_H_
 #define SAMESUM_MODEL_TRAIN_STARTING_WEIGHTS_H_
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -25,16 +27,26 @@ struct StartingWeights {
                                               const PathGuard& guard);
 
   Checkpoint state;  // Of step 0.
-  // The field that names what was read, and the digest of that. Empty if nothing was.
-  std::string field;
-  std::string sha256;
+  // Of what was read, by the field that names it.
+  std::map<std::string, std::string> sha256;
 };
 
 // The same for those who may read any file.
 absl::StatusOr<Checkpoint> StartOf(const Graph& graph);
 
-// Has `job` start from that safetensors file, whatever it started from before.
-void StartFromFile(const Path& weights, v1::Job& job);
+// The state of step 0 with the weights of that safetensors file, or without one, StartOf.
+absl::StatusOr<Checkpoint> StateWithWeights(const Graph& graph, const Path& weights);
+
+// Whether the `weights` that `picked` picks are what `job` would start with, if it had no
+// initial_weights.
+bool StartsWith(Graph job, const Tensors& weights, const PathGuard& guard,
+                absl::FunctionRef<bool(const Parameter&)> picked);
+
+// As a run stores it.
+Checkpoint WithoutFrozen(const Graph& graph, Checkpoint checkpoint);
+// The reverse, from the job's start.
+absl::StatusOr<Checkpoint> WithFrozen(const Graph& graph, Checkpoint checkpoint,
+                                      const PathGuard& guard);
 
 }  // namespace samesum
 

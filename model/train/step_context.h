@@ -18,6 +18,8 @@ struct StepTask {
   int64_t step = 0;
   const Assignment* assignment = nullptr;
   int rank = 0;
+  // If not null: in host memory, for the batch's targets. The replica writes those of its rows.
+  float* log_probs = nullptr;
 };
 
 // What all parts of a replica's Gradients work from.

@@ -22,8 +22,12 @@ int64_t WantedRows(const Layout& layout, const Program& program, int threads) {
                                 std::min(threads, 16) * (int64_t{48} << 20)) /
                            row_bytes
                      : std::max(cache / row_bytes, std::min<int64_t>(32 * cache / row_bytes, 48));
-  for (const Node& node : program.graph().nodes)
-    rows = std::min(rows, kMostGpuIndices / node.positions());
+  return rows;
+}
+
+int64_t MostRows(const Graph& graph) {
+  int64_t rows = kMostGpuIndices;
+  for (const Node& node : graph.nodes) rows = std::min(rows, kMostGpuIndices / node.positions());
   return rows;
 }
 
@@ -57,10 +61,20 @@ StepSizes::StepSizes(const Layout& layout, const Program& program, int threads,
   const int64_t runners = layout.shared ? 1 : std::min<int64_t>(threads, grains);
   const int64_t run = CeilDiv(grains, runners);
   // Only the last subtree may be short of a power of two.
-  const auto most =
-      static_cast<int64_t>(runners == 1 && layout.shared ? std::bit_ceil<uint64_t>(run) : run);
+  const int64_t most = std::min(
+      static_cast<int64_t>(runners == 1 && layout.shared ? std::bit_ceil<uint64_t>(run) : run),
+      std::max<int64_t>(MostRows(graph) / grain, 1));
   pass_grains = static_cast<int64_t>(std::bit_floor<uint64_t>(
       std::clamp<int64_t>(WantedRows(layout, program, threads) / grain, 1, most)));
+  // Twice the pass has one sum less waiting, which may pay for it.
+  const auto floats_with = [&](int64_t pass) {
+    return pass * grain * program.floats_per_row() +
+           PartialSums::Waiting({0, grains}, pass, grains) * layout.size;
+  };
+  while (layout.shared && 2 * pass_grains <= most &&
+         floats_with(2 * pass_grains) <= floats_with(pass_grains) / 8 * 9) {
+    pass_grains *= 2;
+  }
   pass_rows = std::min<int64_t>(pass_grains * grain, graph.job.batch_size());
   // A GPU takes its threads' work in turns.
   spare_sums = !layout.shared && threads > 1 && program.device().place().gpu == nullptr ? 3 : 0;

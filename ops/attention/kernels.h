@@ -19,6 +19,9 @@ namespace samesum::ops {
 
 // A softmax over some keys, with one column of the values weighted by it, but not yet divided.
 struct PartialSoftmax {
+  // The maximum of a block that lies outside a query's window. Its sums are +0.
+  static constexpr float kNoKeys = -0x1.fffffep+127F;
+
   // The maxima are whole numbers, so both factors are powers of two.
   SAMESUM_PORTABLE friend PartialSoftmax operator+(PartialSoftmax a, PartialSoftmax b) {
     const float maximum = Max(a.maximum, b.maximum);
@@ -40,6 +43,33 @@ struct SavedSoftmax {
   float inverse;  // Of the weights' sum.
 };
 
+// The keys that a query sees, if those of its text up to `end` are open to it.
+SAMESUM_PORTABLE Range KeysInWindow(int64_t first, int64_t end, int64_t window) {
+  return {Max(first, end - window), end};
+}
+
+// One head of one query, with the keys and values that it sees.
+struct Query {
+  // In base two.
+  SAMESUM_PORTABLE float Score(int64_t key) const {
+    float sum = 0;
+    for (int64_t d = 0; d < size; ++d)
+      sum = std::fma(q[d], k[key * key_stride + d * key_step], sum);
+    return (sum + 0.0F) * scale_in_base_two;
+  }
+
+  int64_t origin;  // Its text's first key.
+  Range keys;
+  int64_t size;
+  float scale_in_base_two;
+  const float* q;
+  const float* k;
+  int64_t key_stride;
+  int64_t key_step;  // Between a key's channels.
+  const float* v;
+  int64_t value_stride;
+};
+
 // The heads of some rows. Task t is head t % heads of row t / heads.
 struct Heads {
   // A head is one chain long at most.
@@ -48,6 +78,12 @@ struct Heads {
   template <typename T>
   SAMESUM_PORTABLE T* LineOf(const Strided<T>& tensor, int64_t task, int64_t position) const {
     return tensor.Line(task / heads, position) + task % heads * size;
+  }
+
+  // The same among the keys or the values.
+  template <typename T>
+  SAMESUM_PORTABLE T* SharedLineOf(const Strided<T>& tensor, int64_t task, int64_t position) const {
+    return tensor.Line(task / heads, position) + task % heads / group * size;
   }
 
   // The positions of the text that `position` is in. Empty for padding.
@@ -59,12 +95,25 @@ struct Heads {
 
   SAMESUM_PORTABLE Range KeysOf(int64_t task, int64_t query) const {
     const Range text = TextOf(task, query);
-    return {text.begin, causal ? Min(text.end, query + 1) : text.end};
+    return KeysInWindow(text.begin, causal ? Min(text.end, query + 1) : text.end, window);
+  }
+  // Those that see `key`.
+  SAMESUM_PORTABLE Range QueriesOf(int64_t task, int64_t key) const {
+    const Range text = TextOf(task, key);
+    return causal ? Range{key, Min(text.end, key + window)} : text;
   }
 
-  // In base two.
-  SAMESUM_PORTABLE float Score(int64_t task, int64_t query, int64_t key) const {
-    return ShortDot(size, LineOf(q, task, query), LineOf(k, task, key)) * scale_in_base_two;
+  SAMESUM_PORTABLE Query QueryAt(int64_t task, int64_t query) const {
+    return {TextOf(task, query).begin,
+            KeysOf(task, query),
+            size,
+            scale_in_base_two,
+            LineOf(q, task, query),
+            SharedLineOf(k, task, 0),
+            k.position_stride,
+            1,
+            SharedLineOf(v, task, 0),
+            v.position_stride};
   }
 
   SAMESUM_PORTABLE bool drops() const { return dropout.rate > 0; }
@@ -82,8 +131,10 @@ struct Heads {
   Range tasks;
   int64_t length;  // Of a row.
   int64_t heads;
+  int64_t group;  // So many neighbouring heads share their keys and values.
   int64_t size;
   bool causal;
+  int64_t window;  // Without one, more than any length.
   float scale;
   float scale_in_base_two;
   DropoutRule dropout;
@@ -101,6 +152,7 @@ struct Attention : Heads {
 SAMESUM_BLOCK_KERNEL(Attention)
 SAMESUM_VECTORISED(Attention)
 
+// Its tasks are whole groups, whose gradients of a key or a value are added in the heads' order.
 struct AttentionGradient : Heads {
   int64_t blocks() const { return 2 * tasks.size() * length; }
 
@@ -116,10 +168,11 @@ struct AttentionGradient : Heads {
 
   SAMESUM_PORTABLE Pair PairOf(int64_t task, int64_t query, int64_t key) const {
     const float* const gradient = LineOf(dy, task, query);
-    const float p = SavedOf(task, query).Probability(Score(task, query, key));
-    return {Dropped(p, task, query, key),
-            Slope(p, Dropped(ShortDot(size, gradient, LineOf(v, task, key)), task, query, key),
-                  ShortDot(size, gradient, LineOf(y, task, query)))};
+    const float p = SavedOf(task, query).Probability(QueryAt(task, query).Score(key));
+    return {
+        Dropped(p, task, query, key),
+        Slope(p, Dropped(ShortDot(size, gradient, SharedLineOf(v, task, key)), task, query, key),
+              ShortDot(size, gradient, LineOf(y, task, query)))};
   }
 
   Strided<const float> dy;
@@ -127,6 +180,81 @@ struct AttentionGradient : Heads {
 };
 SAMESUM_BLOCK_KERNEL(AttentionGradient)
 SAMESUM_VECTORISED(AttentionGradient)
+
+// The keys and values of texts that are being decoded. Each row is one token; see Past. Task t is
+// head t / rows of the keys, for row t % rows.
+struct Cache {
+  SAMESUM_PORTABLE int64_t RoomOf(int64_t task) const { return slots[2 * (task % rows) + 1]; }
+  SAMESUM_PORTABLE int64_t PositionOf(int64_t task) const {
+    return PositionInText(texts, 1, task % rows);
+  }
+  // [size][room], so that a vector holds many keys.
+  SAMESUM_PORTABLE float* KeysOf(int64_t task) const {
+    return memory + 2 * size * (slots[2 * (task % rows)] * key_heads + task / rows * RoomOf(task));
+  }
+  // [room][size]
+  SAMESUM_PORTABLE float* ValuesOf(int64_t task) const {
+    return KeysOf(task) + size * RoomOf(task);
+  }
+
+  Range tasks;
+  int64_t rows;
+  int64_t key_heads;
+  int64_t size;
+  const int32_t* texts;
+  const int32_t* slots;
+  float* memory;
+};
+
+struct AddToCache : Cache {
+  SAMESUM_PORTABLE int64_t items() const { return tasks.size(); }
+  SAMESUM_PORTABLE void operator()(int64_t item) const {
+    const int64_t task = tasks.begin + item;
+    const int64_t room = RoomOf(task);
+    float* const key = KeysOf(task) + PositionOf(task);
+    float* const value = ValuesOf(task) + PositionOf(task) * size;
+    const float* const new_key = k.Line(task % rows, 0) + task / rows * size;
+    const float* const new_value = v.Line(task % rows, 0) + task / rows * size;
+    for (int64_t d = 0; d < size; ++d) {
+      key[d * room] = new_key[d];
+      value[d] = new_value[d];
+    }
+  }
+
+  Strided<const float> k, v;
+};
+SAMESUM_ITEM_KERNEL(AddToCache)
+
+// Causal attention on a cache that has the rows' own keys already.
+struct CachedAttention : Cache {
+  int64_t blocks() const { return tasks.size() * group; }
+
+  template <typename T>
+  SAMESUM_PORTABLE T* LineOf(const Strided<T>& tensor, int64_t task, int64_t member) const {
+    return tensor.Line(task % rows, 0) + (task / rows * group + member) * size;
+  }
+  SAMESUM_PORTABLE Query QueryAt(int64_t task, int64_t member) const {
+    return {0,
+            KeysInWindow(0, PositionOf(task) + 1, window),
+            size,
+            scale_in_base_two,
+            LineOf(q, task, member),
+            KeysOf(task),
+            1,
+            RoomOf(task),
+            ValuesOf(task),
+            size};
+  }
+
+  int64_t group;
+  int64_t window;
+  float scale_in_base_two;
+  Strided<const float> q;
+  Strided<float> y;
+  const simd::TileKernels* tiles;
+};
+SAMESUM_BLOCK_KERNEL(CachedAttention)
+SAMESUM_VECTORISED(CachedAttention)
 
 }  // namespace samesum::ops
 

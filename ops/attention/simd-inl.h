@@ -11,25 +11,35 @@ class TextHead {
       : in_(in), task_(task), text_(text) {
     thread_local simd::Scratch<> scratch;
     room_ = scratch.Get(floats + 3 * RoundUp(n() * in.size, 16));
-    q = Copied(in.q);
-    k = Copied(in.k);
-    v = Copied(in.v);
+    q = Copied(LineOf(in.q, 0), in.q.position_stride);
+    k = Copied(SharedLineOf(in.k, 0), in.k.position_stride);
+    v = Copied(SharedLineOf(in.v, 0), in.v.position_stride);
   }
 
   int64_t n() const { return text_.size(); }
-  int64_t KeysOf(Range queries) const { return in_.causal ? queries.end : n(); }
+  // Those that a tile sees, from the start of a tile of keys.
+  Range KeysOf(Range queries) const {
+    if (!in_.causal) return {0, n()};
+    return {KeysInWindow(0, queries.begin + 1, in_.window).begin / kQueryTile * kQueryTile,
+            queries.end};
+  }
   SavedSoftmax* saved() const { return &in_.SavedOf(task_, text_.begin); }
   template <typename T>
   T* LineOf(const Strided<T>& tensor, int64_t position) const {
     return in_.LineOf(tensor, task_, text_.begin + position);
   }
 
+  template <typename T>
+  T* SharedLineOf(const Strided<T>& tensor, int64_t position) const {
+    return in_.SharedLineOf(tensor, task_, text_.begin + position);
+  }
+
   float* Take(int64_t floats) { return std::exchange(room_, room_ + RoundUp(floats, 16)); }
 
-  const float* Copied(const Strided<const float>& tensor) {
+  const float* Copied(const float* first, int64_t stride) {
     float* const lines = Take(n() * in_.size);
     for (int64_t at = 0; at < n(); ++at)
-      std::copy_n(LineOf(tensor, at), in_.size, lines + at * in_.size);
+      std::copy_n(first + at * stride, in_.size, lines + at * in_.size);
     return lines;
   }
 
@@ -42,27 +52,37 @@ class TextHead {
   void Dots(const float* of_keys, const float* of_queries, Range queries, float* out,
             int64_t pitch) const {
     const int64_t size = in_.size;
+    const Range keys = KeysOf(queries);
     const simd::Chain chain{static_cast<int32_t>(size), 0};
-    simd::Contract(*in_.tiles, {.a = of_keys,
-                                .a_rows = simd::Grid::Line(KeysOf(queries), size),
+    simd::Contract(*in_.tiles, {.a = of_keys + keys.begin * size,
+                                .a_rows = simd::Grid::Line(keys.size(), size),
                                 .a_terms = simd::Grid::Line(size, 1),
                                 .b = {of_queries + queries.begin * size, simd::Grid::Line(size, 1),
                                       queries.size(), size},
                                 .chains = {&chain, 1},
-                                .c = out,
-                                .c_rows = simd::Grid::Line(KeysOf(queries), pitch)});
+                                .c = out + keys.begin * pitch,
+                                .c_rows = simd::Grid::Line(keys.size(), pitch)});
   }
 
-  // Line r of `out` = the dot over `terms` of weights[rows(r) + terms(t)] and line t of `lines`.
-  void Mix(const float* weights, simd::Grid rows, simd::Grid terms, const float* lines, float* out,
-           int64_t out_stride) const {
+  // Line r of `out` = the dot over t of weights[rows(r) + t * step] and line t of `lines`, in which
+  // all but `terms` add nothing.
+  void Mix(const float* weights, simd::Grid rows, Range terms, int64_t step, const float* lines,
+           float* out, int64_t out_stride) const {
     thread_local std::vector<simd::Chain> chains;
     chains.clear();
-    simd::AppendDot(terms.size(), 0, chains);
-    simd::Contract(*in_.tiles, {.a = weights,
+    const int64_t blocks = CeilDiv(terms.end, kChainLength);
+    for (int64_t block = terms.begin / kChainLength, depth = 0; block < blocks; ++block, ++depth) {
+      const int64_t length =
+          terms.Within({block * kChainLength, (block + 1) * kChainLength}).size();
+      const int64_t merges = std::min<int64_t>(MergesAfter(block, blocks), depth);
+      chains.push_back({static_cast<int32_t>(length), static_cast<int32_t>(merges)});
+      depth -= merges;
+    }
+    simd::Contract(*in_.tiles, {.a = weights + terms.begin * step,
                                 .a_rows = rows,
-                                .a_terms = terms,
-                                .b = {lines, simd::Grid::Line(terms.size(), in_.size), in_.size, 1},
+                                .a_terms = simd::Grid::Line(terms.size(), step),
+                                .b = {lines + terms.begin * in_.size,
+                                      simd::Grid::Line(terms.size(), in_.size), in_.size, 1},
                                 .chains = chains,
                                 .c = out,
                                 .c_rows = simd::Grid::Line(rows.size(), out_stride)});
@@ -71,7 +91,7 @@ class TextHead {
   // draws[key * kQueryTile + i] is the uniform number of query `queries.begin + i`.
   void Draw(Range queries, float* draws) const {
     thread_local std::vector<float> line;
-    line.resize(KeysOf(queries));
+    line.resize(KeysOf(queries).end);
     for (int64_t i = 0; i < queries.size(); ++i) {
       const int64_t position = in_.DrawPosition(task_, text_.begin + queries.begin + i);
       FillUniform(in_.draws.OfRow(task_ / in_.heads), NamedDraws::FirstOf(position) + text_.begin,
@@ -80,9 +100,16 @@ class TextHead {
     }
   }
 
-  // The first lane of a tile that sees `key`.
-  int32_t FirstLane(Range queries, int64_t key) const {
-    return in_.causal ? static_cast<int32_t>(key - queries.begin) : 0;
+  // The lanes of a tile that see `key`.
+  struct Lanes {
+    bool Has(int32_t lane) const { return static_cast<uint32_t>(lane - first) < count; }
+
+    int32_t first;
+    uint32_t count;
+  };
+  Lanes LanesOf(Range queries, int64_t key) const {
+    return {in_.causal ? static_cast<int32_t>(key - queries.begin) : 0,
+            static_cast<uint32_t>(in_.window)};
   }
 
   const float* q;
@@ -105,10 +132,10 @@ template <class Body>
 }
 
 // Calls `attend(task, text)` for each head of each text, and `clear(task, position)` for padding.
-// Where the first declines, the reference takes the whole task.
+// Where the first declines, the reference takes the whole run of `together` tasks.
 template <class Kernel, class Attend, class ClearLine>
-void ForEachText(const Kernel& in, Attend attend, ClearLine clear) {
-  for (int64_t task = in.tasks.begin; task < in.tasks.end; ++task) {
+void ForEachText(const Kernel& in, int64_t together, Attend attend, ClearLine clear) {
+  const auto try_task = [&](int64_t task) {
     for (int64_t at = 0; at < in.length;) {
       const Range text = in.TextOf(task, at);
       if (text.empty()) {
@@ -116,12 +143,18 @@ void ForEachText(const Kernel& in, Attend attend, ClearLine clear) {
       } else if (attend(task, text)) {
         at = text.end;
       } else {
-        Kernel one = in;
-        one.tasks = {task, task + 1};
-        Reference(one);
-        break;
+        return false;
       }
     }
+    return true;
+  };
+  for (int64_t first = in.tasks.begin; first < in.tasks.end; first += together) {
+    int64_t task = first;
+    while (task < first + together && try_task(task)) ++task;
+    if (task == first + together) continue;
+    Kernel run = in;
+    run.tasks = {first, first + together};
+    Reference(run);
   }
 }
 
@@ -138,21 +171,24 @@ inline void WeighBlock(const Attention& in, const TextHead& head, Range queries,
   float* const maxima = softmax.maxima;
   float* const weights = softmax.weights;
   const float scale = in.scale_in_base_two;
-  std::fill_n(maxima, kQueryTile, -std::numeric_limits<float>::infinity());
+  for (int64_t i = 0; i < kQueryTile; ++i) {
+    const bool sees_some = !keys.empty() && queries.begin + i - in.window < keys.end - 1;
+    maxima[i] = sees_some ? -std::numeric_limits<float>::infinity() : PartialSoftmax::kNoKeys;
+  }
   std::fill_n(weights, kQueryTile, 0.0F);
   for (int64_t key = keys.begin; key < keys.end; ++key) {
     AcrossQueries(queries, [=, dots = scores + key * kQueryTile,
-                            first = head.FirstLane(queries, key)](int32_t i) HWY_ATTR {
+                            lanes = head.LanesOf(queries, key)](int32_t i) HWY_ATTR {
       const float larger = Max(maxima[i], dots[i] * scale);
-      maxima[i] = i >= first ? larger : maxima[i];
+      maxima[i] = lanes.Has(i) ? larger : maxima[i];
     });
   }
   AcrossQueries(queries, [=](int32_t i) HWY_ATTR { maxima[i] = std::ceil(maxima[i]); });
   for (int64_t key = keys.begin; key < keys.end; ++key) {
     float* const line = scores + key * kQueryTile;
-    AcrossQueries(queries, [=, first = head.FirstLane(queries, key)](int32_t i) HWY_ATTR {
+    AcrossQueries(queries, [=, lanes = head.LanesOf(queries, key)](int32_t i) HWY_ATTR {
       const float weight = Exp2(line[i] * scale - maxima[i]);
-      weights[i] += line[i] = i >= first ? weight : 0;
+      weights[i] += line[i] = lanes.Has(i) ? weight : 0;
     });
     if (!in.drops()) continue;
     AcrossQueries(queries, [line, rule = in.dropout, u = draws + key * kQueryTile](int32_t i)
@@ -188,14 +224,17 @@ inline bool Attend(const Attention& in, int64_t task, Range text) {
     const Range queries{first, std::min(first + kQueryTile, n)};
     head.Dots(head.k, head.q, queries, scores, kQueryTile);
     if (in.drops()) head.Draw(queries, draws);
-    const int64_t blocks = CeilDiv(head.KeysOf(queries), kChainLength);
+    const int64_t blocks = CeilDiv(head.KeysOf(queries).end, kChainLength);
     for (int64_t block = 0, depth = 0; block < blocks; ++block, ++depth) {
-      const Range keys{block * kChainLength,
-                       std::min((block + 1) * kChainLength, head.KeysOf(queries))};
+      const Range keys =
+          head.KeysOf(queries).Within({block * kChainLength, (block + 1) * kChainLength});
       WeighBlock(in, head, queries, keys, scores, draws, stack[depth]);
-      head.Mix(scores + keys.begin * kQueryTile, simd::Grid::Line(queries.size(), 1),
-               simd::Grid::Line(keys.size(), kQueryTile), head.v + keys.begin * in.size,
-               stack[depth].values, in.size);
+      if (keys.empty()) {
+        std::fill_n(stack[depth].values, queries.size() * in.size, 0.0F);
+      } else {
+        head.Mix(scores, simd::Grid::Line(queries.size(), 1), keys, kQueryTile, head.v,
+                 stack[depth].values, in.size);
+      }
       for (int merge = MergesAfter(block, blocks); merge > 0; --merge, --depth) {
         MergeSoftmaxes(queries.size(), in.size, stack[depth - 1], stack[depth]);
       }
@@ -213,7 +252,7 @@ inline bool Attend(const Attention& in, int64_t task, Range text) {
 
 void Run(const Attention& in) {
   ForEachText(
-      in, [&](int64_t task, Range text) { return Attend(in, task, text); },
+      in, 1, [&](int64_t task, Range text) { return Attend(in, task, text); },
       [&](int64_t task, int64_t at) { std::fill_n(in.LineOf(in.y, task, at), in.size, 0.0F); });
 }
 
@@ -248,16 +287,17 @@ inline void FindPairs(const AttentionGradient& in, const TextHead& head, Range q
   }
   const AttentionGradient local = in;
   const auto for_all_keys = [&](auto dropped) HWY_ATTR {
-    for (int64_t key = 0; key < head.KeysOf(queries); ++key) {
+    const Range keys = head.KeysOf(queries);
+    for (int64_t key = keys.begin; key < keys.end; ++key) {
       AcrossQueries(queries, [&, p = probabilities + key * kPairPitch,
                               s = slopes + key * kPairPitch, u = draws + key * kQueryTile,
-                              first = head.FirstLane(queries, key)](int32_t i) HWY_ATTR {
+                              lanes = head.LanesOf(queries, key)](int32_t i) HWY_ATTR {
         const float probability =
             SavedSoftmax{maxima[i], inverses[i]}.Probability(p[i] * local.scale_in_base_two);
         const float slope = local.Slope(probability, dropped(s[i], u + i), alongs[i]);
         const float kept = dropped(probability, u + i);
-        p[i] = i >= first ? kept : 0;
-        s[i] = i >= first ? slope : 0;
+        p[i] = lanes.Has(i) ? kept : 0;
+        s[i] = lanes.Has(i) ? slope : 0;
       });
     }
   };
@@ -273,7 +313,7 @@ inline bool AttendBack(const AttentionGradient& in, int64_t task, Range text) {
   const int64_t level = 2 * n * size;
   const int64_t levels = BitWidth(blocks) + 1;
   TextHead head(in, task, text, n * (2 * kPairPitch + kQueryTile + size + 16) + levels * level);
-  const float* const dy = head.Copied(in.dy);
+  const float* const dy = head.Copied(head.LineOf(in.dy, 0), in.dy.position_stride);
   if (!head.IsFinite(head.q) || !head.IsFinite(head.k) || !head.IsFinite(dy)) return false;
   float* const probabilities = head.Take(n * kPairPitch);
   float* const slopes = head.Take(n * kPairPitch);
@@ -289,41 +329,46 @@ inline bool AttendBack(const AttentionGradient& in, int64_t task, Range text) {
       head.Dots(head.v, dy, tile, slopes + column, kPairPitch);
       if (in.drops()) head.Draw(tile, draws);
       FindPairs(in, head, tile, dy, draws, probabilities + column, slopes + column);
-      head.Mix(slopes + column, simd::Grid::Line(tile.size(), 1),
-               simd::Grid::Line(head.KeysOf(tile), kPairPitch), head.k, head.LineOf(in.dq, first),
-               in.dq.position_stride);
+      head.Mix(slopes + column, simd::Grid::Line(tile.size(), 1), head.KeysOf(tile), kPairPitch,
+               head.k, head.LineOf(in.dq, first), in.dq.position_stride);
     }
     for (int64_t key = 0; key < n; key += kQueryTile) {
       const int64_t keys = std::min(kQueryTile, n - key);
-      const Range seen{std::max(queries.begin, in.causal ? key : 0), queries.end};
+      const Range seen = in.causal ? queries.Within({key, key + keys - 1 + in.window}) : queries;
       for (const bool of_values : {false, true}) {
         float* const out = top + (of_values ? n + key : key) * size;
         if (seen.empty()) {
           std::fill_n(out, keys * size, 0.0F);
           continue;
         }
-        head.Mix(
-            (of_values ? probabilities : slopes) + key * kPairPitch + seen.begin - queries.begin,
-            simd::Grid::Line(keys, kPairPitch), simd::Grid::Line(seen.size(), 1),
-            (of_values ? dy : head.q) + seen.begin * size, out, size);
+        head.Mix((of_values ? probabilities : slopes) + key * kPairPitch,
+                 simd::Grid::Line(keys, kPairPitch), seen.Shifted(-queries.begin), 1,
+                 (of_values ? dy : head.q) + queries.begin * size, out, size);
       }
     }
     for (int merge = MergesAfter(block, blocks); merge > 0; --merge, top -= level) {
       Across(level, [left = top - level, right = top](int64_t i) HWY_ATTR { left[i] += right[i]; });
     }
   }
+  const auto put = [size, adds = task % in.group > 0](const float* from, float* to) HWY_ATTR {
+    if (!adds) return static_cast<void>(std::copy_n(from, size, to));
+    Across(size, [=](int64_t d) HWY_ATTR { to[d] += from[d]; });
+  };
   for (int64_t key = 0; key < n; ++key) {
-    std::copy_n(top - level + key * size, size, head.LineOf(in.dk, key));
-    std::copy_n(top - level + (n + key) * size, size, head.LineOf(in.dv, key));
+    put(top - level + key * size, head.SharedLineOf(in.dk, key));
+    put(top - level + (n + key) * size, head.SharedLineOf(in.dv, key));
   }
   return true;
 }
 
 void Run(const AttentionGradient& in) {
   ForEachText(
-      in, [&](int64_t task, Range text) { return AttendBack(in, task, text); },
+      in, in.group, [&](int64_t task, Range text) { return AttendBack(in, task, text); },
       [&](int64_t task, int64_t at) {
-        for (const Strided<float>& out : {in.dq, in.dk, in.dv})
-          std::fill_n(in.LineOf(out, task, at), in.size, 0.0F);
+        for (float* const line : {in.LineOf(in.dq, task, at), in.SharedLineOf(in.dk, task, at),
+                                  in.SharedLineOf(in.dv, task, at)})
+          std::fill_n(line, in.size, 0.0F);
       });
 }
+
+#include "ops/attention/cached-inl.h"

@@ -1,4 +1,5 @@
-// The kernels of `normalize`. The products are the device's own.
+// The kernels of `normalize`, and of a bias that no product sees to. The products are the device's
+// own.
 
 #ifndef SAMESUM_OPS_DENSE_KERNELS_H_
 #define SAMESUM_OPS_DENSE_KERNELS_H_
@@ -6,6 +7,7 @@
 #include <cstdint>
 
 #include "kernels/launch.h"
+#include "kernels/running_sums.h"
 
 namespace samesum::ops {
 
@@ -34,6 +36,40 @@ struct NormalizeGradient {
 };
 SAMESUM_BLOCK_KERNEL(NormalizeGradient)
 SAMESUM_VECTORISED(NormalizeGradient)
+
+struct AddBias {
+  SAMESUM_PORTABLE int64_t items() const { return lines * n; }
+  SAMESUM_PORTABLE void operator()(int64_t i) const { y[i] += bias[i % n]; }
+
+  int64_t lines;
+  int64_t n;
+  const float* bias;
+  float* y;
+};
+SAMESUM_ITEM_KERNEL(AddBias)
+
+// The tree over the grains of each one's total, for some of `n` channels.
+struct BiasGradient {
+  SAMESUM_PORTABLE int64_t items() const { return mine.size(); }
+  SAMESUM_PORTABLE void operator()(int64_t item) const {
+    TreeSum<float> grains;
+    for (int64_t first = 0; first < lines; first += grain_lines) {
+      DotSum total;
+      for (int64_t line = first; line < Min(first + grain_lines, lines); ++line)
+        total.Add(dy[line * n + mine.begin + item], 1);
+      grains.Push(total.Finish());
+    }
+    db[mine.begin + item] = grains.Root();
+  }
+
+  int64_t lines;
+  int64_t grain_lines;
+  int64_t n;
+  Range mine;
+  const float* dy;
+  float* db;
+};
+SAMESUM_ITEM_KERNEL(BiasGradient)
 
 }  // namespace samesum::ops
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <memory>
@@ -6,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "kernels/simd/streamed_weights.h"
 #include "ops/cases.h"
 #include "ops/dense/kernels.h"
 #include "ops/dense/shared_products.h"
@@ -55,6 +57,27 @@ class NormalizedState final : public LinearState {
   DeviceArray norms_;
 };
 
+class StreamedState final : public OperatorState {
+ public:
+  StreamedState(simd::StreamedWeights weights, bool transposed)
+      : weights_(std::move(weights)), transposed_(transposed) {}
+
+  // The first thread to come does it all, while the others go on to the next layers.
+  void SetParameters(std::span<float* const> parameters, Share share) override {
+    if (arrivals_++ % share.count == 0) weights_.Set(parameters[0], transposed_);
+  }
+
+  void Forward(const Call& call) const {
+    weights_.Multiply(call.output.lines(), call.inputs[0].floats(), BiasIn(call.parameters),
+                      call.output.floats(), call.share);
+  }
+
+ private:
+  simd::StreamedWeights weights_;
+  const bool transposed_;
+  std::atomic<int64_t> arrivals_ = 0;
+};
+
 // Weights that lie as [out, in] are those of the layer that goes the other way. So its input
 // gradient is this one's output, and its output this one's input gradient.
 class DenseOperator final : public LinearOperator {
@@ -66,6 +89,12 @@ class DenseOperator final : public LinearOperator {
 
   absl::StatusOr<std::unique_ptr<OperatorState>> Prepare(const Device& device,
                                                          Usage usage) const override {
+    if (usage.decoding && device.tiles() != nullptr && !normalized_) {
+      ASSIGN_OR_RETURN(auto weights,
+                       simd::StreamedWeights::Create(*device.tiles(), window().in_channels,
+                                                     window().out_channels));
+      return std::make_unique<StreamedState>(std::move(weights), transposed_);
+    }
     if (usage.shared && device.tiles() != nullptr && !normalized_) {
       return std::make_unique<SharedProducts>(*device.tiles(), window(), transposed_);
     }
@@ -81,20 +110,31 @@ class DenseOperator final : public LinearOperator {
 
   void Forward(const Call& call) const override {
     if (const SharedProducts* const shared = SharedIn(call)) return shared->Forward(call);
+    if (const auto* const streamed = dynamic_cast<const StreamedState*>(call.state))
+      return streamed->Forward(call);
     if (!transposed_) return LinearOperator::Forward(call);
-    if (const Range mine = call.MyRows(); !mine.empty()) {
-      LinearOf(call).InputGradient(mine.size(), call.inputs[0].Rows(mine).floats(),
-                                   call.output.Rows(mine).floats());
-    }
+    const Range mine = call.MyRows();
+    if (mine.empty()) return;
+    const View y = call.output.Rows(mine);
+    LinearOf(call).InputGradient(mine.size(), call.inputs[0].Rows(mine).floats(), y.floats());
+    if (const float* const bias = BiasIn(call.parameters))
+      Launch(*call.device, AddBias{y.lines(), y.channels, bias, y.floats()});
   }
 
   void ParameterGradients(const Call& call) const override {
     if (const SharedProducts* const shared = SharedIn(call))
       return shared->ParameterGradients(call);
-    if (!transposed_) return LinearOperator::ParameterGradients(call);
-    LinearOf(call).ParameterGradients(call.rows(), call.grain, call.output_gradient.floats(),
-                                      call.inputs[0].floats(), call.share,
-                                      call.parameter_gradients[0], nullptr);
+    float* const dw = call.parameter_gradients[0];
+    if (!transposed_ && dw != nullptr) return LinearOperator::ParameterGradients(call);
+    const View& dy = call.output_gradient;
+    if (dw != nullptr) {
+      LinearOf(call).ParameterGradients(call.rows(), call.grain, dy.floats(),
+                                        call.inputs[0].floats(), call.share, dw, nullptr);
+    }
+    if (float* const db = BiasIn(call.parameter_gradients)) {
+      Launch(*call.device, BiasGradient{dy.lines(), call.grain * dy.positions, dy.channels,
+                                        call.MyValues(dy.channels), dy.floats(), db});
+    }
   }
 
   void InputGradients(const Call& call) const override {
@@ -139,9 +179,8 @@ absl::StatusOr<OperatorPointer> MakeDense(const Request& request) {
   const bool normalized = request.settings.Flag("normalize");
   const bool transposed = request.settings.Flag("transposed");
   if (transposed) request.settings.SetDefault("bias", false);
-  if (transposed && (normalized || request.settings.Flag("bias"))) {
-    return Invalid("%s.transposed: goes with neither `bias` nor `normalize`", request.path);
-  }
+  if (transposed && normalized)
+    return Invalid("%s.transposed: does not go with `normalize`", request.path);
   const Window window{{input.positions(), input.positions()}, {}, input.channels(), units};
   Shape output = input.shape;
   output.back() = units;
@@ -162,6 +201,10 @@ void TryNormalize(Trial& t) {
   Launch(t.device, NormalizeGradient{2, kLong, unit, norms, t.Result(2 * kLong, t.In(2 * kLong))});
 }
 
+void TryBiasGradient(Trial& t) {
+  Launch(t.device, BiasGradient{21, 4, kLong, {0, kLong}, t.In(21 * kLong), t.Out(kLong)});
+}
+
 // The products that threads share, which only a processor with vectors has apart.
 void TrySharedProducts(Trial& t) {
   for (const bool transposed : {false, true}) {
@@ -176,6 +219,21 @@ void TrySharedProducts(Trial& t) {
   }
 }
 
+// Those of decoding, with weights that fit in 16 bits and that do not.
+void TryDecoding(Trial& t) {
+  const Case one{{{{1, 260}}}, {{"units", 70}, {"transposed", true}, {"bias", true}}};
+  const OperatorPointer op = *MakeCase(*FindDefinition("dense"), one);
+  Operands operands = OperandsOf(*op, one, 0);
+  operands.output_gradient.clear();
+  for (const uint32_t kept : {0xFFFFFFFF, 0xFFFF0000}) {
+    for (float& weight : operands.parameters[0])
+      weight = std::bit_cast<float>(std::bit_cast<uint32_t>(weight) & kept);
+    const absl::StatusOr<Results> results = RunOnce(*op, t.device, operands, {.decoding = true});
+    if (!results.ok()) return t.Note(results.status());
+    t.Add(results->output);
+  }
+}
+
 }  // namespace
 
 SAMESUM_OPERATORS(dense) {
@@ -184,10 +242,13 @@ SAMESUM_OPERATORS(dense) {
            .cases = {{{{{3, 21}}}, {{"units", 19}}},
                      {{{{37}}}, {{"units", 5}, {"normalize", true}}},
                      {{{{3, 21}}}, {{"units", 70}, {"transposed", true}}},
+                     {{{{3, 21}}}, {{"units", 19}, {"transposed", true}, {"bias", true}}},
                      {{{{131, 270}}}, {{"units", 401}}, /*large=*/true},
                      {{{{3, 33}}}, {{"units", 1301}, {"transposed", true}}, /*large=*/true}},
            .known_answers = {{"normalize", TryNormalize, 0x2cb3c94e65947a3d},
-                             {"dense in shares", TrySharedProducts, 0xb6759a674d93080f}}}};
+                             {"bias gradient alone", TryBiasGradient, 0x79d44460397d4b8e},
+                             {"dense in shares", TrySharedProducts, 0xb6759a674d93080f},
+                             {"dense in decoding", TryDecoding, 0x372a974efe994423}}}};
 }
 
 }  // namespace samesum::ops

@@ -36,8 +36,10 @@ class SharedProducts final : public OperatorState {
         simd::ChainsOfGrains(window_, call.rows(), call.grain);
     const View& left = transposed_ ? call.output_gradient : call.inputs[0];
     const View& right = transposed_ ? call.inputs[0] : call.output_gradient;
-    Multiply(call, {left.channels, right.channels, chains, Turned(AsItLies(left)), AsItLies(right),
-                    nullptr, call.parameter_gradients[0]});
+    if (float* const dw = call.parameter_gradients[0]) {
+      Multiply(call, {left.channels, right.channels, chains, Turned(AsItLies(left)),
+                      AsItLies(right), nullptr, dw});
+    }
     if (float* const db = BiasIn(call.parameter_gradients)) {
       static constexpr float kOne = 1;
       Multiply(call, {1,

@@ -15,7 +15,8 @@ class EmbeddingState final : public OperatorState {
   EmbeddingState(const Device& device, const Signature& signature)
       : device_(device),
         tokens_(signature.inputs[0].size()),
-        table_(signature.parameters[0].shape) {}
+        table_(signature.parameters[0].shape),
+        unlearned_(signature.parameters[0].unlearned) {}
 
   void WriteGradient(int64_t rows, int64_t grain, const void* ids, const float* dy, Share share,
                      float* dw) const {
@@ -26,6 +27,10 @@ class EmbeddingState final : public OperatorState {
                         .ids = static_cast<const int32_t*>(ids),
                         .dy = dy,
                         .table = dw});
+    const Range lines = share.Of(table_[0]);
+    if (const Range own = unlearned_.Within({lines.begin * table_[1], lines.end * table_[1]});
+        !own.empty())
+      Launch(device_, Clear{own.size(), dw + own.begin});
   }
 
   std::unique_ptr<KeptRows> NewKeptRows() const override {
@@ -39,6 +44,7 @@ class EmbeddingState final : public OperatorState {
   const Device& device_;
   const int64_t tokens_;  // In a row.
   const Shape table_;
+  const Range unlearned_;
 };
 
 class EmbeddingOperator final : public Operator {
@@ -83,14 +89,21 @@ absl::StatusOr<OperatorPointer> MakeEmbedding(const Request& request) {
   request.settings.SetDefault("deviation", 0.02);
   ASSIGN_OR_RETURN(const double deviation, request.PositiveFloat("deviation"));
   RETURN_IF_ERROR(Within(request.path + ": its weights", CheckTensorShape({vocabulary, units})));
+  ParameterType table{"weight", {vocabulary, units}, {Initial::kNormal, deviation}};
+  if (request.settings.Has("padding_token")) {
+    const int64_t token = request.settings.Int("padding_token");
+    if (token < 0 || token >= vocabulary)
+      return Invalid("%s.padding_token: must be from 0 to %d, not %d", request.path, vocabulary - 1,
+                     token);
+    table.unlearned = {token * units, (token + 1) * units};
+  }
   Shape output = request.inputs[0].shape;
   output.push_back(units);
-  return std::make_shared<EmbeddingOperator>(
-      Signature{.inputs = request.inputs,
-                .output = {output},
-                .parameters = {{"weight", {vocabulary, units}, {Initial::kNormal, deviation}}},
-                .needs_inputs = true,
-                .deferral = Signature::Deferral::kAlways});
+  return std::make_shared<EmbeddingOperator>(Signature{.inputs = request.inputs,
+                                                       .output = {output},
+                                                       .parameters = {table},
+                                                       .needs_inputs = true,
+                                                       .deferral = Signature::Deferral::kAlways});
 }
 
 }  // namespace

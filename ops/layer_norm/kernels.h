@@ -21,8 +21,13 @@ struct Standardizer {
   float inverse;
 };
 
+// Without a bias it is an RMS norm, which takes the mean to be +0.
 struct LayerNorm {
   int64_t blocks() const { return lines; }
+  SAMESUM_PORTABLE bool centers() const { return bias != nullptr; }
+  SAMESUM_PORTABLE float Output(float u, int64_t i) const {
+    return centers() ? std::fma(u, scale[i], bias[i]) : u * scale[i];
+  }
 
   int64_t lines;
   int64_t n;
@@ -46,6 +51,7 @@ struct LayerNormGradient {
   const Standardizer* saved;
   const float* dy;
   float* dx;  // May be `dy`.
+  bool centers;
 };
 SAMESUM_BLOCK_KERNEL(LayerNormGradient)
 SAMESUM_VECTORISED(LayerNormGradient)
@@ -84,8 +90,8 @@ struct ScaleGradients {
       of_scale.Push(products.Finish());
       of_bias.Push(total.Finish());
     }
-    scale[c] = of_scale.Root();
-    bias[c] = of_bias.Root();
+    if (scale != nullptr) scale[c] = of_scale.Root();
+    if (bias != nullptr) bias[c] = of_bias.Root();
   }
 
   int64_t lines;
@@ -95,6 +101,7 @@ struct ScaleGradients {
   Statistics saved;
   const float* x;
   const float* dy;
+  // Either may be null.
   float* scale;
   float* bias;
 };

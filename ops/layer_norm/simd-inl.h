@@ -2,12 +2,18 @@ void Run(const LayerNorm& in) {
   const auto n = static_cast<float>(in.n);
   for (int64_t line = 0; line < in.lines; ++line) {
     const float* const x = in.x + line * in.n;
-    const float mean = TreeOf(in.n, x) / n;
+    const float mean = in.centers() ? TreeOf(in.n, x) / n : 0;
     const float variance =
         TreeOver(in.n, [=](int64_t i) HWY_ATTR { return (x[i] - mean) * (x[i] - mean); }) / n;
     const Standardizer standard = in.saved[line] = {mean, 1 / std::sqrt(variance + in.epsilon)};
-    Across(in.n, [=, y = in.y + line * in.n, scale = in.scale, bias = in.bias](int64_t i)
-                     HWY_ATTR { y[i] = std::fma(standard(x[i]), scale[i], bias[i]); });
+    float* const y = in.y + line * in.n;
+    const float* const scale = in.scale;
+    if (in.centers()) {
+      Across(in.n, [=, bias = in.bias](int64_t i)
+                       HWY_ATTR { y[i] = std::fma(standard(x[i]), scale[i], bias[i]); });
+    } else {
+      Across(in.n, [=](int64_t i) HWY_ATTR { y[i] = standard(x[i]) * scale[i]; });
+    }
   }
 }
 
@@ -18,7 +24,7 @@ void Run(const LayerNormGradient& in) {
     const auto u = [=, x = in.x + line * in.n](int64_t i) HWY_ATTR { return standard(x[i]); };
     const auto g = [dy = in.dy + line * in.n, scale = in.scale](int64_t i)
                        HWY_ATTR { return dy[i] * scale[i]; };
-    const float mean_g = TreeOver(in.n, g) / n;
+    const float mean_g = in.centers ? TreeOver(in.n, g) / n : 0;
     const float mean_gu = TreeOver(in.n, [=](int64_t i) HWY_ATTR { return g(i) * u(i); }) / n;
     Across(in.n, [=, dx = in.dx + line * in.n](int64_t i)
                      HWY_ATTR { dx[i] = standard.Gradient(u(i), g(i), mean_g, mean_gu); });
@@ -52,7 +58,7 @@ void Run(const ScaleGradients& in) {
                  trees.next(), add);
       trees.Push(MergesAfter(grain, grains));
     }
-    std::copy_n(trees.root(), n, in.scale + first);
-    std::copy_n(trees.root() + n, n, in.bias + first);
+    if (in.scale != nullptr) std::copy_n(trees.root(), n, in.scale + first);
+    if (in.bias != nullptr) std::copy_n(trees.root() + n, n, in.bias + first);
   }
 }

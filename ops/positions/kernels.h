@@ -13,8 +13,7 @@ struct CountPositions {
   SAMESUM_PORTABLE int64_t items() const { return lines.size(); }
   SAMESUM_PORTABLE void operator()(int64_t item) const {
     const int64_t line = lines.begin + item;
-    ids[line] =
-        static_cast<int32_t>(line % length) - (texts != nullptr ? texts[kTextBounds * line] : 0);
+    ids[line] = PositionInText(texts, length, line);
   }
 
   Range lines;

@@ -53,9 +53,7 @@ class PositionsOperator final : public Operator {
 };
 
 absl::StatusOr<OperatorPointer> MakePositions(const Request& request) {
-  Request values = request;
-  if (request.HasTexts()) values.inputs.pop_back();
-  ASSIGN_OR_RETURN(const TensorType x, values.OneInput());
+  ASSIGN_OR_RETURN(const TensorType x, request.OneInputWithTexts());
   request.settings.SetDefault("count", x.positions());
   request.settings.SetDefault("deviation", 0.02);
   ASSIGN_OR_RETURN(const double deviation, request.PositiveFloat("deviation"));

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/elementary.h"
 #include "ops/token_cross_entropy/kernels.h"
 
 namespace samesum::ops {

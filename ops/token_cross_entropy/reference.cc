@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "kernels/elementary.h"
 #include "kernels/reference/sums.h"
 #include "ops/token_cross_entropy/kernels.h"
 

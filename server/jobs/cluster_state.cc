@@ -247,6 +247,12 @@ absl::StatusOr<Reply> ClusterState::Ask(Job& job, v1::Task task, Tensors tensors
   return *std::move(query->answer);
 }
 
+void ClusterState::Tell(Job& job, v1::Task task) {
+  const Lock lock(mutex_);
+  job.turns().AddQuery(std::make_shared<Query>(Query{std::move(task)}));
+  changed_.notify_all();
+}
+
 void ClusterState::PostReduction(const std::shared_ptr<Query>& query) {
   const Lock lock(mutex_);
   reductions_.push_back(query);
@@ -309,8 +315,10 @@ void ClusterState::Deliver(WorkerConnection& connection, Reply reply) {
   const Lock lock(mutex_);
   connection.wait_seconds += reply.report.activity().wait_seconds();
   connection.sent_bytes += reply.report.activity().sent_bytes();
-  if (reply.report.done())
+  if (reply.report.done()) {
     connection.replicas = {reply.report.replicas().begin(), reply.report.replicas().end()};
+    connection.cache_bytes = reply.report.cache_bytes();
+  }
   if (reply.report.leaving()) {
     connection.leaving = true;
   } else {

@@ -60,6 +60,8 @@ class ClusterState {
   absl::Status Submit(Job& job, int64_t step, const Tensors& batch, const GaveUp& gave_up);
 
   absl::StatusOr<Reply> Ask(Job& job, v1::Task task, Tensors tensors, const GaveUp& gave_up);
+  // The same for a task whose answer nobody waits for.
+  void Tell(Job& job, v1::Task task);
 
   // The reduction is forgotten if nobody else holds it by the time of its turn.
   void PostReduction(const std::shared_ptr<Query>& query);

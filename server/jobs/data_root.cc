@@ -35,4 +35,12 @@ absl::StatusOr<RunFiles> FindRun(const std::string& name, const Path& root, Clus
   return run;
 }
 
+PathGuard GuardFor(const Path& root, const RunFiles& run) {
+  return [root, run](const Path& path) -> absl::StatusOr<Path> {
+    if (!run.folder.empty() && absolute(run.folder / path) == absolute(run.initial_weights()))
+      return run.initial_weights();
+    return Resolve(path, root);
+  };
+}
+
 }  // namespace samesum

@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "formats/hub/pretrained_folder.h"
 #include "formats/runs/run_files.h"
 #include "server/jobs/cluster_state.h"
 
@@ -16,6 +17,9 @@ absl::StatusOr<Path> Resolve(const std::string& given, const Path& root);
 
 // The run of a job in the ClusterState, or a folder under `root` whose files all lie under it too.
 absl::StatusOr<RunFiles> FindRun(const std::string& name, const Path& root, ClusterState& cluster);
+
+// Allows what Resolve does, and the starting weights that lie in the folder of a job's own `run`.
+PathGuard GuardFor(const Path& root, const RunFiles& run);
 
 }  // namespace samesum
 

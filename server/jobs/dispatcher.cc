@@ -5,6 +5,7 @@
 #include "base/out_of_memory.h"
 #include "base/text.h"
 #include "model/checks/provenance.h"
+#include "model/train/saved_state.h"
 #include "server/jobs/recorder.h"
 #include "server/jobs/summary.h"
 
@@ -16,6 +17,12 @@ constexpr size_t kTasksAtOnce = 2;
 constexpr int kMaxInterruptions = 20;
 // Checkpoints fall due unannounced, and so does silence.
 constexpr std::chrono::milliseconds kLookInterval(100);
+
+// Nothing follows a load or a new group until that has succeeded everywhere. And steps that
+// followed an evaluation could be recorded though it is lost.
+bool HoldsUpTheNext(const v1::Task& task) {
+  return task.has_load() || task.has_form() || task.has_evaluate();
+}
 
 }  // namespace
 
@@ -72,9 +79,12 @@ void Dispatcher::WriteCheckpoints() {
               absl::StrFormat("step %d: in the checkpoint that a worker sent", checkpoint.step),
               HoldToLedger(checkpoint, job->graph(), job->folder().ledger()));
           RETURN_IF_ERROR(sound);
+          ASSIGN_OR_RETURN(const auto lines,
+                           job->folder().ledger().Read({checkpoint.step, checkpoint.step + 1}));
           ASSIGN_OR_RETURN(std::string sha256,
                            job->folder().Save({checkpoint.step, checkpoint.tensors,
-                                               JobForCheckpoint(job->graph().job)}));
+                                               JobForCheckpoint(job->graph().job),
+                                               FrozenDigest(job->graph(), lines[0])}));
           v1::Summary summary;
           cluster_.Read([&](const ClusterState::View&) {
             summary = job->Summarize(sha256, job->step() == checkpoint.step);
@@ -104,9 +114,7 @@ bool Dispatcher::Advance(Lock& lock) {
     return true;
   }
   if (!under_way_.empty()) group_.DropStragglers(under_way_[0].task);
-  // Nothing follows these two until they have succeeded everywhere.
-  const bool preparing = !under_way_.empty() &&
-                         (under_way_.back().task.has_load() || under_way_.back().task.has_form());
+  const bool preparing = !under_way_.empty() && HoldsUpTheNext(under_way_.back().task);
   if (under_way_.size() < kTasksAtOnce && !preparing && !group_.connections().empty() &&
       !group_.Missing()) {
     if (std::optional<ScheduledTask> scheduled = NextTask()) {
@@ -207,7 +215,7 @@ void Dispatcher::Send(Lock& lock, ScheduledTask scheduled) {
   absl::StatusOr<Tensors> tensors = scheduled.query ? scheduled.query->tensors : Tensors();
   if (from_checkpoint) {
     tensors = Unlocked(lock, [&]() -> absl::StatusOr<Tensors> {
-      ASSIGN_OR_RETURN(Checkpoint checkpoint, scheduled.job->LoadCheckpoint());
+      ASSIGN_OR_RETURN(Checkpoint checkpoint, scheduled.job->LoadWholeState());
       task.mutable_load()->set_step(checkpoint.step);
       return std::move(checkpoint.tensors);
     });
@@ -251,9 +259,10 @@ void Dispatcher::NoteDroppedSpares(const v1::Task::Load& load) {
   }
 }
 
-absl::Status Dispatcher::Record(Lock& lock, Job& job, const v1::Report& report) {
-  if (report.steps().empty() || !job.replicas().reported()) return absl::OkStatus();
-  absl::Status recorded = RecordSteps(lock, job, group_, report);
+absl::Status Dispatcher::Record(Lock& lock, Job& job, const Reply& reply) {
+  if (reply.report.has_evaluation()) return RecordValidation(lock, job, reply.report.evaluation());
+  if (reply.report.steps().empty() || !job.replicas().reported()) return absl::OkStatus();
+  absl::Status recorded = RecordSteps(lock, job, group_, reply);
   CompareWithBaselines(job, cluster_.jobs_);
   return recorded;
 }
@@ -267,7 +276,7 @@ void Dispatcher::Receive(Lock& lock, Reply reply) {
     if (found == cluster_.jobs_.end() || (*found)->progress().ending()) return;
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the list may change meanwhile.
     const std::shared_ptr<Job> job = *found;
-    if (const absl::Status status = Record(lock, *job, report); !status.ok()) Fail(*job, status);
+    if (const absl::Status status = Record(lock, *job, reply); !status.ok()) Fail(*job, status);
     return;
   }
 
@@ -284,7 +293,7 @@ void Dispatcher::Receive(Lock& lock, Reply reply) {
   }
   if (!scheduled.job) return;
   Job& job = *scheduled.job;
-  status.Update(Record(lock, job, report));
+  status.Update(Record(lock, job, reply));
   if (status.ok() && scheduled.task.has_save() && report.step() != job.step())
     status = absl::InternalError("a checkpoint is of the wrong step");
   if (!status.ok()) return Fail(job, status);

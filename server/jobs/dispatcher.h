@@ -47,7 +47,7 @@ class Dispatcher {
   void NoteForming(const absl::Status& outcome);
   void NoteDroppedSpares(const v1::Task::Load& load);
   void Receive(Lock& lock, Reply reply);
-  absl::Status Record(Lock& lock, Job& job, const v1::Report& report);
+  absl::Status Record(Lock& lock, Job& job, const Reply& reply);
   void Fail(Job& job, const absl::Status& why);
   // A `repair` follows a divergence, and has been counted as that.
   void Interrupt(const std::string& why, bool repair);

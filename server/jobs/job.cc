@@ -8,6 +8,8 @@
 #include "base/text.h"
 #include "formats/io/proto_json.h"
 #include "model/checks/provenance.h"
+#include "model/train/starting_weights.h"
+#include "server/jobs/data_root.h"
 
 namespace samesum {
 
@@ -67,6 +69,14 @@ absl::StatusOr<Checkpoint> Job::LoadCheckpoint() const {
   });
 }
 
+absl::StatusOr<Checkpoint> Job::LoadWholeState() const {
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, LoadCheckpoint());
+  return CatchOutOfMemory(kCoordinator, [&] {
+    return WithFrozen(graph(), std::move(checkpoint),
+                      GuardFor(definition_.data_root, folder_->files()));
+  });
+}
+
 void Job::RunTo(int64_t last_step) {
   intent_.set_last_step(last_step);
   progress_.RunTo(std::max({last_step, step(), replicas_.granted().value_or(0)}));
@@ -98,6 +108,13 @@ bool Job::SaveIsDue() const {
           (!graph().names_data() && step() - checkpoints_.saved_step() >= kSubmittedStepsPerSave));
 }
 
+bool Job::ValidationIsDue(int64_t step) const {
+  const int every = graph().job.validate_every();
+  const std::vector<v1::Evaluation>& done = statistics_.validations();
+  return every > 0 && !progress_.ending() && step % every == 0 &&
+         step > (done.empty() ? 0 : done.back().step());
+}
+
 v1::JobStatus::State Job::State(int workers) const {
   using Status = v1::JobStatus;
   const std::optional<Status::State> ending = progress_.ending();
@@ -107,8 +124,9 @@ v1::JobStatus::State Job::State(int workers) const {
     return ending.value_or(heard ? Status::RUNNING : Status::IDLE);
   }
   const bool under_way = ending != Status::NON_FINITE && replicas_.granted() > step();
-  const bool busy = under_way || (Stopped() ? checkpoints_.saved_step() < step()
-                                            : step() < progress_.last_step());
+  const bool busy =
+      under_way || ValidationIsDue(step()) ||
+      (Stopped() ? checkpoints_.saved_step() < step() : step() < progress_.last_step());
   if (ending && (!busy || workers == 0 || progress_.ended_alone() || progress_.failed()))
     return *ending;
   if (busy) return workers > 0 ? Status::RUNNING : Status::WAITING;
@@ -128,6 +146,9 @@ v1::JobStatus Job::Describe(int workers) const {
   status.set_last_step(progress_.last_step());
   status.set_loss(figures.loss);
   status.set_rows_per_second(statistics_.rows_per_second());
+  status.set_tokens_per_second(statistics_.tokens_per_second());
+  if (!statistics_.validations().empty())
+    *status.mutable_validation() = statistics_.validations().back();
   status.set_workers(replicas_.granted() ? workers : intent_.own_model().ranks());
   status.set_saved_step(checkpoints_.saved_step());
   status.set_weights_sha256(checkpoints_.weights_sha256());

@@ -81,6 +81,8 @@ class Job {
   absl::Status StoreIntent(const v1::Intent& next) const;
   // The folder's latest, which has passed CheckBelongs.
   absl::StatusOr<Checkpoint> LoadCheckpoint() const;
+  // The same, with the frozen tensors that workers need too.
+  absl::StatusOr<Checkpoint> LoadWholeState() const;
 
   // With both locks. These are all that changes the intent.
 
@@ -110,6 +112,8 @@ class Job {
   // Whether the job is not going to take another step, as things stand.
   bool Stopped() const;
   bool SaveIsDue() const;
+  // For replicas that stand after `step`.
+  bool ValidationIsDue(int64_t step) const;
   v1::JobStatus::State State(int workers) const;
   v1::JobStatus Describe(int workers) const;
   // `saved` says whether `weights_sha256` is that of the last step. If not, the summary only

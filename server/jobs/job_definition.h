@@ -16,7 +16,8 @@ struct JobDefinition {
   std::string id;
   Graph graph;
   std::map<std::string, UserFile> files;  // Its data, by SHA-256.
-  bool keeps_intent = false;              // In a file, so that the job outlives the coordinator.
+  Path data_root;
+  bool keeps_intent = false;  // In a file, so that the job outlives the coordinator.
   std::optional<std::chrono::milliseconds> save_interval;
   Clock::time_point created_at = Clock::now();
 };

@@ -14,9 +14,10 @@
 #include "model/checks/audit_plan.h"
 #include "model/checks/provenance.h"
 #include "model/data/data_files.h"
-#include "model/train/optimizer.h"
+#include "model/train/parameters.h"
 #include "model/train/starting_weights.h"
 #include "server/jobs/data_root.h"
+#include "server/jobs/earlier_run.h"
 #include "server/jobs/job_store.h"
 #include "server/jobs/summary.h"
 
@@ -80,19 +81,18 @@ absl::StatusOr<std::optional<Checkpoint>> FirstCheckpoint(Graph& graph,
                                                           const std::optional<Tensors>& sent,
                                                           const PathGuard& guard, bool resumes) {
   // A checkpoint is held twice while it arrives.
-  const auto copies = static_cast<double>(2 * SlotPrefixes(graph.job.optimizer()).size());
   RETURN_IF_ERROR(
-      CheckFitsInMemory(copies * sizeof(float) * static_cast<double>(graph.parameter_count()),
+      CheckFitsInMemory(2 * sizeof(float) * static_cast<double>(Parameters::StateSize(graph)),
                         std::string(graph.job.has_model() ? "model" : "layers") +
                             ": holding the weights and the optimizer's state"));
   absl::StatusOr<StartingWeights> start = StartingWeights::Read(graph, sent, guard);
   if (resumes && absl::IsNotFound(start.status()) && StartsFromPretrained(graph.job) &&
-      graph.job.sha256().contains(kPretrainedField)) {
+      !graph.has_frozen() && graph.job.sha256().contains(kPretrainedField)) {
     return std::nullopt;
   }
   RETURN_IF_ERROR(start.status());
-  if (!start->field.empty()) (*graph.job.mutable_sha256())[start->field] = start->sha256;
-  return std::move(start->state);
+  for (const auto& [field, sha256] : start->sha256) (*graph.job.mutable_sha256())[field] = sha256;
+  return WithoutFrozen(graph, std::move(start->state));
 }
 
 absl::Status CheckSameJob(const RunFiles& run, const v1::Job& job, const v1::Job& requested) {
@@ -156,10 +156,13 @@ absl::StatusOr<v1::Intent> IntentOf(const v1::CreateJobRequest& request) {
 }
 
 absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& request,
-                                              const std::optional<Tensors>& weights,
-                                              const ServerOptions& options, ClusterState& cluster) {
-  JobDefinition definition{
-      .id = NewJobId(), .keeps_intent = !options.only_run, .save_interval = options.save_interval};
+                                              std::optional<Tensors> weights,
+                                              const ServerOptions& options, ClusterState& cluster,
+                                              const ClusterState::GaveUp& gave_up) {
+  JobDefinition definition{.id = NewJobId(),
+                           .data_root = options.data_root,
+                           .keeps_intent = !options.only_run,
+                           .save_interval = options.save_interval};
   RETURN_IF_ERROR(CheckAllFieldsAreKnown(request));
   ASSIGN_OR_RETURN(v1::Intent intent, IntentOf(request));
   const auto find = [&](const char* field,
@@ -171,7 +174,9 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   ASSIGN_OR_RETURN(const std::optional<RunFiles> earlier, find("resume", request.resume()));
   if (weights && !request.job().initial_weights().empty())
     return Invalid("initial_weights: names a file, but the call brings weights too; give only one");
-  const PathGuard guard = [&](const Path& path) { return Resolve(path, options.data_root); };
+  if (!request.start_from().empty() && (weights || !request.job().initial_weights().empty()))
+    return Invalid("start_from: takes the place of initial_weights, and of weights in the call");
+  const PathGuard guard = GuardFor(options.data_root, {});
   v1::Job spec = request.job();
   RETURN_IF_ERROR(ReadModelConfig(spec, guard));
   ASSIGN_OR_RETURN(definition.graph, Graph::Build(std::move(spec)));
@@ -186,6 +191,11 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   ASSIGN_OR_RETURN(const int64_t steps_per_epoch,
                    CheckData(options.data_root, definition, warnings));
   intent.set_steps_per_epoch(steps_per_epoch);
+  if (!request.start_from().empty()) {
+    ASSIGN_OR_RETURN(
+        weights, Within("start_from", WeightsToStartFrom(request.start_from(), definition, cluster,
+                                                         gave_up, warnings)));
+  }
   ASSIGN_OR_RETURN(std::optional<Checkpoint> start,
                    FirstCheckpoint(definition.graph, weights, guard, earlier.has_value()));
   const std::vector<Bytes> weights_file =

@@ -16,8 +16,9 @@ absl::StatusOr<v1::Intent> IntentOf(const v1::CreateJobRequest& request);
 
 // `weights` are those that the client has sent for the job to start from, if any.
 absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& request,
-                                              const std::optional<Tensors>& weights,
-                                              const ServerOptions& options, ClusterState& cluster);
+                                              std::optional<Tensors> weights,
+                                              const ServerOptions& options, ClusterState& cluster,
+                                              const ClusterState::GaveUp& gave_up);
 
 }  // namespace samesum
 

@@ -25,12 +25,28 @@ void JobStatistics::NoteGroup(std::vector<std::string> processes, std::vector<in
 
 void JobStatistics::CountWork(const v1::Report& report) {
   CountRows(report.rows());
+  figures_.tokens += report.tokens();
+  if (report.rows() > 0)
+    tokens_per_row_ = static_cast<double>(report.tokens()) / static_cast<double>(report.rows());
   const v1::Report::Activity& activity = report.activity();
   const std::array seconds = {activity.compute_seconds(), activity.reduce_seconds(),
                               activity.update_seconds(), activity.agree_seconds()};
   std::ranges::transform(figures_.phase_seconds, seconds, figures_.phase_seconds.begin(),
                          std::plus());
   if (report.has_gradient_norm()) figures_.gradient_norm = report.gradient_norm();
+}
+
+void JobStatistics::AddValidation(const v1::Evaluation& evaluation) {
+  // The one before stays only if it was on the stride.
+  if (validations_added_ > 0 && (validations_added_ - 1) % validation_stride_ != 0)
+    validations_.pop_back();
+  ++validations_added_;
+  if (validations_.size() == History::kMostBuckets) {
+    for (size_t i = 1; i < validations_.size() / 2; ++i) validations_[i] = validations_[2 * i];
+    validations_.resize(validations_.size() / 2);
+    validation_stride_ *= 2;
+  }
+  validations_.push_back(evaluation);
 }
 
 void JobStatistics::Summarize(v1::Summary& summary) const {

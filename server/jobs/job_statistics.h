@@ -21,7 +21,8 @@ class JobStatistics {
     std::optional<double> gradient_norm;
     std::optional<v1::NonFiniteSource> source;  // Of the last non-finite step.
     int64_t skipped_steps = 0;
-    int64_t rows = 0;  // With those of steps that were run again.
+    int64_t rows = 0;    // With those of steps that were run again.
+    int64_t tokens = 0;  // Likewise.
     std::array<double, kPhases.size()> phase_seconds{};
     int64_t repairs = 0;  // After a divergence.
     int64_t reloads = 0;  // After any other interruption.
@@ -30,6 +31,9 @@ class JobStatistics {
   const Figures& figures() const { return figures_; }
   const History& history() const { return history_; }
   double rows_per_second() const { return throughput_.rows_per_second(); }
+  double tokens_per_second() const { return rows_per_second() * tokens_per_row_; }
+  // In order. Of very many, only some are kept, but always the latest.
+  const std::vector<v1::Evaluation>& validations() const { return validations_; }
 
   // For each step of the ledger once, in order. `bucket` has all that is not in its line.
   void CountStep(const v1::StepResult& step, bool skips_non_finite, History::Bucket bucket);
@@ -40,6 +44,7 @@ class JobStatistics {
   void CountRows(int64_t rows) { figures_.rows += rows; }
   // The report's rows, times and norm.
   void CountWork(const v1::Report& report);
+  void AddValidation(const v1::Evaluation& evaluation);
   void CountRepair() { ++figures_.repairs; }
   void CountReload() { ++figures_.reloads; }
 
@@ -52,7 +57,11 @@ class JobStatistics {
  private:
   Figures figures_;
   Throughput throughput_;
+  double tokens_per_row_ = 0;  // Of late.
   History history_;
+  std::vector<v1::Evaluation> validations_;
+  int64_t validations_added_ = 0;
+  int64_t validation_stride_ = 1;
 };
 
 }  // namespace samesum

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "formats/io/proto_json.h"
 #include "formats/runs/job_file.h"
+#include "formats/runs/validation_log.h"
 #include "server/jobs/data_root.h"
 #include "server/jobs/own_runs.h"
 #include "server/jobs/recorder.h"
@@ -44,6 +45,7 @@ void OfferFiles(JobDefinition& definition, const Path& root) {
 absl::StatusOr<JobDefinition> ReadDefinition(const StoredJob& stored,
                                              const ServerOptions& options) {
   JobDefinition definition{.id = ValidUtf8(stored.run.folder.filename().string()),
+                           .data_root = options.data_root,
                            .keeps_intent = true,
                            .save_interval = options.save_interval,
                            .created_at = stored.found_at};
@@ -105,7 +107,8 @@ absl::StatusOr<std::shared_ptr<Job>> OpenJob(const StoredJob& stored, const Serv
 std::shared_ptr<Job> ListJob(const StoredJob& stored, const ServerOptions& options,
                              ClusterState& cluster) {
   absl::StatusOr<JobDefinition> definition = ReadDefinition(stored, options);
-  if (!definition.ok()) return nullptr;
+  // A summary has no validations.
+  if (!definition.ok() || definition->graph.job.validate_every() > 0) return nullptr;
   auto job = std::make_shared<Job>(*std::move(definition), stored.intent);
   const std::optional<v1::Summary> summary = ReadSummary(stored.run, job->id());
   if (!summary || !IsCurrent(*summary, stored.run) || !job->RecallProgress(*summary))
@@ -137,6 +140,8 @@ absl::Status TakeUpRun(Job& job, const Path& folder, const Checkpoint* start) {
   };
   ASSIGN_OR_RETURN(RunFolder::Opened opened, RunFolder::Open(folder, start, count, belongs));
   job.AttachFolder(std::move(opened.folder));
+  RETURN_IF_ERROR(RecoverValidations(
+      {folder}, [&](const v1::Evaluation& one) { job.statistics().AddValidation(one); }));
   job.progress().StandAt(opened.step, opened.last_batch);
   job.checkpoints().StartFrom(opened.saved_step, opened.weights_sha256);
   for (const std::string& repair : opened.repairs) job.Warn(repair);

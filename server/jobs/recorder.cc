@@ -1,5 +1,7 @@
 #include "server/jobs/recorder.h"
 
+#include "formats/arrays/safetensors.h"
+#include "formats/runs/validation_log.h"
 #include "model/checks/non_finite.h"
 
 namespace samesum {
@@ -54,7 +56,8 @@ void RecordDivergences(Job& job, const ProcessGroup& group, const v1::Report& re
 }
 
 absl::Status RecordSteps(ClusterLock& lock, Job& job, const ProcessGroup& group,
-                         const v1::Report& report) {
+                         const Reply& reply) {
+  const v1::Report& report = reply.report;
   const v1::StepResult& last = *report.steps().rbegin();
   const int64_t reported = *job.replicas().reported();
   if (last.step() <= reported) return absl::OkStatus();  // Another replica has told of them.
@@ -69,6 +72,10 @@ absl::Status RecordSteps(ClusterLock& lock, Job& job, const ProcessGroup& group,
       if (step.step() > recorded + 1)
         return absl::InternalError(absl::StrFormat("step %d came after %d", step.step(), recorded));
       if (step.step() == recorded + 1) {
+        // First, so that a step that is repeated finds them.
+        if (!reply.tensors.empty())
+          RETURN_IF_ERROR(WriteFile(job.folder().files().log_probs(step.step()),
+                                    SerializeSafetensors({reply.tensors})));
         RETURN_IF_ERROR(ledger.Append(step));
         ++recorded;
         continue;
@@ -101,6 +108,14 @@ absl::Status RecordSteps(ClusterLock& lock, Job& job, const ProcessGroup& group,
     job.End(v1::JobStatus::NON_FINITE,
             absl::AbortedError(NonFiniteText(last.step(), last.source())));
   }
+  return absl::OkStatus();
+}
+
+absl::Status RecordValidation(ClusterLock& lock, Job& job, const v1::Evaluation& evaluation) {
+  if (!job.ValidationIsDue(evaluation.step())) return absl::OkStatus();  // It has ended meanwhile.
+  RETURN_IF_ERROR(
+      Unlocked(lock, [&] { return AppendValidation(job.folder().files(), evaluation); }));
+  job.statistics().AddValidation(evaluation);
   return absl::OkStatus();
 }
 

@@ -31,7 +31,10 @@ void RecordDivergences(Job& job, const ProcessGroup& group, const v1::Report& re
 
 // For a job whose replicas have a reported step.
 absl::Status RecordSteps(ClusterLock& lock, Job& job, const ProcessGroup& group,
-                         const v1::Report& report);
+                         const Reply& reply);
+
+// Likewise.
+absl::Status RecordValidation(ClusterLock& lock, Job& job, const v1::Evaluation& evaluation);
 
 std::string NonFiniteText(int64_t step, const v1::NonFiniteSource& source);
 

@@ -55,6 +55,7 @@ bool Scheduler::NeedsWorkers(const Job& job) const {
   // The checkpoint to load is about to be there.
   if (!job.replicas().granted() && job.checkpoints().writing() && !SourceFor(job)) return false;
   return job.turns().has_queries() || job.SaveIsDue() ||
+         job.ValidationIsDue(job.replicas().granted().value_or(job.step())) ||
          (!job.progress().ending() &&
           job.replicas().granted().value_or(job.step()) < job.progress().last_step());
 }
@@ -113,6 +114,8 @@ ScheduledTask Scheduler::Plan(const std::shared_ptr<Job>& job) const {
   const bool caught_up = job->replicas().granted() >= job->step();
   if (!job->replicas().granted()) {
     PlanLoad(*job, *scheduled.task.mutable_load());
+  } else if (pause == Pause::kNone && job->ValidationIsDue(*job->replicas().granted())) {
+    scheduled.task.mutable_evaluate();
   } else if (caught_up && (job->SaveIsDue() || pause != Pause::kNone)) {
     scheduled.task.mutable_save();
     job->checkpoints().NoteRequested();
@@ -122,7 +125,9 @@ ScheduledTask Scheduler::Plan(const std::shared_ptr<Job>& job) const {
     scheduled.query = job->turns().TakeQuery();
     scheduled.task = scheduled.query->task;
   } else {
-    const int64_t steps = job->graph().names_data() ? job->turns().StepsIn(kSecondsPerTurn) : 1;
+    int64_t steps = job->graph().names_data() ? job->turns().StepsIn(kSecondsPerTurn) : 1;
+    if (const int every = job->graph().job.validate_every(); every > 0)
+      steps = std::min(steps, every - *job->replicas().granted() % every);
     scheduled.task.mutable_train()->set_last_step(
         job->replicas().GrantSteps(steps, LastStepToTake(*job)));
   }

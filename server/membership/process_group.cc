@@ -77,7 +77,8 @@ std::optional<std::string> ProcessGroup::Dismissed() const {
 
 std::span<const std::shared_ptr<WorkerConnection>> ProcessGroup::Recipients(
     const v1::Task& task) const {
-  const bool first_alone = task.has_save() || task.has_predict() || task.has_evaluate();
+  const bool first_alone =
+      task.has_save() || task.has_predict() || task.has_evaluate() || task.has_generate();
   return {connections_.data(), first_alone ? 1 : connections_.size()};
 }
 

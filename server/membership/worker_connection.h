@@ -53,6 +53,7 @@ struct WorkerConnection {
   absl::Status dismissal;
   double wait_seconds = 0;
   int64_t sent_bytes = 0;
+  int64_t cache_bytes = 0;        // Of its open generations.
   std::function<void()> hang_up;  // Null once it has been called, or the process is gone.
 };
 

@@ -136,7 +136,10 @@ absl::StatusOr<std::string> Details(ClusterState& cluster, const std::string& id
   ASSIGN_OR_RETURN(const auto job, cluster.Find(id));
   History history;
   Findings findings;
+  PageJson validation = PageJson::array();
   cluster.Read([&](const ClusterState::View&) {
+    for (const v1::Evaluation& one : job->statistics().validations())
+      validation.push_back({{"x", one.step()}, {"y", one.loss()}});
     history = job->statistics().history();
     findings = job->findings();
   });
@@ -146,6 +149,7 @@ absl::StatusOr<std::string> Details(ClusterState& cluster, const std::string& id
   for (const v1::Divergence& divergence : findings.divergences)
     divergences.push_back(JsonOf(divergence));
   return Dump({{"history", DescribeHistory(history)},
+               {"validation", validation},
                {"divergences", divergences},
                {"tree", DescribeTree(*job, history)},
                {"layers", layers},

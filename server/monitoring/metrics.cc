@@ -75,6 +75,15 @@ void AddJob(const Job& job, int workers, Families& families) {
       {{"name", job.intent().name()}, {"state", StateName(state)}});
   add("steps_total", "Steps in the job's ledger.", job.step());
   add("rows_total", "Rows that steps have taken, repeated steps included.", figures.rows);
+  if (job.graph().takes_tokens()) {
+    add("tokens_total", "Tokens in those rows, padding included.", figures.tokens);
+    add("tokens_per_second", "Of the latest steps.", job.statistics().tokens_per_second());
+  }
+  if (const std::vector<v1::Evaluation>& all = job.statistics().validations(); !all.empty()) {
+    add("validation_loss", "The loss on the test data, at the latest validation.",
+        all.back().loss());
+    add("validation_step", "The step of that validation.", all.back().step());
+  }
   add("skipped_steps_total", "Non-finite steps that the job skipped.", figures.skipped_steps);
   if (job.step() > 0) add("loss", "The loss of the job's latest step.", figures.loss);
   if (figures.gradient_norm)
@@ -143,12 +152,19 @@ std::string RenderMetrics(ClusterState& cluster, const Credentials& credentials)
   AddCertificates(credentials, families);
   cluster.Read([&](const ClusterState::View& view) {
     // Processes in containers with one host name may share a label.
-    std::map<std::string, std::pair<double, int64_t>> processes;
+    struct Totals {
+      double wait_seconds = 0;
+      int64_t sent_bytes = 0;
+      int64_t cache_bytes = 0;
+    };
+    std::map<std::string, Totals> processes;
     int joined = 0;
     for (const auto& connection : view.connections) {
       joined += connection->process.workers();
-      processes[connection->process.name()].first += connection->wait_seconds;
-      processes[connection->process.name()].second += connection->sent_bytes;
+      Totals& totals = processes[connection->process.name()];
+      totals.wait_seconds += connection->wait_seconds;
+      totals.sent_bytes += connection->sent_bytes;
+      totals.cache_bytes += connection->cache_bytes;
     }
     families.Add("workers", "Workers that have joined.", joined);
     families.Add("dismissed_workers_total",
@@ -157,9 +173,12 @@ std::string RenderMetrics(ClusterState& cluster, const Credentials& credentials)
     for (const auto& [name, totals] : processes) {
       families.Add("worker_wait_seconds_total",
                    "Time that the process's workers waited for others, each on average.",
-                   totals.first, {{"worker", name}});
+                   totals.wait_seconds, {{"worker", name}});
       families.Add("sent_bytes_total", "Bytes that the process sent to other workers.",
-                   static_cast<double>(totals.second), {{"worker", name}});
+                   static_cast<double>(totals.sent_bytes), {{"worker", name}});
+      families.Add("generation_cache_bytes",
+                   "The caches of the generations that are open in the process.",
+                   static_cast<double>(totals.cache_bytes), {{"worker", name}});
     }
     for (const Job* job : MostRecent(view.jobs, kMostJobsExposed))
       AddJob(*job, view.workers, families);

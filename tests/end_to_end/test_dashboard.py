@@ -6,6 +6,7 @@ import re
 import time
 
 import numpy as np
+import pytest
 import tiny_gpt2
 from harness import BUILD, TIMEOUT, eventually, report, samesum, write_job
 from playwright.sync_api import expect
@@ -197,3 +198,28 @@ def test_other_paths_and_foreign_host_names_get_nothing(coordinator):
     assert fetch(f"{base}/api/overview", Host="rebound.example") == "403"
     for path in ("/api/job?id=nothing", "/api/compare", "/state", "/../job.json"):
         assert fetch(base + path) == "404"
+
+
+def test_validation_and_tokens_are_on_the_page_and_in_the_metrics(
+    page, start, coordinator, tmp_path
+):
+    start("worker", *coordinator.flag, "--threads", 1)
+    data = {"tokens": "tokens.npy", "test_tokens": "tokens.npy"}
+    job = tiny_gpt2.write_job(tmp_path, data=data, validate_every=4)
+    result = report("train", job, "--steps", 21, *coordinator.flag)
+    loss = result["validation"]["loss"]
+    page.goto(f"http://{coordinator.http}/")
+    expect(page.locator("#loss-now")).to_contain_text(f"validation {loss:#.5g}")
+    expect(page.locator("#throughput-now")).to_contain_text("tokens")
+    curve = page.evaluate("Chart.getChart('loss').data.datasets[0].data")
+    assert [point["x"] for point in curve] == [4, 8, 12, 16, 20]
+    photograph(page, "validation")
+
+    text = fetch(f"http://{coordinator.http}/metrics")
+    metrics = {
+        name: float(value) for name, value in re.findall(r"^samesum_(\w+)\{.* (\S+)$", text, re.M)
+    }
+    assert np.float32(metrics["validation_loss"]) == np.float32(loss)
+    assert metrics["validation_step"] == 20
+    assert metrics["tokens_total"] == 21 * 11 * tiny_gpt2.LENGTH
+    assert 0 < metrics["tokens_per_second"] == pytest.approx(result["tokens_per_second"])

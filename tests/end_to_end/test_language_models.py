@@ -113,7 +113,9 @@ def test_frozen_tensors_stay_and_groups_have_their_own_rate(tmp_path):
     start, runs = random_weights(), []
     for model, optimizer in [({}, slow), ({"frozen": ["*.wte.*"]}, slow | {"groups": groups})]:
         job = write_job(tmp_path, model, optimizer=optimizer)
-        runs.append(load_file(train(job, str(len(runs)), "--steps", 1) / "weights.safetensors"))
+        run = train(job, str(len(runs)), "--steps", 1)
+        samesum("export", run, "--output", run / "whole")
+        runs.append(load_file(run / "whole/model.safetensors"))
     for name, before in start.items():
         factor = 0 if "wte" in name else 2 if ".h.1." in name else 1
         assert np.any(runs[0][name] != before)

@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import pytest
+import tiny_llama
 from harness import BUILD, KNOWN_ANSWERS, ROOT, TIMEOUT, bits_of, needs_cuda, report, samesum
 from tiny_gpt2 import packed_rows, save_rows, write_job
 
@@ -40,6 +41,14 @@ def test_two_gpus_write_the_processors_ledger_of_a_gpt2(tmp_path, gpus):
     train = ("train", write_job(tmp_path, data=data, batch_size=3), "--audit", 0.3, "--out")
     samesum(*train, tmp_path / "gpu", "--device", "cuda", env=gpus(ptx=PTX))
     samesum(*train, tmp_path / "cpu")
+    assert bits_of(tmp_path / "gpu") == bits_of(tmp_path / "cpu")
+
+
+def test_two_gpus_write_the_processors_ledger_of_a_qwen3(tmp_path, gpus):
+    data = save_rows(tmp_path, *packed_rows(3))
+    job = tiny_llama.write_job(tmp_path, "qwen3", data=data, batch_size=3, recompute=True)
+    samesum("train", job, "--out", tmp_path / "gpu", "--device", "cuda", env=gpus(ptx=PTX))
+    samesum("train", job, "--out", tmp_path / "cpu")
     assert bits_of(tmp_path / "gpu") == bits_of(tmp_path / "cpu")
 
 

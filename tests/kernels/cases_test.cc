@@ -121,6 +121,90 @@ TEST_P(KnownFaultTest, AQueryWithNoKeyGivesZero) {
   EXPECT_TRUE(SameBits(results.input_gradients[2], {0, 1.5F, 0.5F}));
 }
 
+const ops::TensorType kBoundsOfOne{{1, ops::kTextBounds}, Element::kInt32};
+
+TEST_P(KnownFaultTest, TheCausalMaskKnowsOfTheCache) {
+  const ops::TensorType token{{1, 1}};
+  const auto op = MakeOperator("attention", {{"heads", 1}, {"causal", true}},
+                               {token, token, token, kBoundsOfOne});
+  const std::vector<float> zeros(4);
+  EXPECT_TRUE(SameBits(OrDie(ops::RunOnce(*op, bare_device(),
+                                          {.rows = 4, .inputs = {zeros, zeros, {1, 3, 8, 20}, {}}},
+                                          {.shares = 2, .decoding = true}))
+                           .output,
+                       {1, 2, 4, 8}));
+}
+
+TEST_P(KnownFaultTest, ACacheGivesTheBitsOfTrainingAcrossBlocksAndWindows) {
+  const int64_t length = TestsGpus() ? 263 : 777;
+  const int64_t size = TestsGpus() ? 2 : 19;
+  Rng rng(5);
+  for (const int64_t window : {5, 260, 1000}) {
+    ops::HostArrays inputs = {rng.Mixed(length * 2 * size, 2), rng.Mixed(length * size, 2),
+                              rng.Mixed(length * size, 2)};
+    if (window == 5) inputs[2][100 * size] = kInf;
+    const ops::Settings settings = {{"heads", 2}, {"causal", true}, {"window", window}};
+    const auto whole = MakeOperator("attention", settings,
+                                    {{{length, 2 * size}}, {{length, size}}, {{length, size}}});
+    const std::vector<float> expected =
+        OrDie(ops::RunOnce(*whole, FastestCpu(), {.inputs = inputs})).output;
+    inputs.emplace_back();
+    const auto cached = MakeOperator("attention", settings,
+                                     {{{1, 2 * size}}, {{1, size}}, {{1, size}}, kBoundsOfOne});
+    EXPECT_TRUE(
+        SameBits(OrDie(ops::RunOnce(*cached, bare_device(), {.rows = length, .inputs = inputs},
+                                    {.shares = 3, .decoding = true}))
+                     .output,
+                 expected))
+        << window;
+  }
+}
+
+TEST_P(KnownFaultTest, NeighbouringHeadsShareTheirKeys) {
+  const auto op = MakeOperator("attention", {{"heads", 4}}, {{{1, 4}}, {{1, 2}}, {{1, 2}}});
+  EXPECT_TRUE(SameBits(
+      OrDie(ops::RunOnce(*op, bare_device(), {.inputs = {{5, 6, 7, 8}, {0, 0}, {1, 2}}})).output,
+      {1, 1, 2, 2}));
+}
+
+TEST_P(KnownFaultTest, RopePairsTheHalvesOfAHead) {
+  const auto turned = [&](ops::Settings settings, const std::vector<float>& line) {
+    settings.SetDefault("heads", 13);
+    std::vector<float> x = Repeated(line);
+    x.insert(x.begin(), x.size(), 7);
+    const std::vector<float> y = OrDie(ops::RunOnce(*MakeOperator("rope", settings, {{{2, 52}}}),
+                                                    bare_device(), {.inputs = {x}}))
+                                     .output;
+    return std::vector(y.end() - 4, y.end());
+  };
+  const auto near = [](const std::vector<float>& expected) {
+    return ::testing::Pointwise(::testing::FloatEq(), expected);
+  };
+  EXPECT_THAT(turned({}, {1, 2, 3, 4}), near({-1.9841106F, 1.9599006F, 2.462378F, 4.0197997F}));
+  EXPECT_THAT(turned({{"theta", 100}}, {1, 1, 0, 0}),
+              near({std::cos(1.0F), std::cos(0.1F), std::sin(1.0F), std::sin(0.1F)}));
+  EXPECT_THAT(turned({{"factor", 2}}, {1, 1, 0, 0}),
+              near({std::cos(0.5F), std::cos(0.005F), std::sin(0.5F), std::sin(0.005F)}));
+}
+
+TEST_P(KnownFaultTest, AnRmsNormsEpsilonIsUnderTheRoot) {
+  const ops::Results results = OrDie(
+      ops::RunOnce(*MakeOperator("rms_norm", {}, {{{26}}}), bare_device(),
+                   {.inputs = {Repeated({0.003F, 0.004F})}, .parameters = {Repeated({1, 1})}}));
+  EXPECT_THAT(results.output,
+              ::testing::Pointwise(::testing::FloatEq(), Repeated({0.63245553F, 0.84327412F})));
+}
+
+TEST_P(KnownFaultTest, ThePaddingTokenLearnsNothing) {
+  const auto op = MakeOperator("embedding", {{"vocabulary", 3}, {"units", 1}, {"padding_token", 1}},
+                               {{{3}, Element::kInt32}});
+  const ops::Results results = OrDie(ops::RunOnce(
+      *op, bare_device(),
+      {.inputs = {AsBits({2, 1, 0})}, .parameters = {{5, 6, 7}}, .output_gradient = {1, 10, 100}},
+      {.shares = 2}));
+  EXPECT_TRUE(SameBits(results.parameter_gradients[0], {100, 0, 1}));
+}
+
 TEST_P(KnownFaultTest, RepeatedTokensAddUp) {
   const auto op =
       MakeOperator("embedding", {{"vocabulary", 4}, {"units", 1}}, {{{4}, Element::kInt32}});

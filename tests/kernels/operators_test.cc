@@ -8,6 +8,7 @@
 #include <numeric>
 #include <vector>
 
+#include "base/half.h"
 #include "tests/support/devices.h"
 #include "tests/support/operators.h"
 
@@ -72,6 +73,28 @@ TEST_P(OperatorsTest, GiveTheReferencesBitsBesideValuesThatAreNotFinite) {
       ExpectTheReferencesBits(op, operands, {{.shares = 1 + seed}});
     }
   });
+}
+
+TEST_P(OperatorsTest, ADenseLayerDecodesWithTheBitsOfTraining) {
+  for (const int64_t lines : {1, 2, 3, 4, 5, 6, 19}) {
+    const ops::Case one{{{{lines, lines == 1 ? 777 : 33}}},
+                        {{"units", 131}, {"transposed", lines % 2 == 1}, {"bias", lines > 2}}};
+    const ops::OperatorPointer op = OrDie(ops::MakeCase(*ops::FindDefinition("dense"), one));
+    ops::Operands operands = ops::OperandsOf(*op, one, 1);
+    operands.inputs[0].resize(operands.inputs[0].size() / std::exchange(operands.rows, 1));
+    operands.output_gradient.clear();
+    // Then the weights fit in 16 bits, and then all but the last.
+    for (int turn = 0; turn < 3; ++turn) {
+      EXPECT_TRUE(SameBits(
+          OrDie(ops::RunOnce(*op, bare_device(), operands, {.shares = 1 + turn, .decoding = true}))
+              .output,
+          OrDie(ops::RunOnce(*op, plain(), operands)).output))
+          << lines << " lines, turn " << turn;
+      for (float& weight : operands.parameters[0])
+        weight = static_cast<float>(BFloat16::Nearest(weight));
+      if (turn == 1) operands.parameters[0].back() = 0.1F;
+    }
+  }
 }
 
 SAMESUM_ON_EVERY_DEVICE(OperatorsTest);

@@ -68,6 +68,15 @@ TEST(GradientCheckTest, PassesTransformersAndNorms) {
   }
 }
 
+TEST(GradientCheckTest, PassesLlamaAndItsKin) {
+  for (uint64_t seed = 0; seed < 8; ++seed) {
+    Rng rng(seed);
+    const Graph graph =
+        RandomLlama(rng, R"(, "batch_size": 3, "optimizer": {"sgd": {"learning_rate": 1}})");
+    EXPECT_EQ(Failures(graph, RandomExamples(rng, graph, 3), {.probes = 4}), "") << "seed " << seed;
+  }
+}
+
 TEST(GradientCheckTest, RaisesNoAlarmOnKinksOrWhereAllIsSaturated) {
   Rng rng(1);
   for (const char* layer : kActivations) {

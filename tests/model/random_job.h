@@ -63,6 +63,29 @@ inline Graph TinyGpt2(const std::string& model, const std::string& job) {
   return Must(Graph::Build(spec));
 }
 
+// One of Llama's kin with odd sizes, likewise. `config` has its model_type, and perhaps more.
+inline Graph TinyLlama(const std::string& config, const std::string& model, const std::string& job,
+                       int length = 7) {
+  v1::Job spec =
+      JobFrom(absl::StrFormat(R"({"model": {"sequence_length": %d%s}%s})", length, model, job));
+  spec.mutable_model()->set_config_json(absl::StrFormat(
+      R"({"vocab_size": 23, "max_position_embeddings": 999, "hidden_size": 11, "intermediate_size": 13, "head_dim": 6,
+          "num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 2, "initializer_range": 0.3, %s})",
+      config));
+  return Must(Graph::Build(spec));
+}
+
+inline Graph RandomLlama(Rng& rng, const std::string& job) {
+  const char* const config = rng.OneOf(
+      {R"("model_type": "llama", "mlp_bias": true, "tie_word_embeddings": true, "pad_token_id": 3)",
+       R"("model_type": "mistral", "sliding_window": 3, "attention_dropout": 0.2)",
+       R"("model_type": "qwen2")", R"("model_type": "qwen3")"});
+  const char* const model =
+      rng.OneOf({"", R"(, "lora": {"rank": 3, "targets": ["v_proj", "up_proj"], "dropout": 0.1})",
+                 R"(, "frozen": ["*_proj.weight", "*.0.*norm*"])"});
+  return TinyLlama(config, model, job + rng.OneOf({"", R"(, "recompute": true)"}));
+}
+
 // A transformer over tokens or over patches, or a residual network with norms.
 inline Graph RandomDeepGraph(Rng& rng) {
   const std::string rest = absl::StrFormat(
@@ -95,9 +118,12 @@ inline Graph RandomDeepGraph(Rng& rng) {
                       rng.Between(2, 9), block, rng.OneOf({"max", "avg"}), rest))));
 }
 
-// By turns of each kind.
+// By turns of each kind. Every other deep one recomputes its blocks.
 inline Graph RandomGraph(Rng& rng, uint64_t turn) {
-  return turn % 3 == 2 ? RandomDeepGraph(rng) : RandomGraph(rng);
+  if (turn % 3 < 2) return RandomGraph(rng);
+  Graph graph = RandomDeepGraph(rng);
+  graph.job.set_recompute(turn % 12 < 6);
+  return graph;
 }
 
 // With targets that are not counted, and in some rows with several texts and padding.

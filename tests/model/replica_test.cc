@@ -85,10 +85,13 @@ TEST_P(ReplicaTest, AGpt2FromItsSeedKeepsItsBits) {
 }
 
 TEST_P(ReplicaTest, MatchesThePlainStepOnRandomGraphs) {
-  for (uint64_t seed = 0; seed < 90; ++seed) {
+  for (uint64_t seed = 0; seed < 106; ++seed) {
     SCOPED_TRACE(seed);
     Rng rng(seed);
-    const Graph graph = RandomGraph(rng, seed);
+    const Graph graph =
+        seed < 90 ? RandomGraph(rng, seed)
+                  : RandomLlama(
+                        rng, R"(, "batch_size": 3, "optimizer": {"adam": {"learning_rate": 0.1}})");
     Trainer trainer(graph, bare_device(), rng.OneOf({1, 2, 3, 7}), Must(InitialState(graph, {})),
                     {.shared_passes = seed % 2 == 1});
     const int64_t full = graph.job.batch_size();

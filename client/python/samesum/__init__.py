@@ -1,11 +1,13 @@
 """Reductions with the same bits on any run and any number of workers.
 
-`samesum.torch` and `samesum.jax` are imported by themselves, since they need those libraries.
+`samesum.torch`, `samesum.jax` and `samesum.text` are imported by themselves, since they need other
+libraries.
 """
 
 from samesum._client import Client
 from samesum._communicator import Communicator, Store, tree_sum
 from samesum._errors import Code, Divergence, Error
+from samesum._generation import Generated
 from samesum._native import version as __version__
 from samesum._run import Run
 
@@ -15,6 +17,7 @@ __all__ = [
     "Communicator",
     "Divergence",
     "Error",
+    "Generated",
     "Run",
     "Store",
     "__version__",

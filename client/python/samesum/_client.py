@@ -4,17 +4,19 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from samesum import _chunks
+from samesum import _chunks, _generation
 from samesum._arrays import Op, op_number
 from samesum._connection import Connection, File
 from samesum._files import sync
+from samesum._generation import Generated
 from samesum._job import LayersWithWeights, parse_job
 from samesum.v1 import coordinator_pb2 as api
 from samesum.v1.job_pb2 import Job
@@ -71,11 +73,13 @@ class Client:
         baseline: str = "",
         resume: str = "",
         weights: Mapping[str, Any] | None = None,
+        start_from: str = "",
     ) -> api.JobStatus:
         """`job` is like a job file. Its paths are relative to the coordinator's --data-root.
 
         It starts from `weights`, which are named as `get_weights` names them. An exported job
-        brings its own, unless it names a file in `initial_weights`.
+        brings its own, unless it names a file in `initial_weights`. With `start_from`, a job's id
+        or a run folder, it starts from that run's latest weights.
         """
         request = api.CreateJobRequest(
             job=job if isinstance(job, Job) else parse_job(job),
@@ -83,9 +87,11 @@ class Client:
             audit=audit,
             baseline=baseline,
             resume=resume,
+            start_from=start_from,
             request_id=uuid.uuid4().hex,
         )
-        if weights is None and not isinstance(job, Job) and not request.job.initial_weights:
+        named = request.job.initial_weights or start_from
+        if weights is None and not isinstance(job, Job) and not named:
             layers = job.get("layers")
             weights = layers.weights if isinstance(layers, LayersWithWeights) else None
         status: api.JobStatus = (
@@ -105,19 +111,61 @@ class Client:
         return status
 
     def submit_step(
-        self, job_id: str, step: int, inputs: Any, targets: Any, segments: Any = None
+        self,
+        job_id: str,
+        step: int,
+        inputs: Any,
+        targets: Any,
+        segments: Any = None,
+        *,
+        weights: Any = None,
+        return_log_probs: bool = False,
     ) -> StepResult:
         """Steps count from 1. A repeat returns the recorded result.
 
-        Beside inputs that are tokens, `segments` numbers the texts in each row, with 0 for padding.
+        Beside inputs that are tokens, `segments` numbers the texts in each row, with 0 for padding,
+        and `weights` multiply each token's loss. The result's `log_probs` are the targets', flat.
         """
+        optional = {"segments": segments, "weights": weights}
         batch = {"inputs": inputs, "targets": targets}
-        if segments is not None:
-            batch["segments"] = segments
-        result: StepResult = self._ask(
-            "SubmitStep", api.SubmitStepRequest(job_id=job_id, step=step), batch
-        )
+        batch |= {name: array for name, array in optional.items() if array is not None}
+        request = api.SubmitStepRequest(job_id=job_id, step=step, return_log_probs=return_log_probs)
+        result: StepResult = self._ask("SubmitStep", request, batch)
         return result
+
+    def generate(self, job_id: str, prompts: Any, tokens: int, **settings: Any) -> Generated:
+        """Up to so many new `tokens` for each prompt, from the job's latest weights.
+
+        `prompts` are lists of tokens, or an array with -1 after the end of a shorter one. The
+        `settings` are those of GenerateSettings, and `batch_size` and `first_row`.
+        """
+        request, arrays = _generation.request_for(job_id, prompts, tokens, **settings)
+        rows = len(arrays["prompts"])
+        whole: Generated = self._send(
+            "Generate",
+            request,
+            arrays,
+            lambda answers: _generation.joined(_generation.pieces_in(answers), rows, tokens),
+        )
+        return whole
+
+    def generate_stream(
+        self, job_id: str, prompts: Any, tokens: int, **settings: Any
+    ) -> Generator[Generated, None, None]:
+        """The same, a few tokens at a time. Closing the stream ends the generation.
+
+        Once some have come, the loss of the coordinator is an error.
+        """
+        request, arrays = _generation.request_for(job_id, prompts, tokens, **settings)
+        for attempt in self._connection.attempts():
+            with attempt:
+                requests = _chunks.split(request, arrays)
+                answers = self._connection.stream("Generate", requests, self._connection.timeout)
+                pieces = _generation.pieces_in(answers)
+                first = next(pieces)
+        with closing(answers):
+            yield first
+            yield from pieces
 
     def predict(self, job_id: str, inputs: Any) -> NDArray[Any]:
         return self._fetch("Predict", api.PredictRequest(job_id=job_id), {"inputs": inputs})[

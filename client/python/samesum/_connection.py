@@ -5,7 +5,7 @@ import os
 import socket
 import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -104,7 +104,9 @@ class Connection:
         else:
             self.channel = grpc.insecure_channel(target, OPTIONS)
 
-    def stream(self, name: str, requests: Iterator[Any], timeout: float | None) -> Iterator[Any]:
+    def stream(
+        self, name: str, requests: Iterator[Any], timeout: float | None
+    ) -> Generator[Any, None, None]:
         """Any call, once. On the wire, a single message is a stream of one."""
         service = coordinator_pb2.DESCRIPTOR.services_by_name["Coordinator"]
         response = GetMessageClass(service.methods_by_name[name].output_type)

@@ -35,11 +35,14 @@ function showOverview({ jobs, workers, job_count: total }, job) {
   document.title = job ? `${verdictOf(job).headline} · samesum` : "samesum";
 }
 
-function showJob(job, { history, divergences, tree, layers, non_finite: places, events }) {
+function showJob(job, { history, validation, divergences, tree, layers, non_finite: places, events }) {
   show("job-title", [nameOf(job), job.job_id], ([name, id]) => [name, html("span", {}, id)]);
-  byId("loss-now").textContent = job.step === 0 ? "" : typeof job.loss === "number" ? job.loss.toPrecision(5) : job.loss;
-  byId("throughput-now").textContent = job.step === 0 ? "" : whole(job.rows_per_second);
-  drawHistory(history, divergences);
+  const figure = (loss) => (typeof loss === "number" ? loss.toPrecision(5) : loss);
+  const validated = job.validation ? ` · validation ${figure(job.validation.loss)}` : "";
+  const tokens = job.tokens_per_second > 0 ? ` · ${whole(job.tokens_per_second)} tokens` : "";
+  byId("loss-now").textContent = job.step === 0 ? "" : figure(job.loss) + validated;
+  byId("throughput-now").textContent = job.step === 0 ? "" : whole(job.rows_per_second) + tokens;
+  drawHistory(history, validation, divergences);
   show("grid", { history, divergences, checks: job.checks, shared: tree.shared }, renderGrid);
   show("divergences", { divergences, shared: tree.shared }, renderDivergences);
   show("tree", tree, renderTree);

@@ -52,14 +52,14 @@ export function draw(id, lines, { marks = [], legend = false, fromZero = false }
       y: { beginAtZero: fromZero, ...axis({ maxTicksLimit: 5 }) },
     },
     plugins: {
-      legend: { display: legend, labels: { color: colour("text"), boxHeight: 0 } },
+      legend: { display: legend, labels: { color: colour("text"), boxHeight: 0, filter: ({ lineWidth }) => lineWidth > 0 } },
       tooltip: { callbacks: { title: ([point]) => `step ${whole(point.parsed.x)}` } },
     },
   };
   chart.update();
 }
 
-export function drawHistory({ buckets, bucket_steps: width }, divergences) {
+export function drawHistory({ buckets, bucket_steps: width }, validation, divergences) {
   const series = (field) => buckets.map((bucket, i) => ({ x: i * width + bucket.steps, y: bucket[field] }));
   const band = { tone: "accent-fill", borderWidth: 0, pointRadius: 0 };
   const range = [
@@ -71,6 +71,7 @@ export function drawHistory({ buckets, bucket_steps: width }, divergences) {
   if (first >= 0) marks.push({ step: first * width + 1, text: "non-finite" });
 
   const loss = { label: width > 1 ? "mean loss" : "loss", tone: "accent", data: series("loss") };
-  draw("loss", width > 1 ? [loss, ...range] : [loss], { marks });
+  const validated = validation.length > 0 ? [{ label: "validation", tone: "text", data: validation }] : [];
+  draw("loss", [...validated, loss, ...(width > 1 ? range : [])], { marks, legend: validated.length > 0 });
   draw("throughput", [{ label: "rows a second", tone: "accent", data: series("rows_per_second") }], { fromZero: true });
 }
