@@ -5,11 +5,25 @@ import os
 import re
 from pathlib import Path
 
-from bench import allreduce, checks, gpt2, matmul, page, recovery, scaling, training, workers
+from bench import (
+    allreduce,
+    checks,
+    generation,
+    language_models,
+    matmul,
+    page,
+    recovery,
+    scaling,
+    training,
+    workers,
+)
 
 BENCHMARKS = {
     "training": training.run,
-    "gpt2": gpt2.run,
+    "gpt2": language_models.run_gpt2,
+    "smollm2": language_models.run_smollm2,
+    "smollm2-variants": language_models.run_variants,
+    "generation": generation.run,
     "workers": workers.run,
     "matmul": matmul.run,
     "checks": checks.run,

@@ -1,4 +1,4 @@
-"""The step of examples/gpt2.json in transformers, on one random batch.
+"""A language model's step in transformers, on one random batch of 8 rows of 256 tokens.
 
 See peer_steps for the usage. A fourth argument names the model's folder.
 """
@@ -13,9 +13,9 @@ from transformers import AutoModelForCausalLM
 from bench.peer_steps import Step, time_steps
 
 
-def gpt2(compiled: bool) -> Step:
+def language_model(compiled: bool) -> Step:
     model = AutoModelForCausalLM.from_pretrained(sys.argv[4], dtype=torch.float32)
-    model.eval()  # No dropout, as in the example.
+    model.eval()  # No dropout.
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
     tokens = torch.randint(model.config.vocab_size, (8, 257))
 
@@ -38,4 +38,9 @@ def gpt2(compiled: bool) -> Step:
 
 torch.set_num_threads(2)
 torch.manual_seed(0)
-time_steps({"eager": partial(gpt2, compiled=False), "compiled": partial(gpt2, compiled=True)})
+time_steps(
+    {
+        "eager": partial(language_model, compiled=False),
+        "compiled": partial(language_model, compiled=True),
+    }
+)
