@@ -5,6 +5,9 @@
 namespace samesum {
 namespace {
 
+constexpr int64_t kLeastSpooled = 4 << 20;
+constexpr int64_t kAlignment = 64;
+
 // Charged for each tensor besides its data, so that many empty ones still count.
 int64_t Overhead(const std::string& name) { return 512 + std::ssize(name); }
 
@@ -46,7 +49,11 @@ absl::Status ChunkAssembler::Start(const v1::TensorChunk& chunk) {
     return Invalid("with its %d bytes the call passes its limit of %d", current_size_, max_bytes_);
   }
   current_name_ = chunk.name();
-  current_bytes_.emplace(folder_, current_size_);
+  if (!spool_) {
+    spool_.emplace(promised_bytes_ >= kLeastSpooled ? folder_ : std::nullopt, current_size_);
+  }
+  spool_->Append(std::string(-spool_->size() & (kAlignment - 1), '\0'));
+  current_start_ = spool_->size();
   tensors_[current_name_] = {chunk.dtype(), shape, {}};
   return absl::OkStatus();
 }
@@ -57,32 +64,41 @@ absl::Status ChunkAssembler::Add(const v1::TensorChunk& chunk) {
     RETURN_IF_ERROR(Within("tensor " + Quoted(chunk.name()), Start(chunk)));
   }
   if (current_name_.empty()) return Invalid("the first chunk of a tensor needs a name");
-  current_bytes_->Append(chunk.data());
+  spool_->Append(chunk.data());
   if (!chunk.values().empty()) {
     if (tensors_[current_name_].dtype != v1::F32) {
       return Invalid("tensor %s: `values` is only for F32; use `data`", Quoted(current_name_));
     }
-    current_bytes_->Append({reinterpret_cast<const char*>(chunk.values().data()),
-                            chunk.values().size() * sizeof(float)});
+    spool_->Append({reinterpret_cast<const char*>(chunk.values().data()),
+                    chunk.values().size() * sizeof(float)});
   }
-  return current_bytes_->size() > current_size_ ? CloseCurrent() : absl::OkStatus();
+  return received() > current_size_ ? CloseCurrent() : absl::OkStatus();
 }
 
 absl::Status ChunkAssembler::CloseCurrent() {
   if (current_name_.empty()) return absl::OkStatus();
-  Tensor& tensor = tensors_[current_name_];
-  if (current_bytes_->size() != current_size_) {
+  const Tensor& tensor = tensors_[current_name_];
+  if (received() != current_size_) {
     return Invalid("tensor %s: %s %s is %d bytes, but %d came", Quoted(current_name_),
                    v1::DType_Name(tensor.dtype), ShapeText(tensor.shape), current_size_,
-                   current_bytes_->size());
+                   received());
   }
-  ASSIGN_OR_RETURN(tensor.bytes, std::move(*current_bytes_).Finish());
-  current_name_.clear();
+  spooled_.push_back({std::exchange(current_name_, {}), current_start_, current_size_});
+  return spool_->has_file() ? absl::OkStatus() : CloseSpool();
+}
+
+absl::Status ChunkAssembler::CloseSpool() {
+  if (!spool_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Bytes all, std::move(*spool_).Finish());
+  spool_.reset();
+  for (const auto& [name, start, size] : std::exchange(spooled_, {}))
+    tensors_[name].bytes = all.Slice(start, size);
   return absl::OkStatus();
 }
 
 absl::StatusOr<Tensors> ChunkAssembler::Finish() {
   RETURN_IF_ERROR(CloseCurrent());
+  RETURN_IF_ERROR(CloseSpool());
   return std::move(tensors_);
 }
 

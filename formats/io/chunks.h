@@ -24,7 +24,7 @@ bool SplitIntoChunks(const Tensors& tensors, Chunks& chunks, absl::FunctionRef<b
 // Puts tensors back together, trusting nothing.
 class ChunkAssembler {
  public:
-  // See Spool for `folder`.
+  // Given a folder, all tensors past the first few MiB share one file there, however small each is.
   explicit ChunkAssembler(int64_t max_bytes, std::optional<Path> folder = {})
       : max_bytes_(max_bytes), folder_(std::move(folder)) {}
 
@@ -33,15 +33,24 @@ class ChunkAssembler {
 
  private:
   absl::Status Start(const v1::TensorChunk& chunk);
+  int64_t received() const { return spool_->size() - current_start_; }
   absl::Status CloseCurrent();
+  absl::Status CloseSpool();
 
   const int64_t max_bytes_;
   const std::optional<Path> folder_;
   int64_t promised_bytes_ = 0;
   Tensors tensors_;
   std::string current_name_;
+  int64_t current_start_ = 0;  // In the spool.
   int64_t current_size_ = 0;
-  std::optional<Spool> current_bytes_;
+  std::optional<Spool> spool_;
+  struct Spooled {
+    std::string name;
+    int64_t start;
+    int64_t size;
+  };
+  std::vector<Spooled> spooled_;
 };
 
 // Writes `message` and its tensors. Returns false if the stream is closed.

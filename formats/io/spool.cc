@@ -7,10 +7,9 @@
 namespace samesum {
 
 Spool::Spool(const std::optional<Path>& folder, int64_t expected) {
-  constexpr int64_t kLeastFile = 4 << 20;
   // Nobody is trusted with more before the bytes have come.
   constexpr int64_t kMostReserved = 64 << 20;
-  if (folder && expected >= kLeastFile) {
+  if (folder) {
     folder_ = *folder;
     file_ = Descriptor(open(folder->c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
   }

@@ -8,7 +8,7 @@
 
 namespace samesum {
 
-// Gathers bytes that arrive in pieces. Given a folder, it puts more than a few MiB in a nameless
+// Gathers bytes that arrive in pieces. Given a folder, it puts them in a nameless
 // file there, which the system need not hold in memory. What the folder does not take stays in
 // memory after all.
 class Spool {
@@ -18,6 +18,7 @@ class Spool {
 
   void Append(std::string_view bytes);
   int64_t size() const { return in_file_ + std::ssize(rest_); }
+  bool has_file() const { return file_.valid(); }
   absl::StatusOr<Bytes> Finish() &&;
 
  private:

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "formats/io/chunks.h"
 #include "formats/io/sha256.h"
 #include "tests/support/files.h"
 
@@ -50,6 +51,29 @@ TEST_F(SpoolTest, LosesNothingWhenTheFileStopsGrowing) {
   ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &before), 0);
   std::signal(SIGXFSZ, handler);
   EXPECT_FALSE(mapped);
+}
+
+TEST_F(SpoolTest, ManySmallTensorsDoNotStayInMemory) {
+  Tensors sent;
+  for (int64_t i = 0; i < 40; ++i) {
+    const int64_t size = i == 30 ? 0 : 400'001 + i;
+    sent[std::to_string(100 + i)] = {v1::U8, {size}, content.Slice(1000 * i, size)};
+  }
+  ChunkAssembler assembler(1 << 30, folder.path());
+  Chunks chunks;
+  SplitIntoChunks(sent, chunks, [&](bool /*more*/) {
+    for (const v1::TensorChunk& chunk : chunks) EXPECT_OK(assembler.Add(chunk));
+    return true;
+  });
+  const Tensors received = Must(assembler.Finish());
+  ASSERT_EQ(received.size(), sent.size());
+  int64_t in_memory = 0;
+  for (const auto& [name, tensor] : received) {
+    EXPECT_TRUE(tensor.bytes.view() == sent[name].bytes.view()) << name;
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(tensor.bytes.data()) % alignof(double), 0) << name;
+    if (!tensor.bytes.mapped()) in_memory += tensor.bytes.size();
+  }
+  EXPECT_LE(in_memory, 4 << 20);
 }
 
 }  // namespace
