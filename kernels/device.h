@@ -24,6 +24,7 @@
 #include "base/status.h"
 #include "kernels/block16/route.h"
 #include "kernels/digest.h"
+#include "kernels/linear.h"
 #include "kernels/optimizer.h"
 #include "kernels/philox.h"
 #include "kernels/tree.h"
@@ -32,9 +33,7 @@
 
 namespace samesum {
 
-class Device;
 class Gpu;
-class KeptRows;
 namespace simd {
 struct TileKernels;
 }
@@ -44,37 +43,6 @@ enum class Target : uint8_t { kReference, kAvx2, kAvx512, kNeon, kCuda };
 
 // Owns floats on a device.
 using DeviceArray = std::shared_ptr<float[]>;
-
-// A convolution or a dense layer, prepared for one shape. Weights are [kh, kw, in, out].
-class Linear {
- public:
-  virtual ~Linear() = default;
-
-  // Sets the weights for the calls that follow. It is complete once every share has been
-  // called, and no other call may run meanwhile. `weights` must stay unchanged while in use.
-  virtual void SetWeights(const float* weights, Share share) = 0;
-
-  // For tests: from now on, small arrays take the paths that on this device only large ones would.
-  virtual void ActAsIfLarge() {}
-
-  // `bias` may be null.
-  virtual void Forward(int64_t rows, const float* x, const float* bias, float* y) const = 0;
-
-  virtual void InputGradient(int64_t rows, const float* dy, float* dx) const = 0;
-  // The same where the input `x` is not zero. The rest of `dx` may then hold anything.
-  virtual void InputGradientAtNonzeros(int64_t rows, const float* /*x*/, const float* dy,
-                                       float* dx) const {
-    InputGradient(rows, dy, dx);
-  }
-
-  // The tree over the gradients of the grains, which have `grain` rows each, but for the last. Each
-  // share writes its own elements of `dw` and `db`. `db` may be null.
-  virtual void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy,
-                                  Share share, float* dw, float* db) const = 0;
-
-  // For the `device` and the `window` that this was prepared with. This must outlive the result.
-  virtual std::unique_ptr<KeptRows> NewKeptRows(const Device& device, const Window& window) const;
-};
 
 class Device {
  public:

@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <cstring>
 
-#include "kernels/cuda/arguments.h"
+#include "kernels/cuda/kernel_list.h"
 #include "kernels/running_sums.h"
 
-// Starts the definition of a kernel of arguments.h. Its parameter is `in`.
+// Starts the definition of a kernel of kernel_list.h. Its parameter is `in`.
 #define SAMESUM_KERNEL(name)                                                         \
   SAMESUM_ENTRY(name, decltype(kernel::k##name)::Arguments, kernel::k##name.threads, \
                 kernel::k##name.resident)

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <type_traits>
 
-#include "kernels/cuda/arguments.h"
 #include "kernels/cuda/driver.h"
+#include "kernels/cuda/kernel_list.h"
 #include "kernels/gpu.h"
 
 namespace samesum::cuda {
