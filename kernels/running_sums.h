@@ -12,14 +12,16 @@
 
 namespace samesum {
 
-// The tree over leaves that are pushed in order.
-template <typename T>
+// The tree over fewer than 2^kDepth leaves, which are pushed in order.
+template <typename T, int kDepth = 32>
 class TreeSum {
  public:
   SAMESUM_PORTABLE void Push(T sum) {
     for (unsigned carry = leaves_++; carry % 2 == 1; carry /= 2) sum = waiting_[--depth_] + sum;
     waiting_[depth_++] = sum;
   }
+
+  SAMESUM_PORTABLE void Clear() { leaves_ = depth_ = 0; }
 
   SAMESUM_PORTABLE unsigned leaves() const { return leaves_; }
 
@@ -34,7 +36,7 @@ class TreeSum {
   SAMESUM_PORTABLE T Total() const { return depth_ > 0 ? Root() : -T{0}; }
 
  private:
-  T waiting_[32];
+  T waiting_[kDepth];
   int depth_ = 0;
   unsigned leaves_ = 0;
 };

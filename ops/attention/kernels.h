@@ -41,6 +41,7 @@ struct SavedSoftmax {
 
   float maximum;
   float inverse;  // Of the weights' sum.
+  float along;    // On a GPU, once OutputsAlongGradients has run.
 };
 
 // The keys that a query sees, if those of its text up to `end` are open to it.
@@ -74,6 +75,15 @@ struct Query {
 struct Heads {
   // A head is one chain long at most.
   static constexpr int64_t kMostSize = kChainLength;
+  // A block of a GPU's threads takes so many positions, and so many of their channels.
+  static constexpr int kTile = 64;
+  // The driver sets this room for trees aside for every thread that a GPU can hold.
+  static constexpr int kTreeDepth = 11;
+  static constexpr int64_t kLongestOnGpu = kChainLength * ((1 << kTreeDepth) - 1);
+
+  SAMESUM_PORTABLE int64_t tiles_of_a_head() const {
+    return CeilDiv(length, kTile) * CeilDiv(size, kTile);
+  }
 
   template <typename T>
   SAMESUM_PORTABLE T* LineOf(const Strided<T>& tensor, int64_t task, int64_t position) const {
@@ -120,7 +130,7 @@ struct Heads {
   SAMESUM_PORTABLE int64_t DrawPosition(int64_t task, int64_t query) const {
     return query * heads + task % heads;
   }
-  SAMESUM_PORTABLE float Dropped(float x, int64_t task, int64_t query, int64_t key) const {
+  float Dropped(float x, int64_t task, int64_t query, int64_t key) const {
     return drops() ? dropout(x, draws.At(task / heads, DrawPosition(task, query), key)) : x;
   }
 
@@ -147,32 +157,22 @@ struct Heads {
 };
 
 struct Attention : Heads {
-  int64_t blocks() const { return tasks.size() * length; }
+  int64_t blocks() const { return tasks.size() * tiles_of_a_head(); }
 };
 SAMESUM_BLOCK_KERNEL(Attention)
 SAMESUM_VECTORISED(Attention)
 
 // Its tasks are whole groups, whose gradients of a key or a value are added in the heads' order.
 struct AttentionGradient : Heads {
-  int64_t blocks() const { return 2 * tasks.size() * length; }
-
-  struct Pair {
-    float probability;  // After dropout.
-    float slope;        // The gradient of the dot of the query and the key.
-  };
+  int64_t blocks() const { return (tasks.size() / group + tasks.size()) * tiles_of_a_head(); }
 
   // `along` is the dot of the query's output and that output's gradient.
   SAMESUM_PORTABLE float Slope(float probability, float gradient, float along) const {
     return (probability * (gradient - along)) * scale;
   }
 
-  SAMESUM_PORTABLE Pair PairOf(int64_t task, int64_t query, int64_t key) const {
-    const float* const gradient = LineOf(dy, task, query);
-    const float p = SavedOf(task, query).Probability(QueryAt(task, query).Score(key));
-    return {
-        Dropped(p, task, query, key),
-        Slope(p, Dropped(ShortDot(size, gradient, SharedLineOf(v, task, key)), task, query, key),
-              ShortDot(size, gradient, LineOf(y, task, query)))};
+  SAMESUM_PORTABLE float Along(int64_t task, int64_t query) const {
+    return ShortDot(size, LineOf(dy, task, query), LineOf(y, task, query));
   }
 
   Strided<const float> dy;
@@ -180,6 +180,17 @@ struct AttentionGradient : Heads {
 };
 SAMESUM_BLOCK_KERNEL(AttentionGradient)
 SAMESUM_VECTORISED(AttentionGradient)
+
+// A GPU runs this first, since many of its blocks need each result.
+struct OutputsAlongGradients : AttentionGradient {
+  int64_t blocks() const { return CeilDiv(items(), kGpuThreads); }
+  SAMESUM_PORTABLE int64_t items() const { return tasks.size() * length; }
+  SAMESUM_PORTABLE void operator()(int64_t item) const {
+    const int64_t task = tasks.begin + item / length;
+    SavedOf(task, item % length).along = Along(task, item % length);
+  }
+};
+SAMESUM_ITEM_KERNEL(OutputsAlongGradients)
 
 // The keys and values of texts that are being decoded. Each row is one token; see Past. Task t is
 // head t / rows of the keys, for row t % rows.

@@ -33,6 +33,13 @@ class AttentionOperator final : public Operator {
   AttentionOperator(Signature signature, const AttentionSettings& settings)
       : Operator(std::move(signature)), settings_(settings) {}
 
+  absl::StatusOr<std::unique_ptr<OperatorState>> Prepare(const Device& device,
+                                                         Usage /*usage*/) const override {
+    if (device.target() != Target::kCuda || signature().output.positions() <= Heads::kLongestOnGpu)
+      return nullptr;
+    return Invalid("attention: on a GPU, a row has at most %d positions", Heads::kLongestOnGpu);
+  }
+
   void Remember(const Call& call) const override {
     Launch(*call.device, AddToCache{CacheOf(call), PartOf(call.inputs, 1).As<const float>(),
                                     PartOf(call.inputs, 2).As<const float>()});
@@ -47,9 +54,11 @@ class AttentionOperator final : public Operator {
 
   void InputGradients(const Call& call) const override {
     const auto gradient = [&](int part) { return PartOf(call.input_gradients, part).As<float>(); };
-    Launch(*call.device,
-           AttentionGradient{HeadsOf(call, settings_.group), call.output_gradient.As<const float>(),
-                             gradient(0), gradient(1), gradient(2)});
+    const AttentionGradient in{HeadsOf(call, settings_.group),
+                               call.output_gradient.As<const float>(), gradient(0), gradient(1),
+                               gradient(2)};
+    if (call.device->target() == Target::kCuda) Launch(*call.device, OutputsAlongGradients{in});
+    Launch(*call.device, in);
   }
 
   WideCall::Array Wide(const WideCall& call) const override {
@@ -181,7 +190,7 @@ absl::StatusOr<OperatorPointer> MakeAttention(const Request& request) {
   return std::make_shared<AttentionOperator>(
       Signature{.inputs = request.inputs,
                 .output = output,
-                .saved = 2 * heads * output.positions(),
+                .saved = int64_t{sizeof(SavedSoftmax) / sizeof(float)} * heads * output.positions(),
                 .remembered = 2 * key_channels,
                 .needs_inputs = true,
                 .needs_output = true,

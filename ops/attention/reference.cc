@@ -41,6 +41,19 @@ SavedSoftmax Attend(const Query& query, absl::FunctionRef<float(float, int64_t)>
   return {trees[0].Root().maximum, 1 / trees[0].Root().weights};
 }
 
+struct Pair {
+  float probability;  // After dropout.
+  float slope;        // The gradient of the dot of the query and the key.
+};
+
+Pair PairOf(const AttentionGradient& in, int64_t task, int64_t query, int64_t key) {
+  const float p = in.SavedOf(task, query).Probability(in.QueryAt(task, query).Score(key));
+  const float gradient =
+      ShortDot(in.size, in.LineOf(in.dy, task, query), in.SharedLineOf(in.v, task, key));
+  return {in.Dropped(p, task, query, key),
+          in.Slope(p, in.Dropped(gradient, task, query, key), in.Along(task, query))};
+}
+
 }  // namespace
 
 void Reference(const Attention& in) {
@@ -66,7 +79,6 @@ void Reference(const CachedAttention& in) {
 }
 
 void Reference(const AttentionGradient& in) {
-  using Pair = AttentionGradient::Pair;
   std::vector<Pair> pairs(in.length);
   for (int64_t task = in.tasks.begin; task < in.tasks.end; ++task) {
     for (int64_t at = 0; at < in.length; ++at) {
@@ -87,13 +99,13 @@ void Reference(const AttentionGradient& in) {
         }
       };
       const Range keys = in.KeysOf(task, at);
-      for (int64_t key = keys.begin; key < keys.end; ++key) pairs[key] = in.PairOf(task, at, key);
+      for (int64_t key = keys.begin; key < keys.end; ++key) pairs[key] = PairOf(in, task, at, key);
       sum(in.LineOf(in.dq, task, at), false, keys, &Pair::slope, in.SharedLineOf(in.k, task, 0),
           in.k.position_stride);
 
       const Range queries = in.QueriesOf(task, at);
       for (int64_t query = queries.begin; query < queries.end; ++query)
-        pairs[query] = in.PairOf(task, query, at);
+        pairs[query] = PairOf(in, task, query, at);
       const bool adds = task % in.group > 0;
       sum(in.SharedLineOf(in.dk, task, at), adds, queries, &Pair::slope, in.LineOf(in.q, task, 0),
           in.q.position_stride);

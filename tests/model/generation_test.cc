@@ -167,7 +167,7 @@ TEST(RecomputeTest, KeepsNoOutputOfANormOrAnActivation) {
         .floats_per_row();
   };
   // For each token: two residuals, q, k, v, attention's output and its softmaxes, gate and up.
-  constexpr int64_t kKept = 2 * 11 + (24 + 12 + 12) + 24 + 2 * 4 + 2 * 13;
+  constexpr int64_t kKept = 2 * 11 + (24 + 12 + 12) + 24 + 3 * 4 + 2 * 13;
   EXPECT_EQ(floats(Must(Graph::Build(deeper))) - floats(graph), 10 * 7 * kKept);
 }
 
