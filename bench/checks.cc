@@ -9,6 +9,7 @@
 #include "base/stopwatch.h"
 #include "formats/io/sha256.h"
 #include "formats/runs/job_file.h"
+#include "kernels/host_device.h"
 #include "kernels/isa.h"
 #include "model/train/initial_state.h"
 #include "model/train/lone_peers.h"
@@ -18,7 +19,7 @@
 namespace samesum {
 namespace {
 
-class Unchecked final : public Device {
+class Unchecked final : public HostDevice {
  public:
   void Check(int64_t /*n*/, float* /*x*/, NonFinite& /*counts*/) const override {}
   void DigestBlocks(int64_t /*n*/, const float* /*x*/, uint64_t* /*digests*/) const override {}
@@ -26,20 +27,6 @@ class Unchecked final : public Device {
   std::string name() const override { return cpu_.name(); }
   Target target() const override { return cpu_.target(); }
   const simd::TileKernels* tiles() const override { return cpu_.tiles(); }
-  int64_t working_set_bytes() const override { return cpu_.working_set_bytes(); }
-  absl::StatusOr<DeviceArray> Allocate(int64_t n) const override { return cpu_.Allocate(n); }
-  absl::Status Wait() const override { return cpu_.Wait(); }
-  Place place() const override { return cpu_.place(); }
-  void Upload(int64_t n, float* x, absl::FunctionRef<void(float* host)> fill) const override {
-    cpu_.Upload(n, x, fill);
-  }
-  void UploadAhead(int64_t n, float* x, absl::FunctionRef<void(float* host)> fill) const override {
-    cpu_.UploadAhead(n, x, fill);
-  }
-  void Download(int64_t n, const float* x, float* host) const override {
-    cpu_.Download(n, x, host);
-  }
-  void Copy(int64_t n, const float* x, float* y) const override { cpu_.Copy(n, x, y); }
   void Tree(int64_t n, const float* x, float* sum) const override { cpu_.Tree(n, x, sum); }
   void Fold(std::span<const Addend> addends, Range elements, float* sum) const override {
     cpu_.Fold(addends, elements, sum);
@@ -50,9 +37,6 @@ class Unchecked final : public Device {
   }
   void Divide(int64_t n, float divisor, float* x) const override { cpu_.Divide(n, divisor, x); }
   void Multiply(int64_t n, float factor, float* x) const override { cpu_.Multiply(n, factor, x); }
-  void SumSquares(int64_t n, const float* x, double* host_sums) const override {
-    cpu_.SumSquares(n, x, host_sums);
-  }
   void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
            BeforeAfter v) const override {
     cpu_.Sgd(rule, n, gradient, w, v);
@@ -68,7 +52,7 @@ class Unchecked final : public Device {
   bool CanBorrow(int64_t /*n*/, const float* /*host*/) const override { return true; }
 
  private:
-  const Device& cpu_ = FastestCpu();
+  const HostDevice& cpu_ = dynamic_cast<const HostDevice&>(FastestCpu());
 };
 
 absl::Status Measure(const Path& path, int steps) {

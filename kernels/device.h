@@ -14,6 +14,8 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -25,15 +27,16 @@
 #include "kernels/block16/route.h"
 #include "kernels/digest.h"
 #include "kernels/linear.h"
-#include "kernels/optimizer.h"
 #include "kernels/philox.h"
 #include "kernels/tree.h"
+#include "kernels/updater.h"
 #include "kernels/window.h"
 #include "samesum/types.h"
 
 namespace samesum {
 
 class Gpu;
+class Team;
 namespace simd {
 struct TileKernels;
 }
@@ -58,7 +61,7 @@ class Device {
 
   // Queues an operator's kernel, if this is a GPU. `name` must last as long as the program.
   virtual void LaunchOnGpu(const char* /*name*/, int64_t /*blocks*/,
-                           const void* /*arguments*/) const {}
+                           std::span<const std::byte> /*arguments*/) const {}
 
   // How much data a worker should take through several kernels in a row. It changes no bit.
   virtual int64_t working_set_bytes() const = 0;
@@ -68,6 +71,18 @@ class Device {
 
   // Returns once all work is done. Only this reports a failure of the work.
   virtual absl::Status Wait() const = 0;
+
+  // While any hold lasts, a GPU may keep work back until the next Submit or Wait. It starts such a
+  // run of work as one CUDA graph if it has seen the like before. See HeldWork.
+  virtual void CountHolds(int /*change*/) const {}
+  virtual void Submit() const {}
+
+  // When the work has come this far, in seconds. Only readings between the same two Waits can be
+  // compared.
+  virtual void ReadClock(double* host_seconds) const {
+    *host_seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  }
 
   // Where the work runs. `gpu` is null for the processor.
   struct Place {
@@ -85,6 +100,8 @@ class Device {
   virtual bool CanBorrow(int64_t /*n*/, const float* /*host*/) const { return false; }
   // Returns with the values in `host`.
   virtual void Download(int64_t n, const float* x, float* host) const = 0;
+  // The same by the next Wait.
+  virtual void QueueDownload(int64_t n, const float* x, float* host) const { Download(n, x, host); }
   virtual void Copy(int64_t n, const float* x, float* y) const = 0;
 
   // *sum = tree(x[0..n)), for n > 0.
@@ -110,13 +127,10 @@ class Device {
   virtual void Divide(int64_t n, float divisor, float* x) const = 0;
 
   virtual void Multiply(int64_t n, float factor, float* x) const = 0;
-  // For each kDigestBlock values of `x`: the tree over their squares, in binary64.
-  virtual void SumSquares(int64_t n, const float* x, double* host_sums) const = 0;
 
-  virtual void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
-                   BeforeAfter v) const = 0;
-  virtual void Adam(const AdamRule& rule, int64_t n, const float* gradient, BeforeAfter w,
-                    BeforeAfter m, BeforeAfter v) const = 0;
+  // A processor's updater works on `team`, which must outlive it.
+  virtual absl::StatusOr<std::unique_ptr<Updater>> NewUpdater(std::vector<UpdatedArray> arrays,
+                                                              Team& team) const = 0;
 
   // Adds the values that are not finite to `host_counts`, and makes each NaN the canonical one.
   virtual void Check(int64_t n, float* x, NonFinite& host_counts) const = 0;
@@ -127,6 +141,22 @@ class Device {
   // blocks[i] = address.At(first + i).
   virtual void RandomBlocks(const RandomAddress& address, uint64_t first, int64_t n,
                             PhiloxBlock* blocks) const = 0;
+};
+
+// A hold on a device's work, which is submitted when it ends. No memory that the work uses may be
+// freed meanwhile, and whoever uses the device's stream directly must call Submit first.
+class HeldWork {
+ public:
+  explicit HeldWork(const Device& device) : device_(device) { device_.CountHolds(1); }
+  HeldWork(const HeldWork&) = delete;
+  HeldWork& operator=(const HeldWork&) = delete;
+  ~HeldWork() {
+    device_.Submit();
+    device_.CountHolds(-1);
+  }
+
+ private:
+  const Device& device_;
 };
 
 }  // namespace samesum

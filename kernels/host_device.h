@@ -8,6 +8,9 @@ namespace samesum {
 // `n` zeros in host memory, aligned to 64 bytes. Pages cost nothing until they are touched.
 absl::StatusOr<DeviceArray> AllocateOnHost(int64_t n);
 
+// The tree over the squares of at most kDigestBlock values. In binary64 none overflows or vanishes.
+double SumOfSquares(int64_t n, const float* x);
+
 // What all CPU devices have in common: their memory is the host's, and some kernels need no
 // vector code of their own.
 class HostDevice : public Device {
@@ -22,11 +25,16 @@ class HostDevice : public Device {
   Place place() const final { return {}; }
   void Download(int64_t n, const float* x, float* host) const final { Copy(n, x, host); }
   void Copy(int64_t n, const float* x, float* y) const final;
-  void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const final;
-
-  // Plain loops.
+  void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const override;
   void Multiply(int64_t n, float factor, float* x) const override;
-  void SumSquares(int64_t n, const float* x, double* host_sums) const final;
+  absl::StatusOr<std::unique_ptr<Updater>> NewUpdater(std::vector<UpdatedArray> arrays,
+                                                      Team& team) const final;
+
+  // For its updaters.
+  virtual void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
+                   BeforeAfter v) const = 0;
+  virtual void Adam(const AdamRule& rule, int64_t n, const float* gradient, BeforeAfter w,
+                    BeforeAfter m, BeforeAfter v) const = 0;
 };
 
 }  // namespace samesum

@@ -101,10 +101,11 @@ void Reference(const Kernel& in) {
 template <typename Kernel>
 void Launch(const Device& device, const Kernel& in) {
   if (device.target() == Target::kCuda) {
+    const auto bytes = std::as_bytes(std::span(&in, 1));
     if constexpr (requires { in.blocks(); }) {
-      return device.LaunchOnGpu(NameOf(in), in.blocks(), &in);
+      return device.LaunchOnGpu(NameOf(in), in.blocks(), bytes);
     } else {
-      return device.LaunchOnGpu(NameOf(in), CeilDiv(in.items(), kGpuThreads), &in);
+      return device.LaunchOnGpu(NameOf(in), CeilDiv(in.items(), kGpuThreads), bytes);
     }
   }
   if constexpr (requires { Vectorised(device.target(), in); }) {

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "kernels/gpu.h"
 #include "kernels/reducer.h"
+#include "kernels/update_trials.h"
 
 namespace samesum {
 namespace {
@@ -84,9 +85,9 @@ void TryConvolution(Trial& t) {
 }
 
 void TryTree(Trial& t) {
-  const float* const x = t.In(4 * kLong);
+  float* const x = t.In(4 * kLong);
   for (const int64_t n : {int64_t{7}, 4 * kLong}) t.device.Tree(n, x, t.Out(1));
-  t.device.SumSquares(4 * kLong, x, t.HostOut<double>(2));
+  TrySquares(t, 4 * kLong, x);
 }
 
 void TryFold(Trial& t) {
@@ -124,24 +125,6 @@ void TryScaling(Trial& t) {
   t.device.Multiply(kLong, 0.7F, t.Result(kLong, t.Hard(kLong)));
 }
 
-BeforeAfter Slot(Trial& t) {
-  const float* const before = t.In(kLong, {0x1p-126F}, /*positive=*/true);
-  return {before, t.Out(kLong)};
-}
-
-void TrySgd(Trial& t) {
-  const BeforeAfter w = Slot(t);
-  const BeforeAfter v = Slot(t);
-  t.device.Sgd(MakeSgdRule(0.1, 0.9), kLong, t.Hard(kLong), w, v);
-}
-
-void TryAdam(Trial& t) {
-  const std::array slots = {Slot(t), Slot(t), Slot(t)};
-  AdamRule rule = MakeAdamRule(0.003, 0.9, 0.999, 1e-8, 0.81, 0.998);
-  rule.decay = -0.001F;
-  t.device.Adam(rule, kLong, t.Hard(kLong), slots[0], slots[1], slots[2]);
-}
-
 void TryCheck(Trial& t) {
   NonFinite& counts = *t.HostOut<NonFinite>(1);
   t.device.Check(kLong, t.Hard(kLong), counts);
@@ -169,6 +152,7 @@ constexpr KnownAnswer kKnownAnswers[] = {
     {"scale", TryScaling, 0xdb45567a8c888916},
     {"sgd", TrySgd, 0xf75059f08c555f8f},
     {"adam", TryAdam, 0x0970cc9569b2cdd0},
+    {"update", TryUpdate, 0xe0cb8e62edf70672},
     {"non-finite count", TryCheck, 0xed62896ac372bf73},
     {"digest", TryDigest, 0xcd4478d9387e7eaa},
 };

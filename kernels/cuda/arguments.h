@@ -13,6 +13,7 @@
 #include "kernels/philox.h"
 #include "kernels/reduce_rules.h"
 #include "kernels/tree.h"
+#include "kernels/updater.h"
 
 namespace samesum::cuda {
 
@@ -22,12 +23,31 @@ struct ScaleArguments {
   float operand;
 };
 
+// XXH3's default.
+struct Secret {
+  uint64_t words[24];
+};
+
+// A block of threads for each of an updater's blocks, from `first_block` on.
 struct UpdateArguments {
+  UpdateTask task;
+  const UpdatedArray* arrays;
+  const UpdatedBlock* blocks;
+  int64_t first_block;
+  int64_t origin;     // The offset in a slot at which its `after` starts.
+  const float* clip;  // Null, or what the optimized arrays' gradients are multiplied by.
+  double* squares;
+  BlockFindings* findings;
+  Secret secret;
+};
+
+// For one block of threads.
+struct NormArguments {
   int64_t n;
-  const float* gradient;
-  BeforeAfter w, m, v;
-  SgdRule sgd;
-  AdamRule adam;
+  const double* squares;
+  double clip_norm;
+  double* norm;
+  float* clip;
 };
 
 struct CheckArguments {
@@ -51,17 +71,11 @@ struct LineArguments {
   int64_t part;  // A power of two.
 };
 
-struct SquaresArguments {
-  int64_t n;
-  const float* x;
-  double* sums;
-};
-
 struct DigestArguments {
   int64_t n;
   const float* x;
   uint64_t* digests;
-  uint8_t secret[192];  // XXH3's default.
+  Secret secret;
 };
 
 inline constexpr int kTermsInArguments = 16;
@@ -83,12 +97,13 @@ struct FoldArguments {
   SAMESUM_PRODUCT_KERNELS(X)       \
   X(Divide, ScaleArguments)        \
   X(Multiply, ScaleArguments)      \
-  X(Sgd, UpdateArguments)          \
-  X(Adam, UpdateArguments)         \
+  X(SumSquares, UpdateArguments)   \
+  X(Norm, NormArguments)           \
+  X(Update, UpdateArguments)       \
+  X(RepeatUpdate, UpdateArguments) \
   X(Check, CheckArguments)         \
   X(RandomBlocks, RandomArguments) \
   X(SumLines, LineArguments)       \
-  X(SumSquares, SquaresArguments)  \
   X(Digest, DigestArguments)       \
   X(StoreTerms, FoldArguments)     \
   X(FoldFloatSum, FoldArguments)   \

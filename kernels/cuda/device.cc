@@ -12,6 +12,7 @@
 #include "kernels/cuda/block16.h"
 #include "kernels/cuda/linear.h"
 #include "kernels/cuda/queue.h"
+#include "kernels/cuda/updater.h"
 
 namespace samesum::cuda {
 namespace {
@@ -20,15 +21,16 @@ class GpuDevice final : public Device {
  public:
   GpuDevice(std::unique_ptr<Queue> queue, int64_t most_packed)
       : queue_(std::move(queue)), most_packed_(most_packed) {
-    XXH3_generateSecret_fromSeed(digest_.secret, 0);
+    XXH3_generateSecret_fromSeed(secret_.words, 0);
   }
 
   std::string name() const override { return "cuda"; }
   Target target() const override { return Target::kCuda; }
 
-  void LaunchOnGpu(const char* name, int64_t blocks, const void* arguments) const override {
+  void LaunchOnGpu(const char* name, int64_t blocks,
+                   std::span<const std::byte> arguments) const override {
     const Queue::Lock lock(queue_->mutex());
-    queue_->Launch(name, blocks, arguments);
+    queue_->Launch(name, blocks, arguments.data());
   }
 
   Place place() const override { return {&gpu(), queue_->stream()}; }
@@ -59,6 +61,12 @@ class GpuDevice final : public Device {
   }
 
   void Download(int64_t n, const float* x, float* host) const override {
+    const Queue::Lock lock(queue_->mutex());
+    queue_->Download(n, x, host);
+    queue_->Drain();
+  }
+
+  void QueueDownload(int64_t n, const float* x, float* host) const override {
     const Queue::Lock lock(queue_->mutex());
     queue_->Download(n, x, host);
   }
@@ -113,21 +121,9 @@ class GpuDevice final : public Device {
     Launch(kernel::kMultiply, CeilDiv(n, kBlockElements), {n, x, factor});
   }
 
-  void SumSquares(int64_t n, const float* x, double* host_sums) const override {
-    const Queue::Lock lock(queue_->mutex());
-    const int64_t blocks = CeilDiv(n, kDigestBlock);
-    queue_->Launch(kernel::kSumSquares, blocks, {n, x, queue_->ResultsFor(host_sums, blocks)});
-  }
-
-  void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
-           BeforeAfter v) const override {
-    Launch(kernel::kSgd, CeilDiv(n, kBlockElements),
-           {.n = n, .gradient = gradient, .w = w, .v = v, .sgd = rule});
-  }
-
-  void Adam(const AdamRule& rule, int64_t n, const float* gradient, BeforeAfter w, BeforeAfter m,
-            BeforeAfter v) const override {
-    Launch(kernel::kAdam, CeilDiv(n, kBlockElements), {n, gradient, w, m, v, {}, rule});
+  absl::StatusOr<std::unique_ptr<Updater>> NewUpdater(std::vector<UpdatedArray> arrays,
+                                                      Team& /*team*/) const override {
+    return NewGpuUpdater(*this, *queue_, secret_, std::move(arrays));
   }
 
   void Check(int64_t n, float* x, NonFinite& host_counts) const override {
@@ -139,11 +135,8 @@ class GpuDevice final : public Device {
   void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const override {
     const Queue::Lock lock(queue_->mutex());
     const int64_t blocks = CeilDiv(n, kDigestBlock);
-    DigestArguments arguments = digest_;
-    arguments.n = n;
-    arguments.x = x;
-    arguments.digests = queue_->ResultsFor(host_digests, blocks);
-    queue_->Launch(kernel::kDigest, CeilDiv(blocks * kWarp, kThreads), arguments);
+    queue_->Launch(kernel::kDigest, CeilDiv(blocks * kWarp, kThreads),
+                   {n, x, queue_->ResultsFor(host_digests, blocks), secret_});
   }
 
   void RandomBlocks(const RandomAddress& address, uint64_t first, int64_t n,
@@ -164,7 +157,7 @@ class GpuDevice final : public Device {
 
   const std::unique_ptr<Queue> queue_;
   const int64_t most_packed_;
-  DigestArguments digest_{};
+  Secret secret_{};
   mutable std::vector<Term> terms_;  // Guarded by the queue's mutex.
 };
 

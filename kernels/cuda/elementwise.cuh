@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "kernels/cuda/common.cuh"
-#include "kernels/update_formulas.h"
 
 namespace samesum::cuda {
 
@@ -20,43 +19,21 @@ SAMESUM_KERNEL(Multiply) {
   mine.Write(Each([&](float x) { return x * in.operand; }, mine.Of(in.x)), in.x);
 }
 
-SAMESUM_KERNEL(Sgd) {
-  const MyQuad mine(in.n);
-  if (mine.left <= 0) return;
-  const Quad g = mine.Of(in.gradient);
-  Quad w = mine.Of(in.w.before);
-  Quad v = mine.Of(in.v.before);
-  SAMESUM_UNROLL
-  for (int lane = 0; lane < kQuad; ++lane) formula::Sgd(in.sgd, g[lane], w[lane], v[lane]);
-  mine.Write(w, in.w.after);
-  mine.Write(v, in.v.after);
-}
-
-SAMESUM_KERNEL(Adam) {
-  const MyQuad mine(in.n);
-  if (mine.left <= 0) return;
-  const Quad g = mine.Of(in.gradient);
-  Quad w = mine.Of(in.w.before);
-  Quad m = mine.Of(in.m.before);
-  Quad v = mine.Of(in.v.before);
-  SAMESUM_UNROLL
-  for (int lane = 0; lane < kQuad; ++lane)
-    formula::Adam(in.adam, g[lane], w[lane], m[lane], v[lane]);
-  mine.Write(w, in.w.after);
-  mine.Write(m, in.m.after);
-  mine.Write(v, in.v.after);
-}
-
-SAMESUM_KERNEL(Check) {
-  const MyQuad mine(in.n);
-  Quad x = mine.Of(in.x);
-  // NaNs in the lower half, infinities in the upper.
+// Makes NaNs canonical. Returns their number, plus 2^16 for each infinity.
+__device__ __forceinline__ int CheckQuad(Quad& x) {
   int counts = 0;
   SAMESUM_UNROLL
   for (int lane = 0; lane < kQuad; ++lane) {
     counts += std::isnan(x[lane]) ? 1 : std::isinf(x[lane]) ? 1 << 16 : 0;
     if (std::isnan(x[lane])) x[lane] = kCanonicalNan;
   }
+  return counts;
+}
+
+SAMESUM_KERNEL(Check) {
+  const MyQuad mine(in.n);
+  Quad x = mine.Of(in.x);
+  int counts = CheckQuad(x);
   if (counts != 0) mine.Write(x, in.x);
   counts = AcrossBlock(
       counts, [](int a, int b) { return a + b; }, WarpBegins(mine.first) >= in.n);

@@ -11,5 +11,6 @@
 #include "kernels/cuda/lines.cuh"
 #include "kernels/cuda/packed_contraction.cuh"
 #include "kernels/cuda/snap.cuh"
+#include "kernels/cuda/update.cuh"
 
 #endif  // SAMESUM_KERNELS_CUDA_KERNELS_CUH_

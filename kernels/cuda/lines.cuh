@@ -14,15 +14,6 @@ SAMESUM_KERNEL(SumLines) {
   if (ThreadInBlock() == 0) in.sums[BlockInGrid()] = sum;
 }
 
-SAMESUM_KERNEL(SumSquares) {
-  const float* const x = in.x + BlockInGrid() * kDigestBlock;
-  const int64_t n = Min(in.n - BlockInGrid() * kDigestBlock, int64_t{kDigestBlock});
-  const auto sum = BlockTree<double>(n, [&](int64_t i) {
-    return Each([](double value) { return value * value; }, Load(x + i, n - i));
-  });
-  if (ThreadInBlock() == 0) in.sums[BlockInGrid()] = sum;
-}
-
 }  // namespace samesum::cuda
 
 #endif  // SAMESUM_KERNELS_CUDA_LINES_CUH_

@@ -60,7 +60,6 @@ void Queue::Download(int64_t n, const float* x, float* host) {
   if (float* const pinned = ResultsFor(host, n)) {
     Note(gpu_.Copy(stream_, pinned, x, n * int64_t{sizeof(float)}));
   }
-  Drain();
 }
 
 void Queue::Drain() {

@@ -42,7 +42,10 @@ class Queue {
 
   // See Device.
   void Upload(int64_t n, float* x, absl::FunctionRef<void(float*)> fill, bool ahead);
+  // The values are in `host` after the next Drain.
   void Download(int64_t n, const float* x, float* host);
+  // Waits for all work, and keeps a failure for Wait.
+  void Drain();
   absl::Status Wait();
 
   // Where a kernel can write `n` results that Wait then copies to `host`.
@@ -72,7 +75,6 @@ class Queue {
   // Pinned memory until the streams are next empty. Null after a failure.
   std::byte* Borrow(int64_t bytes);
   std::byte* Expect(Delivery delivery);
-  void Drain();
 
   Context& gpu_;
   std::mutex mutex_;

@@ -25,41 +25,71 @@ void HashInShares(const Device& device, const PassThreads& threads, std::span<fl
 
 Rechecks::Rechecks(const Layout& layout, const Device& device, PassThreads threads)
     : device_(device), threads_(threads) {
+  // All that a processor needs.
   for (const Layout::Block& block : layout.blocks) {
-    block_digests_.resize(
-        std::max(std::ssize(block_digests_), CeilDiv(block.range.size(), kDigestBlock)));
-    array_digests_.resize(std::max(array_digests_.size(), block.arrays.size()));
+    pairs_.resize(std::max(pairs_.size(), block.arrays.size()));
+    for (size_t k = 0; k < block.arrays.size(); ++k) {
+      for (std::vector<uint64_t>* digests :
+           {&pairs_[k].counted, &pairs_[k].again, &pairs_[0].counted, &pairs_[0].again})
+        digests->reserve(CeilDiv(block.arrays[k].range.size(), kDigestBlock));
+    }
   }
 }
 
-void Rechecks::Clear() { outcome_ = std::optional<v1::Divergence>(); }
+void Rechecks::Clear() {
+  waiting_ = 0;
+  finding_.reset();
+}
 
-uint64_t Rechecks::DigestOf(std::span<float> values) {
-  HashInShares(device_, threads_, values, block_digests_.data());
-  if (const absl::Status done = device_.Wait(); !done.ok()) outcome_ = done;
-  return CombineDigests(std::span(block_digests_).first(CeilDiv(std::ssize(values), kDigestBlock)));
+Rechecks::Pair& Rechecks::NewPair(const std::string& tensor, int64_t size) {
+  if (waiting_ == pairs_.size()) pairs_.emplace_back();
+  Pair& pair = pairs_[waiting_++];
+  pair.tensor = &tensor;
+  pair.counted.resize(CeilDiv(size, kDigestBlock));
+  pair.again.resize(pair.counted.size());
+  return pair;
+}
+
+std::optional<v1::Divergence> Rechecks::FirstFinding() const {
+  std::optional<v1::Divergence> finding = finding_;
+  for (size_t i = 0; i < waiting_ && !finding; ++i) {
+    if (pairs_[i].counted != pairs_[i].again) finding.emplace().set_tensor(*pairs_[i].tensor);
+  }
+  return finding;
+}
+
+bool Rechecks::SettleOnHost() {
+  if (device_.place().gpu != nullptr) return false;
+  const bool searching = !finding_;
+  finding_ = FirstFinding();
+  waiting_ = 0;
+  return searching && finding_;
 }
 
 void Rechecks::Repeat(const Layout::Block& block, float* first, absl::FunctionRef<void()> write) {
-  const auto digest_of = [&](size_t k) {
-    const Range range = block.arrays[k].range;
-    return DigestOf(std::span(first + (range.begin - block.range.begin), range.size()));
+  const auto hash = [&](Range range, std::vector<uint64_t>& digests) {
+    HashInShares(device_, threads_,
+                 std::span(first + (range.begin - block.range.begin), range.size()),
+                 digests.data());
   };
-  for (size_t k = 0; k < block.arrays.size(); ++k) array_digests_[k] = digest_of(k);
+  size_t pair = waiting_;
+  for (const Layout::Array& array : block.arrays)
+    hash(array.range, NewPair(array.name, array.range.size()).counted);
   write();
-  for (size_t k = 0; k < block.arrays.size(); ++k) {
-    if (digest_of(k) != array_digests_[k] && searching())
-      outcome_->emplace().set_tensor(block.arrays[k].name);
-  }
+  for (const Layout::Array& array : block.arrays) hash(array.range, pairs_[pair++].again);
+  SettleOnHost();
 }
 
 void Rechecks::Compare(const std::string& tensor, std::span<float> counted,
                        std::span<float> again) {
-  if (counted.empty() || DigestOf(counted) == DigestOf(again) || !searching()) return;
+  Pair& pair = NewPair(tensor, std::ssize(counted));
+  HashInShares(device_, threads_, counted, pair.counted.data());
+  HashInShares(device_, threads_, again, pair.again.data());
+  if (!SettleOnHost()) return;
   const auto record = [&](std::span<float> values) {
     return Evidence{ArrayRecord::Of(device_, {tensor, values.data(), std::ssize(values)})};
   };
-  outcome_ = FirstDifference(record(counted), record(again));
+  finding_ = FirstDifference(record(counted), record(again));
 }
 
 }  // namespace samesum

@@ -3,6 +3,7 @@
 #ifndef SAMESUM_MODEL_DATA_EXAMPLES_H_
 #define SAMESUM_MODEL_DATA_EXAMPLES_H_
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <span>
@@ -27,6 +28,7 @@ absl::StatusOr<Tensor> CheckTargets(const Graph& graph, const Tensor& targets, i
 // What a pass takes of a batch. The texts are the bounds that ops/tokens.h describes, and the
 // weights those of the tokens' losses.
 enum class Side : uint8_t { kInputs, kTargets, kTexts, kWeights };
+inline constexpr int kSides = 4;
 int64_t RowSize(const Graph& graph, Side side);
 bool HasFloats(const Graph& graph, Side side);
 
@@ -87,8 +89,7 @@ struct Batch {
   // Rows that are on the device already.
   struct Arrived {
     Range rows;
-    const float* inputs = nullptr;
-    const float* targets = nullptr;
+    std::array<const float*, kSides> sides{};  // Null for those that have not.
   } arrived;
 };
 

@@ -5,16 +5,44 @@
 #include "base/status.h"
 
 namespace samesum {
+namespace {
+
+// Zero if no batch of the job has that side.
+int64_t SentRowSize(const Graph& graph, int side) {
+  const bool has = static_cast<Side>(side) == Side::kTexts     ? graph.takes_tokens()
+                   : static_cast<Side>(side) == Side::kWeights ? graph.counts_tokens()
+                                                               : true;
+  return has ? RowSize(graph, static_cast<Side>(side)) : 0;
+}
+
+int64_t SentRowSize(const Graph& graph) {
+  int64_t size = 0;
+  for (int side = 0; side < kSides; ++side) size += SentRowSize(graph, side);
+  return size;
+}
+
+int64_t MostSentRows(const Graph& graph, const Device& device) {
+  if (device.place().gpu == nullptr) return 0;
+  return std::min<int64_t>(
+      graph.job.batch_size(),
+      4 * device.working_set_bytes() / (SentRowSize(graph) * int64_t{sizeof(float)}));
+}
+
+}  // namespace
+
+int64_t Prefetcher::FloatsFor(const Graph& graph, const Device& device) {
+  return 2 * MostSentRows(graph, device) * SentRowSize(graph);
+}
 
 absl::StatusOr<Prefetcher> Prefetcher::Create(const Graph& graph, const Device& device) {
   Prefetcher prefetcher(graph, device);
-  if (device.place().gpu == nullptr || !graph.names_data()) return prefetcher;
-  const int64_t row_bytes = (graph.input().size() + graph.target_size()) * int64_t{sizeof(float)};
-  prefetcher.capacity_ =
-      std::min<int64_t>(graph.job.batch_size(), 4 * device.working_set_bytes() / row_bytes);
+  prefetcher.capacity_ = MostSentRows(graph, device);
   for (Slot& slot : prefetcher.slots_) {
-    ASSIGN_OR_RETURN(slot.inputs, device.Allocate(prefetcher.capacity_ * graph.input().size()));
-    ASSIGN_OR_RETURN(slot.targets, device.Allocate(prefetcher.capacity_ * graph.target_size()));
+    for (int side = 0; side < kSides; ++side) {
+      if (const int64_t n = prefetcher.capacity_ * SentRowSize(graph, side); n > 0) {
+        ASSIGN_OR_RETURN(slot.sides[side], device.Allocate(n));
+      }
+    }
   }
   return prefetcher;
 }
@@ -25,19 +53,24 @@ void Prefetcher::Send(const Batch& batch, Range rows, int64_t step) {
   Slot& slot = slots_[step % 2];
   slot.step = step;
   slot.batch = batch;
-  slot.batch.arrived = {rows, slot.inputs.get(), slot.targets.get()};
-  device_->UploadAhead(rows.size() * graph_->input().size(), slot.inputs.get(),
-                       [&](float* host) { batch.Gather(*graph_, Side::kInputs, rows, host); });
-  device_->UploadAhead(rows.size() * graph_->target_size(), slot.targets.get(),
-                       [&](float* host) { batch.Gather(*graph_, Side::kTargets, rows, host); });
+  slot.batch.arrived = {rows};
+  for (int index = 0; index < kSides; ++index) {
+    const auto side = static_cast<Side>(index);
+    float* const place = slot.sides[index].get();
+    if (place == nullptr || (side == Side::kWeights && !batch.examples->token_weights)) continue;
+    slot.batch.arrived.sides[index] = place;
+    device_->UploadAhead(rows.size() * RowSize(*graph_, side), place,
+                         [&](float* host) { batch.Gather(*graph_, side, rows, host); });
+  }
 }
 
-Batch Prefetcher::Collect(Batch batch, int64_t step) const {
+Batch Prefetcher::Collect(Batch batch, int64_t step) {
   const Slot& slot = slots_[step % 2];
   if (slot.step == step && slot.batch.examples == batch.examples &&
       slot.batch.positions == batch.positions) {
     batch.arrived = slot.batch.arrived;
   }
+  for (Slot& each : slots_) each.step = 0;
   return batch;
 }
 

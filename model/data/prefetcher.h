@@ -13,6 +13,9 @@ namespace samesum {
 // nothing.
 class Prefetcher {
  public:
+  // Of the device's memory.
+  static int64_t FloatsFor(const Graph& graph, const Device& device);
+
   // The arguments must outlive the prefetcher.
   static absl::StatusOr<Prefetcher> Create(const Graph& graph, const Device& device);
 
@@ -20,13 +23,12 @@ class Prefetcher {
   // the device's next Wait.
   void Send(const Batch& batch, Range rows, int64_t step);
 
-  // `batch`, with the rows that have been sent for it.
-  Batch Collect(Batch batch, int64_t step) const;
+  // `batch`, with the rows that have been sent for it. Whatever else was sent is forgotten.
+  Batch Collect(Batch batch, int64_t step);
 
  private:
   struct Slot {
-    DeviceArray inputs;
-    DeviceArray targets;
+    std::array<DeviceArray, kSides> sides;  // Null for those that no batch of the job has.
     int64_t step = 0;
     Batch batch;
   };

@@ -51,11 +51,9 @@ float* Pass::Bring(const Batch& batch, Side side, int array, bool may_borrow,
     if (there != nullptr && device.CanBorrow(n, there)) return const_cast<float*>(there);
   }
   float* const room = buffers_[mode_][plan_->buffer_of[array]];
-  if (const Range there = batch.arrived.rows; (side == Side::kInputs || side == Side::kTargets) &&
-                                              rows_.begin >= there.begin &&
-                                              rows_.end <= there.end) {
-    const float* const arrived =
-        side == Side::kInputs ? batch.arrived.inputs : batch.arrived.targets;
+  const Range there = batch.arrived.rows;
+  if (const float* const arrived = batch.arrived.sides[static_cast<int>(side)];
+      arrived != nullptr && rows_.begin >= there.begin && rows_.end <= there.end) {
     device.Copy(n, arrived + (rows_.begin - there.begin) * size, room);
   } else {
     device.Upload(n, room, [&](float* host) { batch.Gather(graph, side, rows_, host); });

@@ -111,16 +111,20 @@ void Gradients::AddTied() {
   }
 }
 
-absl::StatusOr<std::optional<v1::Divergence>> Gradients::Finish(Peers& peers) {
+absl::Status Gradients::Finish(Peers& peers) {
   RETURN_IF_ERROR(sum_audit_.Compare(peers, sums()[0], rechecks_));
   AddTied();
+  return absl::OkStatus();
+}
+
+std::optional<v1::Divergence> Gradients::Unrepeated() const {
   for (const auto& runner : runners_) {
-    ASSIGN_OR_RETURN(std::optional<v1::Divergence> finding, runner->rechecks().outcome());
+    std::optional<v1::Divergence> finding = runner->rechecks().FirstFinding();
     if (!finding) continue;
     if (runner->thread()) finding->set_thread(*runner->thread());
     return finding;
   }
-  return rechecks_.outcome();
+  return rechecks_.FirstFinding();
 }
 
 NonFinite Gradients::in_data() const {

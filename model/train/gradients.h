@@ -28,9 +28,11 @@ class Gradients {
   // A flat sum for each subtree of the replica's run, and at least one array.
   std::span<float* const> sums() const { return sums_.sums(); }
   // Once the first has the sum of all replicas, which call this together: ends the audits, and adds
-  // up the gradients of each tied parameter. Returns what this replica could not repeat.
-  absl::StatusOr<std::optional<v1::Divergence>> Finish(Peers& peers);
+  // up the gradients of each tied parameter.
+  absl::Status Finish(Peers& peers);
 
+  // What this replica could not repeat.
+  std::optional<v1::Divergence> Unrepeated() const;
   NonFinite in_data() const;
   // What a worker waited for the slowest, on average.
   double idle_seconds() const;

@@ -153,8 +153,8 @@ void GrainRunner::GoForward(const PassTask& task) {
   pass_.Forward(*context_.task.batch, rows, context_.task.step, task.audit ? ignored_ : in_data_);
   if (const int64_t length = context_.graph().target_size();
       context_.task.log_probs != nullptr && !task.audit) {
-    context_.device().Download(rows.size() * length, pass_.log_probs(),
-                               context_.task.log_probs + rows.begin * length);
+    context_.device().QueueDownload(rows.size() * length, pass_.log_probs(),
+                                    context_.task.log_probs + rows.begin * length);
   }
   if (digests_.HashesRows(0)) {
     const View losses = View::Dense(pass_.losses(), Element::kFloat32, rows.size(), 1, 1);

@@ -132,33 +132,24 @@ double ScheduleFactor(const v1::Schedule& schedule, int64_t step) {
   return schedule.final_factor() + (1 - schedule.final_factor()) * shape;
 }
 
-Update::Update(const v1::Optimizer& optimizer, BetaPowers before, int64_t step) : powers_(before) {
-  const double factor = ScheduleFactor(optimizer.schedule(), step);
-  const v1::Adam& adam = optimizer.has_adam() ? optimizer.adam() : optimizer.adamw();
-  if (!optimizer.has_sgd()) powers_ = {before[0] * adam.beta1(), before[1] * adam.beta2()};
-  const auto rule_for = [&](const v1::Optimizer::Group& group) -> Rule {
-    const double rate = LearningRateOf(optimizer, group) * factor;
-    if (optimizer.has_sgd()) return MakeSgdRule(rate, optimizer.sgd().momentum());
-    AdamRule rule =
-        MakeAdamRule(rate, adam.beta1(), adam.beta2(), adam.epsilon(), powers_[0], powers_[1]);
-    rule.decay = static_cast<float>(-rate * WeightDecayOf(optimizer, group));
-    return rule;
-  };
-  for (const v1::Optimizer::Group& group : optimizer.groups()) rules_.push_back(rule_for(group));
-  rules_.push_back(rule_for(v1::Optimizer::Group::default_instance()));
+UpdatedArray UpdatedArrayOf(const v1::Optimizer& optimizer, const Parameter& parameter) {
+  const v1::Optimizer::Group& group = parameter.group ? optimizer.groups(*parameter.group)
+                                                      : v1::Optimizer::Group::default_instance();
+  return {.size = parameter.size(),
+          .slots = static_cast<int>(SlotsOf(parameter, SlotPrefixes(optimizer).size())),
+          .divisor = parameter.finished_by_operator ? UpdatedArray::kNone
+                     : parameter.momentum           ? UpdatedArray::kRows
+                                                    : UpdatedArray::kLoss,
+          .learning_rate = parameter.momentum.value_or(LearningRateOf(optimizer, group)),
+          .weight_decay = WeightDecayOf(optimizer, group)};
 }
 
-void Update::Apply(const Device& device, const Parameter& parameter, int64_t n, float* gradient,
-                   std::span<const BeforeAfter> slots) const {
-  if (parameter.momentum) {
-    // A step towards the change, without a velocity: any finite array can stand in for that.
-    return device.Sgd(MakeSgdRule(-*parameter.momentum, 0), n, gradient, slots[0],
-                      {slots[0].before, gradient});
-  }
-  const Rule& rule = parameter.group ? rules_[*parameter.group] : rules_.back();
-  if (const AdamRule* const adam = std::get_if<AdamRule>(&rule))
-    return device.Adam(*adam, n, gradient, slots[0], slots[1], slots[2]);
-  device.Sgd(std::get<SgdRule>(rule), n, gradient, slots[0], slots[1]);
+UpdateRule RuleOfStep(const v1::Optimizer& optimizer, int64_t step, BetaPowers& powers) {
+  const double factor = ScheduleFactor(optimizer.schedule(), step);
+  if (optimizer.has_sgd()) return UpdateRule::Sgd(factor, optimizer.sgd().momentum());
+  const v1::Adam& adam = optimizer.has_adam() ? optimizer.adam() : optimizer.adamw();
+  powers = {powers[0] * adam.beta1(), powers[1] * adam.beta2()};
+  return UpdateRule::Adam(factor, adam.beta1(), adam.beta2(), adam.epsilon(), powers[0], powers[1]);
 }
 
 }  // namespace samesum

@@ -1,15 +1,11 @@
 #ifndef SAMESUM_MODEL_TRAIN_OPTIMIZER_H_
 #define SAMESUM_MODEL_TRAIN_OPTIMIZER_H_
 
-#include <absl/container/inlined_vector.h>
-
 #include <array>
-#include <span>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "kernels/device.h"
+#include "kernels/optimizer.h"
 #include "model/graph/graph.h"
 
 namespace samesum {
@@ -22,10 +18,7 @@ using BetaPowers = std::array<double, 2>;
 inline constexpr BetaPowers kInitialPowers = {1, 1};
 inline constexpr const char* kPowersTensor = "optimizer/beta_powers";
 
-// Each parameter has up to this many arrays: its weights, and the optimizer's state for them.
-inline constexpr int kMaxSlots = 3;
-
-// What a checkpoint puts before a parameter's name, for each of those arrays. Weights come first.
+// What a checkpoint puts before a parameter's name, for each of its slots. Weights come first.
 std::vector<std::string> SlotPrefixes(const v1::Optimizer& optimizer);
 
 // How many of those a parameter has.
@@ -36,25 +29,11 @@ inline size_t SlotsOf(const Parameter& parameter, size_t slots) {
 // The factor on the learning rate at `step`, from 1.
 double ScheduleFactor(const v1::Schedule& schedule, int64_t step);
 
-// One step's update.
-class Update {
- public:
-  Update(const v1::Optimizer& optimizer, BetaPowers before, int64_t step);
+// How the optimizer treats a parameter. Its places are left for the caller.
+UpdatedArray UpdatedArrayOf(const v1::Optimizer& optimizer, const Parameter& parameter);
 
-  // As they stand once this update is applied.
-  BetaPowers powers() const { return powers_; }
-
-  // `slots` follows the order of SlotPrefixes. A statistic has only the first, and its `gradient`
-  // may be rewritten with the same values.
-  void Apply(const Device& device, const Parameter& parameter, int64_t n, float* gradient,
-             std::span<const BeforeAfter> slots) const;
-
- private:
-  using Rule = std::variant<SgdRule, AdamRule>;
-
-  BetaPowers powers_;
-  absl::InlinedVector<Rule, 8> rules_;  // Those of the groups, and then that of all other tensors.
-};
+// The rule of `step`, which also brings `powers` up to it.
+UpdateRule RuleOfStep(const v1::Optimizer& optimizer, int64_t step, BetaPowers& powers);
 
 }  // namespace samesum
 

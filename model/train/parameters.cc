@@ -15,6 +15,10 @@ uint64_t DigestOfPowers(const BetaPowers& powers) {
   return CombineDigests(std::bit_cast<std::array<uint64_t, 2>>(powers));
 }
 
+bool IsLarge(const Graph& graph, int64_t large_bytes) {
+  return Parameters::StateSize(graph) * int64_t{sizeof(float)} >= large_bytes;
+}
+
 }  // namespace
 
 Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& device)
@@ -33,32 +37,25 @@ Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& d
         offsets_[i] = std::exchange(end, end + RoundUp(parameter.size(), 16));
     }
   }
-  // An update touches up to seven arrays, and should leave most of the cache to what follows.
-  const int64_t piece_size = device.place().gpu == nullptr
-                                 ? kDigestBlock
-                                 : RoundUp(device.working_set_bytes() / 256, kDigestBlock);
-  for (size_t i = 0; i < graph.parameters.size(); ++i) {
-    const int64_t size = graph.parameters[i].size();
-    for (int64_t at = 0; at < size; at += piece_size) {
-      pieces_.push_back(
-          {i, at, std::min(piece_size, size - at), first_blocks_.back() + at / kDigestBlock});
-    }
-    first_blocks_.push_back(first_blocks_.back() + CeilDiv(size, kDigestBlock));
-  }
+  for (const Parameter& parameter : graph.parameters)
+    first_blocks_.push_back(first_blocks_.back() + CeilDiv(parameter.size(), kDigestBlock));
+  findings_.resize(first_blocks_.back());
   gradient_digests_.resize(first_blocks_.back());
-  squares_.resize(first_blocks_.back());
   for (size_t slot = 0; slot < slots_.size(); ++slot)
     fresh_digests_[slot].resize(first_blocks_.back());
 }
 
 absl::StatusOr<Parameters> Parameters::Create(const Graph& graph, const Layout& layout,
-                                              const Device& device, int64_t large_bytes) {
+                                              const Device& device, Team& team,
+                                              int64_t large_bytes) {
   Parameters parameters(graph, layout, device);
-  parameters.large_ = IsLarge(graph, device, large_bytes);
+  parameters.large_ = IsLarge(graph, large_bytes);
+  parameters.in_place_ = UpdatesInPlace(graph, device, large_bytes);
+  ASSIGN_OR_RETURN(parameters.updater_, device.NewUpdater(parameters.UpdatedArrays(), team));
   for (State* state : {&parameters.current_, &parameters.next_}) {
     for (size_t slot = 0; slot < parameters.slots_.size(); ++slot)
       state->block_digests[slot].resize(parameters.first_blocks_.back());
-    if (parameters.large_ && state == &parameters.next_) continue;
+    if (parameters.in_place_ && state == &parameters.next_) continue;
     ASSIGN_OR_RETURN(state->arrays, parameters.AllocateState());
   }
   if (parameters.frozen_size_ > 0) {
@@ -75,8 +72,21 @@ int64_t Parameters::StateSize(const Graph& graph) {
   return size;
 }
 
-bool Parameters::IsLarge(const Graph& graph, const Device& device, int64_t large_bytes) {
-  return device.place().gpu == nullptr && StateSize(graph) * int64_t{sizeof(float)} >= large_bytes;
+// On a GPU, block16's packed weights take the room of the second copy.
+bool Parameters::UpdatesInPlace(const Graph& graph, const Device& device, int64_t large_bytes) {
+  return IsLarge(graph, large_bytes) ||
+         (device.place().gpu != nullptr && graph.job.precision() == v1::Job::block16);
+}
+
+std::vector<UpdatedArray> Parameters::UpdatedArrays() const {
+  std::vector<UpdatedArray> arrays;
+  for (size_t i = 0; i < graph_->parameters.size(); ++i) {
+    UpdatedArray& array =
+        arrays.emplace_back(UpdatedArrayOf(graph_->job.optimizer(), graph_->parameters[i]));
+    array.offset = offsets_[i];
+    array.gradient = layout_->offsets[i].empty() ? UpdatedArray::kFrozen : layout_->offsets[i][0];
+  }
+  return arrays;
 }
 
 absl::StatusOr<std::array<DeviceArray, kMaxSlots>> Parameters::AllocateState() const {
@@ -90,11 +100,6 @@ absl::StatusOr<std::array<DeviceArray, kMaxSlots>> Parameters::AllocateState() c
 float* Parameters::ArrayOf(const State& state, size_t slot, size_t parameter) const {
   return (graph_->parameters[parameter].frozen ? frozen_ : state.arrays[slot]).get() +
          offsets_[parameter];
-}
-
-float* Parameters::GradientOf(const Piece& piece, float* sums) const {
-  const std::vector<int64_t>& offsets = layout_->offsets[piece.parameter];
-  return offsets.empty() ? nullptr : sums + offsets[0] + piece.first;
 }
 
 void Parameters::ForEachArray(absl::FunctionRef<void(size_t, size_t)> use) const {
@@ -161,7 +166,8 @@ std::shared_ptr<const void> Parameters::Lend() {
 }
 
 absl::StatusOr<Tensors> Parameters::Save(Frozen frozen) {
-  const std::shared_ptr<const void> loan = large_ ? Lend() : nullptr;
+  const std::shared_ptr<const void> loan =
+      large_ && device_->place().gpu == nullptr ? Lend() : nullptr;
   Tensors tensors = {{kPowersTensor, {v1::F64, {2}, Bytes::Own(current_.powers)}}};
   ForEachArray([&](size_t slot, size_t i) {
     const Parameter& parameter = graph_->parameters[i];
@@ -183,127 +189,83 @@ absl::StatusOr<Tensors> Parameters::Save(Frozen frozen) {
   return tensors;
 }
 
-std::array<BeforeAfter, kMaxSlots> Parameters::PlacesOf(const Piece& piece,
-                                                        Passing& passing) const {
-  std::array<BeforeAfter, kMaxSlots> slots{};
-  for (size_t slot = 0; slot < SlotCount(piece.parameter); ++slot) {
-    slots[slot] = {committed(slot, piece.parameter) + piece.first,
-                   large_ ? passing[slot] : ArrayOf(next_, slot, piece.parameter) + piece.first};
-  }
-  return slots;
-}
-
-void Parameters::UpdatePiece(Piece& piece, float* sums, Divisors divisors, float clip) {
-  const Parameter& parameter = graph_->parameters[piece.parameter];
-  alignas(64) Passing passing;
-  const std::array<BeforeAfter, kMaxSlots> slots = PlacesOf(piece, passing);
-  piece.found = {};
-  if (float* const gradient = GradientOf(piece, sums)) {
-    if (const float divisor = divisors.Of(parameter); divisor != 1)
-      device_->Divide(piece.size, divisor, gradient);
-    device_->Check(piece.size, gradient, piece.found);
-    device_->DigestBlocks(piece.size, gradient, &gradient_digests_[piece.first_block]);
-    if (clip != 1 && parameter.optimized()) device_->Multiply(piece.size, clip, gradient);
-    update_->Apply(*device_, parameter, piece.size, gradient, slots);
-  }
-  for (size_t slot = 0; slot < SlotCount(piece.parameter); ++slot) {
-    device_->DigestBlocks(piece.size, slots[slot].before, &fresh_digests_[slot][piece.first_block]);
-    if (parameter.frozen) continue;
-    device_->Check(piece.size, slots[slot].after, piece.found);
-    device_->DigestBlocks(piece.size, slots[slot].after,
-                          &next_.block_digests[slot][piece.first_block]);
-  }
-}
-
-void Parameters::ForEachPiece(Team& team, absl::FunctionRef<void(Piece&)> work) {
-  team.Run([&](Share share) {
-    const FloatMode mode;
-    const Range mine = share.Of(std::ssize(pieces_));
-    for (int64_t i = mine.begin; i < mine.end; ++i) work(pieces_[i]);
-  });
-}
-
-// In binary64 no square of a binary32 overflows or vanishes.
-absl::StatusOr<double> Parameters::NormOf(Team& team, float* sums, Divisors divisors) {
-  std::ranges::fill(squares_, 0);
-  ForEachPiece(team, [&](const Piece& piece) {
-    const Parameter& parameter = graph_->parameters[piece.parameter];
-    float* const gradient = GradientOf(piece, sums);
-    if (const float divisor = divisors.Of(parameter); gradient != nullptr && divisor != 1)
-      device_->Divide(piece.size, divisor, gradient);
-    if (parameter.optimized())
-      device_->SumSquares(piece.size, gradient, &squares_[piece.first_block]);
-  });
-  RETURN_IF_ERROR(device_->Wait());
-  return std::sqrt(WideTree(squares_));
-}
-
-absl::StatusOr<NonFinite> Parameters::Prepare(Team& team, float* sums, Divisors divisors,
-                                              int64_t step) {
+void Parameters::Prepare(float* sums, float loss_divisor, float rows, int64_t step) {
   const v1::Optimizer& optimizer = graph_->job.optimizer();
-  // The division shares the update's pass over memory, unless something must come between them.
-  float clip = 1;
-  if (optimizer.has_clip_norm()) {
-    ASSIGN_OR_RETURN(const double norm, NormOf(team, sums, std::exchange(divisors, {})));
-    gradient_norm_ = norm;
-    if (std::isfinite(norm) && norm > optimizer.clip_norm())
-      clip = static_cast<float>(optimizer.clip_norm() / norm);
-  }
-
-  if (large_) next_.arrays = {};
-  next_.powers = update_.emplace(optimizer, current_.powers, step).powers();
+  if (in_place_) next_.arrays = {};
+  next_.powers = current_.powers;
+  UpdateTask task{RuleOfStep(optimizer, step, next_.powers),
+                  optimizer.clip_norm(),
+                  loss_divisor,
+                  rows,
+                  sums,
+                  frozen_.get()};
+  for (int slot = 0; slot < kMaxSlots; ++slot)
+    task.slots[slot] = {current_.arrays[slot].get(), next_.arrays[slot].get()};
   next_.powers_digest = DigestOfPowers(next_.powers);
-  ForEachPiece(team, [&](Piece& piece) { UpdatePiece(piece, sums, divisors, clip); });
-  RETURN_IF_ERROR(device_->Wait());
+  sums_ = sums;
+  updater_->Prepare(task, findings_.data(), &clipped_norm_);
+}
+
+NonFinite Parameters::TakeFindings() {
   NonFinite found;
-  for (const Piece& piece : pieces_) found += piece.found;
+  for (size_t i = 0; i < graph_->parameters.size(); ++i) {
+    const size_t slots = SlotCount(i);
+    const bool frozen = graph_->parameters[i].frozen;
+    for (int64_t block = first_blocks_[i]; block < first_blocks_[i + 1]; ++block) {
+      const BlockFindings& findings = findings_[block];
+      found += {findings.nan, findings.inf};
+      gradient_digests_[block] = findings.gradient;
+      for (size_t slot = 0; slot < slots; ++slot) {
+        fresh_digests_[slot][block] = findings.before[slot];
+        if (!frozen) next_.block_digests[slot][block] = findings.after[slot];
+      }
+    }
+  }
   return found;
 }
 
-void Parameters::RepeatUpdate(Team& team, float* sums, const State& to) {
-  ForEachPiece(team, [&](const Piece& piece) {
-    float* const gradient = GradientOf(piece, sums);
-    if (gradient == nullptr) return;
-    std::array<BeforeAfter, kMaxSlots> slots{};
-    for (size_t slot = 0; slot < SlotCount(piece.parameter); ++slot) {
-      slots[slot] = {committed(slot, piece.parameter) + piece.first,
-                     ArrayOf(to, slot, piece.parameter) + piece.first};
-    }
-    update_->Apply(*device_, graph_->parameters[piece.parameter], piece.size, gradient, slots);
-  });
+void Parameters::RepeatUpdate(const State& to) {
+  updater_->Repeat({0, first_blocks_.back()},
+                   {to.arrays[0].get(), to.arrays[1].get(), to.arrays[2].get()}, 0);
 }
 
-absl::Status Parameters::Reveal(Team& team, float* sums) {
+absl::Status Parameters::Reveal() {
   if (next_.arrays[0] != nullptr) return absl::OkStatus();
   ASSIGN_OR_RETURN(next_.arrays, AllocateState());
-  RepeatUpdate(team, sums, next_);
+  RepeatUpdate(next_);
   return absl::OkStatus();
 }
 
-absl::Status Parameters::Commit(Team& team, float* sums, std::chrono::milliseconds timeout) {
+absl::Status Parameters::Commit(std::chrono::milliseconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() +
                         timeout * CeilDiv(StateSize(*graph_) * int64_t{sizeof(float)}, 64 << 20);
   for (const std::future<void>& loan : loans_) {
-    if (loan.wait_until(deadline) != std::future_status::ready) RETURN_IF_ERROR(Reveal(team, sums));
+    if (loan.wait_until(deadline) != std::future_status::ready) RETURN_IF_ERROR(Reveal());
   }
   loans_.clear();
   // If this goes wrong, the state no longer has its digests, and the next step or Save finds out.
   if (next_.arrays[0] == nullptr) {
-    RepeatUpdate(team, sums, current_);
+    RepeatUpdate(current_);
     std::swap(current_.arrays, next_.arrays);
   }
   std::swap(current_, next_);
-  if (large_) next_.arrays = {};
+  if (in_place_) next_.arrays = {};
   return absl::OkStatus();
 }
 
-absl::StatusOr<double> Parameters::GradientNorm(Team& team, float* sums) {
-  return gradient_norm_ ? *gradient_norm_ : NormOf(team, sums, Divisors());
+absl::StatusOr<double> Parameters::GradientNorm() {
+  if (clips()) return clipped_norm_;
+  std::vector<double> squares(first_blocks_.back());
+  updater_->SumSquares(squares.data());
+  RETURN_IF_ERROR(device_->Wait());
+  return std::sqrt(WideTree(squares));
 }
 
-Evidence Parameters::PreparedEvidence(float* sums) const {
+absl::StatusOr<Evidence> Parameters::PreparedEvidence() {
+  updater_->StoreGradients();
+  if (!large_) RETURN_IF_ERROR(Reveal());
   Evidence evidence;
-  for (const NamedArray& array : layout_->ArraysIn(sums, layout_->size))
+  for (const NamedArray& array : layout_->ArraysIn(sums_, layout_->size))
     evidence.push_back(large_ ? ArrayRecord::Hashed(*device_, array)
                               : ArrayRecord::Of(*device_, array));
   ForEachArray([&](size_t slot, size_t i) {
@@ -317,38 +279,47 @@ Evidence Parameters::PreparedEvidence(float* sums) const {
   return evidence;
 }
 
-std::array<NonFiniteKinds, kMaxSlots> Parameters::CountPrepared(size_t parameter,
-                                                                float* sums) const {
+// The update is computed once more, a part at a time, since it may have no copy.
+absl::StatusOr<std::array<NonFiniteKinds, kMaxSlots>> Parameters::CountPrepared(size_t parameter) {
+  constexpr int64_t kAtOnce = 64 * kDigestBlock;
   std::array<NonFiniteKinds, kMaxSlots> kinds;
-  alignas(64) Passing passing;
-  const auto first =
-      std::ranges::lower_bound(pieces_, first_blocks_[parameter], {}, &Piece::first_block);
-  for (const Piece& piece : std::span(first, pieces_.end())) {
-    if (piece.first_block >= first_blocks_[parameter + 1]) break;
-    if (!piece.found.any()) continue;
-    const std::array<BeforeAfter, kMaxSlots> slots = PlacesOf(piece, passing);
-    if (large_)
-      update_->Apply(*device_, graph_->parameters[parameter], piece.size, GradientOf(piece, sums),
-                     slots);
+  const int64_t size = graph_->parameters[parameter].size();
+  const int64_t room = RoundUp(std::min(size, kAtOnce), 16);
+  DeviceArray part;
+  for (int64_t at = 0; at < size; at += kAtOnce) {
+    const int64_t n = std::min(kAtOnce, size - at);
+    const Range blocks =
+        Range{0, CeilDiv(n, kDigestBlock)}.Shifted(first_blocks_[parameter] + at / kDigestBlock);
+    if (std::ranges::none_of(std::span(findings_).subspan(blocks.begin, blocks.size()),
+                             [](const BlockFindings& in) { return in.nan + in.inf > 0; })) {
+      continue;
+    }
+    if (part == nullptr) {
+      ASSIGN_OR_RETURN(part, device_->Allocate(kMaxSlots * room));
+    }
+    const std::array to = {part.get(), part.get() + room, part.get() + 2 * room};
+    updater_->Repeat(blocks, to, offsets_[parameter] + at);
     for (size_t slot = 0; slot < SlotCount(parameter); ++slot)
-      kinds[slot] += NonFiniteKinds::Count(*device_, piece.size, slots[slot].after);
+      kinds[slot] += NonFiniteKinds::Count(*device_, n, to[slot]);
   }
   return kinds;
 }
 
-void Parameters::ShowPrepared(float* sums, SourceFinder& finder) const {
+absl::Status Parameters::ShowPrepared(SourceFinder& finder) {
+  updater_->StoreGradients();
   for (size_t i = 0; i < graph_->parameters.size(); ++i) {
     const Parameter& parameter = graph_->parameters[i];
     if (parameter.frozen) continue;
     finder.NoteGradient(
-        i, NonFiniteKinds::Count(*device_, parameter.size(), sums + layout_->offsets[i][0]));
-    const std::array<NonFiniteKinds, kMaxSlots> kinds = CountPrepared(i, sums);
+        i, NonFiniteKinds::Count(*device_, parameter.size(), sums_ + layout_->offsets[i][0]));
+    ASSIGN_OR_RETURN(const auto kinds, CountPrepared(i));
     // The state is computed before the weights.
     for (size_t turn = 1; turn <= slots_.size(); ++turn) {
       const size_t slot = turn % slots_.size();
       finder.NoteUpdate(i, "new " + slots_[slot] + parameter.name, kinds[slot]);
     }
   }
+  return absl::OkStatus();
 }
 
 uint64_t Parameters::DigestOf(size_t parameter, std::span<const uint64_t> block_digests) const {
@@ -372,8 +343,8 @@ void Parameters::Describe(v1::StepResult& result) const {
     if (!graph_->parameters[i].frozen)
       result.mutable_tensors(i)->set_gradient(DigestText(DigestOf(i, gradient_digests_)));
   }
-  if (gradient_norm_)
-    result.set_gradient_norm(std::isnan(*gradient_norm_) ? kCanonicalNan : *gradient_norm_);
+  if (clips() && sums_ != nullptr)
+    result.set_gradient_norm(std::isnan(clipped_norm_) ? kCanonicalNan : clipped_norm_);
 }
 
 }  // namespace samesum

@@ -20,32 +20,23 @@ namespace samesum {
 // A checkpoint leaves frozen weights out. A replica that another is made from does not.
 enum class Frozen : uint8_t { kIncluded, kLeftOut };
 
-// What the sums over a batch are divided by. The default leaves them as they are.
-struct Divisors {
-  float Of(const Parameter& parameter) const {
-    return parameter.finished_by_operator ? 1 : parameter.momentum ? rows : loss;
-  }
-
-  float loss = 1;  // And its gradients.
-  float rows = 1;  // For running statistics.
-};
-
 // A replica's weights and optimizer state. An update writes to a second copy, which counts only
-// once it is committed. A large state in host memory does without that copy: its update is computed
-// once to be checked and hashed, and again in place when it is committed.
+// once it is committed. A large state does without that copy: its update is computed once to be
+// checked and hashed, and again in place when it is committed.
 class Parameters {
  public:
   // The references must outlive the result. A state of `large_bytes` or more is large.
   static absl::StatusOr<Parameters> Create(const Graph& graph, const Layout& layout,
-                                           const Device& device, int64_t large_bytes);
+                                           const Device& device, Team& team, int64_t large_bytes);
 
   // In floats.
   static int64_t StateSize(const Graph& graph);
-  static bool IsLarge(const Graph& graph, const Device& device, int64_t large_bytes);
+  // Whether it does without the second copy.
+  static bool UpdatesInPlace(const Graph& graph, const Device& device, int64_t large_bytes);
 
-  // From and to the tensors of a checkpoint. Those of a large state are lent, not copied, so a
-  // fault can still reach them. The next Commit has a `timeout` for each 64 MiB of them to be
-  // dropped, and otherwise leaves them their memory.
+  // From and to the tensors of a checkpoint. Those of a large state in host memory are lent, not
+  // copied, so a fault can still reach them. The next Commit has a `timeout` for each 64 MiB of
+  // them to be dropped, and otherwise leaves them their memory.
   absl::Status Load(const Tensors& tensors);
   absl::StatusOr<Tensors> Save(Frozen frozen);
 
@@ -58,8 +49,8 @@ class Parameters {
 
   // Each array by itself, named as in a checkpoint.
   std::vector<NamedArray> Committed() const;
-  // The gradients in `sums` and what Prepare made of them. Of a large state, only their digests.
-  Evidence PreparedEvidence(float* sums) const;
+  // The gradients and what Prepare made of them. Of a large state, only their digests.
+  absl::StatusOr<Evidence> PreparedEvidence();
 
   // Prepare and Save hash the committed state afresh. This names the first tensor that has changed
   // since it was committed, or is empty.
@@ -67,15 +58,18 @@ class Parameters {
   // Does only that hashing, and waits for the device.
   absl::Status HashAfresh();
 
-  // Divides the flat `sums`, and prepares the update of `step`. Waits for the device, and returns
-  // what is not finite among the gradients, the new weights and the new state.
-  absl::StatusOr<NonFinite> Prepare(Team& team, float* sums, Divisors divisors, int64_t step);
-  // Of the gradients that the latest Prepare had in `sums`, before clipping.
-  absl::StatusOr<double> GradientNorm(Team& team, float* sums);
+  // Queues the update of `step` from the flat `sums`, which are divided by `loss_divisor`, or for
+  // running statistics by `rows`. They must stay as they are while the calls below refer to it.
+  void Prepare(float* sums, float loss_divisor, float rows, int64_t step);
+  // Comes next, after the device's Wait. Returns what is not finite among the gradients, the new
+  // weights and the new state.
+  NonFinite TakeFindings();
+  // Of the latest gradients, before clipping.
+  absl::StatusOr<double> GradientNorm();
   // Tells `finder` about what is not finite in the prepared update.
-  void ShowPrepared(float* sums, SourceFinder& finder) const;
+  absl::Status ShowPrepared(SourceFinder& finder);
   // After an error nothing has changed.
-  absl::Status Commit(Team& team, float* sums, std::chrono::milliseconds timeout);
+  absl::Status Commit(std::chrono::milliseconds timeout);
 
   // One digest of the gradients, and of all that Commit would make current.
   uint64_t PreparedDigest() const;
@@ -84,15 +78,6 @@ class Parameters {
   void Describe(v1::StepResult& result) const;
 
  private:
-  // Whole digest blocks of one parameter, few enough to stay in the cache through an update.
-  struct Piece {
-    size_t parameter;
-    int64_t first;  // Within it.
-    int64_t size;
-    int64_t first_block;
-    NonFinite found;  // In the latest update.
-  };
-
   struct State {
     std::array<DeviceArray, kMaxSlots> arrays;
     std::array<std::vector<uint64_t>, kMaxSlots> block_digests;
@@ -106,24 +91,18 @@ class Parameters {
     return SlotsOf(graph_->parameters[parameter], slots_.size());
   }
   float* ArrayOf(const State& state, size_t slot, size_t parameter) const;
-  // Null if it is frozen.
-  float* GradientOf(const Piece& piece, float* sums) const;
+  std::vector<UpdatedArray> UpdatedArrays() const;
+  bool clips() const { return graph_->job.optimizer().has_clip_norm(); }
   absl::StatusOr<std::array<DeviceArray, kMaxSlots>> AllocateState() const;
   // Calls `use(slot, parameter)` for each array. The optimizer's state is computed before the
   // weights, and comes first.
   void ForEachArray(absl::FunctionRef<void(size_t, size_t)> use) const;
 
-  // Where the update of a piece goes. That of a large state only passes through.
-  using Passing = float[kMaxSlots][kDigestBlock];
-  std::array<BeforeAfter, kMaxSlots> PlacesOf(const Piece& piece, Passing& passing) const;
-  void ForEachPiece(Team& team, absl::FunctionRef<void(Piece&)> work);
-  absl::StatusOr<double> NormOf(Team& team, float* sums, Divisors divisors);
-  void UpdatePiece(Piece& piece, float* sums, Divisors divisors, float clip);
-  void RepeatUpdate(Team& team, float* sums, const State& to);
+  void RepeatUpdate(const State& to);
   // Gives the prepared update a copy of its own, if it has none.
-  absl::Status Reveal(Team& team, float* sums);
+  absl::Status Reveal();
   // By slot, in the prepared update of one parameter.
-  std::array<NonFiniteKinds, kMaxSlots> CountPrepared(size_t parameter, float* sums) const;
+  absl::StatusOr<std::array<NonFiniteKinds, kMaxSlots>> CountPrepared(size_t parameter);
   // Memory for the tensors of Save.
   std::shared_ptr<const void> Lend();
   uint64_t DigestOf(size_t parameter, std::span<const uint64_t> block_digests) const;
@@ -138,13 +117,15 @@ class Parameters {
   std::array<int64_t, kMaxSlots> slot_sizes_{};
   int64_t frozen_size_ = 0;
   DeviceArray frozen_;  // Both states have these weights.
-  std::vector<Piece> pieces_;
+  std::unique_ptr<Updater> updater_;
+  // Of the latest update.
+  float* sums_ = nullptr;
+  std::vector<BlockFindings> findings_;
   std::vector<uint64_t> gradient_digests_;                      // By block.
   std::array<std::vector<uint64_t>, kMaxSlots> fresh_digests_;  // Of current_.
-  std::vector<double> squares_;                                 // Of the gradients, by block.
-  std::optional<double> gradient_norm_;
-  std::optional<Update> update_;  // The latest that was prepared.
+  double clipped_norm_ = 0;                                     // Before it was.
   bool large_ = false;
+  bool in_place_ = false;
   std::vector<std::future<void>> loans_;  // Of current_. Each is ready once it has ended.
   State current_;
   State next_;

@@ -27,8 +27,8 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Devi
   sizes.pass_grains = std::min(sizes.pass_grains, r.options_.pass_grains.value_or(INT64_MAX));
   ASSIGN_OR_RETURN(r.gradients_, Gradients::Create({r.layout_, *r.program_, team, r.options_.tamper,
                                                     r.audits_, sizes}));
-  ASSIGN_OR_RETURN(r.parameters_,
-                   Parameters::Create(r.graph_, r.layout_, device, r.options_.large_state_bytes));
+  ASSIGN_OR_RETURN(r.parameters_, Parameters::Create(r.graph_, r.layout_, device, team,
+                                                     r.options_.large_state_bytes));
   ASSIGN_OR_RETURN(r.prefetcher_, Prefetcher::Create(r.graph_, device));
   RETURN_IF_ERROR(r.parameters_->Load(start.tensors));
   r.step_ = start.step;
@@ -69,7 +69,7 @@ PhaseTimes Replica::TakeTimes() {
 
 absl::StatusOr<double> Replica::GradientNorm() {
   const FloatMode mode;
-  return parameters_->GradientNorm(team_, sum());
+  return parameters_->GradientNorm();
 }
 
 void Replica::ShowWeightsToOperators() {
@@ -162,7 +162,7 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
   times_.idle += gradients_->idle_seconds();
 
   RETURN_IF_ERROR(background_sum_.Finish());
-  ASSIGN_OR_RETURN(unrepeated_, gradients_->Finish(*peers_));
+  RETURN_IF_ERROR(gradients_->Finish(*peers_));
   times_.reduce += watch.Lap();
   // Before the vote, so that no replica takes a step that rests on changed rows.
   RETURN_IF_ERROR(CheckOwnRows());
@@ -174,11 +174,12 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
   in_loss_ = {};
   device_.Check(1, sum() + Layout::kLoss, in_loss_);
   FinishGradients(divisor);
-  Vote vote;
-  const Divisors divisors{divisor, static_cast<float>(batch_.rows())};
-  ASSIGN_OR_RETURN(vote.in_results, parameters_->Prepare(team_, sum(), divisors, step_ + 1));
-  device_.Download(1, sum() + Layout::kLoss, &loss_);
+  parameters_->Prepare(sum(), divisor, static_cast<float>(batch_.rows()), step_ + 1);
+  device_.QueueDownload(1, sum() + Layout::kLoss, &loss_);
   RETURN_IF_ERROR(device_.Wait());
+  unrepeated_ = gradients_->Unrepeated();
+  Vote vote;
+  vote.in_results = parameters_->TakeFindings();
   vote.digest = parameters_->PreparedDigest() + std::bit_cast<uint32_t>(loss_);
   gradients_->ForEachAudit([&](int64_t, uint64_t balance) { vote.audit_balance += balance; });
   vote.stale = parameters_->StaleTensor().empty() ? 0 : 1;
@@ -196,7 +197,7 @@ absl::StatusOr<Evidence> Replica::OwnEvidence() {
 }
 
 absl::StatusOr<Evidence> Replica::SharedEvidence() {
-  Evidence evidence = parameters_->PreparedEvidence(sum());
+  ASSIGN_OR_RETURN(Evidence evidence, parameters_->PreparedEvidence());
   RETURN_IF_ERROR(device_.Wait());
   return evidence;
 }
@@ -215,7 +216,7 @@ absl::StatusOr<v1::NonFiniteSource> Replica::FindSource() {
   gradients_->Retrace(finder);
   RETURN_IF_ERROR(peers_->Total(finder.findings()));
   finder.NoteLoss(NonFiniteKinds::Count(device_, 1, sum() + Layout::kLoss));
-  parameters_->ShowPrepared(sum(), finder);
+  RETURN_IF_ERROR(parameters_->ShowPrepared(finder));
   RETURN_IF_ERROR(device_.Wait());
   return finder.Source();
 }
@@ -260,7 +261,8 @@ absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* nex
     ASSIGN_OR_RETURN(source_, FindSource());
   } else {
     const Stopwatch watch;
-    RETURN_IF_ERROR(parameters_->Commit(team_, sum(), options_.loan_timeout));
+    const HeldWork held(device_);
+    RETURN_IF_ERROR(parameters_->Commit(options_.loan_timeout));
     ShowWeightsToOperators();
     times_.update += watch.seconds();
   }

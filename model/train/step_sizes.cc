@@ -49,7 +49,7 @@ double StateFloats(const Layout& layout, const Program& program, int64_t large_s
   const bool packs = !layout.shared || program.device().tiles() == nullptr;
   const bool snaps = graph.job.precision() == v1::Job::block16;
   const double copies = snaps || packs ? 2 : 0;
-  return (Parameters::IsLarge(graph, program.device(), large_state_bytes) ? 1 : 2) * state +
+  return (Parameters::UpdatesInPlace(graph, program.device(), large_state_bytes) ? 1 : 2) * state +
          copies * static_cast<double>(graph.parameter_count());
 }
 

@@ -157,28 +157,6 @@ TEST_P(LayersTest, Losses) {
   }
 }
 
-TEST_P(LayersTest, Optimizers) {
-  for (const int64_t n : {1, 15, 16, 1003}) {
-    Rng rng(n);
-    std::vector<float> g = WithSpecials(rng, n);
-    std::vector<float> m = WithSpecials(rng, n);
-    std::vector<float> v = rng.Mixed(n);
-    const std::vector<float> w = rng.Mixed(n);
-    for (float& square : v) square = std::abs(square);
-    g[0] = 0;
-    m[0] = v[0] = 0x1p-126F;  // Decays to a subnormal.
-    EXPECT_TRUE(Agree(2 * n, [&](const Device& on, float* out) {
-      on.Sgd(MakeSgdRule(0.1, 0.9), n, g.data(), {w.data(), out}, {m.data(), out + n});
-      EXPECT_EQ(out[n], 0);
-    }));
-    EXPECT_TRUE(Agree(3 * n, [&](const Device& on, float* out) {
-      on.Adam(MakeAdamRule(0.003, 0.9, 0.999, 1e-8, 0.81, 0.998001), n, g.data(), {w.data(), out},
-              {m.data(), out + n}, {v.data(), out + 2 * n});
-      EXPECT_EQ(out[2 * n], 0);
-    }));
-  }
-}
-
 TEST_P(LayersTest, CheckFindsOneValueAnywhereAndMakesNanCanonical) {
   for (int at = 0; at < 37; ++at) {
     std::vector<float> x = Rng(at).Mixed(37, 126);
@@ -223,16 +201,6 @@ TEST_P(LayersTest, Norms) {
               {.inputs = {{0.3F, -7, 1.1F}},
                .parameters = {x},
                .output_gradient = {x.rbegin(), x.rbegin() + n}}));
-    std::vector<double> sums(CeilDiv(3 * n, kDigestBlock), -1);
-    std::vector<double> expected = sums;
-    device().SumSquares(3 * n, x.data(), sums.data());
-    std::vector<double> squares(x.size());
-    std::ranges::transform(x, squares.begin(), [](double v) { return v * v; });
-    for (int64_t at = 0; at < 3 * n; at += kDigestBlock) {
-      expected[at / kDigestBlock] =
-          WideTree(std::span(squares).subspan(at, std::min(kDigestBlock, 3 * n - at)));
-    }
-    EXPECT_EQ(sums, expected);
   }
 }
 

@@ -65,27 +65,10 @@ class MirroredDevice final : public Device {
     gpu_.Multiply(n, factor, on(x));
   }
 
-  void SumSquares(int64_t n, const float* x, double* host_sums) const override {
-    const Call on(gpu_, {{x, n}});
-    gpu_.SumSquares(n, on(x), host_sums);
-  }
-
-  void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
-           BeforeAfter v) const override {
-    const Call on(gpu_, {{gradient, n}, {w.before, n}, {w.after, n}, {v.before, n}, {v.after, n}});
-    gpu_.Sgd(rule, n, on(gradient), on(w), on(v));
-  }
-
-  void Adam(const AdamRule& rule, int64_t n, const float* gradient, BeforeAfter w, BeforeAfter m,
-            BeforeAfter v) const override {
-    const Call on(gpu_, {{gradient, n},
-                         {w.before, n},
-                         {w.after, n},
-                         {m.before, n},
-                         {m.after, n},
-                         {v.before, n},
-                         {v.after, n}});
-    gpu_.Adam(rule, n, on(gradient), on(w), on(m), on(v));
+  // It keeps pointers from call to call, so its tests use the GPU's own memory.
+  absl::StatusOr<std::unique_ptr<Updater>> NewUpdater(std::vector<UpdatedArray> /*arrays*/,
+                                                      Team& /*team*/) const override {
+    return absl::UnimplementedError("use bare_device()");
   }
 
   void Check(int64_t n, float* x, NonFinite& host_counts) const override {
