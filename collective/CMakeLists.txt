@@ -3,7 +3,7 @@ samesum_part(collective
     arguments.cc c_api.cc call.cc communicator.cc engine.cc environment.cc hierarchy.cc launch.cc
     mesh.cc network.cc rendezvous.cc ring_writer.cc rings.cc routes.cc schedule.cc secret.cc segments.cc
     shares.cc stores.cc waiter.cc
-    gpu/gpu_rank.cc gpu/nccl_engine.cc gpu/pattern.cc
+    gpu/gate.cc gpu/gpu_rank.cc gpu/nccl_engine.cc gpu/pattern.cc gpu/staging.cc gpu/watchdog.cc
   PUBLIC samesum_kernels
   PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <future>
 #include <vector>
 
@@ -79,6 +80,11 @@ absl::Status Put(T* place, T value) {
 
 // A number that is too large stays so, and is refused with the other arguments.
 int64_t Count(size_t count) { return static_cast<int64_t>(std::min<size_t>(count, INT64_MAX)); }
+std::vector<int64_t> Counts(const size_t* counts, int ranks) {
+  std::vector<int64_t> result(ranks, -1);
+  if (counts != nullptr) std::transform(counts, counts + ranks, result.begin(), Count);
+  return result;
+}
 DataType Type(samesumDataType_t type) {
   return static_cast<DataType>(std::min<unsigned>(type, 255));
 }
@@ -358,6 +364,98 @@ samesumResult_t samesumReduceScatterLeavesOnStream(const void* sendbuff, void* r
   return On(comm, [&](Communicator& c) {
     return c.ReduceScatter(sendbuff, recvbuff, Count(recvcount), Type(datatype), Operation(op),
                            Count(leaves), stream);
+  });
+}
+
+samesumResult_t samesumAllReduceAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                      samesumDataType_t datatype, samesumRedOp_t op,
+                                      samesumComm_t comm, samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.AllReduceAsync(sendbuff, recvbuff, Count(count), Type(datatype), Operation(op),
+                            stream);
+  });
+}
+
+samesumResult_t samesumReduceAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                   samesumDataType_t datatype, samesumRedOp_t op, int root,
+                                   samesumComm_t comm, samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.ReduceAsync(sendbuff, recvbuff, Count(count), Type(datatype), Operation(op), root,
+                         stream);
+  });
+}
+
+samesumResult_t samesumReduceScatterAsync(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                          samesumDataType_t datatype, samesumRedOp_t op,
+                                          samesumComm_t comm, samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.ReduceScatterAsync(sendbuff, recvbuff, Count(recvcount), Type(datatype), Operation(op),
+                                stream);
+  });
+}
+
+samesumResult_t samesumAllGatherAsync(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                      samesumDataType_t datatype, samesumComm_t comm,
+                                      samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.AllGatherAsync(sendbuff, recvbuff, Count(sendcount), Type(datatype), stream);
+  });
+}
+
+samesumResult_t samesumBroadcastAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                      samesumDataType_t datatype, int root, samesumComm_t comm,
+                                      samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.BroadcastAsync(sendbuff, recvbuff, Count(count), Type(datatype), root, stream);
+  });
+}
+
+samesumResult_t samesumAllToAllAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                     samesumDataType_t datatype, samesumComm_t comm,
+                                     samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.AllToAllAsync(sendbuff, recvbuff, Count(count), Type(datatype), stream);
+  });
+}
+
+samesumResult_t samesumAllReduceLeavesAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                            const size_t* leaves, samesumDataType_t datatype,
+                                            samesumRedOp_t op, samesumComm_t comm,
+                                            samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.AllReduceAsync(sendbuff, recvbuff, Count(count), Type(datatype), Operation(op), stream,
+                            Counts(leaves, c.size()));
+  });
+}
+
+samesumResult_t samesumReduceLeavesAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                         const size_t* leaves, samesumDataType_t datatype,
+                                         samesumRedOp_t op, int root, samesumComm_t comm,
+                                         samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.ReduceAsync(sendbuff, recvbuff, Count(count), Type(datatype), Operation(op), root,
+                         stream, Counts(leaves, c.size()));
+  });
+}
+
+samesumResult_t samesumReduceScatterLeavesAsync(const void* sendbuff, void* recvbuff,
+                                                size_t recvcount, const size_t* leaves,
+                                                samesumDataType_t datatype, samesumRedOp_t op,
+                                                samesumComm_t comm, samesumStream_t stream) {
+  return On(comm, [&](Communicator& c) {
+    return c.ReduceScatterAsync(sendbuff, recvbuff, Count(recvcount), Type(datatype), Operation(op),
+                                stream, Counts(leaves, c.size()));
+  });
+}
+
+samesumResult_t samesumCommSynchronize(samesumComm_t comm) {
+  return On(comm, [](Communicator& c) { return c.Synchronize(); });
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+samesumResult_t samesumCommGetAsyncError(samesumComm_t comm, samesumResult_t* asyncError) {
+  return On(comm, [&](Communicator& c) {
+    return Put(asyncError, ResultOf([&] { return c.AsyncError(); }));
   });
 }
 

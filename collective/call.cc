@@ -13,6 +13,7 @@ std::string FaultText(Fault fault) {
   if (fault == Fault::kOverlap) return "the buffers overlap, but are not in place";
   if (fault == Fault::kNoGpu) return "it has a stream, but joined without a GPU";
   if (fault == Fault::kNotOnGpu) return "a buffer is not in the memory of its GPU";
+  if (fault == Fault::kCapturing) return "its stream is being captured into a CUDA graph";
   return "the leaves that it holds do not add up";
 }
 

@@ -28,7 +28,7 @@ enum class Input : uint8_t {
 };
 
 // Why a rank cannot do its part. The others learn of it from the call that it announces.
-enum class Fault : uint8_t { kNone, kNullBuffer, kOverlap, kLeaves, kNoGpu, kNotOnGpu };
+enum class Fault : uint8_t { kNone, kNullBuffer, kOverlap, kLeaves, kNoGpu, kNotOnGpu, kCapturing };
 
 // All that ranks must agree on in one call. Every message carries it, as these very bytes.
 struct Call {

@@ -62,25 +62,12 @@ class Group final : public Communicator {
 
   absl::Status SumSubtrees(std::span<const float* const> sums, float* receive, int64_t count,
                            std::span<const int64_t> cuts, Stream stream) override {
+    RETURN_IF_ERROR(gpu_.Synchronize());
     Call call{Kind::kAllReduce, DataType::kFloat32, Op::kSum, Input::kSubtrees, 0, count};
-    call.over_nccl = stream && gpu_.uses_nccl() ? 1 : 0;
-    if (const absl::Status sound = CheckCall(call, size()); !sound.ok()) return Refuse(call, sound);
-    int64_t subtrees = -1;
-    if (NoteCuts(call, cuts)) {
-      subtrees = 0;
-      ForEachSubtree({cuts[rank()], cuts[rank() + 1]}, cuts.back(), [&](Range) { ++subtrees; });
-    }
-    call.fault =
-        CheckBuffers(call, rank(), size(), nullptr, subtrees == std::ssize(sums) ? 0 : -1, receive);
-    for (const float* sum : sums) {
-      if (call.fault == Fault::kNone)
-        call.fault = CheckBuffers(call, rank(), size(), sum, 1, receive);
-    }
     inputs_.assign(sums.begin(), sums.end());
     const Buffers buffers{inputs_, receive};
-    if (call.fault == Fault::kNone && stream)
-      call.fault = gpu_.CheckBuffers(buffers, ExtentsOf(call, rank(), size(), 1));
-    if (call.fault != Fault::kNone) return Refuse(call, Invalid("%s", FaultText(call.fault)));
+    if (const absl::Status sound = ExamineSubtrees(call, cuts, buffers, stream); !sound.ok())
+      return Refuse(call, sound);
     return Deliver(call, cuts, buffers, 1, stream);
   }
 
@@ -100,9 +87,13 @@ class Group final : public Communicator {
     return Perform({.kind = Kind::kAllToAll, .type = type, .count = count}, send, receive, stream);
   }
 
-  absl::Status Barrier() override { return Run({}, {}, {}, {}); }
+  absl::Status Barrier() override {
+    RETURN_IF_ERROR(gpu_.Synchronize());
+    return Meet({});
+  }
 
   absl::StatusOr<std::unique_ptr<Communicator>> Split(int color, int key) override {
+    RETURN_IF_ERROR(gpu_.Synchronize());
     using Wish = std::array<int, 2>;
     ASSIGN_OR_RETURN(const std::vector<Wish> wishes, GatherFor({Kind::kSplit}, Wish{color, key}));
     std::vector<int> members;
@@ -128,17 +119,68 @@ class Group final : public Communicator {
           Within(absl::StrFormat("in the new group of color %d", color), part.status()));
     }
     (*part)->options_.should_stop = options_.should_stop;
-    RETURN_IF_ERROR(Run({Kind::kSplit}, {}, {}, {}));
+    RETURN_IF_ERROR(Meet({Kind::kSplit}));
     return color < 0 ? nullptr : *std::move(part);
   }
 
   void SetTimeout(std::chrono::milliseconds timeout) override {
     options_.timeout = Bounded(timeout);
+    waiter_.SetTimeout(options_.timeout);
   }
 
   void Abort() override { waiter_.Abort(); }
 
+  absl::Status AllReduceAsync(const void* send, void* receive, int64_t count, DataType type, Op op,
+                              GpuStream stream, LeavesByRank leaves) override {
+    return Queue({.kind = Kind::kAllReduce, .type = type, .op = op, .count = count}, send, receive,
+                 stream, leaves);
+  }
+
+  absl::Status ReduceAsync(const void* send, void* receive, int64_t count, DataType type, Op op,
+                           int root, GpuStream stream, LeavesByRank leaves) override {
+    return Queue({.kind = Kind::kReduce, .type = type, .op = op, .root = root, .count = count},
+                 send, receive, stream, leaves);
+  }
+
+  absl::Status ReduceScatterAsync(const void* send, void* receive, int64_t count, DataType type,
+                                  Op op, GpuStream stream, LeavesByRank leaves) override {
+    return Queue({.kind = Kind::kReduceScatter, .type = type, .op = op, .count = count}, send,
+                 receive, stream, leaves);
+  }
+
+  absl::Status SumSubtreesAsync(std::span<const float* const> sums, float* receive, int64_t count,
+                                std::span<const int64_t> cuts, GpuStream stream) override {
+    RETURN_IF_ERROR(AsyncError());
+    Call call{Kind::kAllReduce, DataType::kFloat32, Op::kSum, Input::kSubtrees, 0, count};
+    inputs_.assign(sums.begin(), sums.end());
+    const Buffers buffers{inputs_, receive};
+    if (const absl::Status sound = ExamineSubtrees(call, cuts, buffers, stream); !sound.ok())
+      return RefuseLater(call, sound);
+    return DeliverLater(call, cuts, buffers, 1, stream, absl::OkStatus);
+  }
+
+  absl::Status AllGatherAsync(const void* send, void* receive, int64_t count, DataType type,
+                              GpuStream stream) override {
+    return Queue({.kind = Kind::kAllGather, .type = type, .count = count}, send, receive, stream);
+  }
+
+  absl::Status BroadcastAsync(const void* send, void* receive, int64_t count, DataType type,
+                              int root, GpuStream stream) override {
+    return Queue({.kind = Kind::kBroadcast, .type = type, .root = root, .count = count}, send,
+                 receive, stream);
+  }
+
+  absl::Status AllToAllAsync(const void* send, void* receive, int64_t count, DataType type,
+                             GpuStream stream) override {
+    return Queue({.kind = Kind::kAllToAll, .type = type, .count = count}, send, receive, stream);
+  }
+
+  absl::Status Synchronize() override { return gpu_.Synchronize(); }
+  absl::Status AsyncError() const override { return waiter_.failure(); }
+
  private:
+  using Task = Watchdog::Task;
+
   // Swaps infos through the whole of the old group.
   class SplitRendezvous final : public Rendezvous {
    public:
@@ -171,48 +213,132 @@ class Group final : public Communicator {
 
   absl::Status Perform(Call call, const void* send, void* receive, Stream stream,
                        Leaves leaves = {}) {
-    if (leaves) call.input = Input::kLeaves;
-    call.over_nccl = stream && gpu_.uses_nccl() ? 1 : 0;
-    if (const absl::Status sound = CheckCall(call, size()); !sound.ok()) return Refuse(call, sound);
-    call.fault = CheckBuffers(call, rank(), size(), send, leaves.value_or(1), receive);
+    RETURN_IF_ERROR(gpu_.Synchronize());
     const Buffers buffers{{&send, 1}, receive};
-    if (call.fault == Fault::kNone && stream) {
-      call.fault = gpu_.CheckBuffers(buffers, ExtentsOf(call, rank(), size(), leaves.value_or(1)));
-    }
-    if (call.fault != Fault::kNone) return Refuse(call, Invalid("%s", FaultText(call.fault)));
-
+    if (const absl::Status sound = Examine(call, buffers, leaves, stream); !sound.ok())
+      return Refuse(call, sound);
     std::vector<int64_t> cuts;
     if (leaves) {
-      ASSIGN_OR_RETURN(cuts, GatherFor(call, *leaves));
-      cuts.insert(cuts.begin(), 0);
-      std::partial_sum(cuts.begin(), cuts.end(), cuts.begin());
-      if (!NoteCuts(call, cuts)) {
-        return Invalid("the ranks hold %d leaves, but there must be from 1 to %d", cuts.back(),
-                       kMaxLeaves);
-      }
+      ASSIGN_OR_RETURN(const std::vector<int64_t> by_rank, GatherFor(call, *leaves));
+      ASSIGN_OR_RETURN(cuts, NoteLeaves(call, by_rank));
     }
     return Deliver(call, cuts, buffers, leaves.value_or(1), stream);
+  }
+
+  // The watchdog sends the very messages that Perform does, so a peer may do either.
+  absl::Status Queue(Call call, const void* send, void* receive, GpuStream stream,
+                     LeavesByRank by_rank = {}) {
+    RETURN_IF_ERROR(AsyncError());
+    const Buffers buffers{{&send, 1}, receive};
+    const auto is_count = [](int64_t leaves) { return leaves >= 0 && leaves <= kMaxLeaves; };
+    const Leaves leaves = std::ranges::all_of(by_rank, is_count) ? OwnAmong(by_rank) : -1;
+    if (const absl::Status sound = Examine(call, buffers, leaves, stream); !sound.ok())
+      return RefuseLater(call, sound);
+    if (!leaves) return DeliverLater(call, {}, buffers, 1, stream, absl::OkStatus);
+
+    const Task compare = [this, call, given = std::vector(by_rank.begin(), by_rank.end())] {
+      return CompareLeaves(call, given);
+    };
+    const absl::StatusOr<std::vector<int64_t>> cuts = NoteLeaves(call, by_rank);
+    if (cuts.ok()) return DeliverLater(call, *cuts, buffers, *leaves, stream, compare);
+    gpu_.QueueOnHost(compare);
+    return cuts.status();
+  }
+
+  // These two complete `call`, and say what is wrong with it.
+  absl::Status Examine(Call& call, const Buffers& buffers, Leaves leaves, Stream stream) const {
+    if (leaves) call.input = Input::kLeaves;
+    call.over_nccl = stream && gpu_.uses_nccl() ? 1 : 0;
+    RETURN_IF_ERROR(CheckCall(call, size()));
+    call.fault =
+        CheckBuffers(call, rank(), size(), buffers.inputs[0], leaves.value_or(1), buffers.output);
+    return ExamineOnGpu(call, buffers, leaves.value_or(1), stream);
+  }
+
+  absl::Status ExamineSubtrees(Call& call, std::span<const int64_t> cuts, const Buffers& buffers,
+                               Stream stream) const {
+    call.over_nccl = stream && gpu_.uses_nccl() ? 1 : 0;
+    RETURN_IF_ERROR(CheckCall(call, size()));
+    int64_t subtrees = -1;
+    if (NoteCuts(call, cuts)) {
+      subtrees = 0;
+      ForEachSubtree({cuts[rank()], cuts[rank() + 1]}, cuts.back(), [&](Range) { ++subtrees; });
+    }
+    call.fault = CheckBuffers(call, rank(), size(), nullptr,
+                              subtrees == std::ssize(buffers.inputs) ? 0 : -1, buffers.output);
+    for (const void* sum : buffers.inputs) {
+      if (call.fault == Fault::kNone)
+        call.fault = CheckBuffers(call, rank(), size(), sum, 1, buffers.output);
+    }
+    return ExamineOnGpu(call, buffers, 1, stream);
+  }
+
+  absl::Status ExamineOnGpu(Call& call, const Buffers& buffers, int64_t leaves,
+                            Stream stream) const {
+    if (call.fault == Fault::kNone && stream)
+      call.fault = gpu_.Check(buffers, ExtentsOf(call, rank(), size(), leaves), *stream);
+    return call.fault == Fault::kNone ? absl::OkStatus() : Invalid("%s", FaultText(call.fault));
   }
 
   // Does a call whose arguments are sound. Each input holds `leaves` leaves.
   absl::Status Deliver(const Call& call, std::span<const int64_t> cuts, const Buffers& buffers,
                        int64_t leaves, Stream stream) {
-    const auto on_host = [&](const Buffers& host) {
-      RETURN_IF_ERROR(Run(call, call, cuts, host));
-      if (call.kind == Kind::kBroadcast && rank() == call.root && host.inputs[0] != host.output &&
-          call.count > 0) {
-        std::memcpy(host.output, host.inputs[0], call.count * SizeOf(call.type));
-      }
-      return absl::OkStatus();
-    };
-    if (!stream) return on_host(buffers);
-    if (!gpu_.uses_nccl())
-      return gpu_.RunStaged(buffers, ExtentsOf(call, rank(), size(), leaves), *stream, on_host);
+    if (!stream) return RunOnHost(call, cuts, buffers);
+    if (!gpu_.uses_nccl()) {
+      return gpu_.RunStaged(buffers, ExtentsOf(call, rank(), size(), leaves), *stream,
+                            [&](const Buffers& host) { return RunOnHost(call, cuts, host); });
+    }
     // NCCL would hang on ranks that disagree, so they compare calls first. They meet again
     // afterwards, so that a rank that is gone in between is known to have failed.
-    RETURN_IF_ERROR(Run(call, {}, {}, {}));
+    RETURN_IF_ERROR(Meet(call));
     RETURN_IF_ERROR(gpu_.RunOverNccl(call, cuts, buffers, *stream));
-    return Run(call, {}, {}, {});
+    return Meet(call);
+  }
+
+  // The same, with the host's part left to the watchdog, which does `first` before it.
+  absl::Status DeliverLater(const Call& call, std::span<const int64_t> cuts, const Buffers& buffers,
+                            int64_t leaves, GpuStream stream, const Task& first) {
+    if (!gpu_.uses_nccl()) {
+      return gpu_.QueueStaged(
+          buffers, ExtentsOf(call, rank(), size(), leaves), stream,
+          [this, call, first, cuts = std::vector(cuts.begin(), cuts.end())](const Buffers& host) {
+            RETURN_IF_ERROR(first());
+            return RunOnHost(call, cuts, host);
+          });
+    }
+    const Task before = [this, call, first] {
+      RETURN_IF_ERROR(first());
+      return Meet(call);
+    };
+    return gpu_.QueueOverNccl(call, cuts, buffers, stream, before,
+                              [this, call] { return Meet(call); });
+  }
+
+  absl::Status RunOnHost(const Call& call, std::span<const int64_t> cuts, const Buffers& host) {
+    RETURN_IF_ERROR(Run(call, call, cuts, host));
+    if (call.kind == Kind::kBroadcast && rank() == call.root && host.inputs[0] != host.output &&
+        call.count > 0) {
+      std::memcpy(host.output, host.inputs[0], call.count * SizeOf(call.type));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CompareLeaves(const Call& call, LeavesByRank given) {
+    ASSIGN_OR_RETURN(const std::vector<int64_t> held, GatherFor(call, given[rank()]));
+    const auto peer = std::ranges::mismatch(held, given).in1 - held.begin();
+    if (peer == size()) return absl::OkStatus();
+    return waiter_.Fail(absl::FailedPreconditionError(absl::StrFormat(
+        "the ranks disagree: rank %d holds %d leaves, but rank %d was given %d for it", peer,
+        held[peer], rank(), given[peer])));
+  }
+
+  // Returns the cuts.
+  absl::StatusOr<std::vector<int64_t>> NoteLeaves(Call& call, LeavesByRank leaves) const {
+    std::vector<int64_t> cuts(leaves.size() + 1);
+    std::partial_sum(leaves.begin(), leaves.end(), cuts.begin() + 1);
+    if (NoteCuts(call, cuts)) return cuts;
+    return Invalid("the ranks hold %d leaves, but there must be from 1 to %d", cuts.back(),
+                   kMaxLeaves);
   }
 
   // Returns false unless `cuts` are the ends of a run for each rank.
@@ -228,9 +354,17 @@ class Group final : public Communicator {
 
   // A refused call is still announced. Otherwise the peers would take this rank's next for it.
   absl::Status Refuse(const Call& call, const absl::Status& why) {
-    RETURN_IF_ERROR(Run(call, {}, {}, {}));
+    RETURN_IF_ERROR(Meet(call));
     return why;
   }
+
+  absl::Status RefuseLater(const Call& call, const absl::Status& why) {
+    gpu_.QueueOnHost([this, call] { return Meet(call); });
+    return why;
+  }
+
+  // A barrier, at which all ranks must announce `call`.
+  absl::Status Meet(const Call& call) { return Run(call, {}, {}, {}); }
 
   // An all-gather that is a part of `call`.
   template <typename T>
@@ -263,10 +397,11 @@ class Group final : public Communicator {
   const Hierarchy hierarchy_{mesh_.hosts};
   Waiter waiter_{mesh_, options_};
   Engine engine_{mesh_, waiter_};
-  GpuRank gpu_{options_, waiter_};
   std::map<Call, Plan> plans_;
   std::vector<const void*> inputs_;
   int splits_ = 0;
+  // Last, since its watchdog drives the waiter, the engine and the plans while calls are queued.
+  GpuRank gpu_{options_, waiter_};
 };
 
 }  // namespace

@@ -76,7 +76,8 @@ absl::Status Engine::Send(const Call& call, const Chunk& chunk, const Stage& sta
       message += piece.bytes;
     }
     link.Commit();
-    sent_bytes_ += kHeaderBytes + exchange.sent_bytes;
+    // One thread at a time writes, and a locked addition would wait for the message's stores.
+    sent_bytes_.store(sent_bytes() + kHeaderBytes + exchange.sent_bytes, std::memory_order_relaxed);
   }
   return absl::OkStatus();
 }

@@ -1,6 +1,8 @@
 #ifndef SAMESUM_COLLECTIVE_ENGINE_H_
 #define SAMESUM_COLLECTIVE_ENGINE_H_
 
+#include <atomic>
+
 #include "collective/call.h"
 #include "collective/plan.h"
 #include "collective/waiter.h"
@@ -21,7 +23,8 @@ class Engine {
   // Every message announces `call`, and one that announces another breaks the group.
   absl::Status Run(const Call& call, const Plan& plan, const Buffers& buffers);
 
-  int64_t sent_bytes() const { return sent_bytes_; }
+  // Any thread may ask.
+  int64_t sent_bytes() const { return sent_bytes_.load(std::memory_order_relaxed); }
 
  private:
   // One chunk of a run.
@@ -44,7 +47,7 @@ class Engine {
   std::vector<std::byte> scratch_;
   std::vector<const std::byte*> messages_;  // Of the stage at hand, past their headers.
   std::vector<Term> terms_;
-  int64_t sent_bytes_ = 0;
+  std::atomic<int64_t> sent_bytes_ = 0;
 };
 
 }  // namespace samesum::collective

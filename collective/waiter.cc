@@ -9,7 +9,11 @@ namespace samesum::collective {
 using std::chrono::microseconds;
 
 Waiter::Waiter(const Mesh& mesh, const GroupOptions& options)
-    : mesh_(mesh), options_(options), notices_(mesh.size()) {}
+    : mesh_(mesh), options_(options), notices_(mesh.size()), timeout_(options.timeout) {}
+
+void Waiter::AskWhetherToStop() {
+  if (options_.should_stop && options_.should_stop()) Abort();
+}
 
 bool Waiter::Ready(Poll poll) {
   if (mesh_.network) mesh_.network->Progress();
@@ -40,7 +44,7 @@ absl::Status Waiter::WaitLong(Poll poll) {
   // This rank may have been stopped itself, and then its peers were not late all that time.
   constexpr Clock::duration kLongestNap = std::chrono::seconds(1);
   constexpr microseconds kWhileSending(200);
-  const auto beat_interval = options_.timeout / 20;
+  const auto beat_interval = timeout() / 20;
   Clock::duration waited{};
   Clock::duration next_beat = beat_interval;
   for (Clock::time_point before = Clock::now();;) {
@@ -53,11 +57,11 @@ absl::Status Waiter::WaitLong(Poll poll) {
 
     const Clock::time_point now = Clock::now();
     waited += std::min(now - std::exchange(before, now), kLongestNap);
-    if (waited >= options_.timeout) {
+    if (waited >= timeout()) {
       const std::vector<int> suspects = Suspects();
       std::string text = absl::StrFormat(
           "%s has not answered for %s: it is frozen, cut off, or yet to make this call",
-          mesh_.NameOf(suspects[0]), SecondsText(options_.timeout));
+          mesh_.NameOf(suspects[0]), SecondsText(timeout()));
       for (size_t i = 1; i < std::min<size_t>(suspects.size(), 8); ++i)
         text += "; so is " + mesh_.NameOf(suspects[i]);
       return Fail(absl::DeadlineExceededError(text));
@@ -80,7 +84,7 @@ absl::Status Waiter::WaitLong(Poll poll) {
 // A peer that has said why it went is not to blame.
 absl::Status Waiter::Judge(int gone) {
   RETURN_IF_ERROR(ReadNotices());
-  if (options_.should_stop && options_.should_stop()) Abort();
+  AskWhetherToStop();
   RETURN_IF_ERROR(Check());
   if (gone < 0) return absl::OkStatus();
   if (!notices_[gone].notice.failure.ok()) return Fail(notices_[gone].notice.failure);
@@ -117,7 +121,7 @@ std::vector<int> Waiter::Suspects() const {
   const auto is_waiting = [&](int peer) {
     const int suspect = notices_[peer].notice.suspect;
     return suspect >= 0 && suspect < mesh_.size() && suspect != mesh_.rank &&
-           Clock::now() - notices_[peer].heard < options_.timeout / 3;
+           Clock::now() - notices_[peer].heard < timeout() / 3;
   };
   std::vector<int> silent = late_;
   std::erase_if(silent, is_waiting);
@@ -133,6 +137,7 @@ void Waiter::Announce(const Notice& notice) {
 absl::Status Waiter::Fail(const absl::Status& cause) {
   if (failure_.ok()) {
     failure_ = cause;
+    failed_ = true;
     Announce(
         {absl::IsCancelled(cause) ? absl::UnavailableError(cause.message()) : cause, -1, call_});
   }

@@ -34,8 +34,13 @@ class Waiter {
   // not.
   absl::Status CheckAllAreThere();
 
-  // Thread-safe.
+  // These are thread-safe.
   void Abort() { aborted_ = true; }
+  absl::Status failure() const { return failed_ ? failure_ : absl::OkStatus(); }
+  std::chrono::milliseconds timeout() const { return timeout_; }
+  void SetTimeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+  // Aborts if the group's owner wants that.
+  void AskWhetherToStop();
 
  private:
   struct LatestNotice {
@@ -56,7 +61,9 @@ class Waiter {
   std::vector<int> late_;
   std::vector<LatestNotice> notices_;  // By peer.
   int64_t call_ = 0;
-  absl::Status failure_;
+  absl::Status failure_;  // Set once, before failed_.
+  std::atomic<bool> failed_ = false;
+  std::atomic<std::chrono::milliseconds> timeout_;
   std::atomic<bool> aborted_ = false;
 };
 

@@ -109,9 +109,12 @@ samesum_test(collective_test
 
 # The emulation is slow, so these run on it only where AddressSanitizer watches too.
 if(NCCL_INCLUDE_DIR AND SAMESUM_SANITIZE)
-  samesum_test_on_gpus(collective_test ReducerTest.*:*Results*:*Failures*-*SixtyFour* shuffled)
+  samesum_test_on_gpus(collective_test ReducerTest.*:*Results*:*Failures*:*Queued*-*SixtyFour* shuffled)
 elseif(NOT SAMESUM_SANITIZE)
   samesum_test_on_gpus(collective_test ReducerTest.* ptx)
+  if(NCCL_INCLUDE_DIR)
+    samesum_test_on_gpus(collective_test *Queued* shuffled)
+  endif()
 endif()
 
 samesum_test(formats_test

@@ -4,10 +4,12 @@
 #include <dlfcn.h>
 #include <nccl.h>
 
+#include <atomic>
 #include <bit>
 #include <chrono>
 #include <cstdlib>
 #include <future>
+#include <mutex>
 #include <string_view>
 #include <thread>
 
@@ -32,9 +34,11 @@ namespace {
   X(ncclRecv)                     \
   X(ncclSend)
 
+bool IsFine(ncclResult_t result) { return result == ncclSuccess || result == ncclInProgress; }
+
 struct NcclLibrary {
   absl::Status Checked(ncclResult_t result) const {
-    if (result == ncclSuccess || result == ncclInProgress) return absl::OkStatus();
+    if (IsFine(result)) return absl::OkStatus();
     const std::string detail = ncclGetLastError(nullptr);
     return absl::UnavailableError(absl::StrFormat(
         "NCCL has failed: %s%s", ncclGetErrorString(result), detail.empty() ? "" : ": " + detail));
@@ -74,10 +78,13 @@ class LoadedNccl final : public Nccl {
  public:
   explicit LoadedNccl(Gpu& gpu) : gpu_(gpu) {}
 
+  ~LoadedNccl() override { LoadedNccl::Abort(); }
+
   // Even an abort may block. The GPU is then of no more use to this process.
-  ~LoadedNccl() override {
-    if (comm_ == nullptr) return;
-    std::packaged_task<absl::Status()> abort([&gpu = gpu_, &nccl = nccl_, comm = comm_] {
+  void Abort() override {
+    ncclComm_t comm = TakeCommunicator();
+    if (comm == nullptr) return;
+    std::packaged_task<absl::Status()> abort([&gpu = gpu_, &nccl = nccl_, comm] {
       return gpu.WhileCurrent([&] { return nccl.Checked(nccl.ncclCommAbort(comm)); });
     });
     const std::future<absl::Status> aborted = abort.get_future();
@@ -93,52 +100,79 @@ class LoadedNccl final : public Nccl {
   absl::Status Join(const Id& id, int rank, int size) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    return Call([&] {
-      return nccl_.ncclCommInitRankConfig(&comm_, size, std::bit_cast<ncclUniqueId>(id), rank,
-                                          &config);
+    ncclComm_t comm = nullptr;
+    absl::Status status = gpu_.WhileCurrent([&] {
+      return nccl_.Checked(nccl_.ncclCommInitRankConfig(
+          &comm, size, std::bit_cast<ncclUniqueId>(id), rank, &config));
     });
+    comm_ = comm;
+    return status;
+  }
+
+  absl::Status Failure() override {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    return lock ? Ready().status() : absl::OkStatus();
   }
 
   absl::StatusOr<bool> Ready() override {
     ncclResult_t state = ncclSuccess;
-    RETURN_IF_ERROR(nccl_.Checked(nccl_.ncclCommGetAsyncError(comm_, &state)));
-    RETURN_IF_ERROR(nccl_.Checked(state));
+    RETURN_IF_ERROR(Call([&](ncclComm_t comm) {
+      const ncclResult_t asked = nccl_.ncclCommGetAsyncError(comm, &state);
+      return asked != ncclSuccess ? asked : state;
+    }));
     return state == ncclSuccess;
   }
 
   absl::Status Exchange(GpuStream stream, std::span<const Transfer> transfers) override {
-    return gpu_.WhileCurrent([&] {
-      RETURN_IF_ERROR(nccl_.Checked(nccl_.ncclGroupStart()));
-      absl::Status status;
+    return CallOnGpu([&](ncclComm_t comm) {
+      ncclResult_t result = nccl_.ncclGroupStart();
+      if (!IsFine(result)) return result;
       for (const auto& [peer, from, to, bytes] : transfers) {
-        if (bytes == 0 || !status.ok()) continue;
-        status = nccl_.Checked(from != nullptr
-                                   ? nccl_.ncclSend(from, bytes, ncclUint8, peer, comm_, stream)
-                                   : nccl_.ncclRecv(to, bytes, ncclUint8, peer, comm_, stream));
+        if (bytes == 0 || !IsFine(result)) continue;
+        result = from != nullptr ? nccl_.ncclSend(from, bytes, ncclUint8, peer, comm, stream)
+                                 : nccl_.ncclRecv(to, bytes, ncclUint8, peer, comm, stream);
       }
-      status.Update(nccl_.Checked(nccl_.ncclGroupEnd()));
-      return status;
+      const ncclResult_t ended = nccl_.ncclGroupEnd();
+      return IsFine(result) ? ended : result;
     });
   }
 
   absl::Status AllGather(GpuStream stream, const void* own, void* all, int64_t bytes) override {
-    return Call([&] { return nccl_.ncclAllGather(own, all, bytes, ncclUint8, comm_, stream); });
+    return CallOnGpu([&](ncclComm_t comm) {
+      return nccl_.ncclAllGather(own, all, bytes, ncclUint8, comm, stream);
+    });
   }
 
   absl::Status Broadcast(GpuStream stream, const void* from, void* to, int64_t bytes,
                          int root) override {
-    return Call(
-        [&] { return nccl_.ncclBroadcast(from, to, bytes, ncclUint8, root, comm_, stream); });
+    return CallOnGpu([&](ncclComm_t comm) {
+      return nccl_.ncclBroadcast(from, to, bytes, ncclUint8, root, comm, stream);
+    });
   }
 
  private:
-  absl::Status Call(absl::FunctionRef<ncclResult_t()> call) {
-    return gpu_.WhileCurrent([&] { return nccl_.Checked(call()); });
+  absl::Status Call(absl::FunctionRef<ncclResult_t(ncclComm_t)> call) {
+    const std::lock_guard lock(mutex_);
+    ncclComm_t comm = comm_;
+    return comm != nullptr ? nccl_.Checked(call(comm)) : absl::CancelledError("NCCL was aborted");
+  }
+
+  absl::Status CallOnGpu(absl::FunctionRef<ncclResult_t(ncclComm_t)> call) {
+    return gpu_.WhileCurrent([&] { return Call(call); });
+  }
+
+  // No call starts after this, and the one under way has ended. But some versions launch on the
+  // caller's thread, which a stuck stream can block. Only the abort frees that thread.
+  ncclComm_t TakeCommunicator() {
+    ncclComm_t comm = comm_.exchange(nullptr);
+    if (comm != nullptr && mutex_.try_lock_for(std::chrono::seconds(5))) mutex_.unlock();
+    return comm;
   }
 
   const NcclLibrary& nccl_ = *TheNccl();
   Gpu& gpu_;
-  ncclComm_t comm_ = nullptr;
+  std::recursive_timed_mutex mutex_;  // Held by the thread that is in NCCL.
+  std::atomic<ncclComm_t> comm_ = nullptr;
 };
 
 }  // namespace

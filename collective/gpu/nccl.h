@@ -16,7 +16,8 @@
 namespace samesum::collective {
 
 // One rank's non-blocking communicator. No call here waits: after each, poll Ready until it says
-// true. Only then is the work on the stream, and may another call follow. Not thread-safe.
+// true. Only then is the work on the stream, and may another call follow. One thread at a time
+// makes them, and any other may call Failure and Abort meanwhile.
 class Nccl {
  public:
   using Id = std::array<char, 128>;
@@ -33,8 +34,13 @@ class Nccl {
   static absl::StatusOr<Id> NewId();
   static absl::StatusOr<std::unique_ptr<Nccl>> Start(Gpu& gpu, const Id& id, int rank, int size);
 
-  // Aborts whatever is under way.
+  // Aborts.
   virtual ~Nccl() = default;
+
+  // Ends the work that is on streams. Every later call fails.
+  virtual void Abort() = 0;
+  // Ready's error. It does not wait for a thread that is in a call, and then knows of none.
+  virtual absl::Status Failure() = 0;
 
   // Fails once the communicator has.
   virtual absl::StatusOr<bool> Ready() = 0;

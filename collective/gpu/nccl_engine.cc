@@ -51,7 +51,7 @@ class NcclEngine::Reduction {
       width_ = scatters ? length_ : std::min(most, RoundUp(CeilDiv(length_, ranks_), kAligned));
       RETURN_IF_ERROR(SwapPartials());
       RETURN_IF_ERROR(AddAndSpread());
-      RETURN_IF_ERROR(engine_.Finish());
+      RETURN_IF_ERROR(engine_.oversight_->after_chunk());
     }
     return absl::OkStatus();
   }
@@ -81,7 +81,7 @@ class NcclEngine::Reduction {
   }
 
   absl::Status Fold(std::span<const Term> terms, int64_t n, int64_t leaves, std::byte* out) const {
-    return engine_.gpu_.Fold(*engine_.stream_, call_.type, call_.op, terms, n, leaves, out,
+    return engine_.gpu_.Fold(engine_.stream_, call_.type, call_.op, terms, n, leaves, out,
                              engine_.workspace_.get());
   }
 
@@ -135,7 +135,7 @@ class NcclEngine::Reduction {
     RETURN_IF_ERROR(Fold(terms_, mine.size(), leaves_, own));
     if (call_.kind == Kind::kAllReduce) {
       RETURN_IF_ERROR(engine_.AllGather(own, all, width_ * reducer_.size));
-      return engine_.gpu_.Copy(*engine_.stream_, Output(first_), all, length_ * reducer_.size);
+      return engine_.gpu_.Copy(engine_.stream_, Output(first_), all, length_ * reducer_.size);
     }
     if (!direct)
       engine_.transfers_.push_back({call_.root, own, nullptr, mine.size() * reducer_.size});
@@ -167,26 +167,14 @@ class NcclEngine::Reduction {
 };
 
 absl::StatusOr<std::unique_ptr<NcclEngine>> NcclEngine::Start(Gpu& gpu, const Nccl::Id& id,
-                                                              Options options) {
-  std::unique_ptr<NcclEngine> engine(new NcclEngine(gpu, std::move(options)));
-  ASSIGN_OR_RETURN(engine->workspace_, gpu.Allocate(engine->options_.workspace_bytes));
-  ASSIGN_OR_RETURN(engine->nccl_,
-                   Nccl::Start(gpu, id, engine->options_.rank, engine->options_.size));
+                                                              const Options& options,
+                                                              const Oversight& oversight) {
+  std::unique_ptr<NcclEngine> engine(new NcclEngine(gpu, options));
+  ASSIGN_OR_RETURN(engine->workspace_, gpu.Allocate(options.workspace_bytes));
+  ASSIGN_OR_RETURN(engine->nccl_, Nccl::Start(gpu, id, options.rank, options.size));
+  engine->oversight_ = &oversight;
   RETURN_IF_ERROR(engine->Settle(absl::OkStatus()));
   return engine;
-}
-
-NcclEngine::~NcclEngine() {
-  nccl_.reset();
-  if (!stream_) return;
-  const absl::Status drained = gpu_.Await(*stream_, std::chrono::seconds(30), absl::OkStatus);
-  if (absl::IsDeadlineExceeded(drained)) gpu_.Fail(MessageOf(drained)).IgnoreError();
-}
-
-absl::Status NcclEngine::CheckPeers() {
-  if (Clock::now() < next_check_) return absl::OkStatus();
-  next_check_ = Clock::now() + kLookInterval;
-  return options_.check();
 }
 
 absl::Status NcclEngine::Settle(const absl::Status& issued) {
@@ -194,11 +182,11 @@ absl::Status NcclEngine::Settle(const absl::Status& issued) {
   for (const Clock::time_point start = Clock::now();;) {
     ASSIGN_OR_RETURN(const bool ready, nccl_->Ready());
     if (ready) return absl::OkStatus();
-    RETURN_IF_ERROR(CheckPeers());
+    RETURN_IF_ERROR(oversight_->check());
     const Clock::duration waited = Clock::now() - start;
-    if (waited >= *options_.timeout) {
+    if (waited >= oversight_->timeout) {
       return absl::DeadlineExceededError("NCCL has not connected the GPUs in " +
-                                         SecondsText(*options_.timeout));
+                                         SecondsText(oversight_->timeout));
     }
     waited < kLookInterval ? std::this_thread::yield()
                            : std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -206,7 +194,7 @@ absl::Status NcclEngine::Settle(const absl::Status& issued) {
 }
 
 absl::Status NcclEngine::Exchange() {
-  const absl::Status issued = nccl_->Exchange(*stream_, transfers_);
+  const absl::Status issued = nccl_->Exchange(stream_, transfers_);
   for (const Nccl::Transfer& transfer : transfers_) {
     if (transfer.from != nullptr && transfer.peer != options_.rank) sent_bytes_ += transfer.bytes;
   }
@@ -216,15 +204,7 @@ absl::Status NcclEngine::Exchange() {
 
 absl::Status NcclEngine::AllGather(const void* own, void* all, int64_t bytes) {
   sent_bytes_ += (options_.size - 1) * bytes;
-  return Settle(nccl_->AllGather(*stream_, own, all, bytes));
-}
-
-// Also after each chunk: with too much on a stream that is stuck, the next launch would block.
-absl::Status NcclEngine::Finish() {
-  return gpu_.Await(*stream_, *options_.timeout, [&] {
-    RETURN_IF_ERROR(CheckPeers());
-    return nccl_->Ready().status();
-  });
+  return Settle(nccl_->AllGather(stream_, own, all, bytes));
 }
 
 absl::Status NcclEngine::AllToAll(const std::byte* send, std::byte* receive, int64_t block) {
@@ -234,39 +214,41 @@ absl::Status NcclEngine::AllToAll(const std::byte* send, std::byte* receive, int
     for (int peer = 0; peer < options_.size; ++peer) {
       const std::byte* from = send + peer * block + at;
       if (send == receive) {
-        RETURN_IF_ERROR(gpu_.Copy(*stream_, workspace_.get() + peer * most, from, bytes));
+        RETURN_IF_ERROR(gpu_.Copy(stream_, workspace_.get() + peer * most, from, bytes));
         from = workspace_.get() + peer * most;
       }
       transfers_.push_back({peer, from, nullptr, bytes});
       transfers_.push_back({peer, nullptr, receive + peer * block + at, bytes});
     }
     RETURN_IF_ERROR(Exchange());
-    RETURN_IF_ERROR(Finish());
+    RETURN_IF_ERROR(oversight_->after_chunk());
   }
   return absl::OkStatus();
 }
 
-absl::Status NcclEngine::Run(const Call& call, std::span<const int64_t> cuts,
-                             const Buffers& buffers, GpuStream stream) {
+absl::Status NcclEngine::Issue(const Call& call, std::span<const int64_t> cuts,
+                               const Buffers& buffers, GpuStream stream,
+                               const Oversight& oversight) {
   const int64_t bytes = call.count * SizeOf(call.type);
   if (bytes == 0) return absl::OkStatus();
   stream_ = stream;
+  oversight_ = &oversight;
   if (Reduces(call.kind)) {
     ASSIGN_OR_RETURN(const Reducer* const reducer, Reducer::Find(call.type, call.op));
-    RETURN_IF_ERROR(Reduction(*this, call, *reducer, cuts, buffers).Run());
-  } else if (call.kind == Kind::kAllToAll) {
-    RETURN_IF_ERROR(AllToAll(static_cast<const std::byte*>(buffers.inputs[0]),
-                             static_cast<std::byte*>(buffers.output), bytes));
-  } else if (call.kind == Kind::kAllGather) {
+    return Reduction(*this, call, *reducer, cuts, buffers).Run();
+  }
+  if (call.kind == Kind::kAllToAll) {
+    return AllToAll(static_cast<const std::byte*>(buffers.inputs[0]),
+                    static_cast<std::byte*>(buffers.output), bytes);
+  }
+  if (call.kind == Kind::kAllGather) {
     RETURN_IF_ERROR(AllGather(buffers.inputs[0], buffers.output, bytes));
   } else {
     const void* const send = options_.rank == call.root ? buffers.inputs[0] : buffers.output;
     if ((options_.rank + 1) % options_.size != call.root) sent_bytes_ += bytes;
     RETURN_IF_ERROR(Settle(nccl_->Broadcast(stream, send, buffers.output, bytes, call.root)));
   }
-  RETURN_IF_ERROR(Finish());
-  stream_.reset();
-  return absl::OkStatus();
+  return oversight.after_chunk();
 }
 
 }  // namespace samesum::collective

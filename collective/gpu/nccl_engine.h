@@ -8,7 +8,6 @@
 #define SAMESUM_COLLECTIVE_GPU_NCCL_ENGINE_H_
 
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -25,47 +24,52 @@ class NcclEngine {
     int rank = 0;
     int size = 1;
     int64_t workspace_bytes = 0;  // The same on all ranks.
-    // Bounds each wait. It must outlive the engine.
-    const std::chrono::milliseconds* timeout = nullptr;
-    // Asked during waits, whether the peers are still there.
-    std::function<absl::Status()> check;
+  };
+
+  // How the caller looks after a call while it is being issued. A failure ends the call.
+  struct Oversight {
+    // Bounds each wait for NCCL to take work, during which `check` is asked.
+    std::chrono::milliseconds timeout;
+    absl::FunctionRef<absl::Status()> check;
+    absl::FunctionRef<absl::Status()> after_chunk;
   };
 
   // Returns once NCCL has connected all ranks.
   static absl::StatusOr<std::unique_ptr<NcclEngine>> Start(Gpu& gpu, const Nccl::Id& id,
-                                                           Options options);
+                                                           const Options& options,
+                                                           const Oversight& oversight);
 
-  // Aborts NCCL, and waits for it to let go of the buffers.
-  ~NcclEngine();
+  // Puts a call on the stream. All ranks must make the same one. Calls share the workspace, so each
+  // must follow the one before. After a failure, none may.
+  absl::Status Issue(const Call& call, std::span<const int64_t> cuts, const Buffers& buffers,
+                     GpuStream stream, const Oversight& oversight);
 
-  // All ranks must make the same call. Returns when the stream is empty. After a failure, only the
-  // destructor may follow.
-  absl::Status Run(const Call& call, std::span<const int64_t> cuts, const Buffers& buffers,
-                   GpuStream stream);
+  // Any thread may call these two. See Nccl.
+  absl::Status Failure() { return nccl_->Failure(); }
+  void Abort() { nccl_->Abort(); }
 
   int64_t sent_bytes() const { return sent_bytes_; }
 
  private:
   class Reduction;
 
-  NcclEngine(Gpu& gpu, Options options) : gpu_(gpu), options_(std::move(options)) {}
+  NcclEngine(Gpu& gpu, const Options& options) : gpu_(gpu), options_(options) {}
 
   // Waits until the call that returned `issued` has put its work on the stream.
   absl::Status Settle(const absl::Status& issued);
   absl::Status Exchange();
   absl::Status AllGather(const void* own, void* all, int64_t bytes);
-  absl::Status Finish();
-  absl::Status CheckPeers();
   absl::Status AllToAll(const std::byte* send, std::byte* receive, int64_t block);
 
   Gpu& gpu_;
   const Options options_;
   GpuMemory workspace_;
   std::unique_ptr<Nccl> nccl_;
-  std::optional<GpuStream> stream_;  // While it may have work of ours.
+  // Of the call that is being issued.
+  GpuStream stream_ = nullptr;
+  const Oversight* oversight_ = nullptr;
   std::vector<Nccl::Transfer> transfers_;
   int64_t sent_bytes_ = 0;
-  std::chrono::steady_clock::time_point next_check_;
 };
 
 }  // namespace samesum::collective

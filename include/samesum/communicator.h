@@ -45,7 +45,8 @@ struct SAMESUM_EXPORT GroupOptions {
   TransportKind transport = TransportKind::kAuto;
   // Ranks with different labels count as being on different hosts, even if they are not.
   std::string host;
-  // Asked every 20 ms during a wait. If it says true, the call fails as after Abort.
+  // Asked every 20 ms during a wait. If it says true, the call fails as after Abort. While
+  // calls are queued, the watchdog's thread asks too.
   std::function<bool()> should_stop;
 
   // The GPU of this rank's buffers, as CUDA numbers them, for the calls that are given a stream.
@@ -53,7 +54,8 @@ struct SAMESUM_EXPORT GroupOptions {
 };
 
 // One rank of a group. All ranks make the same calls in the same order, each from one thread at a
-// time. A call returns once this rank's result is complete, and its buffers are free again.
+// time. But for the Async ones, a call returns once this rank's result is complete, and its buffers
+// are free again.
 //
 // Counts are in elements. Buffers may have any alignment, and may be null where they are not used.
 //
@@ -82,7 +84,8 @@ class SAMESUM_EXPORT Communicator {
   // Returns once all ranks have joined.
   static absl::StatusOr<std::unique_ptr<Communicator>> Join(const GroupOptions& options);
 
-  // Leaves the group. A rank that still waits for this one gets an error.
+  // Leaves the group, once its queued calls have ended. A rank that still waits for this one gets
+  // an error.
   virtual ~Communicator() = default;
 
   virtual int rank() const = 0;
@@ -126,11 +129,71 @@ class SAMESUM_EXPORT Communicator {
   // their old rank. A negative color gives null. The new group does not depend on this one.
   virtual absl::StatusOr<std::unique_ptr<Communicator>> Split(int color, int key) = 0;
 
-  // For later calls, in place of the one that it joined with.
+  // For queued and later calls, in place of the one that it joined with.
   virtual void SetTimeout(std::chrono::milliseconds timeout) = 0;
 
-  // Ends the call that is waiting, or the next one. Any thread may call this.
+  // Ends the calls that are waiting or queued, or the next one. Any thread may call this.
   virtual void Abort() = 0;
+
+  // These only queue the call on `stream`, as NCCL's do. Its buffers are in use until the stream
+  // has passed it, and later work on the stream sees the result. Any number may be queued. They run
+  // in their order, also on different streams, and a call that blocks first waits for them. Another
+  // rank may make the same call in its blocking form. All ranks must queue in the same order, also
+  // across groups.
+  //
+  // A watchdog thread compares the ranks' calls, and keeps a deadline from when the stream reaches
+  // each. After a failure it lets the stream run on, over undefined results: ask Synchronize before
+  // trusting them. What is wrong with this rank's own arguments is returned at once.
+  //
+  // Ranks that are threads of one process, and whose GPUs NCCL does not connect, block even here.
+  // So does a subclass that leaves these as they are.
+
+  // The number of leaves on each rank, since no rank waits to be told. Empty for one each.
+  using LeavesByRank = std::span<const int64_t>;
+
+  virtual absl::Status AllReduceAsync(const void* send, void* receive, int64_t count, DataType type,
+                                      Op op, GpuStream stream, LeavesByRank leaves = {}) {
+    return AllReduce(send, receive, count, type, op, OwnAmong(leaves), stream);
+  }
+  virtual absl::Status ReduceAsync(const void* send, void* receive, int64_t count, DataType type,
+                                   Op op, int root, GpuStream stream, LeavesByRank leaves = {}) {
+    return Reduce(send, receive, count, type, op, root, OwnAmong(leaves), stream);
+  }
+  virtual absl::Status ReduceScatterAsync(const void* send, void* receive, int64_t count,
+                                          DataType type, Op op, GpuStream stream,
+                                          LeavesByRank leaves = {}) {
+    return ReduceScatter(send, receive, count, type, op, OwnAmong(leaves), stream);
+  }
+  virtual absl::Status SumSubtreesAsync(std::span<const float* const> sums, float* receive,
+                                        int64_t count, std::span<const int64_t> cuts,
+                                        GpuStream stream) {
+    return SumSubtrees(sums, receive, count, cuts, stream);
+  }
+  virtual absl::Status AllGatherAsync(const void* send, void* receive, int64_t count, DataType type,
+                                      GpuStream stream) {
+    return AllGather(send, receive, count, type, stream);
+  }
+  virtual absl::Status BroadcastAsync(const void* send, void* receive, int64_t count, DataType type,
+                                      int root, GpuStream stream) {
+    return Broadcast(send, receive, count, type, root, stream);
+  }
+  virtual absl::Status AllToAllAsync(const void* send, void* receive, int64_t count, DataType type,
+                                     GpuStream stream) {
+    return AllToAll(send, receive, count, type, stream);
+  }
+
+  // Waits until the queued calls have ended and their buffers are free, and returns AsyncError. The
+  // timeout also bounds its wait for a stream to reach a call.
+  virtual absl::Status Synchronize() { return absl::OkStatus(); }
+  // What has broken the group, as far as is known. It does not wait. Any thread may call this.
+  virtual absl::Status AsyncError() const { return absl::OkStatus(); }
+
+ protected:
+  // Negative, and so refused, unless there is a number for each rank.
+  Leaves OwnAmong(LeavesByRank leaves) const {
+    if (leaves.empty()) return std::nullopt;
+    return std::ssize(leaves) == size() ? leaves[rank()] : -1;
+  }
 };
 
 }  // namespace samesum

@@ -1,7 +1,7 @@
 /* Collectives whose results are the same bits on every run, transport and placement of the ranks.
  *
  * This is the C face of samesum/communicator.h, which describes each call in full. Arguments come
- * in the order that NCCL has them. All calls block. */
+ * in the order that NCCL has them. All calls block, but for the Async ones. */
 
 #ifndef SAMESUM_INCLUDE_SAMESUM_SAMESUM_H_
 #define SAMESUM_INCLUDE_SAMESUM_SAMESUM_H_
@@ -94,8 +94,9 @@ samesumResult_t samesumCommSplit(samesumComm_t comm, int color, int key, samesum
 
 samesumResult_t samesumCommCount(samesumComm_t comm, int* count);
 samesumResult_t samesumCommUserRank(samesumComm_t comm, int* rank);
-/* Ends a waiting call from another thread. The communicator must still be destroyed. */
+/* Ends waiting and queued calls, from any thread. The communicator must still be destroyed. */
 samesumResult_t samesumCommAbort(samesumComm_t comm);
+/* First waits for the calls that are queued. */
 samesumResult_t samesumCommDestroy(samesumComm_t comm);
 
 samesumResult_t samesumAllReduce(const void* sendbuff, void* recvbuff, size_t count,
@@ -161,6 +162,45 @@ samesumResult_t samesumReduceScatterLeavesOnStream(const void* sendbuff, void* r
                                                    size_t recvcount, size_t leaves,
                                                    samesumDataType_t datatype, samesumRedOp_t op,
                                                    samesumComm_t comm, samesumStream_t stream);
+
+/* The same again, but these only queue the call on `stream` and return, as NCCL's do. A watchdog
+ * keeps the deadline. After a failure the stream runs on, over undefined results. */
+samesumResult_t samesumAllReduceAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                      samesumDataType_t datatype, samesumRedOp_t op,
+                                      samesumComm_t comm, samesumStream_t stream);
+samesumResult_t samesumReduceAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                   samesumDataType_t datatype, samesumRedOp_t op, int root,
+                                   samesumComm_t comm, samesumStream_t stream);
+samesumResult_t samesumReduceScatterAsync(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                          samesumDataType_t datatype, samesumRedOp_t op,
+                                          samesumComm_t comm, samesumStream_t stream);
+samesumResult_t samesumAllGatherAsync(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                      samesumDataType_t datatype, samesumComm_t comm,
+                                      samesumStream_t stream);
+samesumResult_t samesumBroadcastAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                      samesumDataType_t datatype, int root, samesumComm_t comm,
+                                      samesumStream_t stream);
+samesumResult_t samesumAllToAllAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                     samesumDataType_t datatype, samesumComm_t comm,
+                                     samesumStream_t stream);
+/* `leaves` has the number of leaves of each rank, since no rank waits to be told. */
+samesumResult_t samesumAllReduceLeavesAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                            const size_t* leaves, samesumDataType_t datatype,
+                                            samesumRedOp_t op, samesumComm_t comm,
+                                            samesumStream_t stream);
+samesumResult_t samesumReduceLeavesAsync(const void* sendbuff, void* recvbuff, size_t count,
+                                         const size_t* leaves, samesumDataType_t datatype,
+                                         samesumRedOp_t op, int root, samesumComm_t comm,
+                                         samesumStream_t stream);
+samesumResult_t samesumReduceScatterLeavesAsync(const void* sendbuff, void* recvbuff,
+                                                size_t recvcount, const size_t* leaves,
+                                                samesumDataType_t datatype, samesumRedOp_t op,
+                                                samesumComm_t comm, samesumStream_t stream);
+
+/* Waits until the queued calls have ended, and returns what has broken the group, if anything. */
+samesumResult_t samesumCommSynchronize(samesumComm_t comm);
+/* The same without the wait, from any thread. samesumGetLastError then has the cause. */
+samesumResult_t samesumCommGetAsyncError(samesumComm_t comm, samesumResult_t* asyncError);
 
 /* NOLINTEND(readability-identifier-naming,modernize-redundant-void-arg) */
 

@@ -165,11 +165,79 @@ bool Context::Holds(const void* pointer) {
   return type == CU_MEMORYTYPE_DEVICE && owner == facts_.index;
 }
 
+absl::StatusOr<Gpu::MemoryUse> Context::memory_use() {
+  size_t free = 0;
+  size_t total = 0;
+  RETURN_IF_ERROR(
+      Call("asking for the free memory", [&] { return driver_.cuMemGetInfo(&free, &total); }));
+  return MemoryUse{static_cast<int64_t>(free), static_cast<int64_t>(total)};
+}
+
 absl::StatusOr<GpuStream> Context::NewStream() {
   GpuStream stream = nullptr;
   RETURN_IF_ERROR(Call("making a stream",
                        [&] { return driver_.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING); }));
   return stream;
+}
+
+absl::StatusOr<bool> Context::IsCapturing(GpuStream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  RETURN_IF_ERROR(
+      Call("examining a stream", [&] { return driver_.cuStreamIsCapturing(stream, &status); }));
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+absl::StatusOr<GpuEvent> Context::NewEvent(Timing timing) {
+  CUevent made = nullptr;
+  RETURN_IF_ERROR(Call("making an event", [&] {
+    return driver_.cuEventCreate(
+        &made, timing == Timing::kClock ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
+  }));
+  return GpuEvent(made, [this](CUevent event) {
+    Call("freeing an event", [&] { return driver_.cuEventDestroy(event); }).IgnoreError();
+  });
+}
+
+absl::Status Context::Record(GpuStream stream, const GpuEvent& event) {
+  return Call("recording an event", [&] { return driver_.cuEventRecord(event.get(), stream); });
+}
+
+absl::Status Context::Follow(GpuStream stream, const GpuEvent& event) {
+  return Call("making a stream wait", [&] {
+    return driver_.cuStreamWaitEvent(stream, event.get(), CU_EVENT_WAIT_DEFAULT);
+  });
+}
+
+absl::StatusOr<bool> Context::HasPassed(const GpuEvent& event) {
+  return IsDone([&] { return driver_.cuEventQuery(event.get()); });
+}
+
+absl::StatusOr<std::chrono::nanoseconds> Context::Elapsed(const GpuEvent& from,
+                                                          const GpuEvent& to) {
+  float milliseconds = 0;
+  RETURN_IF_ERROR(Call("timing two events", [&] {
+    return driver_.cuEventElapsedTime(&milliseconds, from.get(), to.get());
+  }));
+  return std::chrono::round<std::chrono::nanoseconds>(
+      std::chrono::duration<double, std::milli>(milliseconds));
+}
+
+absl::Status Context::Write(GpuStream stream, uint32_t* pinned, uint32_t value) {
+  return Call("writing a value", [&] {
+    return driver_.cuStreamWriteValue32(stream, Address(pinned), value,
+                                        CU_STREAM_WRITE_VALUE_DEFAULT);
+  });
+}
+
+absl::Status Context::RunOnHost(GpuStream stream, std::function<void()> work) {
+  using Work = std::function<void()>;
+  auto* const owned = new Work(std::move(work));
+  absl::Status status = Call("queueing a host function", [&] {
+    return driver_.cuLaunchHostFunc(
+        stream, [](void* data) { (*std::unique_ptr<Work>(static_cast<Work*>(data)))(); }, owned);
+  });
+  if (!status.ok()) delete owned;
+  return status;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the driver has it.
 }
 
 absl::Status Context::Copy(GpuStream stream, void* to, const void* from, int64_t bytes) {
@@ -237,14 +305,29 @@ absl::Status Context::Fold(GpuStream stream, DataType type, Op op, std::span<con
 
 absl::Status Context::Await(GpuStream stream, std::chrono::milliseconds timeout,
                             absl::FunctionRef<absl::Status()> check) {
+  return Poll([&] { return driver_.cuStreamQuery(stream); }, timeout, check);
+}
+
+absl::Status Context::AwaitEvent(const GpuEvent& event, std::chrono::milliseconds timeout,
+                                 absl::FunctionRef<absl::Status()> check) {
+  return Poll([&] { return driver_.cuEventQuery(event.get()); }, timeout, check);
+}
+
+absl::StatusOr<bool> Context::IsDone(absl::FunctionRef<CUresult()> query) {
+  bool done = true;
+  RETURN_IF_ERROR(Call("running the kernels", [&] {
+    const CUresult result = query();
+    done = result != CUDA_ERROR_NOT_READY;
+    return done ? result : CUDA_SUCCESS;
+  }));
+  return done;
+}
+
+absl::Status Context::Poll(absl::FunctionRef<CUresult()> query, std::chrono::milliseconds timeout,
+                           absl::FunctionRef<absl::Status()> check) {
   using std::chrono::microseconds;
   for (const auto start = std::chrono::steady_clock::now();;) {
-    bool done = true;
-    RETURN_IF_ERROR(Call("running the kernels", [&] {
-      const CUresult result = driver_.cuStreamQuery(stream);
-      done = result != CUDA_ERROR_NOT_READY;
-      return done ? result : CUDA_SUCCESS;
-    }));
+    ASSIGN_OR_RETURN(const bool done, IsDone(query));
     if (done) return absl::OkStatus();
     RETURN_IF_ERROR(check());
     const auto waited = std::chrono::steady_clock::now() - start;

@@ -28,11 +28,24 @@ class Context final : public Gpu {
   absl::StatusOr<GpuMemory> Allocate(int64_t bytes) override;
   absl::StatusOr<GpuMemory> AllocatePinned(int64_t bytes) override;
   bool Holds(const void* pointer) override;
+  absl::StatusOr<MemoryUse> memory_use() override;
+  absl::StatusOr<GpuStream> NewStream() override;
+  absl::StatusOr<bool> IsCapturing(GpuStream stream) override;
+  absl::StatusOr<GpuEvent> NewEvent(Timing timing) override;
+  absl::Status Record(GpuStream stream, const GpuEvent& event) override;
+  absl::Status Follow(GpuStream stream, const GpuEvent& event) override;
+  absl::StatusOr<bool> HasPassed(const GpuEvent& event) override;
+  absl::StatusOr<std::chrono::nanoseconds> Elapsed(const GpuEvent& from,
+                                                   const GpuEvent& to) override;
   absl::Status Copy(GpuStream stream, void* to, const void* from, int64_t bytes) override;
   absl::Status Fold(GpuStream stream, DataType type, Op op, std::span<const Term> terms, int64_t n,
                     int64_t leaves, std::byte* out, std::byte* spare) override;
+  absl::Status Write(GpuStream stream, uint32_t* pinned, uint32_t value) override;
+  absl::Status RunOnHost(GpuStream stream, std::function<void()> work) override;
   absl::Status Await(GpuStream stream, std::chrono::milliseconds timeout,
                      absl::FunctionRef<absl::Status()> check) override;
+  absl::Status AwaitEvent(const GpuEvent& event, std::chrono::milliseconds timeout,
+                          absl::FunctionRef<absl::Status()> check) override;
   absl::Status WhileCurrent(absl::FunctionRef<absl::Status()> work) override;
   absl::Status health() const override;
   absl::Status Fail(const std::string& why) override;
@@ -40,8 +53,6 @@ class Context final : public Gpu {
   // The compute capability, such as 75 for 7.5.
   int capability() const { return capability_; }
 
-  // It does not wait for the default stream, and lasts as long as the process.
-  absl::StatusOr<GpuStream> NewStream();
   absl::Status Clear(GpuStream stream, void* memory, int64_t bytes);
 
   template <typename Arguments>
@@ -59,6 +70,10 @@ class Context final : public Gpu {
                       int64_t blocks, const void* arguments);
   // Makes a call in this context. Only an error that CUDA keeps for good is the end of the GPU.
   absl::Status Call(const char* what, absl::FunctionRef<CUresult()> call);
+  // `query` asks the driver whether a stream or an event is done.
+  absl::StatusOr<bool> IsDone(absl::FunctionRef<CUresult()> query);
+  absl::Status Poll(absl::FunctionRef<CUresult()> query, std::chrono::milliseconds timeout,
+                    absl::FunctionRef<absl::Status()> check);
 
   const Driver& driver_;
   Facts facts_;

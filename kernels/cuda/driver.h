@@ -21,12 +21,19 @@ namespace samesum::cuda {
   X(cuDevicePrimaryCtxRetain)       \
   X(cuDeviceTotalMem)               \
   X(cuDriverGetVersion)             \
+  X(cuEventCreate)                  \
+  X(cuEventDestroy)                 \
+  X(cuEventElapsedTime)             \
+  X(cuEventQuery)                   \
+  X(cuEventRecord)                  \
   X(cuGetErrorString)               \
   X(cuInit)                         \
+  X(cuLaunchHostFunc)               \
   X(cuLaunchKernel)                 \
   X(cuMemAlloc)                     \
   X(cuMemFree)                      \
   X(cuMemFreeHost)                  \
+  X(cuMemGetInfo)                   \
   X(cuMemHostAlloc)                 \
   X(cuMemcpyAsync)                  \
   X(cuMemsetD8Async)                \
@@ -34,7 +41,10 @@ namespace samesum::cuda {
   X(cuModuleLoadData)               \
   X(cuPointerGetAttribute)          \
   X(cuStreamCreate)                 \
-  X(cuStreamQuery)
+  X(cuStreamIsCapturing)            \
+  X(cuStreamQuery)                  \
+  X(cuStreamWaitEvent)              \
+  X(cuStreamWriteValue32)
 
 struct Driver {
   // Loads and starts it, once. The error says what is missing.

@@ -4,8 +4,10 @@
 #include <nccl.h>
 
 #include <array>
+#include <thread>
 
 #include "kernels/gpu.h"
+#include "tests/emulation/driver.h"
 #include "tests/emulation/grid.h"
 #include "tests/support/mirror.h"
 #include "tests/support/values.h"
@@ -45,6 +47,52 @@ TEST(EmulatedGpuDeathTest, ABarrierThatSomeThreadsSkipIsRefused) {
 TEST(EmulatedGpuDeathTest, TheHostCannotTouchItsMemory) {
   const GpuMemory memory = OrDie(OrDie(Gpu::Open(0))->Allocate(4));
   EXPECT_DEATH(*reinterpret_cast<volatile int*>(memory.get()) = 1, "");
+}
+
+TEST(EmulatedGpuTest, APollRunsOnlyWhatItsEventWaitsFor) {
+  Gpu& gpu = *OrDie(Gpu::Open(0));
+  GpuStream first = OrDie(gpu.NewStream());
+  GpuStream second = OrDie(gpu.NewStream());
+  const GpuEvent start = OrDie(gpu.NewEvent(Gpu::Timing::kClock));
+  const GpuEvent end = OrDie(gpu.NewEvent(Gpu::Timing::kClock));
+  std::string order;
+  const auto put = [&](GpuStream stream, char name) {
+    emulation::Enqueue(0, stream, [&order, name] { return !(order += name).empty(); });
+  };
+  put(first, 'a');
+  EXPECT_OK(gpu.Record(first, start));
+  put(first, 'c');
+  EXPECT_OK(gpu.Follow(second, start));
+  put(second, 'b');
+  EXPECT_OK(gpu.Record(second, end));
+  put(second, 'd');
+  EXPECT_FALSE(gpu.Elapsed(start, end).ok());
+  EXPECT_EQ(order, "");
+
+  const int64_t waits = emulation::TallySoFar().host_waits;
+  for (int poll = 0; poll < 2; ++poll) EXPECT_TRUE(OrDie(gpu.HasPassed(end)));
+  EXPECT_EQ(order, "ab");
+  EXPECT_EQ(emulation::TallySoFar().host_waits, waits + 1);
+  EXPECT_GE(OrDie(gpu.Elapsed(start, end)).count(), 0);
+  for (GpuStream stream : {first, second}) EXPECT_OK(gpu.Await(stream, {}, absl::OkStatus));
+  EXPECT_EQ(order, "abcd");
+}
+
+TEST(EmulatedGpuTest, FreeMemoryFallsByWhatIsAllocated) {
+  Gpu& gpu = *OrDie(Gpu::Open(1));
+  const Gpu::MemoryUse before = OrDie(gpu.memory_use());
+  const GpuMemory memory = OrDie(gpu.Allocate(1 << 20));
+  EXPECT_EQ(OrDie(gpu.memory_use()).free_bytes, before.free_bytes - (1 << 20));
+  EXPECT_EQ(before.total_bytes, gpu.facts().memory_bytes);
+}
+
+TEST(EmulatedGpuDeathTest, AHostFunctionRunsWithoutAPollAndCannotCallTheDriver) {
+  Gpu& gpu = *OrDie(Gpu::Open(0));
+  const auto run = [&] {
+    EXPECT_OK(gpu.RunOnHost(nullptr, [&] { gpu.memory_use().IgnoreError(); }));
+    std::this_thread::sleep_for(std::chrono::minutes(1));
+  };
+  EXPECT_DEATH(run(), "a call from a host function");
 }
 
 // Two ranks, which one thread drives in turns.

@@ -1,7 +1,9 @@
 // A libcuda.so.1 that runs samesum's kernels on the CPU.
 //
-// It is as unhelpful as a GPU may be: no work runs until its stream is polled, new memory holds
-// NaNs, and the host cannot touch it. Variables of the environment shape it:
+// It is as unhelpful as a GPU may be. No work runs until the host could tell: by a poll of its
+// stream or of an event behind it, or by a host function or a written value behind it. All host
+// functions share one thread, a full stream blocks the next launch, new memory holds NaNs, and the
+// host cannot touch it. Variables of the environment shape it:
 //
 //   SAMESUM_EMULATED_GPUS    how many there are; default 2
 //   SAMESUM_EMULATED_SM      their compute capability; default 90
@@ -18,6 +20,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -27,6 +31,8 @@
 #include <memory>
 #include <mutex>
 #include <sstream>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "tests/emulation/grid.h"
@@ -38,6 +44,26 @@ struct CUstream_st {
   int gpu = 0;
   bool has_run_kernels = false;
   std::deque<std::function<bool()>> work;
+  // In pieces of work since its start: what has run, what the host knows to have run, and what must
+  // run without a poll.
+  int64_t finished = 0;
+  int64_t seen = 0;
+  int64_t due = 0;
+
+  int64_t end() const { return finished + std::ssize(work); }
+};
+
+struct CUevent_st {
+  // Where it was last recorded.
+  struct Place {
+    CUstream_st* stream;
+    int64_t end;
+    std::chrono::steady_clock::time_point time;
+  };
+
+  int gpu = 0;
+  bool timed = false;
+  std::shared_ptr<Place> place;
 };
 
 struct CUctx_st {
@@ -56,6 +82,14 @@ namespace emulation {
 namespace {
 
 constexpr size_t kGpuBytes = 512 << 20;
+constexpr int64_t kStreamDepth = 1024;
+constexpr std::chrono::microseconds kNap(100);
+
+struct HostFunction {
+  CUhostFn function;
+  void* data;
+  std::shared_ptr<bool> returned;
+};
 
 struct Machine {
   std::recursive_mutex mutex;
@@ -66,10 +100,25 @@ struct Machine {
   std::map<std::string, CUfunc_st> functions;
   Tally tally{};
   std::function<void(const std::string&, const void*)> watch;
+  bool running_unpolled = false;
+  std::deque<HostFunction> host_functions;  // The first is running.
 };
 
 Machine& machine = *new Machine;
 thread_local std::vector<CUcontext> current;
+thread_local bool in_host_function = false;
+
+// Returns whether the stream has come to `end`. The memory must be open.
+bool RunUpTo(CUstream_st& stream, int64_t end) {
+  for (; stream.finished < end && stream.work.front()(); ++stream.finished) stream.work.pop_front();
+  return stream.finished >= end;
+}
+
+bool Advance(CUstream_st& stream, int64_t end) {
+  if (stream.finished >= end) return true;
+  const Memory::Open open(machine.memory);
+  return RunUpTo(stream, end);
+}
 
 // Holds the machine for one call that needs a context.
 struct InContext {
@@ -89,20 +138,73 @@ struct InContext {
     return stream != nullptr ? *stream : current.back()->streams.front();
   }
 
-  std::lock_guard<std::recursive_mutex> lock;
+  // Lets other threads at the machine.
+  void Nap() const {
+    lock.unlock();
+    std::this_thread::sleep_for(kNap);
+    lock.lock();
+  }
+
+  void Put(CUstream stream, std::function<bool()> work) const {
+    CUstream_st& target = Stream(stream);
+    while (!Advance(target, target.end() - kStreamDepth)) Nap();
+    target.work.push_back(std::move(work));
+  }
+
+  mutable std::unique_lock<std::recursive_mutex> lock;
 };
 
-bool Advance(CUstream_st& stream) {
-  if (stream.work.empty()) return true;
-  const Memory::Open open(machine.memory);
-  while (!stream.work.empty() && stream.work.front()()) stream.work.pop_front();
-  return stream.work.empty();
+// Freeing waits for the whole GPU.
+void Finish(const InContext& call) {
+  std::deque<CUstream_st>& streams = current.back()->streams;
+  // NOLINTNEXTLINE(modernize-loop-convert): streams are added during a nap.
+  for (size_t i = 0; i < streams.size(); ++i) {
+    for (const int64_t end = streams[i].end(); !Advance(streams[i], end); call.Nap()) {
+      if (machine.host_functions.empty())
+        Misuse("memory is freed while NCCL waits, which could block for good");
+    }
+  }
 }
 
-// Freeing waits for the whole GPU.
-void Finish() {
-  for (CUstream_st& stream : current.back()->streams) {
-    if (!Advance(stream)) Misuse("memory is freed while NCCL waits, which could block for good");
+// The host asks whether a stream has come to `end`.
+CUresult Query(CUstream_st& stream, int64_t end) {
+  static const std::string crash = Setting("SAMESUM_EMULATED_CRASH");
+  if (!crash.empty() && unlink(crash.c_str()) == 0)
+    current.back()->failure = CUDA_ERROR_ILLEGAL_ADDRESS;
+  if (InContext::status() != CUDA_SUCCESS) return InContext::status();
+  if (!Advance(stream, end)) return CUDA_ERROR_NOT_READY;
+  if (stream.seen < end) ++machine.tally.host_waits;
+  stream.seen = std::max(stream.seen, end);
+  return InContext::status();
+}
+
+// A thread's, until no stream has work that is due.
+void RunUnpolled() {
+  for (bool more = true; more; std::this_thread::sleep_for(kNap)) {
+    const std::lock_guard lock(machine.mutex);
+    more = false;
+    for (CUctx_st& context : machine.contexts) {
+      for (CUstream_st& stream : context.streams) more = !Advance(stream, stream.due) || more;
+    }
+    machine.running_unpolled = more;
+  }
+}
+
+void MakeDue(CUstream_st& stream) {
+  stream.due = stream.end();
+  if (!std::exchange(machine.running_unpolled, true)) std::thread(RunUnpolled).detach();
+}
+
+// A thread's, until none is left.
+void RunHostFunctions() {
+  in_host_function = true;
+  for (std::unique_lock lock(machine.mutex); !machine.host_functions.empty();) {
+    const HostFunction next = machine.host_functions.front();
+    lock.unlock();
+    next.function(next.data);
+    lock.lock();
+    *next.returned = true;
+    machine.host_functions.pop_front();
   }
 }
 
@@ -240,6 +342,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
+  if (in_host_function) Misuse("a call from a host function");
   current.push_back(context);
   return CUDA_SUCCESS;
 }
@@ -286,8 +389,15 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 
 CUresult cuMemFree(CUdeviceptr address) {
   const InContext call;
-  Finish();
+  Finish(call);
   machine.memory.Free(reinterpret_cast<std::byte*>(address));
+  return InContext::status();
+}
+
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  const InContext call;
+  *free = kGpuBytes - machine.memory.UsedBy(CurrentGpu());
+  *total = kGpuBytes;
   return InContext::status();
 }
 
@@ -301,7 +411,7 @@ CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
 
 CUresult cuMemFreeHost(void* address) {
   const InContext call;
-  Finish();
+  Finish(call);
   machine.pinned.erase(static_cast<std::byte*>(address));
   ::operator delete (address, std::align_val_t{256});
   return InContext::status();
@@ -322,13 +432,99 @@ CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
   return InContext::status();
 }
 
-CUresult cuStreamQuery(CUstream stream) {
-  static const std::string crash = Setting("SAMESUM_EMULATED_CRASH");
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   const InContext call;
-  if (!crash.empty() && unlink(crash.c_str()) == 0)
-    current.back()->failure = CUDA_ERROR_ILLEGAL_ADDRESS;
+  *status = CU_STREAM_CAPTURE_STATUS_NONE;  // This driver has no way to begin a capture.
+  return InContext::status(stream);
+}
+
+CUresult cuStreamQuery(CUstream stream) {
+  const InContext call;
   if (InContext::status(stream) != CUDA_SUCCESS) return InContext::status(stream);
-  return Advance(InContext::Stream(stream)) ? InContext::status() : CUDA_ERROR_NOT_READY;
+  return Query(InContext::Stream(stream), InContext::Stream(stream).end());
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  const InContext call;
+  if (InContext::status() != CUDA_SUCCESS) return InContext::status();
+  *event = new CUevent_st{CurrentGpu(), (flags & CU_EVENT_DISABLE_TIMING) == 0};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  const InContext call;
+  delete event;
+  return InContext::status();
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  const InContext call;
+  if (InContext::status(stream) != CUDA_SUCCESS) return InContext::status(stream);
+  if (event->gpu != CurrentGpu()) return CUDA_ERROR_INVALID_HANDLE;
+  const auto place = std::make_shared<CUevent_st::Place>();
+  call.Put(stream, [place] {
+    place->time = std::chrono::steady_clock::now();
+    return true;
+  });
+  place->stream = &InContext::Stream(stream);
+  place->end = place->stream->end();
+  event->place = place;
+  return InContext::status();
+}
+
+CUresult cuEventQuery(CUevent event) {
+  const InContext call;
+  return event->place ? Query(*event->place->stream, event->place->end) : InContext::status();
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent from, CUevent to) {
+  const InContext call;
+  for (const CUevent_st* event : {from, to}) {
+    if (!event->timed || !event->place || event->gpu != from->gpu) return CUDA_ERROR_INVALID_HANDLE;
+    if (event->place->stream->finished < event->place->end) return CUDA_ERROR_NOT_READY;
+  }
+  *milliseconds =
+      std::chrono::duration<float, std::milli>(to->place->time - from->place->time).count();
+  return InContext::status();
+}
+
+// A stream can wait only for what was recorded before, so the waits form no circle.
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  const InContext call;
+  if (InContext::status(stream) != CUDA_SUCCESS) return InContext::status(stream);
+  if (event->place)
+    call.Put(stream, [place = event->place] { return RunUpTo(*place->stream, place->end); });
+  return InContext::status();
+}
+
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                              unsigned /*flags*/) {
+  const InContext call;
+  if (InContext::status(stream) != CUDA_SUCCESS) return InContext::status(stream);
+  if (address % sizeof value != 0 || !IsPinned(reinterpret_cast<std::byte*>(address), sizeof value))
+    return CUDA_ERROR_INVALID_VALUE;
+  call.Put(stream, [=, context = current.back()] {
+    if (context->failure == CUDA_SUCCESS)
+      std::atomic_ref(*reinterpret_cast<cuuint32_t*>(address)).store(value);
+    return true;
+  });
+  MakeDue(InContext::Stream(stream));
+  return InContext::status();
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
+  const InContext call;
+  if (InContext::status(stream) != CUDA_SUCCESS) return InContext::status(stream);
+  call.Put(stream, [=, context = current.back(), returned = std::shared_ptr<bool>()]() mutable {
+    if (returned) return *returned;
+    if (context->failure != CUDA_SUCCESS) return true;
+    returned = std::make_shared<bool>(false);
+    if (machine.host_functions.empty()) std::thread(RunHostFunctions).detach();
+    machine.host_functions.push_back({function, data, returned});
+    return false;
+  });
+  MakeDue(InContext::Stream(stream));
+  return InContext::status();
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to_address, CUdeviceptr from_address, size_t bytes,
@@ -351,15 +547,15 @@ CUresult cuMemcpyAsync(CUdeviceptr to_address, CUdeviceptr from_address, size_t 
   if (IsPinned(from, bytes))
     (beside ? machine.tally.bytes_ahead : machine.tally.uploaded_bytes) += size;
   if (IsPinned(to, bytes)) machine.tally.downloaded_bytes += size;
-  Enqueue(CurrentGpu(), stream, [=] { return std::memcpy(to, from, bytes) != nullptr; });
+  call.Put(stream, [=] { return std::memcpy(to, from, bytes) != nullptr; });
   return InContext::status();
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t bytes, CUstream stream) {
   const InContext call;
   if (InContext::status(stream) != CUDA_SUCCESS) return InContext::status(stream);
-  Enqueue(CurrentGpu(), stream,
-          [=] { return std::memset(reinterpret_cast<void*>(address), byte, bytes) != nullptr; });
+  call.Put(stream,
+           [=] { return std::memset(reinterpret_cast<void*>(address), byte, bytes) != nullptr; });
   return InContext::status();
 }
 
@@ -377,15 +573,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
   const auto* const first = static_cast<const std::byte*>(parameters[0]);
   InContext::Stream(stream).has_run_kernels = true;
   if (machine.watch) machine.watch(kernel.name, first);
-  Enqueue(CurrentGpu(), stream,
-          [&kernel, blocks, gpu = CurrentGpu(),
-           arguments = std::vector(first, first + kernel.argument_bytes)] {
-            CUresult& failure = machine.contexts[gpu].failure;
-            if (kernel.name != wrong && failure == CUDA_SUCCESS) {
-              failure = kernel.run(gpu, blocks, arguments.data());
-            }
-            return true;
-          });
+  call.Put(stream, [&kernel, blocks, gpu = CurrentGpu(),
+                    arguments = std::vector(first, first + kernel.argument_bytes)] {
+    CUresult& failure = machine.contexts[gpu].failure;
+    if (kernel.name != wrong && failure == CUDA_SUCCESS) {
+      failure = kernel.run(gpu, blocks, arguments.data());
+    }
+    return true;
+  });
   return InContext::status();
 }
 

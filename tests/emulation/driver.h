@@ -28,6 +28,7 @@ struct Tally {
   int64_t uploaded_bytes;  // On a stream that has run kernels,
   int64_t bytes_ahead;     // and on one that has not, while another had kernels waiting.
   int64_t downloaded_bytes;
+  int64_t host_waits;  // Queries of a stream or an event that were the first to find work done.
 };
 Tally TallySoFar();
 

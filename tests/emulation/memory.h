@@ -20,6 +20,7 @@ class Memory {
   int OwnerOf(const void* start, size_t bytes) const;
   // The whole allocation of that GPU's in which `place` lies, or nothing.
   std::span<std::byte> AllocationAt(const std::byte* place, int gpu) const;
+  size_t UsedBy(int gpu) { return totals_[gpu]; }
 
   class Open {
    public:

@@ -5,6 +5,7 @@
 // - A send blocks its stream until the peer receives it, and a receive until the peer sends. Those
 //   of one group move independently. Those for one peer match in the order of the calls.
 // - Both sides must agree on the operation and the bytes.
+// - Only one thread at a time is in a call on a communicator, and that includes its abort.
 // - A dead peer goes unnoticed: its partners wait until they abort.
 //
 // Messages are files in a temporary folder, so ranks may be threads or processes. A group that is
@@ -15,11 +16,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <random>
 #include <set>
 #include <sstream>
@@ -56,13 +60,22 @@ struct Rank {
   std::map<std::string, int> sequences;
   std::vector<Transfer> group;
   CUstream_st* stream = nullptr;
+  std::recursive_mutex in_call;
 };
 
 thread_local int group_depth = 0;
 thread_local std::shared_ptr<Rank> grouped;
+thread_local std::unique_lock<std::recursive_mutex> in_group;
 
 std::shared_ptr<Rank>& Of(ncclComm_t comm) {
   return *reinterpret_cast<std::shared_ptr<Rank>*>(comm);
+}
+
+std::unique_lock<std::recursive_mutex> Enter(Rank& self) {
+  std::unique_lock entered(self.in_call, std::try_to_lock);
+  if (entered) return entered;
+  std::fputs("emulation: two threads are in NCCL with one communicator\n", stderr);
+  std::abort();
 }
 
 std::string Fault() {
@@ -103,6 +116,7 @@ bool Move(Rank& self, Transfer& transfer, bool corrupt) {
 
 ncclResult_t Add(ncclComm_t comm, cudaStream_t stream, Transfer transfer) {
   Rank& self = *Of(comm);
+  if (!grouped) in_group = Enter(self);
   const void* const buffer = transfer.from != nullptr ? transfer.from : transfer.to;
   if (self.polls_left > 0 || transfer.peer < 0 || transfer.peer >= self.size ||
       !IsOnGpu(buffer, transfer.bytes, self.gpu)) {
@@ -203,6 +217,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   Rank& self = *Of(comm);
+  const std::unique_lock entered = Enter(self);
   self.started = self.started || Meet(self);
   if (self.started && self.polls_left > 0 && --self.polls_left == 0 && !self.group.empty())
     Launch(Of(comm));
@@ -212,6 +227,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   Rank& self = *Of(comm);
+  Enter(self).unlock();
   self.aborted = true;
   Post(self.folder / ("left-" + std::to_string(self.rank)), "yes");
   bool last = true;
@@ -229,7 +245,9 @@ ncclResult_t ncclGroupStart() {
 
 ncclResult_t ncclGroupEnd() {
   if (group_depth == 0) return ncclInvalidUsage;
-  if (--group_depth > 0 || !grouped) return ncclSuccess;
+  if (--group_depth > 0) return ncclSuccess;
+  const std::unique_lock entered = std::move(in_group);
+  if (!grouped) return ncclSuccess;
   const std::shared_ptr<Rank> self = std::exchange(grouped, nullptr);
   int to_self = 0;
   for (const Transfer& transfer : self->group) {

@@ -28,9 +28,11 @@ class NcclFaultsTest : public ::testing::Test {
                                .gpu = gpu});
   }
 
-  // Each rank's outcome of an all-reduce that meets `fault`.
+  // Each rank's outcome of an all-reduce that meets `fault`. The first `queueing` ranks queue it.
   std::array<absl::Status, kRanks> AllReduceWith(const char* fault,
-                                                 const std::function<void(Communicator&)>& beside) {
+                                                 const std::function<void(Communicator&)>& beside,
+                                                 int queueing = 0) {
+    unsetenv(kFault);
     std::barrier joined(kRanks, [&]() noexcept { setenv(kFault, fault, 1); });
     std::array<absl::Status, kRanks> outcomes;
     OnThreads(kRanks, [&](int rank) {
@@ -40,8 +42,12 @@ class NcclFaultsTest : public ::testing::Test {
       joined.arrive_and_wait();
       {
         const std::jthread other(beside, std::ref(*group));
-        outcomes[rank] =
-            group->AllReduce(x.get(), x.get(), 100, DataType::kFloat32, Op::kSum, {}, kStream);
+        outcomes[rank] = rank < queueing
+                             ? group->AllReduceAsync(x.get(), x.get(), 100, DataType::kFloat32,
+                                                     Op::kSum, kStream)
+                             : group->AllReduce(x.get(), x.get(), 100, DataType::kFloat32, Op::kSum,
+                                                {}, kStream);
+        outcomes[rank].Update(group->Synchronize());
       }
       EXPECT_OK(gpu.Await(kStream, {}, absl::OkStatus));
       EXPECT_OK(gpu.health());
@@ -63,20 +69,38 @@ TEST_F(NcclFaultsTest, AGroupThatGarblesTheKnownPatternDoesNotForm) {
 }
 
 TEST_F(NcclFaultsTest, AnAsynchronousErrorEndsTheCall) {
-  for (const absl::Status& status : AllReduceWith("error", [](Communicator&) {})) {
-    EXPECT_TRUE(absl::IsUnavailable(status)) << status;
-    EXPECT_THAT(ErrorOf(status), HasSubstr("NCCL has failed: remote process exited"));
+  for (const int queueing : {0, 2, kRanks}) {
+    for (const absl::Status& status : AllReduceWith(
+             "error", [](Communicator&) {}, queueing)) {
+      EXPECT_TRUE(absl::IsUnavailable(status)) << status;
+      EXPECT_THAT(ErrorOf(status), HasSubstr("NCCL has failed: remote process exited"));
+    }
   }
 }
 
 TEST_F(NcclFaultsTest, OneRankThatGivesUpFreesAll) {
-  const auto outcomes = AllReduceWith("hang", [](Communicator& group) {
+  const auto give_up = [](Communicator& group) {
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
     if (group.rank() == 1) group.Abort();
-  });
-  for (const absl::Status& status : outcomes) {
-    EXPECT_THAT(ErrorOf(status), ::testing::ContainsRegex("rank 1 .* gave up"));
+  };
+  for (const int queueing : {0, 2, kRanks}) {
+    for (const absl::Status& status : AllReduceWith("hang", give_up, queueing))
+      EXPECT_THAT(ErrorOf(status), ::testing::ContainsRegex("rank 1 .* gave up"));
   }
+}
+
+TEST_F(NcclFaultsTest, AQueuedTransferThatHangsIsAbortedWhileNobodyWaitsForIt) {
+  std::barrier joined(kRanks, []() noexcept { setenv(kFault, "hang", 1); });
+  OnThreads(kRanks, [&](int rank) {
+    const auto group = OrDie(Join(rank, rank));
+    Gpu& gpu = *OrDie(Gpu::Open(rank));
+    const GpuMemory x = OrDie(gpu.Allocate(8));
+    joined.arrive_and_wait();
+    group->SetTimeout(std::chrono::seconds(2));
+    EXPECT_OK(group->BroadcastAsync(x.get(), x.get(), 8, DataType::kUint8, 0, kStream));
+    EXPECT_OK(gpu.Await(kStream, std::chrono::minutes(1), absl::OkStatus));
+    EXPECT_THAT(ErrorOf(group->AsyncError()), HasSubstr("has not finished its work in 2 s"));
+  });
 }
 
 TEST_F(NcclFaultsTest, ATransferThatHangsMeetsItsDeadline) {
@@ -120,6 +144,13 @@ TEST_F(NcclFaultsTest, AStreamOfAnotherGpuEndsTheGroupButNotTheGpu) {
     };
     GpuStream of_the_last = OrDie(OrDie(Gpu::Open(kRanks - 1))->device())->place().stream;
     EXPECT_THAT(ErrorOf(sum(rank == 0 ? of_the_last : kStream)), HasSubstr("rank 0"));
+    {
+      const auto group = OrDie(Join(rank, rank));
+      absl::Status status = group->AllReduceAsync(x.get(), x.get(), 100, DataType::kFloat32,
+                                                  Op::kSum, rank == 0 ? of_the_last : kStream);
+      status.Update(group->Synchronize());
+      EXPECT_THAT(ErrorOf(status), HasSubstr("is the stream one of this GPU's?"));
+    }
     if (rank == 0) {
       EXPECT_THAT(ErrorOf(gpu.Copy(of_the_last, x.get(), x.get() + 4, 4)),
                   HasSubstr("is the stream one of this GPU's?"));
