@@ -36,6 +36,13 @@ class Queue {
     return item;
   }
 
+  // Calls `use` with the item that Pop would give, if there is one. It does not wait.
+  template <typename Use>
+  void Peek(Use use) {
+    const std::lock_guard lock(mutex_);
+    if (!items_.empty()) use(items_.front());
+  }
+
  private:
   std::mutex mutex_;
   std::condition_variable changed_;

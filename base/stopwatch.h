@@ -6,6 +6,11 @@
 
 namespace samesum {
 
+// From some origin, by a clock that never jumps.
+inline double SteadySeconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
 class Stopwatch {
  public:
   // Seconds since the last lap, or the start.

@@ -16,7 +16,7 @@ if(CUDAToolkit_FOUND)
   target_sources(samesum_kernels PRIVATE
     cuda/block16.cc cuda/context.cc cuda/device.cc cuda/driver.cc cuda/image.cc cuda/layer_sums.cc
     cuda/linear.cc cuda/packed_product.cc cuda/queue.cc)
-  target_sources(samesum_kernels PRIVATE cuda/updater.cc)
+  target_sources(samesum_kernels PRIVATE cuda/graphs.cc cuda/updater.cc cuda/work_list.cc)
   target_link_libraries(samesum_kernels PRIVATE cuda_headers ${CMAKE_DL_LIBS})
   set_source_files_properties(cuda/image.cc PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON

@@ -14,7 +14,6 @@
 
 #include <absl/functional/function_ref.h>
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -24,6 +23,7 @@
 
 #include "base/range.h"
 #include "base/status.h"
+#include "base/stopwatch.h"
 #include "kernels/block16/route.h"
 #include "kernels/digest.h"
 #include "kernels/linear.h"
@@ -43,6 +43,15 @@ struct TileKernels;
 
 // Which of a kernel's versions a device runs.
 enum class Target : uint8_t { kReference, kAvx2, kAvx512, kNeon, kCuda };
+
+// A kernel's arguments as bytes. Their padding is cleared, so that equal ones compare equal.
+template <typename Arguments>
+std::span<const std::byte> BytesOfArguments(Arguments& arguments) {
+#if __has_builtin(__builtin_clear_padding)
+  __builtin_clear_padding(&arguments);
+#endif
+  return std::as_bytes(std::span(&arguments, 1));
+}
 
 // Owns floats on a device.
 using DeviceArray = std::shared_ptr<float[]>;
@@ -77,12 +86,18 @@ class Device {
   virtual void CountHolds(int /*change*/) const {}
   virtual void Submit() const {}
 
-  // When the work has come this far, in seconds. Only readings between the same two Waits can be
-  // compared.
-  virtual void ReadClock(double* host_seconds) const {
-    *host_seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-  }
+  // For work on a GPU that runs beside the device's own: a stream that starts after all that has
+  // been queued so far. What is queued after Join waits for it, as does Wait.
+  virtual GpuStream Fork() const { return nullptr; }
+  virtual void Join() const {}
+
+  // Calls `done` again and again while the device is busy, until it returns true. It may use the
+  // device.
+  virtual void WhileBusy(absl::FunctionRef<bool()> /*done*/) const {}
+
+  // The SteadySeconds at which the work came this far. The difference of two between the same Waits
+  // is by the device's own clock.
+  virtual void ReadClock(double* host_seconds) const { *host_seconds = SteadySeconds(); }
 
   // Where the work runs. `gpu` is null for the processor.
   struct Place {

@@ -101,7 +101,8 @@ void Reference(const Kernel& in) {
 template <typename Kernel>
 void Launch(const Device& device, const Kernel& in) {
   if (device.target() == Target::kCuda) {
-    const auto bytes = std::as_bytes(std::span(&in, 1));
+    Kernel copy = in;
+    const std::span<const std::byte> bytes = BytesOfArguments(copy);
     if constexpr (requires { in.blocks(); }) {
       return device.LaunchOnGpu(NameOf(in), in.blocks(), bytes);
     } else {

@@ -136,7 +136,8 @@ endif()
 if(TARGET emulated_nccl)
   samesum_test(emulation_test
     SOURCES emulation/*_test.cc
-    LINK samesum_collective samesum_model emulated_cuda emulated_grid emulated_nccl cuda_headers)
+    LINK samesum_collective samesum_worker emulated_cuda emulated_grid emulated_nccl cuda_headers)
+  target_compile_definitions(emulation_test PRIVATE SAMESUM_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
   set_tests_properties(emulation_test PROPERTIES ENVIRONMENT SAMESUM_EMULATED_GPUS=3)
 endif()
 

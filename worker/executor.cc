@@ -104,7 +104,7 @@ absl::Status Executor::Form(const v1::Task& task) {
   }
   group->SetTimeout(group_.timeout);
   peers_.emplace(std::move(group), std::vector(form.workers().begin(), form.workers().end()),
-                 options.gpu ? Communicator::Stream(place.stream) : std::nullopt);
+                 device_);
   return absl::OkStatus();
 }
 
@@ -208,26 +208,31 @@ absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
   return absl::OkStatus();
 }
 
-absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& batch, Send send,
-                             v1::Report& report) {
+absl::Status Executor::Train(LoadedJob& job, const v1::Task& task, const Tensors& batch, Send send,
+                             Tasks& arrivals, v1::Report& report) {
   // Short steps share a report, so that none of them pays for a whole message.
   constexpr double kSecondsPerReport = 0.02;
   Replica& replica = *job.replica;
   RETURN_IF_ERROR(OpenTrainingData(replica.graph(), job));
-  std::optional<Examples> submitted;
+  const int64_t last_step = task.train().last_step();
+  std::shared_ptr<const Examples> submitted;
   if (!job.sampler) {
-    ASSIGN_OR_RETURN(submitted, Examples::CheckSubmitted(replica.graph(), batch));
+    ASSIGN_OR_RETURN(submitted, job.submitted.Take(replica.graph(), task, batch));
     replica.KeepLogProbs();
   }
+
+  Batch drawn;
+  const Replica::NextBatch next = [&]() -> std::optional<const Batch*> {
+    if (submitted) return job.submitted.Next(replica.graph(), task, arrivals);
+    return &(drawn = job.sampler->BatchOf(replica.step() + 2));
+  };
 
   v1::Report progress = report;
   Stopwatch since_report;
   while (!job.halted && replica.step() < last_step) {
     const Batch rows =
         submitted ? Batch::All(*submitted) : job.sampler->BatchOf(replica.step() + 1);
-    const Batch next = submitted ? Batch() : job.sampler->BatchOf(replica.step() + 2);
-    absl::StatusOr<v1::StepResult> result =
-        replica.Step(rows, *peers_, submitted ? nullptr : &next);
+    absl::StatusOr<v1::StepResult> result = replica.Step(rows, *peers_, next);
     if (result.ok()) {
       if (submitted) result->set_batch_digest(DigestText(submitted->Digest()));
       job.halted = result->has_source() && replica.graph().job.on_non_finite() == v1::Job::stop;
@@ -254,7 +259,7 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
 }
 
 absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& tensors, Send send,
-                                           v1::Report& report) {
+                                           Tasks& arrivals, v1::Report& report) {
   if (task.has_form()) {
     RETURN_IF_ERROR(Form(task));
     return Tensors();
@@ -268,7 +273,7 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
 
   Tensors results;
   if (task.has_train()) {
-    RETURN_IF_ERROR(Train(found->second, task.train().last_step(), tensors, send, report));
+    RETURN_IF_ERROR(Train(found->second, task, tensors, send, arrivals, report));
     if (replica.log_probs() && !report.steps().empty()) results["log_probs"] = *replica.log_probs();
   } else if (task.has_generate()) {
     ASSIGN_OR_RETURN(results,
@@ -292,12 +297,12 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
   return results;
 }
 
-void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send) {
+void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send, Tasks& arrivals) {
   v1::Report report;
   report.set_task_id(task.id());
   report.set_job_id(task.job_id());
   const absl::StatusOr<Tensors> results =
-      CatchOutOfMemory(kWorker, [&] { return Dispatch(task, tensors, send, report); });
+      CatchOutOfMemory(kWorker, [&] { return Dispatch(task, tensors, send, arrivals, report); });
   if (const auto job = jobs_.find(task.job_id()); job != jobs_.end()) {
     AddDivergences(*job->second.replica, report);
   }

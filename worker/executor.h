@@ -15,12 +15,14 @@
 #include "worker/data_files.h"
 #include "worker/generations.h"
 #include "worker/group_peers.h"
+#include "worker/submitted_batches.h"
 
 namespace samesum {
 
 // Does the coordinator's tasks on this process's replicas. Not thread-safe.
 class Executor {
  public:
+  using Tasks = SubmittedBatches::Tasks;
   // Returns false once nobody listens.
   using Send = absl::FunctionRef<bool(v1::Report, const Tensors&)>;
 
@@ -38,7 +40,8 @@ class Executor {
   void Supersede(uint64_t task_id) { oldest_wanted_ = task_id; }
 
   // Ends with a report that is `done`, and that holds the error if there was one.
-  void Execute(const v1::Task& task, const Tensors& tensors, Send send);
+  // `arrivals` has the tasks that follow, as far as they have come.
+  void Execute(const v1::Task& task, const Tensors& tensors, Send send, Tasks& arrivals);
 
  private:
   struct LoadedJob {
@@ -48,6 +51,7 @@ class Executor {
     Stopwatch since_norm;
     double norm_pause = 0;  // In seconds.
     std::optional<Sampler> sampler;
+    SubmittedBatches submitted;
 
     double memory_bytes() const;
 
@@ -56,7 +60,7 @@ class Executor {
   };
 
   absl::StatusOr<Tensors> Dispatch(const v1::Task& task, const Tensors& tensors, Send send,
-                                   v1::Report& report);
+                                   Tasks& arrivals, v1::Report& report);
   absl::Status Form(const v1::Task& task);
   absl::StatusOr<Tensors> Reduce(const v1::Task::Reduce& task, const Tensors& tensors);
   absl::Status OpenTrainingData(const Graph& graph, LoadedJob& job);
@@ -65,8 +69,8 @@ class Executor {
   void MakeRoom(const v1::Task::Load& load, double more_bytes);
   absl::Status Load(const v1::Task& task, const Tensors& checkpoint);
   absl::Status Prepare(const v1::Task::Load& load, const Tensors& state, LoadedJob& job);
-  absl::Status Train(LoadedJob& job, int64_t last_step, const Tensors& batch, Send send,
-                     v1::Report& report);
+  absl::Status Train(LoadedJob& job, const v1::Task& task, const Tensors& batch, Send send,
+                     Tasks& arrivals, v1::Report& report);
 
   // Adds what is known beside the steps. `last` is for the end of a task.
   absl::Status Measure(LoadedJob& job, bool last, v1::Report& report);

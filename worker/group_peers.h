@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "kernels/device.h"
 #include "model/train/peers.h"
 #include "samesum/communicator.h"
 
@@ -12,10 +13,9 @@ namespace samesum {
 // The worker processes of one group, as its ranks.
 class GroupPeers final : public Peers {
  public:
-  // `workers` is by rank. With a `stream`, the sums are on a GPU.
-  GroupPeers(std::unique_ptr<Communicator> group, std::vector<int> workers,
-             Communicator::Stream stream)
-      : group_(std::move(group)), workers_(std::move(workers)), stream_(stream) {}
+  // `workers` is by rank. The sums are on `device`, which must outlive the peers.
+  GroupPeers(std::unique_ptr<Communicator> group, std::vector<int> workers, const Device& device)
+      : group_(std::move(group)), workers_(std::move(workers)), device_(device) {}
 
   Communicator& group() const { return *group_; }
   // Since the last call.
@@ -30,7 +30,9 @@ class GroupPeers final : public Peers {
                    int64_t n) override {
     if (size() == 1) return absl::OkStatus();
     const bool idle = cuts[rank()] == cuts[rank() + 1];
-    return group_->SumSubtrees({sums.data(), idle ? 0 : sums.size()}, sums[0], n, cuts, stream_);
+    const std::span<const float* const> own(sums.data(), idle ? 0 : sums.size());
+    if (device_.place().gpu == nullptr) return group_->SumSubtrees(own, sums[0], n, cuts);
+    return group_->SumSubtreesAsync(own, sums[0], n, cuts, device_.Fork());
   }
 
   absl::Status AllGather(const void* own, void* all, int64_t bytes) override {
@@ -49,7 +51,7 @@ class GroupPeers final : public Peers {
  private:
   const std::unique_ptr<Communicator> group_;
   const std::vector<int> workers_;
-  const Communicator::Stream stream_;
+  const Device& device_;
   int64_t bytes_taken_ = 0;
 };
 

@@ -66,7 +66,7 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
   stream->Write(hello);
 
   // The next task arrives while this one runs.
-  Queue<std::pair<v1::Task, Tensors>> tasks;
+  Executor::Tasks tasks;
   auto reader = std::async(std::launch::async, [&] {
     const int64_t max_bytes = UsableMemory();
     absl::Status status;
@@ -115,7 +115,7 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
   });
 
   while (const auto next = tasks.Pop()) {
-    executor.Execute(next->first, next->second, send);
+    executor.Execute(next->first, next->second, send, tasks);
     if (!HealthOf(*options.device).ok()) context.TryCancel();
   }
   watcher.join();

@@ -138,6 +138,7 @@ absl::StatusOr<GpuMemory> Context::Allocate(int64_t bytes) {
                        [&] { return driver_.cuMemAlloc(&address, std::max<int64_t>(bytes, 1)); }));
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return GpuMemory(reinterpret_cast<std::byte*>(address), [this](std::byte* memory) {
+    ++frees_;
     Call("freeing memory", [&] { return driver_.cuMemFree(Address(memory)); }).IgnoreError();
   });
 }
@@ -150,6 +151,7 @@ absl::StatusOr<GpuMemory> Context::AllocatePinned(int64_t bytes) {
                                   CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
   }));
   return GpuMemory(static_cast<std::byte*>(address), [this](std::byte* memory) {
+    ++frees_;
     Call("freeing pinned memory", [&] { return driver_.cuMemFreeHost(memory); }).IgnoreError();
   });
 }
@@ -252,33 +254,45 @@ absl::Status Context::Clear(GpuStream stream, void* memory, int64_t bytes) {
               [&] { return driver_.cuMemsetD8Async(Address(memory), 0, bytes, stream); });
 }
 
-absl::Status Context::Launch(GpuStream stream, const char* name, int64_t blocks,
-                             const void* arguments) {
+absl::Status Function::CheckBlocks(int64_t blocks) const {
+  if (blocks <= INT32_MAX) return absl::OkStatus();
+  return Invalid("kernel %s: %d blocks are more than a GPU takes; choose a smaller grain", name,
+                 blocks);
+}
+
+absl::StatusOr<Function> Context::FunctionNamed(const char* name) {
   const std::lock_guard lock(named_mutex_);
   CUfunction& function = named_[name];
   if (function == nullptr) {
     RETURN_IF_ERROR(
         Call(name, [&] { return driver_.cuModuleGetFunction(&function, module_, name); }));
   }
-  return Launch(stream, function, name, kThreads, blocks, arguments);
+  return Function{function, name, kThreads};
 }
 
-absl::Status Context::Launch(GpuStream stream, CUfunction function, const char* name, int threads,
-                             int64_t blocks, const void* arguments) {
+absl::Status Context::Launch(GpuStream stream, const Function& function, int64_t blocks,
+                             const void* arguments) {
   if (blocks == 0) return absl::OkStatus();
-  if (blocks > INT32_MAX) {
-    return Invalid("kernel %s: %d blocks are more than a GPU takes; choose a smaller grain", name,
-                   blocks);
-  }
   void* parameters[] = {const_cast<void*>(arguments)};
-  return Call(name, [&] {
-    return driver_.cuLaunchKernel(function, static_cast<unsigned>(blocks), 1, 1, threads, 1, 1, 0,
-                                  stream, parameters, nullptr);
+  return Call(function.name, [&] {
+    return driver_.cuLaunchKernel(function.handle, static_cast<unsigned>(blocks), 1, 1,
+                                  function.threads, 1, 1, 0, stream, parameters, nullptr);
   });
 }
 
 absl::Status Context::Fold(GpuStream stream, DataType type, Op op, std::span<const Term> terms,
                            int64_t n, int64_t leaves, std::byte* out, std::byte* spare) {
+  return PlanFold(
+      type, op, terms, n, leaves, out, spare,
+      [&](Kernel<FoldArguments> kernel, int64_t blocks, const FoldArguments& arguments) {
+        RETURN_IF_ERROR(FunctionOf(kernel).CheckBlocks(blocks));
+        return Launch(stream, FunctionOf(kernel), blocks, &arguments);
+      });
+}
+
+absl::Status Context::PlanFold(DataType type, Op op, std::span<const Term> terms, int64_t n,
+                               int64_t leaves, std::byte* out, std::byte* spare,
+                               FoldLaunch launch) {
   ASSIGN_OR_RETURN(const Reducer* const reducer, Reducer::Find(type, op));
   FoldArguments arguments{.type = type, .op = op, .n = n, .leaves = leaves, .out = out};
   const bool few = std::ssize(terms) <= kTermsInArguments;
@@ -287,20 +301,20 @@ absl::Status Context::Fold(GpuStream stream, DataType type, Op op, std::span<con
     std::copy_n(&terms[at], arguments.count, arguments.terms);
     if (few) break;
     arguments.stored = reinterpret_cast<Term*>(spare) + at;
-    RETURN_IF_ERROR(Launch(stream, kernel::kStoreTerms, 1, arguments));
+    RETURN_IF_ERROR(launch(kernel::kStoreTerms, 1, arguments));
   }
   arguments.count = static_cast<int>(terms.size());
   arguments.stored = few ? nullptr : reinterpret_cast<Term*>(spare);
 
   if (reducer->wide_size > int{sizeof(double)}) {
-    return Launch(stream, kernel::kFoldExactSum, CeilDiv(n, kThreads), arguments);
+    return launch(kernel::kFoldExactSum, CeilDiv(n, kThreads), arguments);
   }
   const bool plain = few && type == DataType::kFloat32 && op == Op::kSum &&
                      std::ranges::all_of(terms, [](const Term& term) {
                        return term.leaves == 1 && Address(term.data) % alignof(float) == 0;
                      });
-  return Launch(stream, plain ? kernel::kFoldFloatSum : kernel::kFoldAny,
-                CeilDiv(n, kBlockElements), arguments);
+  return launch(plain ? kernel::kFoldFloatSum : kernel::kFoldAny, CeilDiv(n, kBlockElements),
+                arguments);
 }
 
 absl::Status Context::Await(GpuStream stream, std::chrono::milliseconds timeout,

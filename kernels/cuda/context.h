@@ -16,6 +16,15 @@
 
 namespace samesum::cuda {
 
+// A kernel that is loaded.
+struct Function {
+  absl::Status CheckBlocks(int64_t blocks) const;
+
+  CUfunction handle = nullptr;
+  const char* name = nullptr;
+  int threads = 0;
+};
+
 // The one Gpu there is, with what only the code in this folder needs. Every call to the driver goes
 // through here.
 class Context final : public Gpu {
@@ -56,20 +65,31 @@ class Context final : public Gpu {
   absl::Status Clear(GpuStream stream, void* memory, int64_t bytes);
 
   template <typename Arguments>
-  absl::Status Launch(GpuStream stream, Kernel<Arguments> kernel, int64_t blocks,
-                      std::type_identity_t<Arguments> arguments) {
-    return Launch(stream, functions_[kernel.index], kKernelNames[kernel.index], kernel.threads,
-                  blocks, &arguments);
+  Function FunctionOf(Kernel<Arguments> kernel) const {
+    return {functions_[kernel.index], kKernelNames[kernel.index], kernel.threads};
   }
+  // An operator's kernel, which is loaded when it is first asked for. A worker's self-test launches
+  // all.
+  absl::StatusOr<Function> FunctionNamed(const char* name);
+  // `blocks` must have passed CheckBlocks.
+  absl::Status Launch(GpuStream stream, const Function& function, int64_t blocks,
+                      const void* arguments);
 
-  // An operator's kernel, which is loaded at its first launch. A worker's self-test launches all.
-  absl::Status Launch(GpuStream stream, const char* name, int64_t blocks, const void* arguments);
+  // Calls `launch` for each kernel of a Fold.
+  using FoldLaunch =
+      absl::FunctionRef<absl::Status(Kernel<FoldArguments>, int64_t blocks, const FoldArguments&)>;
+  static absl::Status PlanFold(DataType type, Op op, std::span<const Term> terms, int64_t n,
+                               int64_t leaves, std::byte* out, std::byte* spare, FoldLaunch launch);
 
- private:
-  absl::Status Launch(GpuStream stream, CUfunction function, const char* name, int threads,
-                      int64_t blocks, const void* arguments);
+  // How often memory has been freed.
+  int64_t frees() const { return frees_; }
+
+  const Driver& driver() const { return driver_; }
+  CUcontext handle() const { return context_; }
   // Makes a call in this context. Only an error that CUDA keeps for good is the end of the GPU.
   absl::Status Call(const char* what, absl::FunctionRef<CUresult()> call);
+
+ private:
   // `query` asks the driver whether a stream or an event is done.
   absl::StatusOr<bool> IsDone(absl::FunctionRef<CUresult()> query);
   absl::Status Poll(absl::FunctionRef<CUresult()> query, std::chrono::milliseconds timeout,
@@ -85,6 +105,7 @@ class Context final : public Gpu {
   std::mutex named_mutex_;
   std::map<std::string_view, CUfunction> named_;  // Guarded by named_mutex_.
 
+  std::atomic<int64_t> frees_ = 0;
   std::atomic<bool> failed_ = false;
   std::once_flag failure_once_;
   absl::Status failure_;  // Set before failed_.

@@ -30,7 +30,22 @@ class GpuDevice final : public Device {
   void LaunchOnGpu(const char* name, int64_t blocks,
                    std::span<const std::byte> arguments) const override {
     const Queue::Lock lock(queue_->mutex());
-    queue_->Launch(name, blocks, arguments.data());
+    const absl::StatusOr<Function> function = gpu().FunctionNamed(name);
+    function.ok() ? queue_->Launch(*function, blocks, arguments) : queue_->Note(function.status());
+  }
+
+  void CountHolds(int change) const override { Locked(&Queue::CountHolds, change); }
+  void Submit() const override { Locked(&Queue::Submit); }
+  GpuStream Fork() const override { return Locked(&Queue::Fork); }
+  void Join() const override { Locked(&Queue::Join); }
+  void ReadClock(double* host_seconds) const override { Locked(&Queue::ReadClock, host_seconds); }
+
+  // The next Wait deals with work that fails or hangs.
+  void WhileBusy(absl::FunctionRef<bool()> done) const override {
+    gpu()
+        .Await(queue_->stream(), std::chrono::seconds(30),
+               [&] { return done() ? absl::CancelledError() : absl::OkStatus(); })
+        .IgnoreError();
   }
 
   Place place() const override { return {&gpu(), queue_->stream()}; }
@@ -45,19 +60,14 @@ class GpuDevice final : public Device {
     return DeviceArray(memory, reinterpret_cast<float*>(memory.get()));
   }
 
-  absl::Status Wait() const override {
-    const Queue::Lock lock(queue_->mutex());
-    return queue_->Wait();
-  }
+  absl::Status Wait() const override { return Locked(&Queue::Wait); }
 
   void Upload(int64_t n, float* x, absl::FunctionRef<void(float*)> fill) const override {
-    const Queue::Lock lock(queue_->mutex());
-    queue_->Upload(n, x, fill, /*ahead=*/false);
+    Locked(&Queue::Upload, n, x, fill, /*ahead=*/false);
   }
 
   void UploadAhead(int64_t n, float* x, absl::FunctionRef<void(float*)> fill) const override {
-    const Queue::Lock lock(queue_->mutex());
-    queue_->Upload(n, x, fill, /*ahead=*/true);
+    Locked(&Queue::Upload, n, x, fill, /*ahead=*/true);
   }
 
   void Download(int64_t n, const float* x, float* host) const override {
@@ -67,13 +77,11 @@ class GpuDevice final : public Device {
   }
 
   void QueueDownload(int64_t n, const float* x, float* host) const override {
-    const Queue::Lock lock(queue_->mutex());
-    queue_->Download(n, x, host);
+    Locked(&Queue::Download, n, x, host);
   }
 
   void Copy(int64_t n, const float* x, float* y) const override {
-    const Queue::Lock lock(queue_->mutex());
-    queue_->Note(gpu().Copy(queue_->stream(), y, x, n * int64_t{sizeof(float)}));
+    Locked(&Queue::Copy, y, x, n * int64_t{sizeof(float)});
   }
 
   void Tree(int64_t n, const float* x, float* sum) const override { TreeOfLines(1, n, x, sum); }
@@ -99,9 +107,14 @@ class GpuDevice final : public Device {
     for (const auto& [values, merges] : addends) {
       terms_.push_back({reinterpret_cast<const std::byte*>(values + elements.begin), true, merges});
     }
-    queue_->Note(gpu().Fold(queue_->stream(), DataType::kFloat32, Op::kSum, terms_, elements.size(),
-                            0, reinterpret_cast<std::byte*>(sum + elements.begin),
-                            reinterpret_cast<std::byte*>(queue_->scratch())));
+    queue_->Note(
+        Context::PlanFold(DataType::kFloat32, Op::kSum, terms_, elements.size(), 0,
+                          reinterpret_cast<std::byte*>(sum + elements.begin),
+                          reinterpret_cast<std::byte*>(queue_->scratch()),
+                          [&](auto kernel, int64_t blocks, const FoldArguments& arguments) {
+                            queue_->Launch(kernel, blocks, arguments);
+                            return absl::OkStatus();
+                          }));
   }
 
   absl::StatusOr<std::unique_ptr<Linear>> PrepareLinear(const Window& window,
@@ -147,6 +160,13 @@ class GpuDevice final : public Device {
 
  private:
   Context& gpu() const { return queue_->gpu(); }
+
+  template <typename Result, typename... Parameters>
+  Result Locked(Result (Queue::*method)(Parameters...),
+                std::type_identity_t<Parameters>... arguments) const {
+    const Queue::Lock lock(queue_->mutex());
+    return (*queue_.*method)(arguments...);
+  }
 
   template <typename Arguments>
   void Launch(Kernel<Arguments> kernel, int64_t blocks,

@@ -27,6 +27,15 @@ namespace samesum::cuda {
   X(cuEventQuery)                   \
   X(cuEventRecord)                  \
   X(cuGetErrorString)               \
+  X(cuGraphAddEventRecordNode)      \
+  X(cuGraphAddKernelNode)           \
+  X(cuGraphAddMemcpyNode)           \
+  X(cuGraphCreate)                  \
+  X(cuGraphDestroy)                 \
+  X(cuGraphExecDestroy)             \
+  X(cuGraphExecKernelNodeSetParams) \
+  X(cuGraphInstantiateWithFlags)    \
+  X(cuGraphLaunch)                  \
   X(cuInit)                         \
   X(cuLaunchHostFunc)               \
   X(cuLaunchKernel)                 \

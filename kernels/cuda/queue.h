@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/cuda/context.h"
+#include "kernels/cuda/graphs.h"
 
 namespace samesum::cuda {
 
@@ -31,16 +32,18 @@ class Queue {
   void Note(const absl::Status& status) { failure_.Update(status); }
 
   template <typename Arguments>
-  void Launch(Kernel<Arguments> kernel, int64_t blocks,
-              const std::type_identity_t<Arguments>& arguments) {
-    if (failure_.ok()) Note(gpu_.Launch(stream_, kernel, blocks, arguments));
+  void Launch(Kernel<Arguments> kernel, int64_t blocks, std::type_identity_t<Arguments> arguments) {
+    Launch(gpu_.FunctionOf(kernel), blocks, BytesOfArguments(arguments));
   }
-
-  void Launch(const char* name, int64_t blocks, const void* arguments) {
-    if (failure_.ok()) Note(gpu_.Launch(stream_, name, blocks, arguments));
-  }
+  void Launch(const Function& function, int64_t blocks, std::span<const std::byte> arguments);
 
   // See Device.
+  void CountHolds(int change) { holds_ += change; }
+  void Submit();
+  GpuStream Fork();
+  void Join();
+  void ReadClock(double* host_seconds);
+  void Copy(void* to, const void* from, int64_t bytes);
   void Upload(int64_t n, float* x, absl::FunctionRef<void(float*)> fill, bool ahead);
   // The values are in `host` after the next Drain.
   void Download(int64_t n, const float* x, float* host);
@@ -70,7 +73,23 @@ class Queue {
     bool counts = false;
   };
 
+  // A stream beside the main one.
+  struct Side {
+    GpuStream stream = nullptr;
+    GpuEvent event;
+    bool joined = true;  // Whether the main stream waits for all of its work.
+  };
+
+  struct Reading {
+    GpuEvent event;
+    double* host_seconds = nullptr;
+  };
+
   explicit Queue(Context& gpu) : gpu_(gpu) {}
+
+  void SubmitUnlessHeld();
+  void JoinSide(Side& side);
+  void Deliver();
 
   // Pinned memory until the streams are next empty. Null after a failure.
   std::byte* Borrow(int64_t bytes);
@@ -79,7 +98,13 @@ class Queue {
   Context& gpu_;
   std::mutex mutex_;
   GpuStream stream_ = nullptr;
-  GpuStream ahead_ = nullptr;
+  Side ahead_;  // For uploads.
+  Side forked_;
+  int holds_ = 0;
+  WorkList held_;
+  Graphs graphs_{gpu_};
+  std::vector<Reading> readings_;
+  size_t readings_taken_ = 0;
   GpuMemory scratch_;
   int64_t scratch_floats_ = 0;
   std::vector<Block> pinned_;

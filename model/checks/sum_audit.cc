@@ -51,6 +51,7 @@ absl::Status SumAudit::Compare(Peers& peers, float* total, Rechecks& rechecks) {
   for (int i = 0; i < again_.size(); ++i)
     CompareUpTo(layout.folded_size, kept_[i], again_.sums()[i], rechecks);
   RETURN_IF_ERROR(peers.Sum(context_.task.assignment->cuts(), kept_, window.size()));
+  context_.device().Join();
   CompareUpTo(layout.size, total + window.begin, kept_[0], rechecks);
   return absl::OkStatus();
 }

@@ -16,9 +16,10 @@ BackgroundSum::~BackgroundSum() {
 
 void BackgroundSum::Send(const Sums& sums, Range part, bool meanwhile) {
   {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     sums_ = sums;
     parts_.push_back(part);
+    if (queues_) return SendNext(lock);
   }
   if (!meanwhile) return;
   if (!thread_.joinable()) thread_ = std::thread(&BackgroundSum::Serve, this);

@@ -15,7 +15,8 @@ namespace samesum {
 // with the backward pass. One thread calls it.
 class BackgroundSum {
  public:
-  BackgroundSum() = default;
+  // If Peers::Sum only `queues` its work, as on a GPU, the caller's thread sends each part at once.
+  explicit BackgroundSum(bool queues) : queues_(queues) {}
   ~BackgroundSum();
 
   // What Peers::Sum takes. All of it must stay as it is until Finish.
@@ -38,6 +39,7 @@ class BackgroundSum {
   // Sends the next part, without the lock.
   void SendNext(std::unique_lock<std::mutex>& lock);
 
+  const bool queues_;
   std::mutex mutex_;
   std::condition_variable changed_;
   Sums sums_{};               // Guarded by mutex_, like the next five.

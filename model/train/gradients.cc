@@ -8,18 +8,12 @@
 #include <span>
 #include <vector>
 
-#include "base/machine.h"
 #include "base/stopwatch.h"
 #include "kernels/float_mode.h"
 
 namespace samesum {
 
 absl::StatusOr<std::unique_ptr<Gradients>> Gradients::Create(const StepContext& context) {
-  // A GPU refuses what it cannot hold by itself.
-  if (context.device().place().gpu == nullptr) {
-    RETURN_IF_ERROR(CheckFitsInMemory(context.sizes.memory_bytes,
-                                      "grain: with this grain and these layers, a step"));
-  }
   std::unique_ptr<Gradients> gradients(new Gradients(context));
   Gradients& g = *gradients;
   // Now, so that a replica that does not fit fails while room can still be made for it.

@@ -168,6 +168,9 @@ void GrainRunner::GoForward(const PassTask& task) {
 void GrainRunner::ComeBack(const PassTask& task, const Layout::Stage& stage) {
   const auto use = [&](int node, const View& x, const View& dy) {
     const Layout::Block& block = context_.layout.blocks[node];
+    // A large model's audits fall on other layers in each step. On a GPU, a graph for each layer
+    // still comes again, where one for the whole step would not.
+    if (context_.layout.shared && context_.audits.largest_window() > 0) context_.device().Submit();
     if (digests_.HashesRows(node)) {
       context_.Expose(task.audit ? Exposed::kAudit : Exposed::kGrain, dy.floats(), node,
                       task.subtree);

@@ -20,6 +20,8 @@ class Peers {
 
   // Rank r has the grains from cuts[r] up to cuts[r + 1]. `sums` has an array of `n` for each
   // subtree of this replica's run, and at least one. Afterwards the first holds the tree over all.
+  // On a GPU this is only queued, up to the device's next Join, and the next other call reports a
+  // failure.
   virtual absl::Status Sum(std::span<const int64_t> cuts, std::span<float* const> sums,
                            int64_t n) = 0;
 

@@ -5,6 +5,7 @@
 
 #include "base/stopwatch.h"
 #include "kernels/float_mode.h"
+#include "model/train/device_room.h"
 #include "model/train/inference.h"
 
 namespace samesum {
@@ -21,14 +22,22 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Devi
                                                          ReplicaOptions options) {
   std::unique_ptr<Replica> replica(new Replica(std::move(graph), device, team, std::move(options)));
   Replica& r = *replica;
+  ASSIGN_OR_RETURN(const DeviceRoom room, DeviceRoom::Of(device));
+  const int64_t large_bytes = r.options_.large_state_bytes;
+  RETURN_IF_ERROR(room.CheckState(StepSizes::StateBytes(r.layout_, r.graph_, device, large_bytes)));
   ASSIGN_OR_RETURN(r.program_, Program::Create(r.graph_, device, r.layout_.shared));
-  StepSizes sizes(r.layout_, *r.program_, team.size(), r.audits_.largest_window(),
-                  r.options_.large_state_bytes);
-  sizes.pass_grains = std::min(sizes.pass_grains, r.options_.pass_grains.value_or(INT64_MAX));
+  const auto sizes_within = [&](int64_t pass_grains) {
+    return StepSizes(r.layout_, *r.program_, team.size(), r.audits_.largest_window(), large_bytes,
+                     pass_grains);
+  };
+  StepSizes sizes = sizes_within(r.options_.pass_grains.value_or(INT64_MAX));
+  while (sizes.pass_grains > 1 && !room.Fits(sizes.memory_bytes))
+    sizes = sizes_within(sizes.pass_grains / 2);
+  RETURN_IF_ERROR(room.CheckStep(sizes.memory_bytes));
   ASSIGN_OR_RETURN(r.gradients_, Gradients::Create({r.layout_, *r.program_, team, r.options_.tamper,
                                                     r.audits_, sizes}));
-  ASSIGN_OR_RETURN(r.parameters_, Parameters::Create(r.graph_, r.layout_, device, team,
-                                                     r.options_.large_state_bytes));
+  ASSIGN_OR_RETURN(r.parameters_,
+                   Parameters::Create(r.graph_, r.layout_, device, team, large_bytes));
   ASSIGN_OR_RETURN(r.prefetcher_, Prefetcher::Create(r.graph_, device));
   RETURN_IF_ERROR(r.parameters_->Load(start.tensors));
   r.step_ = start.step;
@@ -111,8 +120,12 @@ void Replica::ExposeSaved(Tensors& tensors) const {
     first = Tensor::FromFloats(first.shape, std::move(values));
 }
 
-void Replica::SendAhead(const Batch& next) {
-  if (device_.place().gpu == nullptr) return;
+void Replica::SendAhead() {
+  if (device_.place().gpu == nullptr || !*next_) return;
+  std::optional<const Batch*> known = (*next_)();
+  if (!known) device_.WhileBusy([&] { return (known = (*next_)()).has_value(); });
+  if (known.value_or(nullptr) == nullptr) return;
+  const Batch& next = **known;
   const int64_t grains = CeilDiv(next.rows(), graph_.job.grain());
   const int rank = peers_->rank();
   const Range run = grains == assignment_->grains()
@@ -136,8 +149,37 @@ absl::Status Replica::CheckOwnRows() {
   return status;
 }
 
+absl::Status Replica::QueueStep() {
+  const HeldWork held(device_);
+  device_.ReadClock(&clock_.started);
+  const auto send = [&](Range part, bool last) {
+    background_sum_.Send({peers_, assignment_->cuts(), gradients_->sums()}, part,
+                         /*meanwhile=*/!last);
+  };
+  if (keeps_log_probs_) own_log_probs_.assign(batch_.rows() * graph_.target_size(), 0);
+  RETURN_IF_ERROR(gradients_->Compute({&batch_, step_ + 1, &*assignment_, peers_->rank(),
+                                       keeps_log_probs_ ? own_log_probs_.data() : nullptr},
+                                      send));
+  device_.ReadClock(&clock_.computed);
+
+  RETURN_IF_ERROR(background_sum_.Finish());
+  device_.Join();
+  RETURN_IF_ERROR(gradients_->Finish(*peers_));
+  device_.ReadClock(&clock_.reduced);
+  Expose(Exposed::kSum, sum() + layout_.offsets[exposed_][0]);
+
+  const float divisor = batch_.Divisor(graph_);
+  device_.Divide(1, divisor, sum() + Layout::kLoss);
+  in_loss_ = {};
+  device_.Check(1, sum() + Layout::kLoss, in_loss_);
+  device_.QueueDownload(1, sum() + Layout::kLoss, &loss_);
+  FinishGradients(divisor);
+  parameters_->Prepare(sum(), divisor, static_cast<float>(batch_.rows()), step_ + 1);
+  device_.ReadClock(&clock_.updated);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Vote> Replica::Run(bool again) {
-  Stopwatch watch;
   Expose(Exposed::kWeights, parameters_->committed(0, exposed_));
   Expose(Exposed::kState, parameters_->committed(1, exposed_));
   ExposePowers();
@@ -148,35 +190,20 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
     batch_.arrived = {};
     audits_.Widen(assignment_->grains());
   }
-  // A GPU's collectives share the stream of its kernels, so they would gain nothing from a thread.
-  const auto send = [&](Range part, bool last) {
-    background_sum_.Send({peers_, assignment_->cuts(), gradients_->sums()}, part,
-                         /*meanwhile=*/!last && device_.place().gpu == nullptr);
-  };
-  if (keeps_log_probs_) own_log_probs_.assign(batch_.rows() * graph_.target_size(), 0);
-  RETURN_IF_ERROR(gradients_->Compute({&batch_, step_ + 1, &*assignment_, peers_->rank(),
-                                       keeps_log_probs_ ? own_log_probs_.data() : nullptr},
-                                      send));
-  if (next_ != nullptr && !again) SendAhead(*next_);
-  times_.compute += watch.Lap();
-  times_.idle += gradients_->idle_seconds();
-
-  RETURN_IF_ERROR(background_sum_.Finish());
-  RETURN_IF_ERROR(gradients_->Finish(*peers_));
-  times_.reduce += watch.Lap();
+  absl::Status status = QueueStep();
+  if (status.ok() && !again) SendAhead();
   // Before the vote, so that no replica takes a step that rests on changed rows.
-  RETURN_IF_ERROR(CheckOwnRows());
-  times_.compute += watch.Lap();
-  Expose(Exposed::kSum, sum() + layout_.offsets[exposed_][0]);
+  const Stopwatch checking;
+  if (status.ok()) status = CheckOwnRows();
+  if (device_.place().gpu == nullptr) times_.compute += checking.seconds();
+  status.Update(device_.Wait());
+  const Readings at = std::exchange(clock_, {});
+  RETURN_IF_ERROR(status);
+  times_.compute += at.computed - at.started;
+  times_.idle += gradients_->idle_seconds();
+  times_.reduce += at.reduced - at.computed;
+  times_.update += (at.committed - at.committing) + (at.updated - at.reduced);
 
-  const float divisor = batch_.Divisor(graph_);
-  device_.Divide(1, divisor, sum() + Layout::kLoss);
-  in_loss_ = {};
-  device_.Check(1, sum() + Layout::kLoss, in_loss_);
-  FinishGradients(divisor);
-  parameters_->Prepare(sum(), divisor, static_cast<float>(batch_.rows()), step_ + 1);
-  device_.QueueDownload(1, sum() + Layout::kLoss, &loss_);
-  RETURN_IF_ERROR(device_.Wait());
   unrepeated_ = gradients_->Unrepeated();
   Vote vote;
   vote.in_results = parameters_->TakeFindings();
@@ -186,7 +213,6 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
   vote.unrepeated = unrepeated_ ? 1 : 0;
   vote.in_data = gradients_->in_data();
   vote.in_results += in_loss_;
-  times_.update += watch.Lap();
   return vote;
 }
 
@@ -237,7 +263,14 @@ absl::Status Replica::GatherLogProbs() {
   return absl::OkStatus();
 }
 
-absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* next) {
+absl::Status Replica::Commit() {
+  const HeldWork held(device_);
+  RETURN_IF_ERROR(parameters_->Commit(options_.loan_timeout));
+  ShowWeightsToOperators();
+  return absl::OkStatus();
+}
+
+absl::Status Replica::Advance(const Batch& batch, Peers& peers, const NextBatch& next) {
   SAMESUM_CHECK(batch.rows() >= 1 && batch.rows() <= graph_.job.batch_size());
   SAMESUM_CHECK(peers.workers()[peers.rank()] == team_.size());
   const FloatMode mode;
@@ -251,7 +284,7 @@ absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* nex
   if (!fits()) assignment_.emplace(grains, peers.workers(), layout_.shared);
   audits_.Draw(graph_.job.seed(), step_ + 1, grains);
   batch_ = prefetcher_->Collect(batch, step_ + 1);
-  next_ = next;
+  next_ = &next;
   peers_ = &peers;
   ASSIGN_OR_RETURN(found_, agreement_.Reach(step_ + 1, *this, peers));
 
@@ -260,17 +293,17 @@ absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* nex
   if (found_.any()) {
     ASSIGN_OR_RETURN(source_, FindSource());
   } else {
-    const Stopwatch watch;
-    const HeldWork held(device_);
-    RETURN_IF_ERROR(parameters_->Commit(options_.loan_timeout));
-    ShowWeightsToOperators();
-    times_.update += watch.seconds();
+    device_.ReadClock(&clock_.committing);
+    const absl::Status committed = Commit();
+    device_.ReadClock(&clock_.committed);
+    RETURN_IF_ERROR(committed);
   }
   ++step_;
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers, const Batch* next) {
+absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers,
+                                             const NextBatch& next) {
   RETURN_IF_ERROR(Advance(batch, peers, next));
   v1::StepResult result = DescribeState();
   result.set_loss(loss_);

@@ -1,6 +1,7 @@
 #ifndef SAMESUM_MODEL_TRAIN_REPLICA_H_
 #define SAMESUM_MODEL_TRAIN_REPLICA_H_
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -28,7 +29,8 @@ struct ReplicaOptions {
   std::chrono::milliseconds loan_timeout = std::chrono::seconds(2);
 };
 
-// Seconds of steps, by what a replica was doing.
+// Seconds of steps, by what a replica was doing. On a GPU they are by its own clock, and `reduce`
+// is only what the backward pass did not hide.
 struct PhaseTimes {
   double compute = 0;
   double reduce = 0;
@@ -53,13 +55,16 @@ class Replica final : private StepRunner {
   // The last step taken.
   int64_t step() const { return step_; }
 
+  // Gives the batch of the step after the one at hand: null if there is none, and nothing if it has
+  // yet to come. A replica on a GPU asks while it waits for its work, and sends the rows ahead.
+  using NextBatch = std::function<std::optional<const Batch*>()>;
+
   // Takes the next step, once all replicas agree on it. A non-finite one counts, but changes no
-  // weight. After an error the step has not been taken. `next` is the batch of the step after, if
-  // it is known. Once its buffers have grown to their size, a sound step allocates nothing.
-  absl::Status Advance(const Batch& batch, Peers& peers, const Batch* next = nullptr);
+  // weight. After an error the step has not been taken. Once its buffers have grown to their size,
+  // a sound step allocates nothing.
+  absl::Status Advance(const Batch& batch, Peers& peers, const NextBatch& next = {});
   // The same, and the message that describes the step.
-  absl::StatusOr<v1::StepResult> Step(const Batch& batch, Peers& peers,
-                                      const Batch* next = nullptr);
+  absl::StatusOr<v1::StepResult> Step(const Batch& batch, Peers& peers, const NextBatch& next = {});
 
   // Of the latest step: its audited grains, who had which, and its gradients' norm before clipping.
   std::span<const int64_t> audited() const { return audits_.grains(); }
@@ -110,8 +115,10 @@ class Replica final : private StepRunner {
   void Expose(Exposed::Site site, float* values) const;
   void ExposePowers();
   void ExposeSaved(Tensors& tensors) const;
-  void SendAhead(const Batch& next);
+  absl::Status QueueStep();
+  void SendAhead();
   absl::Status CheckOwnRows();
+  absl::Status Commit();
   absl::Status GatherLogProbs();
   absl::StatusOr<v1::NonFiniteSource> FindSource();
 
@@ -131,13 +138,17 @@ class Replica final : private StepRunner {
   std::optional<Parameters> parameters_;
   std::optional<Prefetcher> prefetcher_;
   Agreement agreement_{device_};
-  BackgroundSum background_sum_;
+  BackgroundSum background_sum_{device_.place().gpu != nullptr};
+  // The device's clock, around the last commit and then through the step at hand.
+  struct Readings {
+    double committing, committed, started, computed, reduced, updated;
+  } clock_{};
   PhaseTimes times_;
   double agree_seconds_taken_ = 0;
 
   // The step at hand.
   Batch batch_;
-  const Batch* next_ = nullptr;
+  const NextBatch* next_ = nullptr;
   Peers* peers_ = nullptr;
   std::optional<Assignment> assignment_;
   std::optional<Assignment> other_assignment_;

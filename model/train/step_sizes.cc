@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/gpu.h"
+#include "model/data/prefetcher.h"
 #include "model/train/parameters.h"
 #include "model/train/partial_sums.h"
 
@@ -14,15 +15,16 @@ namespace {
 int64_t WantedRows(const Layout& layout, const Program& program, int threads) {
   const int64_t row_bytes = program.floats_per_row() * int64_t{sizeof(float)};
   const int64_t cache = program.device().working_set_bytes();
+  // A GPU is the busier, the more rows it has at once.
+  if (program.device().place().gpu != nullptr) return 32 * cache / row_bytes;
   // A thread's own pass stays in the cache, but has enough rows to fill the kernels' tiles if
   // memory allows. A shared pass costs a reading of all weights and a sum of all gradients, which
   // it spreads over as many rows as take about that much memory again.
-  int64_t rows = layout.shared
-                     ? std::max(2 * layout.folded_size * int64_t{sizeof(float)},
-                                std::min(threads, 16) * (int64_t{48} << 20)) /
-                           row_bytes
-                     : std::max(cache / row_bytes, std::min<int64_t>(32 * cache / row_bytes, 48));
-  return rows;
+  if (!layout.shared)
+    return std::max(cache / row_bytes, std::min<int64_t>(32 * cache / row_bytes, 48));
+  return std::max(2 * layout.folded_size * int64_t{sizeof(float)},
+                  std::min(threads, 16) * (int64_t{48} << 20)) /
+         row_bytes;
 }
 
 int64_t MostRows(const Graph& graph) {
@@ -41,22 +43,25 @@ double KeptFloats(const Layout& layout, const Graph& graph) {
   return floats * graph.job.batch_size();
 }
 
-// Two states, unless the update is in place, and two packed copies of the weights, unless the
-// products read them as they lie. Most routes of block16 need only half of that.
-double StateFloats(const Layout& layout, const Program& program, int64_t large_state_bytes) {
-  const Graph& graph = program.graph();
-  const auto state = static_cast<double>(Parameters::StateSize(graph));
-  const bool packs = !layout.shared || program.device().tiles() == nullptr;
-  const bool snaps = graph.job.precision() == v1::Job::block16;
-  const double copies = snaps || packs ? 2 : 0;
-  return (Parameters::UpdatesInPlace(graph, program.device(), large_state_bytes) ? 1 : 2) * state +
-         copies * static_cast<double>(graph.parameter_count());
+// For each weight, in floats. Most routes of block16 on processors need only half.
+double PackedCopies(const Layout& layout, const Graph& graph, const Device& device) {
+  const bool block16 = graph.job.precision() == v1::Job::block16;
+  if (device.place().gpu != nullptr) return block16 ? 1 : 0;
+  return block16 || !layout.shared || device.tiles() == nullptr ? 2 : 0;
 }
 
 }  // namespace
 
+double StepSizes::StateBytes(const Layout& layout, const Graph& graph, const Device& device,
+                             int64_t large_state_bytes) {
+  const int64_t states = Parameters::UpdatesInPlace(graph, device, large_state_bytes) ? 1 : 2;
+  return sizeof(float) *
+         (static_cast<double>(states * Parameters::StateSize(graph) + layout.size) +
+          PackedCopies(layout, graph, device) * static_cast<double>(graph.parameter_count()));
+}
+
 StepSizes::StepSizes(const Layout& layout, const Program& program, int threads,
-                     int64_t audit_window, int64_t large_state_bytes) {
+                     int64_t audit_window, int64_t large_state_bytes, int64_t most_pass_grains) {
   const Graph& graph = program.graph();
   const int64_t grain = graph.job.grain();
   const int64_t grains = CeilDiv(graph.job.batch_size(), grain);
@@ -64,8 +69,8 @@ StepSizes::StepSizes(const Layout& layout, const Program& program, int threads,
   const int64_t run = CeilDiv(grains, runners);
   // Only the last subtree may be short of a power of two.
   const int64_t most = std::min(
-      static_cast<int64_t>(runners == 1 && layout.shared ? std::bit_ceil<uint64_t>(run) : run),
-      std::max<int64_t>(MostRows(graph) / grain, 1));
+      {static_cast<int64_t>(runners == 1 && layout.shared ? std::bit_ceil<uint64_t>(run) : run),
+       std::max<int64_t>(MostRows(graph) / grain, 1), most_pass_grains});
   pass_grains = static_cast<int64_t>(std::bit_floor<uint64_t>(
       std::clamp<int64_t>(WantedRows(layout, program, threads) / grain, 1, most)));
   // Twice the pass has one sum less waiting, which may pay for it.
@@ -87,10 +92,11 @@ StepSizes::StepSizes(const Layout& layout, const Program& program, int threads,
   const double each_runner =
       real(pass_rows) * real(program.floats_per_row()) + real(layout.largest_folded_block) +
       (waiting + spare_sums) * real(layout.folded_size) + waiting * real(audit_window);
-  const double sums =
-      real(layout.size - (layout.shared ? layout.folded_size : 0) + 2 * audit_window);
-  memory_bytes = sizeof(float) * (StateFloats(layout, program, large_state_bytes) +
-                                  real(runners) * each_runner + sums + KeptFloats(layout, graph));
+  // A shared pass's first partial sum is the one that StateBytes counts.
+  const double beside = real(2 * audit_window - (layout.shared ? layout.folded_size : 0) +
+                             Prefetcher::FloatsFor(graph, program.device()));
+  memory_bytes = StateBytes(layout, graph, program.device(), large_state_bytes) +
+                 sizeof(float) * (real(runners) * each_runner + beside + KeptFloats(layout, graph));
   copies_evidence =
       sizeof(float) * real(runners) * waiting * real(layout.folded_size) < real(large_state_bytes);
 }

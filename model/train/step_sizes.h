@@ -10,9 +10,14 @@ namespace samesum {
 
 // How much of a step a replica takes at once, and the memory that this needs.
 struct StepSizes {
-  // For a replica with `threads` that has all grains. See ReplicaOptions for the last two.
+  // For a replica with `threads` that has all grains. See ReplicaOptions for `large_state_bytes`.
   StepSizes(const Layout& layout, const Program& program, int threads, int64_t audit_window,
-            int64_t large_state_bytes);
+            int64_t large_state_bytes, int64_t most_pass_grains = INT64_MAX);
+
+  // What grows with the weights alone: they, the optimizer's state, copies of those, and one sum of
+  // the gradients.
+  static double StateBytes(const Layout& layout, const Graph& graph, const Device& device,
+                           int64_t large_state_bytes);
 
   int64_t pass_grains = 1;  // A power of two.
   int64_t pass_rows = 1;

@@ -24,7 +24,7 @@ set_source_files_properties(tensor_core.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS "${vectors};-fno-trapping-math;-O3")
 
-add_library(emulated_cuda SHARED driver.cc kernels.cc memory.cc)
+add_library(emulated_cuda SHARED driver.cc graphs.cc kernels.cc memory.cc)
 set_target_properties(emulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_compile_options(emulated_cuda PRIVATE -fno-strict-aliasing -O1)
 target_link_libraries(emulated_cuda PRIVATE emulated_grid)

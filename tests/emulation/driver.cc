@@ -280,6 +280,13 @@ Tally TallySoFar() {
   return machine.tally;
 }
 
+void Count(int64_t Tally::*what, int64_t more) {
+  const std::lock_guard lock(machine.mutex);
+  machine.tally.*what += more;
+}
+
+size_t ArgumentBytesOf(CUfunc_st* function) { return function->argument_bytes; }
+
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -544,6 +551,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to_address, CUdeviceptr from_address, size_t 
                         return other.has_run_kernels && !other.work.empty();
                       });
   const auto size = static_cast<int64_t>(bytes);
+  ++machine.tally.copies;
   if (IsPinned(from, bytes))
     (beside ? machine.tally.bytes_ahead : machine.tally.uploaded_bytes) += size;
   if (IsPinned(to, bytes)) machine.tally.downloaded_bytes += size;
@@ -572,6 +580,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
   }
   const auto* const first = static_cast<const std::byte*>(parameters[0]);
   InContext::Stream(stream).has_run_kernels = true;
+  ++machine.tally.kernels;
   if (machine.watch) machine.watch(kernel.name, first);
   call.Put(stream, [&kernel, blocks, gpu = CurrentGpu(),
                     arguments = std::vector(first, first + kernel.argument_bytes)] {

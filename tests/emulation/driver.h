@@ -10,6 +10,7 @@
 #include <set>
 #include <string>
 
+struct CUfunc_st;    // NOLINT(readability-identifier-naming)
 struct CUstream_st;  // NOLINT(readability-identifier-naming)
 
 #pragma GCC visibility push(default)
@@ -29,8 +30,16 @@ struct Tally {
   int64_t bytes_ahead;     // and on one that has not, while another had kernels waiting.
   int64_t downloaded_bytes;
   int64_t host_waits;  // Queries of a stream or an event that were the first to find work done.
+  int64_t kernels;     // In graphs too, like the copies.
+  int64_t copies;
+  int64_t graph_launches;
+  int64_t graph_kernels;
+  int64_t changed_kernels;  // Of graphs.
 };
 Tally TallySoFar();
+void Count(int64_t Tally::*what, int64_t more);
+
+size_t ArgumentBytesOf(CUfunc_st* function);
 
 // All that the sources define.
 std::set<std::string> KernelNames();

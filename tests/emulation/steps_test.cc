@@ -61,8 +61,9 @@ TEST(GpuStepsTest, AStepAllocatesNothingAndOnlyItsBatchAndLossCrossTheBus) {
         Must(Replica::Create(graph, FirstGpu(), team, Must(InitialState(graph, {}))));
     const auto step = [&] {
       const Batch next = sampler.BatchOf(replica->step() + 2);
-      EXPECT_FALSE(
-          Must(replica->Step(sampler.BatchOf(replica->step() + 1), peers, &next)).has_source());
+      EXPECT_FALSE(Must(replica->Step(sampler.BatchOf(replica->step() + 1), peers, [&] {
+                     return &next;
+                   })).has_source());
       return emulation::TallySoFar();
     };
     const emulation::Tally first = step();

@@ -90,9 +90,11 @@ def test_a_group_loses_gpus_gains_processors_and_keeps_every_bit(
 
 
 def test_a_worker_with_a_wrong_kernel_is_refused_by_name(coordinator, gpus):
-    result = samesum("worker", "--gpus", "1", *coordinator.flag, env=gpus(wrong="Adam"), status=1)
-    assert re.search("refuses this worker: on GPU 1 .* known answers: adam\n", result.stderr)
-    assert re.search("refused worker .*: adam", coordinator.process.errors())
+    result = samesum(
+        "worker", "--gpus", "1", *coordinator.flag, env=gpus(wrong="RepeatUpdate"), status=1
+    )
+    assert re.search("refuses this worker: on GPU 1 .* known answers: update\n", result.stderr)
+    assert re.search("refused worker .*: update", coordinator.process.errors())
     assert not processes(coordinator)
 
 
@@ -150,4 +152,5 @@ def test_a_model_that_outgrows_the_gpu_is_refused(tmp_path, gpus):
     layers = [{"dense": {"units": 1000}}, {"dense": {"units": 3}}]
     job = write_job(tmp_path, layers=layers, batch_size=1 << 18, grain=1 << 18)
     flags = ["--device", "cuda", "--workers", 1, "--out", tmp_path / "run"]
-    assert "0.5 GiB) is out of memory" in samesum("train", job, *flags, env=gpus(), status=3).stderr
+    error = samesum("train", job, *flags, env=gpus(), status=3).stderr
+    assert re.search(r"a step would need \d\.\d\d GiB .* GPU 0 .* to spare, of 0.50 GiB", error)

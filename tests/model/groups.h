@@ -50,7 +50,7 @@ inline void OnGroup(const Graph& graph, const std::vector<int>& workers,
                                                 .store = store,
                                                 .timeout = std::chrono::seconds(120),
                                                 .transport = TransportKind::kSharedMemory})),
-                       workers, std::nullopt);
+                       workers, FastestCpu());
       work(*Must(Replica::Create(graph, FastestCpu(), team, start, options)), group);
     });
   }
