@@ -57,10 +57,19 @@ SAMESUM_BLOCK_KERNEL(Dropout)
 SAMESUM_VECTORISED(Dropout)
 
 struct DropoutByName {
-  SAMESUM_PORTABLE int64_t items() const { return lines.size() * channels; }
+  // Each random block decides four neighbouring channels.
+  SAMESUM_PORTABLE int64_t items() const { return lines.size() * CeilDiv(channels, 4); }
   SAMESUM_PORTABLE void operator()(int64_t item) const {
-    const int64_t i = lines.begin * channels + item;
-    y[i] = rule(x[i], draws.At(i / channels / positions, i / channels % positions, i % channels));
+    const int64_t line = lines.begin + item / CeilDiv(channels, 4);
+    const int64_t first = item % CeilDiv(channels, 4) * 4;
+    const PhiloxBlock bits =
+        draws.OfRow(line / positions).At((NamedDraws::FirstOf(line % positions) + first) / 4);
+    const int64_t at = line * channels + first;
+    float values[4] = {};
+    for (int i = 0; i < 4; ++i) values[i] = first + i < channels ? x[at + i] : 0;
+    for (int i = 0; i < 4; ++i) {
+      if (first + i < channels) y[at + i] = rule(values[i], Uniform(bits[i]));
+    }
   }
 
   NamedDraws draws;

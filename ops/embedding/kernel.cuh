@@ -10,36 +10,53 @@ namespace samesum::ops {
 // A block for each line. The first line with an id adds up all that have it, so no two blocks write
 // one place.
 __device__ __forceinline__ void OnGpu(const LookupGradient& in) {
+  // The block looks at so many ids at a time, and notes in one bit each whether it is the same.
+  constexpr int kBits = 32;
+  constexpr int kAtOnce = kBits * kGpuThreads;
+  __shared__ uint32_t same[kGpuThreads];
   const int64_t first = cuda::BlockInGrid();
   const int32_t id = in.ids[first];
   if (id < in.wanted.begin || id >= in.wanted.end) return;
-  // The first line from `begin` up to `end` that has the id, or `end`. All threads look together.
-  const auto find = [&](int64_t begin, int64_t end) {
-    int64_t found = end;
-    for (int64_t line = begin + cuda::ThreadInBlock(); line < end && found == end;
-         line += kGpuThreads) {
-      if (in.ids[line] == id) found = line;
-    }
-    return cuda::AcrossBlock(found, [](int64_t a, int64_t b) { return Min(a, b); });
-  };
-  if (find(0, first) < first) return;
+  int earlier = 0;
+  cuda::ForMyElements(first, [&](int64_t line) { earlier |= in.ids[line] == id ? 1 : 0; });
+  if (cuda::AcrossBlock(earlier, [](int a, int b) { return a | b; }) != 0) return;
 
-  for (int64_t band = 0; band < in.width; band += kGpuThreads) {
-    const int64_t i = Min(band + cuda::ThreadInBlock(), in.width - 1);
+  const auto add = [](const cuda::Quad& a, const cuda::Quad& b) {
+    return cuda::Each([](float x, float y) { return x + y; }, a, b);
+  };
+  for (int64_t band = 0; band < in.width; band += cuda::kBlockElements) {
+    const int64_t column = band + cuda::kQuad * cuda::ThreadInBlock();
     SparseTree tree;
-    float stack[SparseTree::kMostSums];
+    cuda::Quad stack[SparseTree::kMostSums];
     int top = -1;
-    for (int64_t line = first, grain = -1; line < in.lines; line = find(line + 1, in.lines)) {
-      if (line / in.grain_lines != grain) {
-        grain = line / in.grain_lines;
-        for (int merges = tree.MergesBefore(grain); merges > 0; --merges, --top)
-          stack[top - 1] += stack[top];
-        stack[++top] = 0;
+    int64_t grain_end = 0;
+    for (int64_t begin = first; begin < in.lines; begin += kAtOnce) {
+      const int64_t own = begin + kBits * cuda::ThreadInBlock();
+      uint32_t bits = 0;
+      for (int bit = 0; bit < kBits && own + bit < in.lines; ++bit)
+        bits |= (in.ids[own + bit] == id ? 1U : 0U) << bit;
+      __syncthreads();
+      same[cuda::ThreadInBlock()] = bits;
+      __syncthreads();
+      const auto words = static_cast<int>(CeilDiv(Min(in.lines - begin, int64_t{kAtOnce}), kBits));
+      for (int word = 0; word < words && column < in.width; ++word) {
+        for (bits = same[word]; bits != 0; bits &= bits - 1) {
+          const int64_t line = begin + kBits * word + CountOnes(~bits & (bits - 1));
+          if (line >= grain_end) {
+            const int64_t grain = line / in.grain_lines;
+            grain_end = (grain + 1) * in.grain_lines;
+            for (int merges = tree.MergesBefore(grain); merges > 0; --merges, --top)
+              stack[top - 1] = add(stack[top - 1], stack[top]);
+            stack[++top] = {};
+          }
+          stack[top] =
+              add(stack[top], cuda::Load(in.dy + line * in.width + column, in.width - column));
+        }
       }
-      stack[top] += in.dy[line * in.width + i];
     }
-    for (; top > 0; --top) stack[top - 1] += stack[top];
-    if (band + cuda::ThreadInBlock() < in.width) in.table[id * in.width + i] = stack[0];
+    for (; top > 0; --top) stack[top - 1] = add(stack[top - 1], stack[top]);
+    if (column < in.width)
+      cuda::Store(stack[0], in.table + id * in.width + column, in.width - column);
   }
 }
 

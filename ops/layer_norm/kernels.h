@@ -61,7 +61,7 @@ struct ScaleGradients {
   // Where the mean and the inverse of a line's channel were saved.
   struct Statistics {
     SAMESUM_PORTABLE const float* MeansOf(int64_t line) const {
-      return means + line / lines * stride;
+      return means + (lines == 1 ? line : line / lines) * stride;
     }
     SAMESUM_PORTABLE Standardizer At(int64_t line, int64_t channel) const {
       const float* const mean = MeansOf(line) + (by_channel ? channel : 0);
@@ -75,24 +75,9 @@ struct ScaleGradients {
     bool by_channel;
   };
 
-  SAMESUM_PORTABLE int64_t items() const { return mine.size(); }
-  SAMESUM_PORTABLE void operator()(int64_t item) const {
-    const int64_t c = mine.begin + item;
-    TreeSum<float> of_scale;
-    TreeSum<float> of_bias;
-    for (int64_t first = 0; first < lines; first += grain_lines) {
-      DotSum products;
-      DotSum total;
-      for (int64_t line = first; line < Min(first + grain_lines, lines); ++line) {
-        products.Add(dy[line * channels + c], saved.At(line, c)(x[line * channels + c]));
-        total.Add(dy[line * channels + c], 1);
-      }
-      of_scale.Push(products.Finish());
-      of_bias.Push(total.Finish());
-    }
-    if (scale != nullptr) scale[c] = of_scale.Root();
-    if (bias != nullptr) bias[c] = of_bias.Root();
-  }
+  // A block of a GPU's threads takes so many channels: 32 bytes of each line.
+  static constexpr int kChannelsInBlock = 8;
+  int64_t blocks() const { return CeilDiv(mine.size(), kChannelsInBlock); }
 
   int64_t lines;
   int64_t grain_lines;
@@ -105,7 +90,7 @@ struct ScaleGradients {
   float* scale;
   float* bias;
 };
-SAMESUM_ITEM_KERNEL(ScaleGradients)
+SAMESUM_BLOCK_KERNEL(ScaleGradients)
 SAMESUM_VECTORISED(ScaleGradients)
 
 }  // namespace samesum::ops

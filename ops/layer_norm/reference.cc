@@ -32,4 +32,24 @@ void Reference(const LayerNormGradient& in) {
   }
 }
 
+void Reference(const ScaleGradients& in) {
+  for (int64_t c = in.mine.begin; c < in.mine.end; ++c) {
+    TreeSum<float> of_scale;
+    TreeSum<float> of_bias;
+    for (int64_t first = 0; first < in.lines; first += in.grain_lines) {
+      DotSum products;
+      DotSum total;
+      for (int64_t line = first; line < Min(first + in.grain_lines, in.lines); ++line) {
+        const int64_t at = line * in.channels + c;
+        products.Add(in.dy[at], in.saved.At(line, c)(in.x[at]));
+        total.Add(in.dy[at], 1);
+      }
+      of_scale.Push(products.Finish());
+      of_bias.Push(total.Finish());
+    }
+    if (in.scale != nullptr) in.scale[c] = of_scale.Root();
+    if (in.bias != nullptr) in.bias[c] = of_bias.Root();
+  }
+}
+
 }  // namespace samesum::ops

@@ -204,6 +204,38 @@ TEST_P(LayersTest, Norms) {
   }
 }
 
+// Grains of three chains and of one, whose leaves take a GPU's block more than one round.
+TEST_P(LayersTest, ANormsParameterGradientsOverManyChains) {
+  Rng rng(1);
+  for (const auto& [rows, grain, positions] : {std::array<int64_t, 3>{19, 2, 270}, {37, 1, 5}}) {
+    constexpr int64_t kChannels = 11;
+    const int64_t n = rows * positions * kChannels;
+    EXPECT_TRUE(Agree(*MakeOperator("layer_norm", {}, {{{positions, kChannels}}}),
+                      {.rows = rows,
+                       .grain = grain,
+                       .inputs = {rng.Mixed(n)},
+                       .parameters = {rng.Mixed(kChannels), rng.Mixed(kChannels)},
+                       .output_gradient = rng.Mixed(n)}));
+  }
+}
+
+// A GPU looks at 8,192 ids at a time, and adds 1,024 channels.
+TEST_P(LayersTest, AnEmbeddingsGradientOverManyTokensAndChannels) {
+  Rng rng(2);
+  for (const auto& [positions, width] : {std::pair<int64_t, int64_t>{1641, 3}, {7, 1030}}) {
+    constexpr int64_t kRows = 5;
+    constexpr int64_t kVocabulary = 4;
+    std::vector<int32_t> ids(kRows * positions);
+    for (int32_t& id : ids) id = static_cast<int32_t>(rng.Between(0, kVocabulary - 2));
+    EXPECT_TRUE(Agree(*MakeOperator("embedding", {{"vocabulary", kVocabulary}, {"units", width}},
+                                    {{{positions}, Element::kInt32}}),
+                      {.rows = kRows,
+                       .inputs = {AsBits(ids)},
+                       .parameters = {rng.Mixed(kVocabulary * width)},
+                       .output_gradient = rng.Mixed(kRows * positions * width)}));
+  }
+}
+
 TEST_P(LayersTest, DigestsAreThoseOfXxHashAtEveryLength) {
   const std::vector<float> x = Rng(1).Mixed(10 * kDigestBlock);
   std::vector<int64_t> lengths = {511, 512, 513, 4095, 4096, 4097, 9 * kDigestBlock + 770};
