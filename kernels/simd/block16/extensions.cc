@@ -50,8 +50,6 @@ bool MayUseAmx() {
 Extensions ExtensionsOfProcessor() {
   return {.bfloat16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0};
 }
-
-bool MayUseAmx() { return false; }
 #endif
 
 }  // namespace samesum::simd

@@ -1,7 +1,6 @@
 #include "kernels/simd/block16/routes.h"
 
 #include <algorithm>
-#include <atomic>
 #include <memory>
 
 #include "kernels/host_device.h"
