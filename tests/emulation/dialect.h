@@ -47,6 +47,21 @@ inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return __uint128_t{a} * b >> 64; }
 // NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
 
+// Those of kernels/cuda/async_copies.cuh.
+template <int kBytes>
+void StartCopy(void* to, const void* from, bool present) {
+  if ((std::bit_cast<uintptr_t>(to) | (present ? std::bit_cast<uintptr_t>(from) : 0)) % kBytes != 0)
+    emulation::Misuse("a copy is misaligned");
+  emulation::OwnCopies().Start(to, present ? from : nullptr, kBytes);
+}
+
+inline void GroupCopies() { emulation::OwnCopies().Group(); }
+
+template <int kNewest>
+void AwaitGroupsBut() {
+  emulation::OwnCopies().AwaitGroupsBut(kNewest);
+}
+
 // Those of kernels/cuda/tensor_cores.cuh.
 inline void LoadMatrices(uint32_t (&words)[4], const void* row) {
   struct Load {

@@ -28,10 +28,11 @@ struct Fiber {
   std::array<uint64_t, 2> offered;  // Alternately, since a lane may be one shuffle ahead.
   unsigned shuffles = 0;
   void* given = nullptr;  // To AsOneWarp, until the work is done.
+  AsyncCopies copies;
 };
 
 Fiber scheduler;
-std::array<Fiber, 1024> fibers;
+auto& fibers = *new std::array<Fiber, 1024>();  // A kernel may run while the process exits.
 const Kernel* running = nullptr;
 const void* running_arguments = nullptr;
 
@@ -71,6 +72,7 @@ void Live() {
   while (true) {
     Pause(Fiber::kDone);
     running->run(running_arguments);
+    OwnCopies().Forget();
   }
 }
 
@@ -184,6 +186,8 @@ void AsOneWarp(void* own, void (*work)(std::span<void* const> lanes)) {
   }
   work(lanes);
 }
+
+AsyncCopies& OwnCopies() { return fibers[threadIdx.x].copies; }
 
 void Misuse(const std::string& what) {
   std::fprintf(stderr, "emulation: %s\n", what.c_str());

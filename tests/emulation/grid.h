@@ -13,6 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "tests/emulation/async_copies.h"
+
 namespace emulation {
 
 struct Index {
@@ -63,6 +65,8 @@ void Barrier();
 uint64_t Shuffle(unsigned lanes, uint64_t value, unsigned from_thread);
 // One lane calls `work` for the whole warp, with what each lane has given as its `own`.
 void AsOneWarp(void* own, void (*work)(std::span<void* const> lanes));
+// Those of the running thread.
+AsyncCopies& OwnCopies();
 
 // Stops the process, for a use of CUDA or NCCL that their documentation forbids.
 [[noreturn]] void Misuse(const std::string& what);

@@ -121,6 +121,31 @@ TEST(PtxTest, LanesGetTheirWordsOfTheRowsThatOtherLanesName) {
   }
 }
 
+TEST(PtxTest, ACopyArrivesOnlyWithTheWaitForItsGroup) {
+  // The words 1 and 2 are in groups of their own, and the zeros in none. Each place held a 7.
+  const std::string copies = R"(
+      .shared .align 4 .b8 s[768]; .reg .pred no; .reg .pred yes;
+      mov.pred no, 0; mov.pred yes, 1;
+      st.global.u64 [%rd0], 0x200000001; add.s64 %rd2, %rd0, 4;
+      mad.lo.s32 %r1, %r0, 12, s; add.s32 %r2, %r1, 4; add.s32 %r3, %r1, 8;
+      st.shared.u32 [%r1], 7; st.shared.u32 [%r2], 7; st.shared.u32 [%r3], 7;
+      cp.async.ca.shared.global [%r1], [%rd0], 4, no; cp.async.commit_group;
+      cp.async.ca.shared.global [%r2], [%rd2], 4, no; cp.async.commit_group;
+      cp.async.ca.shared.global [%r3], [0], 4, yes;)";
+  const std::string low_bytes = R"(
+      ld.shared.u8 %r4, [%r1]; ld.shared.u8 %r5, [%r2]; ld.shared.u8 %r6, [%r3];
+      mad.lo.s32 %r4, %r4, 256, %r5; mad.lo.s32 %r4, %r4, 256, %r6; cvt.u64.u32 %rd1, %r4;)";
+  for (const auto& [wait, expected] : std::vector<std::pair<std::string, uint64_t>>{
+           {"bar.sync 0;", 0x4B4B4B},
+           {"cp.async.wait_group 2;", 0x4B4B4B},
+           {"cp.async.wait_group 1;", 0x014B4B},
+           {"cp.async.wait_group 0;", 0x01024B},
+           {"cp.async.commit_group; cp.async.wait_group 0;", 0x010200}}) {
+    EXPECT_THAT(ResultsOf(std::string(copies).append(wait).append(low_bytes)), Each(expected))
+        << wait;
+  }
+}
+
 TEST(PtxTest, ACalledFunctionHasRegistersOfItsOwn) {
   const std::vector<uint64_t> results = ResultsOf(
       R"({ .param .b32 given; .param .b64 got; st.param.u32 [given], %r0;
@@ -142,6 +167,8 @@ TEST(PtxTest, WhatIsUnknownIsRefusedEvenIfItWouldNeverRun) {
   }
   EXPECT_THAT(FailureOf("mov.u32 %r1, %clock;"), HasSubstr("the name %clock is unknown"));
   EXPECT_THAT(FailureOf("mov.u32 %r8, 0;"), HasSubstr("the name %r8 is unknown"));
+  EXPECT_THAT(FailureOf("cp.async.ca.shared.global [%r1], [%rd0], 4, %r2;"),
+              HasSubstr("with a predicate"));
   EXPECT_THAT(FailureOf("bar.sync 1;"), HasSubstr("only barrier 0"));
   EXPECT_THAT(FailureOf("bra $nowhere;"), HasSubstr("no label $nowhere"));
 }
@@ -149,7 +176,7 @@ TEST(PtxTest, WhatIsUnknownIsRefusedEvenIfItWouldNeverRun) {
 TEST(PtxTest, WhatAGpuWouldPunishIsAFault) {
   const std::string variables =
       ".shared .align 16 .b8 a[16]; .shared .align 4 .b8 b[16];"
-      ".local .align 4 .b8 stack[8];";
+      ".local .align 4 .b8 stack[8]; .reg .pred no; mov.pred no, 0;";
   const std::string half = "setp.lt.u32 %p1, %r0, ";
   for (const auto& [body, why] : std::vector<std::pair<std::string, std::string>>{
            {"ld.global.u32 %r1, [%rd0+2];", "misaligned"},
@@ -163,6 +190,9 @@ TEST(PtxTest, WhatAGpuWouldPunishIsAFault) {
            {"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r1, %r2, %r3, %r4}, [b];", "misaligned"},
            {half + "7; @%p1 ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r1, %r2, %r3, %r4}, [a];",
             "not all lanes"},
+           {"cp.async.cg.shared.global [a], [%rd0], 16, no;", "misaligned"},
+           {"cp.async.ca.shared.global [a], [4], 4, no;", "outside every allocation"},
+           {"cp.async.cg.shared.global [a], [%rd0], 4, no;", "that size is unknown"},
            {"trap;", "the kernel gives up"},
            {"ld.u32 %r1, [a];", "from made/up.cuh:77"},
            {half + "7; @%p1 ret; bar.sync 0;", "not all lanes"},

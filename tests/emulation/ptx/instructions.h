@@ -16,7 +16,7 @@ namespace emulation::ptx {
 using InstructionSet = std::map<std::string, Operation, std::less<>>;
 
 void AddArithmetic(InstructionSet& set);
-// Loads, stores, atomics and shuffles.
+// Loads, stores, copies, atomics and shuffles.
 void AddTransfers(InstructionSet& set);
 // Those of the tensor cores.
 void AddMatrices(InstructionSet& set);

@@ -87,7 +87,7 @@ struct Operation {
   bool guarded = false;
   bool guard_negated = false;
   Space space = Space::kGeneric;
-  uint8_t width = 1;  // The elements of a vector load or store.
+  uint8_t width = 1;  // The elements of a vector load or store, or the bytes of a copy.
   Slot guard = kSink;
   std::array<Slot, 14> slots{};  // The words of all operands, in their order.
   int64_t offset = 0;  // Of an address; or for a branch, the operation that is its target.

@@ -69,6 +69,28 @@ void Butterfly(Warp& warp, const Operation& operation) {
   }
 }
 
+// cp.async [to], [from], bytes, whether to ignore the source
+void StartCopy(Warp& warp, const Operation& operation) {
+  warp.ForEachLane([&](int lane) {
+    const uint32_t bytes = warp.In(operation.slots[2]).low[lane];
+    if (bytes != operation.width) warp.Fail(operation, lane, "that size is unknown");
+    const auto from = warp.In(operation.slots[1]).Get<uint64_t>(lane);
+    const bool absent = (warp.In(operation.slots[3]).low[lane] & 1) != 0;
+    warp.CopiesOf(lane).Start(PlaceOf(warp, operation, operation.slots[0], lane, bytes),
+                              absent ? nullptr : warp.AccessGlobal(operation, lane, from, bytes),
+                              bytes);
+  });
+}
+
+void GroupCopies(Warp& warp, const Operation& /*operation*/) {
+  warp.ForEachLane([&](int lane) { warp.CopiesOf(lane).Group(); });
+}
+
+void AwaitGroups(Warp& warp, const Operation& operation) {
+  warp.ForEachLane(
+      [&](int lane) { warp.CopiesOf(lane).AwaitGroupsBut(warp.In(operation.slots[0]).low[lane]); });
+}
+
 struct Element {
   const char* type;
   decltype(Operation::run) load;
@@ -112,6 +134,12 @@ void AddTransfers(InstructionSet& set) {
   AddAccesses(set, ".shared", Space::kShared);
   AddAccesses(set, ".local", Space::kLocal);
   AddAccesses(set, ".param", Space::kParameter);
+  set["cp.async.ca.shared.global [_],[_],_,_"] = {
+      .run = StartCopy, .space = Space::kShared, .width = 4};
+  set["cp.async.cg.shared.global [_],[_],_,_"] = {
+      .run = StartCopy, .space = Space::kShared, .width = 16};
+  set["cp.async.commit_group"] = {GroupCopies};
+  set["cp.async.wait_group _"] = {AwaitGroups};
   set["shfl.sync.bfly.b32 {__},_,_,_,_"] = {Butterfly, Operation::Flow::kNextTogether};
 }
 

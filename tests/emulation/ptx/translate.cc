@@ -5,6 +5,7 @@
 #include <cctype>
 #include <ranges>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "tests/emulation/ptx/instructions.h"
 #include "tests/emulation/ptx/program.h"
@@ -117,6 +118,8 @@ class Translator {
                                    : declared.space == ".shared"
                                        ? BlockVariable(declared)
                                        : AddVariable(declared, Variable::Owner::kThread);
+      if (declared.space == ".reg" && declared.bytes == 1)
+        predicates_.insert(scope.names[declared.name]);
     }
   }
 
@@ -187,6 +190,12 @@ class Translator {
         (operation.guarded || operation.slots[0] != Constant(0))) {
       throw Error("only barrier 0 is known, without a guard");
     }
+    // A number in that place would be the size of the source.
+    if (form.ends_with(" [_],[_],_,_") &&
+        (!predicates_.contains(operation.slots[3]) || instruction.operands[0].offset != 0 ||
+         instruction.operands[1].offset != 0)) {
+      throw Error("a copy is known only without offsets, and with a predicate that has a name");
+    }
     program_.operations.push_back(operation);
   }
 
@@ -225,7 +234,8 @@ class Translator {
   Program program_;
   std::unordered_map<uint64_t, Slot> constants_;
   std::unordered_map<std::string_view, Slot> block_variables_;
-  int depth_ = 0;  // Of calls.
+  std::unordered_set<Slot> predicates_;  // Those that are not numbered.
+  int depth_ = 0;                        // Of calls.
 };
 
 }  // namespace

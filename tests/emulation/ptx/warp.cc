@@ -23,6 +23,7 @@ void Warp::Start(unsigned block_index, unsigned blocks) {
     registers_[kThreadIndex].Set(lane, index_ * kLanes + lane);
     registers_[kBlockIndex].Set(lane, block_index);
     registers_[kGridSize].Set(lane, blocks);
+    copies_[lane].Forget();
   }
   paths_ = {{0, kEveryLane}};
 }

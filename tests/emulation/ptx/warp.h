@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/emulation/async_copies.h"
 #include "tests/emulation/ptx/program.h"
 
 namespace emulation::ptx {
@@ -48,15 +49,23 @@ class Warp {
 
   // Where a lane's `bytes` at `address` are kept. Throws unless they are aligned and in bounds.
   std::byte* Access(const Operation& operation, int lane, uint64_t address, uint64_t bytes) {
-    if ((address & (bytes - 1)) != 0) Fail(operation, lane, "the address is misaligned");
+    CheckAlignment(operation, lane, address, bytes);
     if (operation.space == Space::kGeneric && (address & Variable::kGenericBit) != 0) {
       return InVariable(operation, lane, address & ~Variable::kGenericBit, bytes);
     }
     if (operation.space > Space::kGlobal) return InVariable(operation, lane, address, bytes);
+    return AccessGlobal(operation, lane, address, bytes);
+  }
+
+  // The same in global memory, whatever the operation's space.
+  std::byte* AccessGlobal(const Operation& operation, int lane, uint64_t address, uint64_t bytes) {
+    CheckAlignment(operation, lane, address, bytes);
     auto* const start = std::bit_cast<std::byte*>(address);
     if (!Holds(last_allocation_, start, bytes)) FindAllocationOf(operation, lane, start, bytes);
     return start;
   }
+
+  AsyncCopies& CopiesOf(int lane) { return copies_[lane]; }
 
   [[noreturn]] void Fail(const Operation& operation, int lane, std::string_view why) const;
 
@@ -66,6 +75,11 @@ class Warp {
     int64_t at;
     Lanes lanes;
   };
+
+  void CheckAlignment(const Operation& operation, int lane, uint64_t address,
+                      uint64_t bytes) const {
+    if ((address & (bytes - 1)) != 0) Fail(operation, lane, "the address is misaligned");
+  }
 
   static bool Holds(std::span<std::byte> allocation, const std::byte* start, uint64_t bytes) {
     const uint64_t offset =
@@ -106,6 +120,7 @@ class Warp {
   std::vector<Path> paths_;  // In the order of the program.
   Lanes lanes_ = 0;
   std::span<std::byte> last_allocation_;
+  std::array<AsyncCopies, kLanes> copies_;
 };
 
 }  // namespace emulation::ptx
