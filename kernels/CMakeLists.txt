@@ -1,7 +1,7 @@
 samesum_part(kernels
   SOURCES
-    digest.cc host_device.cc host_loops.cc host_updater.cc isa.cc kept_rows.cc optimizer.cc
-    random.cc reducer.cc tree.cc trial.cc update_trials.cc updater.cc
+    digest.cc epilogue.cc host_device.cc host_loops.cc host_updater.cc isa.cc kept_rows.cc
+    optimizer.cc product_trials.cc random.cc reducer.cc tree.cc trial.cc update_trials.cc updater.cc
     block16/choice.cc block16/trials.cc
     reference/block16.cc reference/device.cc reference/linear.cc reference/sums.cc
     simd/block16/extensions.cc simd/block16/factor.cc simd/block16/inner_loops.cc
@@ -15,7 +15,7 @@ samesum_part(kernels
 if(CUDAToolkit_FOUND)
   target_sources(samesum_kernels PRIVATE
     cuda/block16.cc cuda/context.cc cuda/device.cc cuda/driver.cc cuda/image.cc cuda/layer_sums.cc
-    cuda/linear.cc cuda/packed_product.cc cuda/queue.cc)
+    cuda/contraction_plan.cc cuda/linear.cc cuda/packed_product.cc cuda/queue.cc)
   target_sources(samesum_kernels PRIVATE cuda/graphs.cc cuda/updater.cc cuda/work_list.cc)
   target_link_libraries(samesum_kernels PRIVATE cuda_headers ${CMAKE_DL_LIBS})
   set_source_files_properties(cuda/image.cc PROPERTIES

@@ -7,6 +7,8 @@
 #include <memory>
 
 #include "base/range.h"
+#include "kernels/epilogue.h"
+#include "kernels/view.h"
 #include "kernels/window.h"
 
 namespace samesum {
@@ -34,6 +36,17 @@ class Linear {
   virtual void InputGradientAtNonzeros(int64_t rows, const float* /*x*/, const float* dy,
                                        float* dx) const {
     InputGradient(rows, dy, dx);
+  }
+
+  // Those two with any epilogue. On a processor it is a second pass over the result.
+  virtual void ForwardWith(const float* x, const Epilogue& epilogue, const View& y) const {
+    Forward(y.rows, x, epilogue.bias, y.floats());
+    epilogue.ActivateOnHost(y);
+  }
+  virtual void InputGradientWith(const float* dy, const Epilogue& epilogue, const View& dx) const {
+    InputGradient(dx.rows, dy, dx.floats());
+    epilogue.AddBiasOnHost(dx);
+    epilogue.ActivateOnHost(dx);
   }
 
   // The tree over the gradients of the grains, which have `grain` rows each, but for the last. Each

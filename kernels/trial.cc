@@ -6,6 +6,7 @@
 
 #include "base/status.h"
 #include "kernels/gpu.h"
+#include "kernels/product_trials.h"
 #include "kernels/reducer.h"
 #include "kernels/update_trials.h"
 
@@ -37,7 +38,7 @@ void TryLinear(Trial& t, const Window& window, int64_t rows, Direction direction
   t.Note(t.device.Wait());
 }
 
-// Shapes that reach each of a GPU's tiles, and sums of several chains.
+// Shapes for a GPU's wide and narrow tiles, and sums of several chains.
 template <Direction kDirection>
 void TryDense(Trial& t) {
   constexpr bool kTransposed = kDirection == Direction::kParameters;
@@ -54,7 +55,7 @@ void TryDense(Trial& t) {
   }
 }
 
-// Each tile again, as in a large layer: one block takes the whole sum, and merges its chains
+// Those again, as in a large layer: one block takes the whole sum, and merges its chains
 // itself.
 void TryLongSums(Trial& t) {
   const float* const values = t.In(101 * 517);
@@ -149,6 +150,9 @@ constexpr KnownAnswer kKnownAnswers[] = {
     {"conv2d", TryConvolution<Direction::kForward>, 0x1d48ec9d21625f47},
     {"conv2d input gradient", TryConvolution<Direction::kInputs>, 0x156d120c7798a300},
     {"conv2d parameter gradients", TryConvolution<Direction::kParameters>, 0xf36c9e4a699a29a2},
+    {"products over long sums", TryEveryTile, 0x450632f4dd2287fd},
+    {"conv2d with few channels", TryFewChannels, 0x0fce00df5a0265c4},
+    {"epilogues", TryEpilogues, 0x16b3024f75148c5f},
     {"scale", TryScaling, 0xdb45567a8c888916},
     {"sgd", TrySgd, 0xf75059f08c555f8f},
     {"adam", TryAdam, 0x0970cc9569b2cdd0},

@@ -10,6 +10,8 @@
 
 #include "base/range.h"
 #include "base/status.h"
+#include "kernels/epilogue.h"
+#include "kernels/view.h"
 #include "kernels/window.h"
 
 namespace samesum::block16 {
@@ -27,6 +29,21 @@ class Products {
   virtual void Forward(int64_t rows, const float* x, const float* bias, float* y,
                        Share share) const = 0;
   virtual void InputGradient(int64_t rows, const float* dy, float* dx, Share share) const = 0;
+
+  // Those two with an epilogue, which for a gradient has no bias. On a processor an activation is a
+  // second pass over the result, and so needs a call in one share.
+  virtual void ForwardWith(const float* x, const Epilogue& epilogue, const View& y,
+                           Share share) const {
+    SAMESUM_CHECK(!epilogue.activation || share.count == 1);
+    Forward(y.rows, x, epilogue.bias, y.floats(), share);
+    epilogue.ActivateOnHost(y);
+  }
+  virtual void InputGradientWith(const float* dy, const Epilogue& epilogue, const View& dx,
+                                 Share share) const {
+    SAMESUM_CHECK(!epilogue.activation || share.count == 1);
+    InputGradient(dx.rows, dy, dx.floats(), share);
+    epilogue.ActivateOnHost(dx);
+  }
 
   // The tree over the gradients of the grains, which have `grain` rows each, but for the last. `dw`
   // lies as the weights do. It may be null, and so may `db`.

@@ -89,13 +89,35 @@ void TryMixedLayers(Trial& t, const Route& route) {
   }
 }
 
+void TryActivations(Trial& t, const Route& route) {
+  constexpr int64_t kRows = 3;
+  constexpr int64_t kChannels = 11;
+  const absl::StatusOr<std::unique_ptr<Products>> made =
+      route.prepare({{{}, {}, kChannels, kChannels}});
+  if (!made.ok()) return t.Note(made.status());
+  const float* const hard = t.Hard(kRows * kChannels);
+  const float* const values = t.In(kChannels * kChannels);
+  const auto result = [&] {
+    return View::Dense(t.Out(kRows * kChannels), Element::kFloat32, kRows, 1, kChannels);
+  };
+  (*made)->SetWeights(values, {});
+  for (const Activation activation :
+       {Activation::Of(Relu()), Activation::Of(Gelu()), Activation::Of(TanhGelu())}) {
+    float* const before = result().floats();
+    (*made)->ForwardWith(values, {hard, activation, nullptr, before}, result(), {});
+    (*made)->InputGradientWith(values, {nullptr, activation, hard}, result(), {});
+  }
+  t.Note(t.device.Wait());  // Before the products' memory goes.
+}
+
 }  // namespace
 
 std::span<const RouteTrial> RouteTrials() {
   static constexpr RouteTrial kTrials[] = {{"sums at the bound", TryBound, 0xc71665a50a95b9ea},
                                            {"extreme units", TryExtremeUnits, 0x6796d242d5911dc6},
                                            {"non-finite blocks", TryNonFinite, 0xa3b137cf959df7a4},
-                                           {"layers", TryMixedLayers, 0x08a7ed80806888be}};
+                                           {"layers", TryMixedLayers, 0x08a7ed80806888be},
+                                           {"epilogues", TryActivations, 0x500714a6db6e62be}};
   return kTrials;
 }
 

@@ -68,16 +68,19 @@ class PackedProducts final : public block16::Products {
 
   void Forward(int64_t rows, const float* x, const float* bias, float* y,
                Share share) const override {
-    if (share.index > 0) return;
-    Multiply({rows * window_.out_pixels(), PatchesOf(window_, x, false)}, forward_, bias, y);
+    if (share.index == 0) Multiply(InputsOf(rows, x), forward_, {.bias = bias}, y);
+  }
+  void ForwardWith(const float* x, const Epilogue& epilogue, const View& y,
+                   Share share) const override {
+    if (share.index == 0) Multiply(InputsOf(y.rows, x), forward_, epilogue, y.floats());
   }
 
   void InputGradient(int64_t rows, const float* dy, float* dx, Share share) const override {
-    if (share.index > 0) return;
-    Multiply({.lines = rows * window_.h.in * window_.w.in,
-              .patches = PatchesOf(window_, dy, true),
-              .dithered = true},
-             backward_, nullptr, dx);
+    if (share.index == 0) Multiply(GradientsOf(rows, dy), backward_, {}, dx);
+  }
+  void InputGradientWith(const float* dy, const Epilogue& epilogue, const View& dx,
+                         Share share) const override {
+    if (share.index == 0) Multiply(GradientsOf(dx.rows, dy), backward_, epilogue, dx.floats());
   }
 
   void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy, Share share,
@@ -93,15 +96,25 @@ class PackedProducts final : public block16::Products {
     Factor b = ColumnsOf(dy, outs_);
     b.dithered = true;
     if (layer_.transposed) std::swap(a, b);
-    MultiplyPacked(queue_, multiplier_, a, b, chains, nullptr, dw);
+    MultiplyPacked(queue_, multiplier_, a, b, chains, {}, dw);
   }
 
  private:
-  void Multiply(const Factor& pixels, const SnappedWeights& weights, const float* bias,
+  Factor InputsOf(int64_t rows, const float* x) const {
+    return {rows * window_.out_pixels(), PatchesOf(window_, x, false)};
+  }
+
+  Factor GradientsOf(int64_t rows, const float* dy) const {
+    return {.lines = rows * window_.h.in * window_.w.in,
+            .patches = PatchesOf(window_, dy, true),
+            .dithered = true};
+  }
+
+  void Multiply(const Factor& pixels, const SnappedWeights& weights, const Epilogue& epilogue,
                 float* c) const {
     const Queue::Lock lock(queue_.mutex());
     if (const absl::Status fits = CheckPixels(pixels.lines); !fits.ok()) return queue_.Note(fits);
-    MultiplyPacked(queue_, multiplier_, pixels, weights.factor, weights.chains, bias, c);
+    MultiplyPacked(queue_, multiplier_, pixels, weights.factor, weights.chains, epilogue, c);
   }
 
   Queue& queue_;
@@ -130,9 +143,10 @@ std::vector<block16::Route> PackedRoutes(Queue& queue, int64_t most_packed) {
   constexpr int kFirstWithBfloat16 = 80;
   std::vector<block16::Route> routes;
   if (queue.gpu().capability() >= kFirstWithBfloat16) {
-    routes.push_back(RouteBy("tensor-cores", {kernel::kPackedByTensorCores, most_packed}, queue));
+    routes.push_back(
+        RouteBy("tensor-cores", {kernel::kPackedByTensorCores, kPacked.held, most_packed}, queue));
   }
-  routes.push_back(RouteBy("float32", {kernel::kPackedByFloats, most_packed}, queue));
+  routes.push_back(RouteBy("float32", {kernel::kPackedByFloats, /*held=*/0, most_packed}, queue));
   return routes;
 }
 

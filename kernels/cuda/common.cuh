@@ -30,6 +30,24 @@ __device__ __forceinline__ int ThreadInBlock() { return static_cast<int>(threadI
 __device__ __forceinline__ int64_t BlockInGrid() { return blockIdx.x; }
 __device__ __forceinline__ int64_t ThreadInGrid() { return BlockInGrid() * kThreads + threadIdx.x; }
 
+// The same as threadIdx.x and blockIdx.x, but nvcc cannot compute anything from these early. It
+// would keep that in registers all through a loop that needs every one.
+__device__ __forceinline__ unsigned ThreadFromHereOn() {
+  unsigned thread = threadIdx.x;
+#if defined(__CUDA_ARCH__)
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+#endif
+  return thread;
+}
+
+__device__ __forceinline__ unsigned BlockFromHereOn() {
+  unsigned block = blockIdx.x;
+#if defined(__CUDA_ARCH__)
+  asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(block));
+#endif
+  return block;
+}
+
 // Neighbouring values that move in one instruction.
 template <typename T, int kSize = kQuad>
 struct alignas(sizeof(T) * kSize <= 16 ? sizeof(T) * kSize
@@ -42,6 +60,10 @@ struct alignas(sizeof(T) * kSize <= 16 ? sizeof(T) * kSize
 };
 
 using Quad = Pack<float>;
+
+__device__ __forceinline__ Quad operator+(const Quad& a, const Quad& b) {
+  return {{a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]}};
+}
 
 template <typename Whole>
 __device__ __forceinline__ bool IsAlignedFor(const void* place) {

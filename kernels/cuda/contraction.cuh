@@ -1,154 +1,70 @@
-// Dense layers and convolutions, forward and backward, as one matrix product over implicit patches.
+// Dense layers and convolutions in float32, forward and backward, as one matrix product over
+// implicit patches.
 //
-// A block stages a few terms of A and B in shared memory while it multiplies the last few. Each
-// thread keeps a tile of sums in registers, and every sum takes its terms one by one in ascending
-// order: that is a chain. When the chain ends, the tile is merged with those that wait on the
-// block's stack, as the tree says. That costs about one load and one store for 256 multiply-adds.
+// Each thread keeps a tile of sums in registers, and every sum takes its terms one by one in
+// ascending order: that is a chain. When the chain ends, the sums are merged with those that wait,
+// as the tree says. That costs at most one load and one store for 256 multiply-adds.
 
 #ifndef SAMESUM_KERNELS_CUDA_CONTRACTION_CUH_
 #define SAMESUM_KERNELS_CUDA_CONTRACTION_CUH_
 
-#include "kernels/cuda/patches.cuh"
+#include <cmath>
+#include <type_traits>
+
+#include "kernels/cuda/loaders.cuh"
+#include "kernels/cuda/mend.cuh"
 #include "kernels/cuda/stacked_sums.cuh"
+#include "kernels/cuda/tiles.cuh"
 
 namespace samesum::cuda {
 
-// A thread's part in bringing terms to shared memory. Channels run fastest in the images, so it
-// takes four neighbouring taps, of each of a few pixels.
-template <TileShape kShape, bool kQuads, bool kTransposed>
-class Stager {
+// A thread's sums. Their rows and columns are spread over the block's tile, as the layout of each
+// factor asks.
+template <TileShape kShape, typename StagedA, typename StagedB>
+class Sums : public StackedSums<kShape.thread_rows, kShape.thread_columns / kQuad, kShape.held,
+                                kShape.threads()> {
  public:
-  // The extra quad spreads a transposing store over the banks.
-  struct Stage {
-    Quad a[kShape.terms][kShape.rows / kQuad + 1];
-    Quad b[kShape.terms][kShape.columns / kQuad];
-  };
-
-  __device__ __forceinline__ Stager(const Contraction& in, int row, int column)
-      : in_(in), column_(column + kQuad * (ThreadInBlock() % kQuadsOfB)) {
-    kTransposed ? FindTaps(row, in.rows) : FindPixels(row, in.rows);
-  }
-
-  // Starts the loads of the terms from `begin` on. Those from `end` on are zeros.
-  __device__ __forceinline__ void Fetch(int begin, int end) {
-    kTransposed ? FindPixels(begin, end) : FindTaps(begin, end);
+  // For each sum, the terms come in the chain's order. Those after the `left` ones are zeros.
+  __device__ __forceinline__ void Multiply(StagedA& rows, StagedB& columns, int left) {
     SAMESUM_UNROLL
-    for (int i = 0; i < kLoadsOfA; ++i) {
+    for (int terms = 0; terms < kStagedQuads; ++terms) {
+      // Where both factors come in quads of terms, ptxas would load more of them ahead than there
+      // are registers. It does not load across a branch.
+      if (StagedB::kTermsAdjoin && terms > 0 && left <= kQuad * terms) break;
+      Quad b[kQuadsAcross][kQuad];
       SAMESUM_UNROLL
-      for (int lane = 0; lane < kTaps; ++lane) {
-        const float* const from = Find(in_.a, pixels_[i], taps_[lane]);
-        if constexpr (kQuads) {
-          a_[i] = from != nullptr ? *reinterpret_cast<const Quad*>(from) : Quad{};
-        } else {
-          a_[i][lane] = from != nullptr ? *from : 0;
-        }
-      }
-    }
-    SAMESUM_UNROLL
-    for (int i = 0; i < kLoadsOfB; ++i) {
-      const int term = begin + TermOfB(i);
-      const int left = TermOfB(i) < kShape.terms && term < end ? in_.columns - column_ : 0;
-      const float* const from = in_.b + (int64_t{term} * in_.columns + column_);
-      if constexpr (kQuads && kShape.columns > 2 * kQuad) {
-        b_[i] = left > 0 ? *reinterpret_cast<const Quad*>(from) : Quad{};
-      } else {
-        b_[i] = Load(from, left);
-      }
-    }
-  }
-
-  __device__ __forceinline__ void Put(Stage& stage) const {
-    SAMESUM_UNROLL
-    for (int i = 0; i < kLoadsOfA; ++i) {
-      if constexpr (kTransposed) {
-        stage.a[PixelOfA(i)][QuadOfA()] = a_[i];
-      } else {
+      for (int j = 0; j < kQuadsAcross; ++j)
+        columns.Read(Across(threadIdx.x), kQuad * j, kThreadsAcross, terms, b[j]);
+      SAMESUM_UNROLL
+      for (int i = 0; i < kShape.thread_rows; i += kQuad) {
+        Quad a[kQuad];
+        rows.Read(Down(threadIdx.x), i, kThreadsDown, terms, a);
         SAMESUM_UNROLL
-        for (int lane = 0; lane < kQuad; ++lane) {
-          stage.a[kQuad * QuadOfA() + lane][PixelOfA(i) / kQuad][PixelOfA(i) % kQuad] = a_[i][lane];
+        for (int k = 0; k < kQuad * kQuad * kShape.thread_columns; ++k) {
+          const int term = k / kShape.thread_columns / kQuad;
+          const int row = k / kShape.thread_columns % kQuad;
+          const int j = k % kShape.thread_columns / kQuad;
+          float& sum = this->At(i + row, j)[k % kQuad];
+          sum = std::fma(a[term][row], b[j][term][k % kQuad], sum);
         }
       }
     }
-    SAMESUM_UNROLL
-    for (int i = 0; i < kLoadsOfB; ++i) {
-      if (TermOfB(i) < kShape.terms) stage.b[TermOfB(i)][ThreadInBlock() % kQuadsOfB] = b_[i];
-    }
   }
 
- private:
-  static constexpr int kCrew = kShape.threads();
-  static constexpr int kQuadsOfA = (kTransposed ? kShape.rows : kShape.terms) / kQuad;
-  static constexpr int kQuadsOfB = kShape.columns / kQuad;
-  static constexpr int kLoadsOfA = kShape.rows * kShape.terms / kQuad / kCrew;
-  static constexpr int kLoadsOfB = (kShape.terms * kQuadsOfB + kCrew - 1) / kCrew;
-  static constexpr int kTaps = kQuads ? 1 : kQuad;
-
-  __device__ __forceinline__ static int Spread(int quads, int i) {
-    return static_cast<int>(threadIdx.x / quads) + i * (kCrew / quads);
-  }
-  __device__ __forceinline__ static int PixelOfA(int i) { return Spread(kQuadsOfA, i); }
-  __device__ __forceinline__ static int TermOfB(int i) { return Spread(kQuadsOfB, i); }
-  __device__ __forceinline__ static int QuadOfA() {
-    return static_cast<int>(threadIdx.x % kQuadsOfA);
-  }
-
-  __device__ __forceinline__ void FindPixels(int first, int end) {
-    SAMESUM_UNROLL
-    for (int i = 0; i < kLoadsOfA; ++i) pixels_[i] = PixelAt(in_.a, first + PixelOfA(i), end);
-  }
-
-  __device__ __forceinline__ void FindTaps(int first, int end) {
-    SAMESUM_UNROLL
-    for (int lane = 0; lane < kTaps; ++lane) {
-      taps_[lane] = TapAt(in_.a, first + kQuad * QuadOfA() + lane, end);
-    }
-  }
-
-  const Contraction& in_;
-  const int column_;
-  Pixel pixels_[kLoadsOfA];
-  Tap taps_[kTaps];
-  Quad a_[kLoadsOfA];
-  Quad b_[kLoadsOfB];
-};
-
-// A thread's sums. They lie in quads that are spread over the block's tile, so that a warp reads
-// neighbouring quads of shared memory.
-template <TileShape kShape>
-class Sums : public StackedSums<kShape, kShape.thread_columns / kQuad> {
- public:
-  // The order of the outer loop is the chain's.
-  template <typename Stage>
-  __device__ __forceinline__ void Multiply(const Stage& stage) {
-    SAMESUM_UNROLL
-    for (int term = 0; term < kShape.terms; ++term) {
-      Quad a[kShape.thread_rows / kQuad];
-      Quad b[kQuadsAcross];
-      SAMESUM_UNROLL
-      for (int i = 0; i < kShape.thread_rows / kQuad; ++i) a[i] = stage.a[term][RowQuad(i)];
-      SAMESUM_UNROLL
-      for (int j = 0; j < kQuadsAcross; ++j) b[j] = stage.b[term][ColumnQuad(j)];
-      this->ForEachQuad([&](Quad& sum, int i, int j) {
-        SAMESUM_UNROLL
-        for (int lane = 0; lane < kQuad; ++lane) {
-          sum[lane] = std::fma(a[i / kQuad][i % kQuad], b[j][lane], sum[lane]);
-        }
-      });
-    }
-  }
-
-  __device__ __forceinline__ void Write(const Contraction& in, int piece, int top, int left) {
-    const bool whole = in.chains.pieces == 1;
-    float* const c = whole ? in.c : in.partials + int64_t{piece} * in.rows * in.columns;
+  template <int kRows, int kPitch>
+  __device__ __forceinline__ void Export(unsigned thread, Quad (&band)[kRows][kPitch], int first) {
     this->ForEachQuad([&](Quad& sum, int i, int j) {
-      const int row = top + kQuad * RowQuad(i / kQuad) + i % kQuad;
-      const int column = left + kQuad * ColumnQuad(j);
-      if (row >= in.rows || column >= in.columns) return;
-      SAMESUM_UNROLL
-      for (int lane = 0; lane < kQuad; ++lane) {
-        if (whole) sum[lane] = Finished(in, sum[lane], column + lane);
+      const int more = StagedA::More(i, kThreadsDown);
+      if (more / kRows * kRows != first) return;
+      Quad* const row = band[StagedA::First(Down(thread)) + more % kRows];
+      if constexpr (StagedB::kTermsAdjoin) {
+        SAMESUM_UNROLL
+        for (int lane = 0; lane < kQuad; ++lane)
+          reinterpret_cast<float*>(
+              row)[Across(thread) + StagedB::More(kQuad * j + lane, kThreadsAcross)] = sum[lane];
+      } else {
+        row[Across(thread) + j * kThreadsAcross] = sum;
       }
-      Store(sum, c + (int64_t{row} * in.columns + column), in.columns - column);
     });
   }
 
@@ -159,63 +75,137 @@ class Sums : public StackedSums<kShape, kShape.thread_columns / kQuad> {
   // A warp of 4 by 8 threads reads the fewest different quads.
   static constexpr int kLanesAcross = kThreadsAcross < 8 ? kThreadsAcross : 8;
 
-  __device__ __forceinline__ static int RowQuad(int i) {
-    return static_cast<int>(threadIdx.x / kLanesAcross % kThreadsDown) + i * kThreadsDown;
+  // A thread's place among them.
+  __device__ __forceinline__ static unsigned Down(unsigned thread) {
+    return thread / kLanesAcross % kThreadsDown;
   }
-
-  __device__ __forceinline__ static int ColumnQuad(int j) {
-    const unsigned band = threadIdx.x / (kLanesAcross * kThreadsDown);
-    return static_cast<int>(band * kLanesAcross + threadIdx.x % kLanesAcross) + j * kThreadsAcross;
+  __device__ __forceinline__ static unsigned Across(unsigned thread) {
+    return thread / (kLanesAcross * kThreadsDown) * kLanesAcross + thread % kLanesAcross;
   }
 };
 
-template <TileShape kShape, bool kQuads, bool kTransposed>
-__device__ __forceinline__ void Contract(const Contraction& in) {
-  using Terms = Stager<kShape, kQuads, kTransposed>;
-  __shared__ typename Terms::Stage stages[2];
-  const int across = (in.columns + kShape.columns - 1) / kShape.columns;
-  const int tiles = across * ((in.rows + kShape.rows - 1) / kShape.rows);
+// The two factors of a tile, on their way to the stages.
+template <Product kProduct, TileShape kShape, Source kSource, int kWidth>
+class Factors {
+  static constexpr bool kTransposed = kProduct == Product::kWeightGradient;
+  static constexpr bool kBack = kProduct == Product::kInputGradient;
 
-  // There are only as many blocks as stacks, so each may take several tiles.
-  for (auto item = static_cast<int>(blockIdx.x); item < tiles * in.chains.pieces;
-       item += static_cast<int>(gridDim.x)) {
-    const int piece = item / tiles;
-    const int top = item % tiles / across * kShape.rows;
-    const int left = item % tiles % across * kShape.columns;
-    const int leaves = in.chains.LeavesIn(piece);
-    Terms terms(in, top, left);
-    Sums<kShape> sums;
+ public:
+  using StagedA = std::conditional_t<kTransposed, ByTerms<kShape.rows>, ByLines<kShape.rows>>;
+  using StagedB = std::conditional_t<kBack, ByLines<kShape.columns>, ByTerms<kShape.columns>>;
+  using Memory = TileMemory<kShape, StagedA, StagedB>;
 
-    Chains::Span chain = in.chains.Of(piece * in.chains.piece_leaves);
-    int stage = 0;
-    terms.Fetch(chain.begin, chain.end);
-    terms.Put(stages[stage]);
-    __syncthreads();
+  __device__ __forceinline__ Factors(const Contraction& in, Tile tile)
+      : in_(in),
+        cursor_(in.result.chains, tile.piece),
+        a_(StartA(tile.top)),
+        b_(StartB(tile.left)) {}
 
-    for (int leaf = 0; leaf < leaves; ++leaf) {
-      const bool last = leaf + 1 == leaves;
-      sums.Clear();
-      for (bool more = true; more;) {
-        chain.begin += kShape.terms;
-        more = chain.begin < chain.end;
-        if (!more) {
-          chain = last ? Chains::Span{} : in.chains.Of(piece * in.chains.piece_leaves + leaf + 1);
-        }
-        terms.Fetch(chain.begin, chain.end);
-        sums.Multiply(stages[stage]);
-        stage ^= 1;
-        terms.Put(stages[stage]);
-        __syncthreads();
-      }
-      sums.EndChain(in, leaf, last);
+  __device__ __forceinline__ void CopyNext(typename Memory::Stage& stage) {
+    const int terms = cursor_.ends_grain() ? in_.last_terms() : kStagedTerms;
+    if constexpr (kMatrix) {
+      a_.Copy(stage.a, cursor_.left());
+      a_.Advance(terms);
+    } else {
+      a_.Copy(in_.a, stage.a, cursor_.left());
+      a_.Advance(in_.a, cursor_.ends_grain() ? Digits(in_.last_step) : Digits(in_.step));
     }
-    sums.Write(in, piece, top, left);
+    b_.Copy(stage.b, cursor_.left());
+    if constexpr (kByTaps) {
+      b_.Advance(in_);
+    } else {
+      b_.Advance(terms);
+    }
+    cursor_.Advance(in_.result.chains);
+  }
+
+ private:
+  static constexpr int kCrew = kShape.threads();
+  static constexpr bool kMatrix = kSource == Source::kMatrix;
+  static constexpr bool kByTaps = kBack && !kMatrix;
+  using LoaderA = std::conditional_t<
+      kMatrix, MatrixLoader<StagedA, kCrew, kWidth>,
+      PatchLoader<StagedA, kCrew, kWidth, kBack ? -1 : 1, kSource == Source::kSpacedImages>>;
+  using LoaderB = std::conditional_t<kByTaps, TapsLoader<StagedB, kCrew, WidthOfB(kShape, kWidth)>,
+                                     MatrixLoader<StagedB, kCrew, WidthOfB(kShape, kWidth)>>;
+
+  __device__ __forceinline__ LoaderA StartA(int top) const {
+    if constexpr (kMatrix) {
+      const int stride = in_.a.channels();
+      return {in_.a.images + LoaderA::Offset(top, cursor_.first(), stride), stride,
+              in_.result.rows - top};
+    } else {
+      return {in_, top, cursor_.first()};
+    }
+  }
+
+  __device__ __forceinline__ LoaderB StartB(int left) const {
+    if constexpr (kByTaps) {
+      return {in_, left, cursor_.first()};
+    } else {
+      const int stride = kBack ? in_.a.channels() : in_.result.columns;
+      return {in_.b + LoaderB::Offset(left, cursor_.first(), stride), stride,
+              in_.result.columns - left};
+    }
+  }
+
+  const Contraction& in_;
+  Cursor<kTransposed> cursor_;
+  LoaderA a_;
+  LoaderB b_;
+};
+
+// Adds the terms of the line that has this thread's number.
+template <typename Staged>
+__device__ __forceinline__ void AddUpLine(Staged& staged, float& total) {
+  SAMESUM_NO_UNROLL
+  for (int terms = 0; terms < kStagedTerms; terms += kQuad) {
+    SAMESUM_UNROLL
+    for (int i = 0; i < kQuad; ++i) total += *staged.At(threadIdx.x, 0, terms + i);
   }
 }
 
-#define SAMESUM_DEFINE_TILE(name, shape, quads)                         \
-  SAMESUM_KERNEL(Contract##name) { Contract<shape, quads, false>(in); } \
-  SAMESUM_KERNEL(ContractTransposed##name) { Contract<shape, quads, true>(in); }
+// A bias's gradient comes from the stages that the weights' gradient fills anyway: in the top
+// tiles, a thread also adds up a column of B.
+template <Product kProduct, TileShape kShape, Source kSource, int kWidth>
+__device__ __forceinline__ void Contract(const Contraction& in) {
+  using TileFactors = Factors<kProduct, kShape, kSource, kWidth>;
+  using Stage = typename TileFactors::Memory::Stage;
+  constexpr bool kOfWeights = kProduct == Product::kWeightGradient;
+  __shared__ typename TileFactors::Memory memory;
+  const Result& result = in.result;
+
+  ForMyTiles<kShape>(result, 0, result.chains.pieces, [&](Tile tile) {
+    const int own_column = tile.left + ThreadInBlock();
+    const bool adds_up = kOfWeights && result.totals != nullptr && tile.top == 0 &&
+                         ThreadInBlock() < kShape.columns && own_column < result.columns;
+    float total = 0;
+    TreeSum<float> totals;
+    TileFactors factors(in, tile);
+    Sums<kShape, typename TileFactors::StagedA, typename TileFactors::StagedB> sums;
+    SumPiece<kShape>(
+        result.chains, tile.piece, memory.stages, sums,
+        [&](Stage& stage) { factors.CopyNext(stage); },
+        [&](Stage& stage, int left) {
+          sums.Multiply(stage.a, stage.b, left);
+          if (adds_up) AddUpLine(stage.b, total);
+        },
+        [&](int leaf, bool last) {
+          sums.EndChain(result, leaf, last);
+          if (adds_up) totals.Push(total);
+          total = 0;
+        });
+    if (adds_up) WriteTotal(result, tile.piece, own_column, totals.Root());
+    WriteTile<kShape, !kOfWeights>(result, tile, memory, sums,
+                                   [&](int row, int column, Quad& quad) {
+                                     if constexpr (kSource != Source::kMatrix)
+                                       Mend(in, tile.piece, row, column, quad);
+                                   });
+  });
+}
+
+#define SAMESUM_DEFINE_TILE(name, product, shape, source, width) \
+  SAMESUM_KERNEL(Contract##name) { Contract<Product::product, shape, Source::source, width>(in); }
 SAMESUM_TILES(SAMESUM_DEFINE_TILE)
 #undef SAMESUM_DEFINE_TILE
 

@@ -118,8 +118,8 @@ class GpuDevice final : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Linear>> PrepareLinear(const Window& window,
-                                                        bool input_gradient) const override {
-    return PrepareContractions(*queue_, window, input_gradient);
+                                                        bool /*input_gradient*/) const override {
+    return PrepareContractions(*queue_, window);
   }
 
   std::vector<block16::Route> Block16Routes() const override {

@@ -19,32 +19,40 @@ struct Kernel {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define SAMESUM_NAME(name, ...) #name,
-#define SAMESUM_TILE_NAMES(name, ...) "Contract" #name, "ContractTransposed" #name,
-inline constexpr const char* kKernelNames[] = {SAMESUM_KERNELS(SAMESUM_NAME)
-                                                   SAMESUM_TILES(SAMESUM_TILE_NAMES)};
-#undef SAMESUM_NAME
-#undef SAMESUM_TILE_NAMES
+// SAMESUM_EACH(name, arguments, threads, resident) for every kernel.
+#define SAMESUM_PLAIN(name, Arguments) SAMESUM_EACH(name, Arguments, kThreads, 1)
+#define SAMESUM_TILE(name, product, shape, ...) \
+  SAMESUM_EACH(Contract##name, Contraction, shape.threads(), shape.resident)
+#define SAMESUM_DIRECT(channels, columns) \
+  SAMESUM_EACH(Direct##channels##To##columns, DirectContraction, kDirectThreads, 4)
+#define SAMESUM_DIRECT_GRADIENT(columns) \
+  SAMESUM_EACH(DirectWeightGradientTo##columns, Contraction, kDirectThreads, 4)
+#define SAMESUM_EVERY_KERNEL            \
+  SAMESUM_KERNELS(SAMESUM_PLAIN)        \
+  SAMESUM_TILES(SAMESUM_TILE)           \
+  SAMESUM_DIRECT_SHAPES(SAMESUM_DIRECT) \
+  SAMESUM_DIRECT_GRADIENTS(SAMESUM_DIRECT_GRADIENT)
+
+#define SAMESUM_EACH(name, ...) #name,
+inline constexpr const char* kKernelNames[] = {SAMESUM_EVERY_KERNEL};
+#undef SAMESUM_EACH
 
 namespace kernel {
 
-#define SAMESUM_INDEX(name, ...) name##Index,
-#define SAMESUM_TILE_INDICES(name, ...) name##Index, Transposed##name##Index,
-enum : uint8_t { SAMESUM_KERNELS(SAMESUM_INDEX) SAMESUM_TILES(SAMESUM_TILE_INDICES) };
-#undef SAMESUM_INDEX
-#undef SAMESUM_TILE_INDICES
+#define SAMESUM_EACH(name, ...) name##Index,
+enum : uint8_t { SAMESUM_EVERY_KERNEL };
+#undef SAMESUM_EACH
 
-#define SAMESUM_DECLARE(name, Arguments) \
-  inline constexpr Kernel<Arguments> k##name{name##Index, kThreads, 1};
-#define SAMESUM_DECLARE_TILE(name, shape, quads)                                          \
-  inline constexpr Kernel<Contraction> kContract##name{name##Index, shape.threads(),      \
-                                                       shape.resident};                   \
-  inline constexpr Kernel<Contraction> kContractTransposed##name{Transposed##name##Index, \
-                                                                 shape.threads(), shape.resident};
-SAMESUM_KERNELS(SAMESUM_DECLARE)
-SAMESUM_TILES(SAMESUM_DECLARE_TILE)
-#undef SAMESUM_DECLARE
-#undef SAMESUM_DECLARE_TILE
+#define SAMESUM_EACH(name, Arguments, threads, resident) \
+  inline constexpr Kernel<Arguments> k##name{name##Index, threads, resident};
+SAMESUM_EVERY_KERNEL
+#undef SAMESUM_EACH
+
+#undef SAMESUM_EVERY_KERNEL
+#undef SAMESUM_DIRECT_GRADIENT
+#undef SAMESUM_DIRECT
+#undef SAMESUM_TILE
+#undef SAMESUM_PLAIN
 // NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace kernel

@@ -3,9 +3,10 @@
 #ifndef SAMESUM_KERNELS_CUDA_KERNELS_CUH_
 #define SAMESUM_KERNELS_CUDA_KERNELS_CUH_
 
+#include "kernels/cuda/combine.cuh"
 #include "kernels/cuda/contraction.cuh"
-#include "kernels/cuda/contraction_ends.cuh"
 #include "kernels/cuda/digest.cuh"
+#include "kernels/cuda/direct_convolution.cuh"
 #include "kernels/cuda/elementwise.cuh"
 #include "kernels/cuda/fold.cuh"
 #include "kernels/cuda/lines.cuh"

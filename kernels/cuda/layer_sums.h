@@ -3,8 +3,11 @@
 #ifndef SAMESUM_KERNELS_CUDA_LAYER_SUMS_H_
 #define SAMESUM_KERNELS_CUDA_LAYER_SUMS_H_
 
+#include <span>
+
 #include "base/status.h"
 #include "kernels/cuda/queue.h"
+#include "kernels/window.h"
 
 namespace samesum::cuda {
 
@@ -20,7 +23,19 @@ void CutIntoPieces(Chains& chains, int64_t wanted);
 // The patches that outputs read of the input, or going `back`, that inputs read of the outputs.
 Patches PatchesOf(const Window& window, const float* images, bool back);
 
-// The gradient of a bias. Hold the queue's lock.
+// Whether runs of `run` floats from `start` on are made of aligned quads.
+bool IsInQuads(const float* start, int64_t run);
+
+// Gives the sums of a result's pieces their place in `room`, and after them the stacks, each of
+// whose levels has `level_floats`. The `held` levels need none. Returns the most blocks that may
+// run, which with stacks are no more than are `resident` at once.
+int64_t PlaceSums(Result& result, std::span<float> room, int held, int level_floats,
+                  int64_t resident);
+
+// Completes a result that has several pieces. Hold the queue's lock.
+void CombinePieces(Queue& queue, Result result);
+
+// The gradient of a bias, by itself. Hold the queue's lock.
 void SumColumns(Queue& queue, Chains chains, int64_t columns, const float* dy, float* db);
 
 }  // namespace samesum::cuda

@@ -8,10 +8,10 @@
 
 namespace samesum::cuda {
 
-// Convolutions and dense layers as contractions. The first share of a call does all of its work.
+// Convolutions and dense layers as contractions. They read the weights where they lie, and the
+// first share of a call does all of its work.
 // `queue` must outlive the result.
-absl::StatusOr<std::unique_ptr<Linear>> PrepareContractions(Queue& queue, const Window& window,
-                                                            bool input_gradient);
+absl::StatusOr<std::unique_ptr<Linear>> PrepareContractions(Queue& queue, const Window& window);
 
 }  // namespace samesum::cuda
 

@@ -10,10 +10,12 @@ namespace {
 
 void SnapPart(Queue& queue, const Factor& factor, const Chains& chains, Range lines, Range leaves,
               const uint8_t* idle, PackedLines to) {
-  queue.Launch(factor.by_taps ? kernel::kSnapTaps : kernel::kSnapPixels,
+  const bool matrix = factor.patches.IsMatrix();
+  queue.Launch(factor.by_taps ? (matrix ? kernel::kSnapColumns : kernel::kSnapTaps)
+                              : (matrix ? kernel::kSnapRows : kernel::kSnapPixels),
                CeilDiv(lines.size(), kSnappedLines) * leaves.size(),
                {factor.patches, static_cast<int>(lines.begin), static_cast<int>(lines.size()),
-                chains, static_cast<int>(leaves.begin), idle, to, factor.dithered});
+                chains, static_cast<int>(leaves.begin), factor.dithered ? 1 : 0, idle, to});
 }
 
 // The part of a product whose factors are packed at one time. Its leaves are a subtree.
@@ -23,8 +25,8 @@ struct Slab {
   int leaves;
 };
 
-// The scratch memory holds a slab's packed lines and a line of idle flags, in up to a half of it.
-// Then come the pieces' sums, in up to a quarter, and then the stacks.
+// The scratch memory holds a slab's packed lines, in up to a half of it, and the flags of idle
+// pixels, in up to an eighth. Then come the pieces' sums, in up to a quarter, and then the stacks.
 class SlabbedProduct {
  public:
   SlabbedProduct(Queue& queue, Multiplier multiplier, const Factor& a, const Factor& b,
@@ -34,11 +36,11 @@ class SlabbedProduct {
     ChoosePieces();
   }
 
-  void Run(const float* bias, float* c) const {
+  void Run(const Epilogue& epilogue, float* c) {
     for (int64_t left = 0; left < b_.lines; left += slab_.columns) {
       for (int64_t top = 0; top < a_.lines; top += slab_.rows) {
         RunSlabs({top, std::min(top + slab_.rows, a_.lines)},
-                 {left, std::min(left + slab_.columns, b_.lines)}, bias, c);
+                 {left, std::min(left + slab_.columns, b_.lines)}, epilogue, c);
       }
     }
   }
@@ -46,8 +48,14 @@ class SlabbedProduct {
  private:
   int64_t Stride() const { return PackedAt(chains_, std::min(slab_.leaves, chains_.leaves)); }
   int64_t SnappedColumns() const { return b_.packed.values != nullptr ? 0 : slab_.columns; }
-  int64_t PackedValues() const { return (slab_.rows + SnappedColumns() + 1) * Stride(); }
-  int64_t MostPieces() const { return queue_.scratch_floats() / 4 / (slab_.rows * slab_.columns); }
+  int64_t PackedValues() const { return (slab_.rows + SnappedColumns()) * Stride(); }
+  int64_t MostPacked() const { return std::min(queue_.scratch_floats(), multiplier_.most_packed); }
+  // No fewer than a slab's terms, since it has two lines of them.
+  int64_t MostFlags() const { return std::min<int64_t>(chains_.terms, MostPacked() / 2); }
+  int64_t PackedFloats() const { return RoundUp(PackedValues() / 2, kWarp); }
+  int64_t MostPieces() const {
+    return queue_.scratch_floats() / 4 / (slab_.rows * RoundUp(slab_.columns, kQuad));
+  }
   int64_t Resident() const { return kPacked.resident * queue_.gpu().facts().multiprocessors; }
 
   static int64_t TilesIn(int64_t rows, int64_t columns) {
@@ -57,7 +65,7 @@ class SlabbedProduct {
   // Halves the longest side until the slab fits.
   void ChooseSlab() {
     slab_ = {a_.lines, b_.lines, static_cast<int>(std::bit_ceil<unsigned>(chains_.leaves))};
-    while (PackedValues() > std::min(queue_.scratch_floats(), multiplier_.most_packed)) {
+    while (PackedValues() > MostPacked()) {
       int64_t& lines = slab_.rows >= SnappedColumns() ? slab_.rows : slab_.columns;
       if (Stride() > lines && slab_.leaves > 1 &&
           CeilDiv(chains_.leaves, slab_.leaves / 2) <= MostPieces()) {
@@ -69,31 +77,31 @@ class SlabbedProduct {
     }
   }
 
-  // Each slab has at least one.
+  // Each slab has at least one, and more only as far as multiprocessors would be idle.
   void ChoosePieces() {
-    const int64_t in_slab = 2 * Resident() / TilesIn(slab_.rows, slab_.columns);
+    const int64_t in_slab = Resident() / TilesIn(slab_.rows, slab_.columns);
     CutIntoPieces(chains_, std::min(in_slab * CeilDiv(chains_.leaves, slab_.leaves), MostPieces()));
     chains_.piece_leaves = std::min(chains_.piece_leaves, slab_.leaves);
     chains_.pieces = static_cast<int>(CeilDiv(chains_.leaves, chains_.piece_leaves));
   }
 
   // All the slabs of one part of C.
-  void RunSlabs(Range rows, Range columns, const float* bias, float* c) const {
-    const int64_t size = rows.size() * columns.size();
-    const int64_t packed = RoundUp(PackedValues() / 2, kWarp);
-    const int64_t taken = packed + (chains_.pieces > 1 ? RoundUp(chains_.pieces * size, kWarp) : 0);
-    const Contraction whole{.bias = bias != nullptr ? bias + columns.begin : nullptr,
-                            .c = c + rows.begin * b_.lines + columns.begin,
-                            .c_stride = b_.lines,
-                            .rows = static_cast<int>(rows.size()),
-                            .columns = static_cast<int>(columns.size()),
-                            .chains = chains_,
-                            .partials = queue_.scratch() + packed,
-                            .stacks = queue_.scratch() + taken,
-                            .depth = std::countr_zero(static_cast<unsigned>(chains_.piece_leaves))};
-    const int64_t stack = whole.depth * kPacked.rows * kPacked.columns;
-    const int64_t most_blocks =
-        stack > 0 ? std::min(Resident(), (queue_.scratch_floats() - taken) / stack) : INT32_MAX;
+  void RunSlabs(Range rows, Range columns, Epilogue epilogue, float* c) {
+    const int64_t corner = rows.begin * b_.lines + columns.begin;
+    if (epilogue.bias != nullptr) epilogue.bias += columns.begin;
+    if (epilogue.saved != nullptr) epilogue.saved += corner;
+    if (epilogue.before != nullptr) epilogue.before += corner;
+    Result result{.c = c + corner,
+                  .stride = b_.lines,
+                  .rows = static_cast<int>(rows.size()),
+                  .columns = static_cast<int>(columns.size()),
+                  .epilogue = epilogue,
+                  .chains = chains_,
+                  .tiles = kPacked.TilesOf(rows.size(), columns.size())};
+    const std::span<float> scratch(queue_.scratch(), queue_.scratch_floats());
+    const int64_t taken = PackedFloats() + RoundUp(CeilDiv(MostFlags(), sizeof(float)), kWarp);
+    const int64_t most_blocks = PlaceSums(result, scratch.subspan(taken), multiplier_.held,
+                                          kPacked.rows * kPacked.columns, Resident());
 
     for (int64_t leaf = 0; leaf < chains_.leaves; leaf += slab_.leaves) {
       const Range leaves{leaf, std::min<int64_t>(leaf + slab_.leaves, chains_.leaves)};
@@ -102,9 +110,9 @@ class SlabbedProduct {
       const PackedLines b = Pack(b_, columns, leaves, ScratchLines(slab_.rows));
       queue_.Launch(
           multiplier_.kernel, std::min(TilesIn(rows.size(), columns.size()) * pieces, most_blocks),
-          {whole, static_cast<int>(leaf / chains_.piece_leaves), static_cast<int>(pieces), a, b});
+          {result, static_cast<int>(leaf / chains_.piece_leaves), static_cast<int>(pieces), a, b});
     }
-    if (chains_.pieces > 1) queue_.Launch(kernel::kCombine, CeilDiv(size, kWarp), whole);
+    CombinePieces(queue_, result);
   }
 
   PackedLines ScratchLines(int64_t first) const {
@@ -112,22 +120,28 @@ class SlabbedProduct {
   }
 
   // Returns where they are, which is `room` unless they were packed before.
-  PackedLines Pack(const Factor& factor, Range lines, Range leaves, PackedLines room) const {
+  PackedLines Pack(const Factor& factor, Range lines, Range leaves, PackedLines room) {
     const auto first_leaf = static_cast<int>(leaves.begin);
     if (const auto [values, stride] = factor.packed; values != nullptr) {
       return {values + lines.begin * stride + PackedAt(chains_, first_leaf), stride};
     }
-    uint8_t* idle = nullptr;
-    const int first = chains_.Of(first_leaf).begin;
-    const int positions = chains_.Of(static_cast<int>(leaves.end) - 1).end - first;
-    if (factor.gradients != nullptr && positions > 0) {
-      idle = reinterpret_cast<uint8_t*>(ScratchLines(slab_.rows + SnappedColumns()).values);
-      queue_.Launch(kernel::kFindIdle, CeilDiv(positions, kThreads / kWarp),
-                    {positions, static_cast<int>(factor.gradient_channels),
-                     factor.gradients + first * factor.gradient_channels, idle});
-    }
-    SnapPart(queue_, factor, chains_, lines, leaves, idle, room);
+    SnapPart(queue_, factor, chains_, lines, leaves, IdleFlags(factor, leaves), room);
     return room;
+  }
+
+  // Finds as many as fit, and so in all but the longest sums once for all slabs.
+  const uint8_t* IdleFlags(const Factor& factor, Range leaves) {
+    const Range pixels{chains_.Of(static_cast<int>(leaves.begin)).begin,
+                       chains_.Of(static_cast<int>(leaves.end) - 1).end};
+    if (factor.gradients == nullptr || pixels.empty()) return nullptr;
+    auto* const flags = reinterpret_cast<uint8_t*>(queue_.scratch() + PackedFloats());
+    if (pixels.Within(flagged_) != pixels) {
+      flagged_ = {pixels.begin, std::min<int64_t>(pixels.begin + MostFlags(), chains_.terms)};
+      queue_.Launch(kernel::kFindIdle, CeilDiv(flagged_.size(), kThreads / kWarp),
+                    {static_cast<int>(flagged_.size()), static_cast<int>(factor.gradient_channels),
+                     factor.gradients + pixels.begin * factor.gradient_channels, flags});
+    }
+    return flags + (pixels.begin - flagged_.begin);
   }
 
   Queue& queue_;
@@ -136,6 +150,7 @@ class SlabbedProduct {
   const Factor& b_;
   Chains chains_;
   Slab slab_{};
+  Range flagged_;
 };
 
 }  // namespace
@@ -145,8 +160,8 @@ void SnapWhole(Queue& queue, const Factor& factor, const Chains& chains) {
 }
 
 void MultiplyPacked(Queue& queue, Multiplier multiplier, const Factor& a, const Factor& b,
-                    const Chains& chains, const float* bias, float* c) {
-  SlabbedProduct(queue, multiplier, a, b, chains).Run(bias, c);
+                    const Chains& chains, const Epilogue& epilogue, float* c) {
+  SlabbedProduct(queue, multiplier, a, b, chains).Run(epilogue, c);
 }
 
 }  // namespace samesum::cuda

@@ -24,6 +24,7 @@ struct Factor {
 
 struct Multiplier {
   Kernel<PackedContraction> kernel;
+  int held;  // See TileShape.
   // No more values than this are packed at one time, even if they fit. At least three chains.
   int64_t most_packed;
 };
@@ -32,10 +33,10 @@ struct Multiplier {
 // gradients.
 void SnapWhole(Queue& queue, const Factor& factor, const Chains& chains);
 
-// c[row, column] = dot16(line `row` of `a`, line `column` of `b`) + bias[column].
-// `bias` may be null. Only `b` may be packed already, and only one factor may have gradients.
+// c[row, column] = dot16(line `row` of `a`, line `column` of `b`), and then the epilogue.
+// Only `b` may be packed already, and only one factor may have gradients.
 void MultiplyPacked(Queue& queue, Multiplier multiplier, const Factor& a, const Factor& b,
-                    const Chains& chains, const float* bias, float* c);
+                    const Chains& chains, const Epilogue& epilogue, float* c);
 
 }  // namespace samesum::cuda
 

@@ -1,9 +1,7 @@
-// Finding a value in the matrix of patches, and storing one of C.
+// Finding a value of a contraction's factors. In the patches, its place is a pixel's plus a tap's.
 
 #ifndef SAMESUM_KERNELS_CUDA_PATCHES_CUH_
 #define SAMESUM_KERNELS_CUDA_PATCHES_CUH_
-
-#include <cmath>
 
 #include "kernels/cuda/common.cuh"
 
@@ -12,55 +10,70 @@ namespace samesum::cuda {
 // A coordinate that stays outside the image whatever is added to it.
 inline constexpr int kNowhere = -(1 << 29);
 
+// The coordinates of both are before the division by the spacing, and the places after it. Where
+// the quotient of their sum is whole, it is the sum of their quotients.
 struct Pixel {
-  const float* image;
+  const float* place;
   int y, x;
 };
 
 struct Tap {
-  int y, x, channel;
+  int offset;
+  int y, x;
 };
 
-// From `end` on, both are nowhere.
-__device__ __forceinline__ Pixel PixelAt(const Patches& a, int index, int end) {
-  const int image = a.pixels_per_image.Quotient(index);
-  const int within = index - image * a.pixels_per_image.value;
-  const int y = a.pixels_across.Quotient(within);
-  const int x = within - y * a.pixels_across.value;
-  return {a.images + image * a.image_size, index < end ? y * a.h.step + a.h.origin : kNowhere,
-          x * a.w.step + a.w.origin};
+// Without `kSpaced`, both spacings must be 1. One that is not `present` is nowhere.
+template <bool kSpaced>
+__device__ __forceinline__ Pixel PixelAt(const Patches& a, Digits index, bool present) {
+  const int y = index.middle * a.h.step + a.h.origin;
+  const int x = index.inner * a.w.step + a.w.origin;
+  const int within =
+      kSpaced ? a.h.spacing.Quotient(y) * a.w.size + a.w.spacing.Quotient(x) : y * a.w.size + x;
+  return {a.images + (index.outer * a.image_size + int64_t{within} * a.channels()),
+          present ? y : kNowhere, x};
 }
 
-__device__ __forceinline__ Tap TapAt(const Patches& a, int index, int end) {
-  const int tap = a.channels.Quotient(index);
-  const int y = a.taps_across.Quotient(tap);
-  return {index < end ? y * a.direction : kNowhere, (tap - y * a.taps_across.value) * a.direction,
-          index - tap * a.channels.value};
+template <bool kSpaced>
+__device__ __forceinline__ Tap TapAt(const Patches& a, int direction, Digits index, bool present) {
+  const int kh = kSpaced ? a.h.spacing.Quotient(index.outer) : index.outer;
+  const int kw = kSpaced ? a.w.spacing.Quotient(index.middle) : index.middle;
+  return {(kh * a.w.size + kw) * direction * a.channels() + index.inner,
+          present ? index.outer * direction : kNowhere, index.middle * direction};
 }
 
-// Null for a term that adds nothing.
-__device__ __forceinline__ const float* Find(const Patches& a, Pixel pixel, Tap tap) {
-  int y = pixel.y + tap.y;
-  int x = pixel.x + tap.x;
-  if (a.spaced) {
-    const auto unspace = [](const Divisor& spacing, int at) {
-      return at >= 0 && spacing.Quotient(at) * spacing.value == at ? spacing.Quotient(at) : -1;
-    };
-    y = unspace(a.h.spacing, y);
-    x = unspace(a.w.spacing, x);
+template <bool kSpaced>
+__device__ __forceinline__ bool IsInside(const Patches::Along& along, int at) {
+  if constexpr (kSpaced) {
+    const int quotient = along.spacing.Quotient(at & INT32_MAX);
+    return (quotient * along.spacing.value == at) & (quotient < along.size);
   }
-  if (static_cast<unsigned>(y) >= static_cast<unsigned>(a.h.size) ||
-      static_cast<unsigned>(x) >= static_cast<unsigned>(a.w.size)) {
-    return nullptr;
-  }
-  return pixel.image + ((y * a.w.size + x) * a.channels.value + tap.channel);
+  return static_cast<unsigned>(at) < static_cast<unsigned>(along.size);
 }
 
-// An element of C, from its sum.
-__device__ __forceinline__ float Finished(const Contraction& in, float sum, int column) {
-  if (in.suspect != nullptr && std::isnan(sum)) *in.suspect = in.serial;
-  sum += 0.0F;
-  return in.bias != nullptr && column < in.columns ? sum + in.bias[column] : sum;
+// If not, the term adds nothing.
+template <bool kSpaced>
+__device__ __forceinline__ bool IsInside(const Patches& a, Pixel pixel, Tap tap) {
+  return IsInside<kSpaced>(a.h, pixel.y + tap.y) & IsInside<kSpaced>(a.w, pixel.x + tap.x);
+}
+
+// The same three for any patches, where speed matters less.
+__device__ __forceinline__ Pixel PixelAt(const Patches& a, Digits index, bool present) {
+  return a.spaced() ? PixelAt<true>(a, index, present) : PixelAt<false>(a, index, present);
+}
+
+__device__ __forceinline__ Tap TapAt(const Patches& a, int index) {
+  return TapAt<true>(a, a.direction, a.taps.Split(index), /*present=*/true);
+}
+
+__device__ __forceinline__ bool IsInside(const Patches& a, Pixel pixel, Tap tap) {
+  return a.spaced() ? IsInside<true>(a, pixel, tap) : IsInside<false>(a, pixel, tap);
+}
+
+__device__ __forceinline__ const float* PlaceInB(const Contraction& in, int term, int column) {
+  const int64_t columns = in.result.columns;
+  if (in.product != Product::kInputGradient) return in.b + (term * columns + column);
+  const int tap = in.a.taps.inner.Quotient(term);
+  return in.b + ((tap * (columns - 1) + column) * in.a.channels() + term);
 }
 
 }  // namespace samesum::cuda

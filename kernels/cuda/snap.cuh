@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "kernels/block16/format.h"
+#include "kernels/cuda/async_copies.cuh"
 #include "kernels/cuda/patches.cuh"
 
 namespace samesum::cuda {
@@ -25,9 +26,45 @@ SAMESUM_KERNEL(FindIdle) {
   if (ThreadInBlock() % kWarp == 0) in.idle[position] = static_cast<uint8_t>(idle);
 }
 
+// Copies one tap of pixels that are `kApart`, one after the other, without a division for each.
+template <bool kMatrix, int kApart>
+class Gatherer {
+ public:
+  __device__ __forceinline__ Gatherer(const Patches& from, int pixel, int tap)
+      : pixel_(from.pixels.Split(pixel)),
+        step_(from.pixels.Split(kApart)),
+        tap_(TapAt(from, tap)) {}
+
+  __device__ __forceinline__ void CopyNext(const Patches& from, float* to, bool present) {
+    const Pixel pixel = PixelAt(from, pixel_, present);
+    StartCopy<sizeof(float)>(to, pixel.place + tap_.offset, IsInside(from, pixel, tap_));
+    pixel_ = from.pixels.Sum(pixel_, step_);
+  }
+
+ private:
+  Digits pixel_;
+  const Digits step_;
+  const Tap tap_;
+};
+
+template <int kApart>
+class Gatherer<true, kApart> {
+ public:
+  __device__ __forceinline__ Gatherer(const Patches& from, int row, int column)
+      : place_(from.images + (row * from.image_size + column)) {}
+
+  __device__ __forceinline__ void CopyNext(const Patches& from, float* to, bool present) {
+    StartCopy<sizeof(float)>(to, place_, present);
+    place_ += kApart * from.image_size;
+  }
+
+ private:
+  const float* place_;
+};
+
 // A block takes one leaf of a few lines. It gathers them in shared memory, with neighbouring
 // threads on neighbouring channels. Then each line has a thread for each chain of its norm.
-template <bool kLinesAreTaps>
+template <bool kLinesAreTaps, bool kMatrix>
 __device__ __forceinline__ void Snap(const SnapArguments& in) {
   using block16::kNormChains;
   using Pair = Pack<float, 2>;
@@ -35,7 +72,6 @@ __device__ __forceinline__ void Snap(const SnapArguments& in) {
   // Each line starts two banks after the last.
   __shared__ Pair gathered[kSnappedLines][kChainLength / 2 + 1];
   const auto at = [&](int line, int term) -> float& { return gathered[line][term / 2][term % 2]; };
-  const auto value_at = [](const float* place) { return place != nullptr ? *place : 0.0F; };
 
   const int groups = (in.lines + kSnappedLines - 1) / kSnappedLines;
   const int top = static_cast<int>(blockIdx.x) % groups * kSnappedLines;
@@ -48,19 +84,27 @@ __device__ __forceinline__ void Snap(const SnapArguments& in) {
 
   if constexpr (kLinesAreTaps) {
     const int line = ThreadInBlock() % kSnappedLines;
-    const Tap tap = TapAt(in.from, first + line, end);
+    const int own = ThreadInBlock() / kSnappedLines;
     const int first_term = in.chains.Of(in.first_leaf).begin;
-    for (int term = ThreadInBlock() / kSnappedLines; term < terms; term += kNormChains) {
+    Gatherer<kMatrix, kNormChains> gatherer(in.from, chain.begin + own, first + line);
+    SAMESUM_UNROLL
+    for (int i = 0; i < kChainLength / kNormChains; ++i) {
+      const int term = own + i * kNormChains;
       const int pixel = chain.begin + term;
-      const bool idle = in.idle != nullptr && pixel < chain.end && in.idle[pixel - first_term] != 0;
-      at(line, term) = value_at(Find(in.from, PixelAt(in.from, pixel, idle ? 0 : chain.end), tap));
+      const bool present = first + line < end && pixel < chain.end &&
+                           (in.idle == nullptr || in.idle[pixel - first_term] == 0);
+      if (i * kNormChains < terms) gatherer.CopyNext(in.from, &at(line, term), present);
     }
   } else if (const int term = ThreadInBlock(); term < terms) {
-    const Tap tap = TapAt(in.from, chain.begin + term, chain.end);
+    Gatherer<kMatrix, 1> gatherer(in.from, first, chain.begin + term);
+    SAMESUM_UNROLL
     for (int line = 0; line < kSnappedLines; ++line) {
-      at(line, term) = value_at(Find(in.from, PixelAt(in.from, first + line, end), tap));
+      gatherer.CopyNext(in.from, &at(line, term),
+                        first + line < end && chain.begin + term < chain.end);
     }
   }
+  GroupCopies();
+  AwaitGroupsBut<0>();
   __syncthreads();
 
   // The two lines of a warp are 16 banks apart.
@@ -82,7 +126,8 @@ __device__ __forceinline__ void Snap(const SnapArguments& in) {
   for (int pair = own; pair < terms / 2; pair += kNormChains) {
     const Pair values = gathered[line][pair];
     const auto bits = [&](int i) {
-      const float x = in.dithered ? block16::Dithered(values[i], 2 * pair + i, unit) : values[i];
+      const float x =
+          in.dithered != 0 ? block16::Dithered(values[i], 2 * pair + i, unit) : values[i];
       return BitCast<uint32_t>(block16::Snapped(x, unit));
     };
     to[pair] = bits(0) >> 16 | (bits(1) & 0xFFFF0000);
@@ -90,9 +135,12 @@ __device__ __forceinline__ void Snap(const SnapArguments& in) {
 }
 
 // A line for each pixel of the patches, whose terms are its taps.
-SAMESUM_KERNEL(SnapPixels) { Snap<false>(in); }
+SAMESUM_KERNEL(SnapPixels) { Snap<false, false>(in); }
 // A line for each tap, whose terms are the pixels.
-SAMESUM_KERNEL(SnapTaps) { Snap<true>(in); }
+SAMESUM_KERNEL(SnapTaps) { Snap<true, false>(in); }
+// The same two, where the patches are the rows of a matrix.
+SAMESUM_KERNEL(SnapRows) { Snap<false, true>(in); }
+SAMESUM_KERNEL(SnapColumns) { Snap<true, true>(in); }
 
 }  // namespace samesum::cuda
 

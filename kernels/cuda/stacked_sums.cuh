@@ -1,4 +1,4 @@
-// A thread's part of a tile of sums, and the tree over their chains.
+// A thread's sums, and the tree over their chains.
 
 #ifndef SAMESUM_KERNELS_CUDA_STACKED_SUMS_CUH_
 #define SAMESUM_KERNELS_CUDA_STACKED_SUMS_CUH_
@@ -7,21 +7,28 @@
 
 namespace samesum::cuda {
 
-// The current chain's sums are in registers, as rows of `kAcross` quads. Those of earlier chains
-// wait on the block's stack.
-template <TileShape kShape, int kAcross>
+// The current chain's sums are in registers, as rows of quads. For each bit that is set in the
+// number of earlier chains, the sums of a subtree wait at that level. The lowest `kHeld` levels are
+// registers too, and each halves the traffic to the others, which are on the block's stack.
+template <int kDown, int kAcross, int kHeld, int kCrew>
 class StackedSums {
  public:
   __device__ __forceinline__ void Clear() {
     ForEachQuad([](Quad& sum, int, int) { sum = {}; });
   }
 
-  // After the `last` leaf of a piece, the registers hold its tree.
-  __device__ __forceinline__ void EndChain(const Contraction& in, int leaf, bool last) {
-    // A sum waits for each bit that is set in the number of leaves so far.
-    int level = __popc(leaf);
-    for (int carry = leaf; last ? level > 0 : carry % 2 == 1; carry /= 2) Merge(in, --level);
-    if (!last) Push(in, level);
+  // After the `last` leaf of a piece, the current sums are its tree.
+  template <int kHeight = 0>
+  __device__ __forceinline__ void EndChain(const Result& result, int leaf, bool last) {
+    if constexpr (kHeight == kHeld) {
+      EndOnStack(result, leaf, last);
+    } else {
+      if (leaf % 2 == 1)
+        ForEachQuad([&](Quad& sum, int i, int j) { sum = held_[kHeight][i][j] + sum; });
+      // Unless they are to wait here, the next sums to come will not look.
+      ForEachQuad([&](Quad& sum, int i, int j) { held_[kHeight][i][j] = sum; });
+      if (leaf % 2 == 1 || last) EndChain<kHeight + 1>(result, leaf / 2, last);
+    }
   }
 
   template <typename Use>
@@ -33,32 +40,29 @@ class StackedSums {
     }
   }
 
+  __device__ __forceinline__ Quad& At(int i, int j) { return sums_[i][j]; }
+
  private:
-  static constexpr int kDown = kShape.thread_rows * kShape.thread_columns / kQuad / kAcross;
-  static constexpr int kCrew = kShape.threads();
-
-  __device__ __forceinline__ void Push(const Contraction& in, int level) {
-    Quad* const waiting = Level(in, level);
-    ForEachQuad([&](Quad& sum, int i, int j) { waiting[Slot(i, j)] = sum; });
-  }
-
-  __device__ __forceinline__ void Merge(const Contraction& in, int level) {
-    const Quad* const waiting = Level(in, level);
-    ForEachQuad([&](Quad& sum, int i, int j) {
-      const Quad left = waiting[Slot(i, j)];
-      sum = Each([](float a, float b) { return a + b; }, left, sum);
-    });
-  }
-
-  __device__ __forceinline__ static Quad* Level(const Contraction& in, int level) {
-    constexpr int kQuads = kShape.rows * kShape.columns / kQuad;
-    return reinterpret_cast<Quad*>(in.stacks) + (BlockInGrid() * in.depth + level) * kQuads +
-           ThreadInBlock();
-  }
+  static constexpr int kLevel = kDown * kAcross * kCrew;
 
   __device__ __forceinline__ static int Slot(int i, int j) { return (i * kAcross + j) * kCrew; }
 
+  __device__ __forceinline__ void EndOnStack(const Result& result, int leaf, bool last) {
+    const unsigned own = BlockFromHereOn() * result.depth * kLevel + ThreadFromHereOn();
+    Quad* level = reinterpret_cast<Quad*>(result.stacks) + own;
+    SAMESUM_NO_UNROLL
+    for (; last ? leaf > 0 : leaf % 2 == 1; leaf /= 2, level += kLevel) {
+      if (leaf % 2 == 0) continue;
+      ForEachQuad([&](Quad& sum, int i, int j) {
+        const Quad left = level[Slot(i, j)];
+        sum = left + sum;
+      });
+    }
+    if (!last) ForEachQuad([&](Quad& sum, int i, int j) { level[Slot(i, j)] = sum; });
+  }
+
   Quad sums_[kDown][kAcross];
+  Quad held_[kHeld > 0 ? kHeld : 1][kDown][kAcross] = {};
 };
 
 }  // namespace samesum::cuda

@@ -23,9 +23,11 @@ TEST(GpuStepsTest, TheSelfTestRunsEveryKernelAndMakesEveryTileMerge) {
   std::set<std::string> unseen = emulation::KernelNames();
   ASSERT_TRUE(unseen.contains("Lookup"));
   emulation::WatchLaunches([&](const std::string& name, const void* arguments) {
-    if (!name.starts_with("Contract") ||
-        static_cast<const cuda::Contraction*>(arguments)->depth > 1)
-      unseen.erase(name);
+    const auto merges = [&] {
+      const cuda::Result& result = static_cast<const cuda::Contraction*>(arguments)->result;
+      return result.chains.piece_leaves > 2 && result.depth > 0;
+    };
+    if (!name.starts_with("Contract") || merges()) unseen.erase(name);
   });
   EXPECT_OK(CheckKernels(FirstGpu()));
   for (const block16::Route& route : FirstGpu().Block16Routes())

@@ -3,10 +3,12 @@
 import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, needs_cuda, samesum, write_job
+from harness import BUILD, ROOT, needs_cuda, samesum, write_job
 
 FLOAT = r"\.(?:b?f16(?:x2)?|tf32|f32|f64)\b"
 RULES = {
@@ -55,6 +57,7 @@ def test_the_ptx_rounds_each_operation_once():
         "ld.global.v4.f32",
         "ld.shared.v4.f32",
         "shfl.sync",
+        "cp.async.cg.shared.global",
     ):
         assert expected in ptx
 
@@ -69,6 +72,33 @@ def test_no_kernel_of_a_step_spills_registers(architecture):
     assert set(spills) == set(re.findall(r"\.entry (\w+)", ptx))
     # An exact sum of float64 is an integer of 2,000 bits.
     assert {name for name, size in spills.items() if size != "0"} <= {"FoldExactSum"}
+
+
+def test_the_main_loop_is_the_innermost_one_with_most_of_the_multiplies(tmp_path):
+    def code(*instructions):
+        return "".join(f"        /*00f0*/       {one} ;\n" for one in instructions)
+
+    ffma = "FFMA R0, R1, R2, R0"
+    (tmp_path / "listing").write_text(
+        ".text.Other:\n.text.ContractOne:\n.L_x_0:\n"
+        + code("MOV R0, RZ", ffma)
+        + ".L_x_1:\n"
+        + code("LDS.128 R4, [R3]", "@P1 BRA `(.L_x_2)", *[ffma] * 6)
+        + ".L_x_2:\n"
+        + code("@!P0 BRA `(.L_x_1)")
+        + ".L_x_3:\n"
+        + code(ffma, "@P0 BRA `(.L_x_3)", "@P2 BRA `(.L_x_0)", "EXIT")
+    )
+    (tmp_path / "a.log").write_text("entry function 'ContractOne' for 'sm_90'\nUsed 12 registers")
+    (tmp_path / "nvdisasm").write_text(f"#!/bin/sh\ncat {tmp_path / 'listing'}\n")
+    (tmp_path / "nvdisasm").chmod(0o755)
+    table = subprocess.check_output(
+        [sys.executable, "-B", "-m", "bench.gpu.main_loops", tmp_path / "a.cubin"],
+        cwd=ROOT,
+        env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"},
+        text=True,
+    )
+    assert table.splitlines()[2:] == ["| ContractOne | 12 | 6 FFMA | 9 | 67% |"]
 
 
 def commands(folder):

@@ -37,6 +37,16 @@ def test_an_unknown_instruction_is_refused_before_anything_runs(tmp_path, gpus):
     assert not result.stdout
 
 
+def test_a_wait_that_leaves_one_more_group_of_copies_under_way_is_caught(tmp_path, gpus):
+    changed = tmp_path / "kernels.ptx"
+    changed.write_text(
+        re.sub(r"(?<=cp\.async\.wait_group )\d", lambda n: str(int(n[0]) + 1), PTX.read_text())
+    )
+    result = samesum(*SELFTEST, env=gpus(gpus=1, ptx=changed), status=1)
+    for trial in ("dense", "conv2d with few channels", "tensor-cores: layers"):
+        assert re.search(rf"^{trial} +\w+ +WRONG", result.stdout, re.MULTILINE), trial
+
+
 @pytest.mark.parametrize("precision", ["float32", "block16"])
 def test_two_gpus_write_the_processors_ledger_of_a_gpt2(tmp_path, gpus, precision):
     data = save_rows(tmp_path, *packed_rows(6))

@@ -139,6 +139,97 @@ TEST_P(LinearTest, KeepsSubnormalsAndTheSignsOfZeros) {
   }
 }
 
+// On a GPU these cross the edges of blocks, of chains in the middle of a row, and of grains.
+TEST_P(LinearTest, ConvolutionMatchesTheReferenceWhereAWindowSlidesOverFewChannels) {
+  Rng rng(10);
+  for (const auto& [height, width, kh, kw, ins, outs] :
+       std::vector<std::array<int64_t, 6>>{{35, 37, 7, 7, 3, 3},
+                                           {9, 41, 3, 3, 1, 36},
+                                           {6, 9, 8, 8, 4, 8},
+                                           {19, 5, 1, 2, 2, 1},
+                                           {5, 34, 2, 5, 3, 4},
+                                           {7, 8, 3, 4, 1, 2}}) {
+    SCOPED_TRACE(testing::Message() << ins << " to " << outs);
+    LinearCase test(
+        {{height, height, kh, 1, kh / 2}, {width, width - kw % 2, kw, 1, kw / 2}, ins, outs}, 3,
+        rng);
+    test.grain = 2;
+    ExpectPlainBits(test, 1);
+    test.as_if_large = true;
+    for (std::vector<float>* values : {&test.x, &test.weights, &test.dy})
+      (*values)[rng.Between(0, std::ssize(*values) - 1)] = kInf;
+    ExpectPlainBits(test, 1);
+  }
+}
+
+// Each window has its own way to a GPU's tiles, and the stages of each end within a row and a
+// grain.
+TEST_P(LinearTest, ConvolutionMatchesTheReferenceOnLargeTilesEvenAgainstInfinity) {
+  Rng rng(11);
+  for (const auto& [stride, ins, outs] : std::vector<std::array<int64_t, 3>>{
+           {1, 100, 104}, {2, 52, 12}, {1, 51, 53}, {1, 28, 8}, {1, 8, 28}}) {
+    SCOPED_TRACE(testing::Message() << ins << " to " << outs);
+    LinearCase test({{9, CeilDiv(9, stride), 2, stride, 1}, {5, 5, 3, 1, 1}, ins, outs}, 5, rng);
+    test.grain = 2;
+    test.as_if_large = true;
+    test.weights[rng.Between(0, outs - 1)] = test.dy[0] = kInf;
+    ExpectPlainBits(test, 1);
+  }
+}
+
+// On a GPU, threads then share the pieces of one sum.
+TEST_P(LinearTest, MatchesTheReferenceWhereAFewSumsHaveManyPieces) {
+  Rng rng(12);
+  LinearCase test({{41, 41}, {7, 7, 2, 1, 1}, 1, 1}, 300, rng);
+  test.grain = 1;
+  ExpectPlainBits(test, 1);
+}
+
+TEST_P(LinearTest, AnEpilogueHasTheBitsOfItsStepsOneByOne) {
+  const Axis padded{.in = 6, .out = 6, .size = 3, .pad = 1};
+  const Activation activations[] = {{},
+                                    Activation::Of(Relu()),
+                                    Activation::Of(Relu{0.5F}),
+                                    Activation::Of(Gelu()),
+                                    Activation::Of(TanhGelu())};
+  for (int seed = 0; const Window& window :
+                     {Window{{}, {}, 70, 70}, Window{{}, {}, 3, 1900}, Window{{}, {}, 1900, 3},
+                      Window{padded, padded, 3, 3}, Window{padded, padded, 8, 5}}) {
+    Rng rng(++seed);
+    LinearCase test(window, window.in_channels == 70 ? 130 : 2, rng);
+    const auto sums = test.Run(plain(), 1);
+    const std::unique_ptr<Linear> linear = *device().PrepareLinear(window, true);
+    linear->SetWeights(test.weights.data(), {});
+    std::vector<float> saved = rng.Mixed(std::ssize(test.x));
+    rng.Sprinkle(saved, 3, {0.0F, -0.0F, kNan, kInf, -kInf, 0x1p-149F, 0.5F});
+    const std::vector<float> in_bias = rng.Mixed(window.in_channels);
+    for (const Activation activation : activations) {
+      SCOPED_TRACE(testing::Message() << "window " << seed << ", activation " << activation.kind);
+      std::vector<float> y = sums[0];
+      std::vector<float> dx = sums[1];
+      for (size_t i = 0; i < dx.size(); ++i) dx[i] += in_bias[i % in_bias.size()];
+      activation.Visit([&](auto formula) {
+        for (float& value : y) value = formula.Value(value);
+        for (size_t i = 0; i < dx.size(); ++i) dx[i] = formula.Gradient(saved[i], dx[i]);
+      });
+      const auto view = [&](std::vector<float>& values, int64_t channels) {
+        return View::Dense(values.data(), Element::kFloat32, test.rows,
+                           std::ssize(values) / test.rows / channels, channels);
+      };
+      std::vector<float> fused(y.size(), kUnwritten);
+      std::vector<float> before = fused;
+      linear->ForwardWith(test.x.data(), {test.bias.data(), activation, nullptr, before.data()},
+                          view(fused, window.out_channels));
+      EXPECT_TRUE(SameBits(fused, y));
+      EXPECT_TRUE(SameBits(activation ? before : fused, sums[0]));
+      fused.assign(dx.size(), kUnwritten);
+      linear->InputGradientWith(test.dy.data(), {in_bias.data(), activation, saved.data()},
+                                view(fused, window.in_channels));
+      EXPECT_TRUE(SameBits(fused, dx));
+    }
+  }
+}
+
 // A processor has kernels of its own for each of the next seven.
 TEST_P(LinearTest, ConvolutionMatchesTheReferenceWithFewChannels) {
   for (int seed = 0; seed < (TestsGpus() ? 4 : 40); ++seed) {

@@ -125,6 +125,15 @@ class MirroredDevice final : public Device {
       linear_->InputGradient(rows, on(dy), on(dx));
     }
 
+    void ForwardWith(const float* x, const Epilogue& epilogue, const View& y) const override {
+      Multiply(&Linear::ForwardWith, x, w_.in_size(), epilogue, y);
+    }
+
+    void InputGradientWith(const float* dy, const Epilogue& epilogue,
+                           const View& dx) const override {
+      Multiply(&Linear::InputGradientWith, dy, w_.out_size(), epilogue, dx);
+    }
+
     void ParameterGradients(int64_t rows, int64_t grain, const float* x, const float* dy,
                             Share share, float* dw, float* db) const override {
       const Call on(gpu_, {{x, rows * w_.in_size()},
@@ -135,6 +144,18 @@ class MirroredDevice final : public Device {
     }
 
    private:
+    void Multiply(decltype(&Linear::ForwardWith) product, const float* from, int64_t row_size,
+                  const Epilogue& epilogue, View to) const {
+      const auto& [bias, activation, saved, before] = epilogue;
+      const Call on(gpu_, {{from, to.rows * row_size},
+                           {bias, to.channels},
+                           {saved, to.size()},
+                           {before, to.size()},
+                           {to.floats(), to.size()}});
+      to.data = on(to.floats());
+      (*linear_.*product)(on(from), {on(bias), activation, on(saved), on(before)}, to);
+    }
+
     const Device& gpu_;
     const Window w_;
     const std::unique_ptr<Linear> linear_;
