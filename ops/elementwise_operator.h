@@ -86,6 +86,8 @@ absl::StatusOr<OperatorPointer> MakeElementwise(const Request& request, Formula 
   signature.placing = Signature::Output::kOverInput;
   signature.gradient = Signature::Gradient::kOverGradient;
   signature.positionwise = true;
+  if constexpr (requires { Activation::Of(formula); })
+    signature.activation = Activation::Of(formula);
   return std::make_shared<FormulaOperator<Formula>>(std::move(signature), formula, std::move(wide));
 }
 

@@ -54,7 +54,8 @@ absl::StatusOr<Signature> LinearSignature(const Request& request, const Window& 
                       .multiply_adds = window.out_pixels() * window.weight_size(),
                       .needs_inputs = true,
                       .linear = true,
-                      .deferral = Signature::Deferral::kIfSmaller};
+                      .deferral = Signature::Deferral::kIfSmaller,
+                      .has_epilogue = true};
   settings.SetDefault("bias", true);
   if (settings.Flag("bias")) signature.parameters.push_back({"bias", {window.out_channels}});
   return signature;

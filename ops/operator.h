@@ -91,6 +91,16 @@ struct Call {
   std::span<float* const> parameter_gradients;  // Null for a frozen one.
   // The first input's gradient will be dropped wherever that input is zero.
   bool only_at_nonzeros = false;
+
+  // Only on a GPU, and for an operator that has an epilogue: activations whose work it does too.
+  struct Neighbour {
+    Activation activation;
+    View array;
+  };
+  // Forward writes this one's value to the array. If that is not `output`, it writes both.
+  Neighbour following;
+  // InputGradients goes on back through this one, whose formula saved the array.
+  Neighbour preceding;
 };
 
 // The same in binary64, for all rows of a batch.

@@ -9,6 +9,27 @@
 namespace samesum::ops {
 namespace {
 
+// How some rows of a call's output come about, and where they go.
+struct Destination {
+  Epilogue epilogue;
+  View result;
+};
+
+Destination OutputOf(const Call& call, Range rows) {
+  const Epilogue epilogue{BiasIn(call.parameters), call.following.activation};
+  const View sums = call.output.Rows(rows);
+  if (!epilogue.activation) return {epilogue, sums};
+  Destination to{epilogue, call.following.array.Rows(rows)};
+  if (to.result.data != sums.data) to.epilogue.before = sums.floats();
+  return to;
+}
+
+Destination InputGradientOf(const Call& call, Range rows) {
+  const auto& [activation, saved] = call.preceding;
+  return {{.activation = activation, .saved = activation ? saved.Rows(rows).floats() : nullptr},
+          call.input_gradients[0].Rows(rows)};
+}
+
 // Shares of the outputs and of the inputs' gradients are rows.
 //
 // Weights that lie as [out, in] are those of the layer that goes the other way. So its input
@@ -31,11 +52,9 @@ class Float32State final : public ProductState {
     const Range mine = call.MyRows();
     if (mine.empty()) return;
     const float* const x = call.inputs[0].Rows(mine).floats();
-    const float* const bias = BiasIn(call.parameters);
-    const View y = call.output.Rows(mine);
-    if (!layer_.transposed) return linear_->Forward(mine.size(), x, bias, y.floats());
-    linear_->InputGradient(mine.size(), x, y.floats());
-    if (bias != nullptr) Launch(device_, AddBias{y.lines(), y.channels, bias, y.floats()});
+    const auto [epilogue, y] = OutputOf(call, mine);
+    layer_.transposed ? linear_->InputGradientWith(x, epilogue, y)
+                      : linear_->ForwardWith(x, epilogue, y);
   }
 
   void ParameterGradients(const Call& call) const override {
@@ -60,10 +79,12 @@ class Float32State final : public ProductState {
     const Range mine = call.MyRows();
     if (mine.empty()) return;
     const float* const dy = call.output_gradient.Rows(mine).floats();
-    float* const dx = call.input_gradients[0].Rows(mine).floats();
-    if (layer_.transposed) return linear_->Forward(mine.size(), dy, nullptr, dx);
-    if (!call.only_at_nonzeros) return linear_->InputGradient(mine.size(), dy, dx);
-    linear_->InputGradientAtNonzeros(mine.size(), call.inputs[0].Rows(mine).floats(), dy, dx);
+    const auto [epilogue, dx] = InputGradientOf(call, mine);
+    if (layer_.transposed) return linear_->ForwardWith(dy, epilogue, dx);
+    if (epilogue.activation || !call.only_at_nonzeros)
+      return linear_->InputGradientWith(dy, epilogue, dx);
+    linear_->InputGradientAtNonzeros(mine.size(), call.inputs[0].Rows(mine).floats(), dy,
+                                     dx.floats());
   }
 
  private:
@@ -88,8 +109,8 @@ class Block16State final : public ProductState {
   }
 
   void Forward(const Call& call) const override {
-    products_->Forward(call.rows(), call.inputs[0].floats(), BiasIn(call.parameters),
-                       call.output.floats(), call.share);
+    const auto [epilogue, y] = OutputOf(call, {0, call.rows()});
+    products_->ForwardWith(call.inputs[0].floats(), epilogue, y, call.share);
   }
 
   void ParameterGradients(const Call& call) const override {
@@ -99,8 +120,8 @@ class Block16State final : public ProductState {
   }
 
   void InputGradients(const Call& call) const override {
-    products_->InputGradient(call.rows(), call.output_gradient.floats(),
-                             call.input_gradients[0].floats(), call.share);
+    const auto [epilogue, dx] = InputGradientOf(call, {0, call.rows()});
+    products_->InputGradientWith(call.output_gradient.floats(), epilogue, dx, call.share);
   }
 
  private:

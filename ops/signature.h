@@ -8,6 +8,7 @@
 
 #include "base/range.h"
 #include "base/shape.h"
+#include "kernels/activations.h"
 #include "kernels/view.h"
 
 namespace samesum::ops {
@@ -84,6 +85,11 @@ struct Signature {
 
   // Whether its parameters' gradients may wait until all rows are through. See NewKeptRows.
   enum class Deferral : uint8_t { kNever, kIfSmaller, kAlways } deferral = Deferral::kNever;
+
+  // The function that it is, if an epilogue can do its work.
+  Activation activation;
+  // See Call::following.
+  bool has_epilogue = false;
 
   // Its inputs are a value and the targets. Its output adds up to a row's loss, and its forward
   // pass also writes the value's gradient.

@@ -84,6 +84,16 @@ void Pass::Describe(int index, Turn turn) {
   call_.output_gradient = signature.output.ViewOf(
       turn == Turn::kBackward ? ArrayAt(step.output_gradient) : nullptr, rows);
   call_.only_at_nonzeros = step.only_at_nonzeros;
+  call_.following = call_.preceding = {};
+  if (turn == Turn::kForward && signature.has_epilogue &&
+      plan_->steps[index + 1].value_in_epilogue) {
+    const PassPlan::Step& next = plan_->steps[index + 1];
+    call_.following = {next.op->signature().activation,
+                       signature.output.ViewOf(ArrayAt(next.forward.output), rows)};
+  } else if (turn == Turn::kBackward && step.saved_by_input != PassPlan::kNone) {
+    call_.preceding = {plan_->steps[step.from[0]].op->signature().activation,
+                       signature.inputs[0].ViewOf(ArrayAt(step.saved_by_input), rows)};
+  }
 }
 
 void Pass::Run(void (ops::Operator::*phase)(const ops::Call&) const, int index) {
@@ -95,6 +105,7 @@ void Pass::Run(void (ops::Operator::*phase)(const ops::Call&) const, int index) 
 }
 
 void Pass::GoForward(int index, Turn turn) {
+  if (turn == Turn::kForward && plan_->steps[index].value_in_epilogue) return;
   Describe(index, turn);
   if (plan_->steps[index].op->signature().placing != ops::Signature::Output::kIsInput)
     Run(&ops::Operator::Forward, index);
@@ -112,6 +123,7 @@ void Pass::Decode(const Tokens& tokens, bool wanted) {
   call_ = {.device = &program_->device(), .past = tokens.past};
   int64_t to_remember = program_->graph().remembered();
   for (int index = 1; index < std::ssize(nodes) && (wanted || to_remember > 0); ++index) {
+    if (plan_->steps[index].value_in_epilogue) continue;
     const ops::Operator& op = *nodes[index].op;
     const int64_t remembered = op.signature().remembered;
     const bool small =
@@ -203,8 +215,7 @@ void Pass::Backward(absl::FunctionRef<void(int, const View&, const View&)> use,
     if (step.received.size() > 1) AddReceived(at_);
     if (graph.nodes[at_].has_gradients) use(at_, call_.inputs[0], call_.output_gradient);
     if (step.input_gradients.empty()) continue;
-    if (step.op->signature().gradient != ops::Signature::Gradient::kIsGradient)
-      Run(&ops::Operator::InputGradients, at_);
+    if (!step.PassesGradientOn()) Run(&ops::Operator::InputGradients, at_);
     for (size_t k = 0; observe && k < step.from.size(); ++k) {
       const Node& input = graph.nodes[step.from[k]];
       if (input.trained)

@@ -110,6 +110,21 @@ void Fuse(const Graph& graph, const Device& device, std::vector<PassPlan::Step>&
   }
 }
 
+// On a GPU an activation is a trip through memory and a launch, which its neighbours' products can
+// spare it.
+void UseEpilogues(const Graph& graph, std::vector<PassPlan::Step>& steps) {
+  for (int index = 2; index < std::ssize(graph.nodes); ++index) {
+    PassPlan::Step& step = steps[index];
+    if (step.op == nullptr) continue;
+    PassPlan::Step& input = steps[step.from[0]];
+    if (input.op == nullptr || graph.nodes[step.from[0]].readers > 1) continue;
+    const Signature& first = input.op->signature();
+    const Signature& second = step.op->signature();
+    step.value_in_epilogue = first.has_epilogue && second.activation && step.from[0] == index - 1;
+    input.gradient_in_epilogue = first.activation && second.has_epilogue;
+  }
+}
+
 // A call of a step that has written nothing yet.
 PassPlan::Arrays InputsOf(const Graph& graph, const PassPlan& plan, int index,
                           absl::FunctionRef<int(int)> output_of) {
@@ -143,6 +158,8 @@ void PlanForward(const Graph& graph, PassPlan& plan, bool keeps_outputs, Lifetim
     step.forward =
         InputsOf(graph, plan, index, [&](int node) { return plan.steps[node].forward.output; });
     GoForward(step.op->signature(), step.forward, arrays);
+    // Its value is written while the product still reads.
+    if (step.value_in_epilogue) arrays.Read(plan.steps[index - 1].forward.inputs[0]);
     step.kept = step.forward;
   }
 
@@ -254,13 +271,18 @@ void PlanBackward(const Graph& graph, PassPlan& plan, PassPlan::Again again, Lif
       arrays.Read(input);
     if (std::ranges::none_of(step.from, [&](int node) { return graph.nodes[node].trained; }))
       continue;
+    if (const PassPlan::Step& input = plan.steps[step.from[0]]; input.gradient_in_epilogue) {
+      step.saved_by_input =
+          input.op->signature().needs_output ? input.kept.output : input.kept.inputs[0];
+      arrays.Read(step.saved_by_input);
+    }
     for (size_t k = 0; k < step.from.size(); ++k) {
       const int over = k > 0 ? PassPlan::kNone
                        : signature.gradient == Signature::Gradient::kOverGradient
                            ? step.output_gradient
                        : signature.gradient == Signature::Gradient::kOverInput ? step.kept.inputs[0]
                                                                                : PassPlan::kNone;
-      step.input_gradients.push_back(signature.gradient == Signature::Gradient::kIsGradient
+      step.input_gradients.push_back(step.PassesGradientOn()
                                          ? step.output_gradient
                                          : arrays.Write(signature.inputs[k].size(), over));
     }
@@ -277,6 +299,7 @@ PassPlan::PassPlan(const Graph& graph, const Device& device, Mode mode, Again ag
   for (const Node& node : graph.nodes) steps.push_back({node.op, node.inputs});
   steps.push_back({graph.loss.op, graph.loss.inputs});
   if (mode == kTraining) Fuse(graph, device, steps);
+  if (mode != kObserved && device.target() == Target::kCuda) UseEpilogues(graph, steps);
 
   Lifetimes arrays;
   PlanForward(graph, *this, /*keeps_outputs=*/mode == kForward, arrays);

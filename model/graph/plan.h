@@ -16,7 +16,7 @@ struct PassPlan {
     // leaves arrays unwritten.
     kTraining,
     kObserved,  // The same, with every array written.
-    kForward,   // No backward pass. The outputs last beyond the loss.
+    kForward,   // No backward pass. Only the outputs are sure to be written, and to last.
     kModes
   };
   static constexpr int kNone = -1;
@@ -30,6 +30,12 @@ struct PassPlan {
 
   // A node, or the loss. The numbers are arrays.
   struct Step {
+    // Whether its inputs' gradients are what it receives, so that going back through it is no work.
+    bool PassesGradientOn() const {
+      return gradient_in_epilogue ||
+             op->signature().gradient == ops::Signature::Gradient::kIsGradient;
+    }
+
     ops::OperatorPointer op;  // Null if a later step takes it in.
     std::vector<int> from;    // The nodes that it reads.
     Arrays forward;
@@ -41,6 +47,11 @@ struct PassPlan {
     int output_gradient = kNone;
     std::vector<int> input_gradients;  // Empty if none is needed.
     bool only_at_nonzeros = false;
+    // For an activation: whether the step before it writes its value in the first forward pass, and
+    // whether its reader writes its input's gradient.
+    bool value_in_epilogue = false;
+    bool gradient_in_epilogue = false;
+    int saved_by_input = kNone;  // For such a reader: what that activation's formula saved.
   };
 
   // What the backward pass computes again, in place of keeping it.

@@ -1,5 +1,5 @@
-// The kernels of `normalize`, and of a bias that no product sees to. The products are the device's
-// own.
+// The kernels of `normalize`, and of a bias's gradient that no product sees to. The products are
+// the device's own.
 
 #ifndef SAMESUM_OPS_DENSE_KERNELS_H_
 #define SAMESUM_OPS_DENSE_KERNELS_H_
@@ -36,17 +36,6 @@ struct NormalizeGradient {
 };
 SAMESUM_BLOCK_KERNEL(NormalizeGradient)
 SAMESUM_VECTORISED(NormalizeGradient)
-
-struct AddBias {
-  SAMESUM_PORTABLE int64_t items() const { return lines * n; }
-  SAMESUM_PORTABLE void operator()(int64_t i) const { y[i] += bias[i % n]; }
-
-  int64_t lines;
-  int64_t n;
-  const float* bias;
-  float* y;
-};
-SAMESUM_ITEM_KERNEL(AddBias)
 
 // The tree over the grains of each one's total, for some of `n` channels.
 struct BiasGradient {
