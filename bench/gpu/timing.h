@@ -108,6 +108,10 @@ inline int PrintTable(const char* heading, std::vector<double> (*rows)(GpuBench&
   GpuBench bench(device);
   std::printf("\n%s\n\n%s\n|---|---|---|---|\n", DescribeDevice(device).c_str(), heading);
   const std::vector<double> ratios = rows(bench);
+  if (ratios.empty()) {
+    std::printf("\nThis GPU cannot be compared in this way.\n");
+    return 0;
+  }
   double product = 1;
   for (const double ratio : ratios) product *= ratio;
   const double mean = std::pow(product, 1 / static_cast<double>(ratios.size()));
