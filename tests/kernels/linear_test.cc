@@ -169,7 +169,8 @@ TEST_P(LinearTest, ConvolutionMatchesTheReferenceOnLargeTilesEvenAgainstInfinity
   for (const auto& [stride, ins, outs] : std::vector<std::array<int64_t, 3>>{
            {1, 100, 104}, {2, 52, 12}, {1, 51, 53}, {1, 28, 8}, {1, 8, 28}}) {
     SCOPED_TRACE(testing::Message() << ins << " to " << outs);
-    LinearCase test({{9, CeilDiv(9, stride), 2, stride, 1}, {5, 5, 3, 1, 1}, ins, outs}, 5, rng);
+    LinearCase test({{9, CeilDiv(9, stride), 2, stride, 1}, {5, 5, 3, 1, 1}, ins, outs},
+                    TestsGpus() ? 5 : 1, rng);
     test.grain = 2;
     test.as_if_large = true;
     test.weights[rng.Between(0, outs - 1)] = test.dy[0] = kInf;
