@@ -21,27 +21,57 @@ PROGRAMS = [
     "tests/model_test",
     "tests/collective_test",
 ]
-SCRIPTS = ["common.py", "peer_steps.py", "steps.py", "torch_workloads.py", "gpu/steps.py"]
+SCRIPTS = [
+    "common.py",
+    "peer_steps.py",
+    "steps.py",
+    "torch_workloads.py",
+    "gpu/ranks.py",
+    "gpu/steps.py",
+]
 STEPS = {"cnn": 20, "conv7": 2, "autoencoder": 2, "logistic": 40, "batch_invariance": 1}
 ROWS_OF_DATA = 2000
-LIMIT = 50_000_000
+LIMIT = 60_000_000
+# PyTorch's backend alone, which needs none of the package's dependencies but NumPy.
+BACKEND = ["_arrays", "_errors", "torch/_backend", "torch/_lane", "torch/_streams", "torch/_wire"]
+# Its window spans all programs, so the GPU code that each of them holds is stored once.
+XZ = "xz --lzma2=preset=3,dict=192MiB"
 # The C library must match the machine's loader, and CUDA's are too large.
 NOT_PACKED = re.compile(r"lib(c|m|dl|rt|pthread|resolv|cud\w+|cublas\w*|nccl)\.so")
+
+
+def pack_binary(binary: Path, folder: Path, libraries: Path) -> None:
+    subprocess.run(["strip", binary, "-o", folder / binary.name], check=True)
+    needs = subprocess.run(["ldd", binary], check=True, capture_output=True, text=True)
+    for library, path in re.findall(r"(\S+) => (/\S+)", needs.stdout):
+        if not NOT_PACKED.match(library):
+            shutil.copyfile(path, libraries / library)
+
+
+def pack_backend(build: Path, packed: Path) -> None:
+    """With a native part for each version of Python, which finds its own by the name."""
+    package = packed / "python" / "samesum"
+    (package / "torch").mkdir(parents=True)
+    for module in BACKEND:
+        shutil.copy(ROOT / "client/python/samesum" / f"{module}.py", package / f"{module}.py")
+    (package / "__init__.py").touch()
+    (package / "torch" / "__init__.py").write_text("from samesum.torch import _backend\n")
+    natives = sorted(build.glob("native-*/**/_native.*.so"))
+    if not natives:
+        print("bundle: without micromamba, the part `ranks` will fail", file=sys.stderr)
+    for native in natives:
+        pack_binary(native, package, packed / "lib")
 
 
 def pack_programs(build: Path, packed: Path) -> None:
     for folder in ("bin", "lib"):
         (packed / folder).mkdir()
+    pack_backend(build, packed)
     for name in PROGRAMS:
-        program = build / name
-        if not program.exists():
+        if (build / name).exists():
+            pack_binary(build / name, packed / "bin", packed / "lib")
+        else:
             print(f"bundle: {name} was not built, so its part will fail", file=sys.stderr)
-            continue
-        subprocess.run(["strip", program, "-o", packed / "bin" / program.name], check=True)
-        needs = subprocess.run(["ldd", program], check=True, capture_output=True, text=True)
-        for library, path in re.findall(r"(\S+) => (/\S+)", needs.stdout):
-            if not NOT_PACKED.match(library):
-                shutil.copyfile(path, packed / "lib" / library)
     sanitizer = build / "sanitizer" / "compute-sanitizer"
     if sanitizer.exists():
         unwanted = shutil.ignore_patterns("docs", "include")
@@ -81,7 +111,7 @@ def main() -> None:
     # Unpacked, they would take the folder past its limit.
     with tempfile.TemporaryDirectory() as packed:
         pack_programs(build, Path(packed))
-        archive = ["tar", "-I", "xz -T0 -3", "-cf", str(bundle / "packed.tar.xz")]
+        archive = ["tar", "-I", XZ, "-cf", str(bundle / "packed.tar.xz")]
         subprocess.run([*archive, "-C", packed, "."], check=True)
     for script in SCRIPTS:
         shutil.copy(ROOT / "bench" / script, bundle / "bench" / script)

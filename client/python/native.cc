@@ -52,7 +52,8 @@ void Check(const absl::Status& status) {
 // Python tells only its main thread of Ctrl-C, and that may be waiting in C++ for another, as in
 // DDP's backward pass. So we count them too, until the program sets a handler of its own.
 std::atomic<unsigned> interrupts = 0;
-thread_local unsigned interrupts_before_call = 0;
+// Empty on a thread that Python has not sent into a call, such as a group's watchdog.
+thread_local std::optional<unsigned> interrupts_before_call;
 void (*pythons_handler)(int) = nullptr;
 
 void CountInterrupt(int number) {
@@ -76,7 +77,7 @@ void WatchInterrupts() {
 // Lets other Python threads run meanwhile.
 template <typename Work>
 auto Released(Work work) {
-  interrupts_before_call = interrupts;
+  interrupts_before_call = interrupts.load();
   auto result = [&] {
     const nb::gil_scoped_release release;
     return work();
@@ -86,10 +87,11 @@ auto Released(Work work) {
 }
 
 bool SignalHasRaised() {
+  if (!interrupts_before_call) return false;
   if (Py_IsInitialized() == 0) return true;
   const nb::gil_scoped_acquire acquire;
   return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0 ||
-         interrupts != interrupts_before_call;
+         interrupts != *interrupts_before_call;
 }
 
 // An object with the methods of samesum.Store.
@@ -175,12 +177,67 @@ void ReduceRows(Address rows, Address out, int64_t leaves, int64_t count, uint8_
   });
 }
 
+// These return at once, with the call on the stream.
+void BindQueuedCalls(nb::class_<Communicator>& bound) {
+  bound
+      .def("synchronize",
+           [](Communicator& group) { Released([&] { return group.Synchronize(); }); })
+      .def("raise_async_error", [](const Communicator& group) { Check(group.AsyncError()); })
+      .def("all_reduce_async",
+           [](Communicator& group, Address send, Address receive, int64_t count, uint8_t type,
+              uint8_t op, Address stream) {
+             Released([&] {
+               return group.AllReduceAsync(At(send), At(receive), count, DataType{type}, Op{op},
+                                           At<CUstream_st>(stream));
+             });
+           })
+      .def("reduce_async",
+           [](Communicator& group, Address send, Address receive, int64_t count, uint8_t type,
+              uint8_t op, int root, Address stream) {
+             Released([&] {
+               return group.ReduceAsync(At(send), At(receive), count, DataType{type}, Op{op}, root,
+                                        At<CUstream_st>(stream));
+             });
+           })
+      .def("reduce_scatter_async",
+           [](Communicator& group, Address send, Address receive, int64_t count, uint8_t type,
+              uint8_t op, Address stream) {
+             Released([&] {
+               return group.ReduceScatterAsync(At(send), At(receive), count, DataType{type}, Op{op},
+                                               At<CUstream_st>(stream));
+             });
+           })
+      .def("all_gather_async",
+           [](Communicator& group, Address send, Address receive, int64_t bytes, Address stream) {
+             Released([&] {
+               return group.AllGatherAsync(At(send), At(receive), bytes, DataType::kUint8,
+                                           At<CUstream_st>(stream));
+             });
+           })
+      .def("broadcast_async",
+           [](Communicator& group, Address send, Address receive, int64_t bytes, int root,
+              Address stream) {
+             Released([&] {
+               return group.BroadcastAsync(At(send), At(receive), bytes, DataType::kUint8, root,
+                                           At<CUstream_st>(stream));
+             });
+           })
+      .def("all_to_all_async",
+           [](Communicator& group, Address send, Address receive, int64_t bytes, Address stream) {
+             Released([&] {
+               return group.AllToAllAsync(At(send), At(receive), bytes, DataType::kUint8,
+                                          At<CUstream_st>(stream));
+             });
+           });
+}
+
 void BindGroup(nb::module_& module) {
   using nb::arg;
   const auto leaves = arg("leaves").none() = nb::none();
   const auto stream = arg("stream").none() = nb::none();
-  nb::class_<Communicator>(module, "Group")
-      .def_prop_ro("rank", &Communicator::rank)
+  nb::class_<Communicator> bound(module, "Group");
+  BindQueuedCalls(bound);
+  bound.def_prop_ro("rank", &Communicator::rank)
       .def_prop_ro("size", &Communicator::size)
       .def("abort", &Communicator::Abort)
       .def("barrier", [](Communicator& group) { Released([&] { return group.Barrier(); }); })

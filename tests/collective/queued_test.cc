@@ -1,11 +1,14 @@
 // Calls that are queued on a stream return at once, give the bits of those that block, and fail as
 // those do, with the stream set free.
 
+#include <unistd.h>
+
 #include <deque>
-#include <future>
+#include <filesystem>
 #include <latch>
 
 #include "kernels/tree.h"
+#include "samesum/samesum.h"
 #include "tests/collective/trial.h"
 
 namespace samesum {
@@ -318,6 +321,51 @@ TEST_P(QueuedTest, ARankThatLeavesFirstEndsItsCalls) {
     EXPECT_OK(self.Outcome());
     EXPECT_EQ(x, 6);
   });
+}
+
+TEST_P(QueuedTest, EachCallOfTheCInterfaceDoesItsWork) {
+  const bool nccl = GetParam().gpu_of(1).has_value();
+  const std::string folder = ::testing::TempDir() + "samesum-queued-" + std::to_string(getpid());
+  OnThreads(2, [&](int rank) {
+    samesumConfig_t config = SAMESUM_CONFIG_INITIALIZER;
+    config.folder = folder.c_str();
+    config.transport = nccl ? "auto" : "shm";
+    config.gpu = nccl ? rank : 0;
+    samesumComm_t comm = nullptr;
+    ASSERT_EQ(samesumCommInitRank(&comm, 2, rank, &config), samesumSuccess);
+    const std::array<int, 4> inputs = {1 + rank, 10 + rank, 100 + rank, 1000 + rank};
+    std::array<int, 14> outputs{};
+    {
+      Gpu& gpu = *OrDie(Gpu::Open(config.gpu));
+      GpuStream stream = OrDie(gpu.NewStream());
+      const Mirror on({&gpu, stream}, {{inputs.data(), 4}, {outputs.data(), 14}});
+      const int* const x = on(inputs.data());
+      int* const y = on(outputs.data());
+      const samesumDataType_t type = samesumInt32;
+      const size_t leaves[] = {2, 1};
+      for (const samesumResult_t result :
+           {samesumAllReduceAsync(x, y, 2, type, samesumProd, comm, stream),
+            samesumReduceAsync(x, y + 2, 1, type, samesumMin, 1, comm, stream),
+            samesumReduceScatterAsync(x, y + 3, 1, type, samesumMax, comm, stream),
+            samesumAllGatherAsync(x, y + 4, 1, type, comm, stream),
+            samesumBroadcastAsync(x, y + 6, 2, type, 1, comm, stream),
+            samesumAllToAllAsync(x, y + 8, 1, type, comm, stream),
+            samesumAllReduceLeavesAsync(x, y + 10, 2, leaves, type, samesumSum, comm, stream),
+            samesumReduceLeavesAsync(x, y + 12, 1, leaves, type, samesumSum, 1, comm, stream),
+            samesumReduceScatterLeavesAsync(x, y + 13, 1, leaves, type, samesumSum, comm,
+                                            stream)}) {
+        EXPECT_EQ(result, samesumSuccess);
+      }
+      EXPECT_EQ(samesumAllReduceLeavesAsync(x, y, 1, nullptr, type, samesumSum, comm, stream),
+                samesumInvalidArgument);
+      EXPECT_EQ(samesumCommSynchronize(comm), samesumSuccess) << samesumGetLastError();
+    }
+    samesumCommDestroy(comm);
+    const std::array first = {2, 110, 0, 2, 1, 2, 2, 11, 1, 2, 103, 1021, 0, 103};
+    const std::array second = {2, 110, 1, 11, 1, 2, 2, 11, 10, 11, 103, 1021, 13, 1021};
+    EXPECT_EQ(outputs, rank == 0 ? first : second);
+  });
+  std::filesystem::remove_all(folder);
 }
 
 const std::vector<Wiring> kQueueingWirings = {

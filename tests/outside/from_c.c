@@ -70,6 +70,12 @@ static void* Rank(void* argument) {
   OK(samesumAllToAll(x, y, 1, samesumInt32, comm));
   CHECK(y[0] == (rank == 0 ? 1 : 10) && y[1] == y[0] + 1);
 
+  /* Both refuse this at once, and their watchdogs find that they have done so alike. */
+  CHECK(samesumAllReduceAsync(x, y, 2, samesumInt32, samesumSum, comm, NULL) ==
+        samesumInvalidArgument);
+  CHECK(strstr(samesumGetLastError(), "joined without a GPU") != NULL);
+  OK(samesumCommSynchronize(comm));
+
   samesumComm_t reversed = NULL;
   int new_rank = -1;
   OK(samesumCommSplit(comm, 0, -rank, &reversed));
@@ -79,6 +85,9 @@ static void* Rank(void* argument) {
         samesumInvalidArgument);
   CHECK(samesumAllReduce(x, y, 1 + rank, samesumInt32, samesumSum, comm) == samesumMismatch);
   CHECK(strstr(samesumGetLastError(), "rank 1 called all-reduce (sum) of 2 int32") != NULL);
+  samesumResult_t later = samesumSuccess;
+  OK(samesumCommGetAsyncError(comm, &later));
+  CHECK(later == samesumMismatch);
   OK(samesumCommDestroy(comm));
   OK(samesumBarrier(reversed));
   OK(samesumCommDestroy(reversed));

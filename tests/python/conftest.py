@@ -5,5 +5,5 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "end_to_end"))
 
-from fixtures import coordinator, page, start  # noqa: F401
+from fixtures import coordinator, gpus, page, start  # noqa: F401
 from policy import pytest_addoption, pytest_collection_modifyitems, pytest_runtest_makereport  # noqa: F401

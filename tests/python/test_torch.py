@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from harness import ROOT, TIMEOUT, eventually, ledger_of, report
+from harness import ROOT, TIMEOUT, eventually, ledger_of, needs_cuda, report
 from harness import samesum as command
 from playwright.sync_api import expect
 from scenes import fetch
@@ -22,6 +22,19 @@ ODD_NAME = '<b class="é">\\'
 
 def test_the_backend_has_the_trees_bits_under_ddp_and_fsdp():
     assert torchrun(3, HERE / "ranks/backend.py").stdout.split()[-1] == "ddp_and_fsdp"
+
+
+def test_the_script_that_checks_ranks_on_gpus_passes_on_the_processor():
+    output = python(ROOT / "bench/gpu/ranks.py", "--device", "cpu").stdout
+    assert output.endswith("asynchronous_work: ok\nddp_steps: ok\ndisagreement: ok\n")
+
+
+@needs_cuda
+def test_the_backend_queues_its_calls_on_emulated_gpus(gpus):
+    machine = {name: gpus()[name] for name in ("LD_LIBRARY_PATH", "TMPDIR")}
+    for count in (2, 1):  # Over NCCL, and through the host.
+        output = torchrun(2, HERE / "ranks/streams.py", SAMESUM_EMULATED_GPUS=count, **machine)
+        assert output.stdout.split() == ["ok"]
 
 
 @pytest.mark.slow

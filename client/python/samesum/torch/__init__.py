@@ -1,11 +1,7 @@
 """samesum for PyTorch. Importing this adds the backend "samesum" to torch.distributed."""
 
-import torch.distributed
-
 from samesum.torch._backend import ProcessGroup
 from samesum.torch._export import Exported, export
 from samesum.torch._grains import Grains
 
 __all__ = ["Exported", "Grains", "ProcessGroup", "export"]
-
-torch.distributed.Backend.register_backend("samesum", ProcessGroup, devices=["cpu", "cuda"])

@@ -1,15 +1,19 @@
 """torch.distributed's interface, whose methods have had several names over the versions."""
 
 import atexit
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import Store
+from torch._C._distributed_c10d import Store, Work
 
-from samesum.torch._lane import Lane, Work
+from samesum._errors import Error
+from samesum.torch._lane import Lane
+from samesum.torch._streams import Streams
 from samesum.torch._wire import Reduction, Wire
 
 Tensors = list[Tensor]
@@ -35,12 +39,17 @@ class ProcessGroup(dist.ProcessGroup):
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg]
         self.wire = Wire(store, rank, size, timeout)
-        self.lane = Lane()
+        self._lane, self._streams = Lane(), Streams(self.wire.raise_async_error)
         self._name = self._description = ""
         atexit.register(self._end_at_exit)
 
+    def submit(self, task: Callable[[], None], outputs: Tensors, asynchronous: bool) -> Work:
+        """Runs a task that uses the wire, in order with the others on its kind of device."""
+        runner = self._streams if outputs and outputs[0].is_cuda else self._lane
+        return runner.submit(task, outputs, asynchronous)
+
     def _run(self, opts: Any, outputs: Tensors, task: Callable[[], None]) -> Work:
-        return self.lane.submit(task, outputs, getattr(opts, "asyncOp", True))
+        return self.submit(task, outputs, getattr(opts, "asyncOp", True))
 
     def _each(
         self, opts: Any, outputs: Tensors, task: Callable[..., None], *lists: Sequence[Any]
@@ -126,6 +135,7 @@ class ProcessGroup(dist.ProcessGroup):
         return self.alltoall(wanted, tensors[0] if self.wire.rank == _root(opts) else nothing, opts)
 
     def barrier(self, opts: Any = None) -> Work:
+        self._streams.run(self.wire.synchronize)
         return self._run(opts, [], lambda: self.wire.group_for(None).barrier())
 
     def send(self, *_: Any) -> Work:
@@ -143,17 +153,26 @@ class ProcessGroup(dist.ProcessGroup):
 
     def abort(self) -> None:
         self.wire.abort()
-        self.shutdown()
+        with suppress(Error):
+            self.shutdown()
 
     def _end_at_exit(self) -> None:
         """The interpreter must not end under a thread that is in a collective."""
-        self.lane.close(timeout=2)
-        self.abort()
+        try:
+            self._lane.close(timeout=2)
+            # The peers need what is queued on streams, unless this program has failed.
+            if not hasattr(sys, "last_value"):
+                self._streams.run(self.wire.end_queued_calls)
+        finally:
+            self.abort()
 
     def shutdown(self) -> None:
         atexit.unregister(self._end_at_exit)
-        self.lane.close()
-        self.wire.close()
+        self._lane.close()
+        try:
+            self._streams.run(self.wire.end_queued_calls)
+        finally:
+            self.wire.close()
 
     # C++ would ask a backend of its own for these.
 
@@ -171,3 +190,6 @@ class ProcessGroup(dist.ProcessGroup):
 
     def setGroupDesc(self, description: str) -> None:
         self._description = description
+
+
+dist.Backend.register_backend("samesum", ProcessGroup, devices=["cpu", "cuda"])

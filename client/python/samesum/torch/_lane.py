@@ -1,9 +1,8 @@
-"""Runs a group's collectives one after the other, in the order of their calls."""
+"""Runs a group's collectives on CPU tensors one after the other, in the order of their calls."""
 
 import queue
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -74,7 +73,6 @@ class Lane:
         self._mutex = threading.RLock()
         self._queued = self._ended = 0
         self._thread: threading.Thread | None = None
-        self._stream: torch.cuda.Stream | None = None
 
     def submit(self, task: Callable[[], None], outputs: list[Tensor], asynchronous: bool) -> Work:
         work = Work(outputs)
@@ -88,7 +86,7 @@ class Lane:
                 self._thread = threading.Thread(target=self._run, name="samesum", daemon=True)
                 self._thread.start()
             self._queued += 1
-            self._tasks.put((work, self._as_the_caller(task, outputs)))
+            self._tasks.put((work, _as_the_caller(task)))
         if not asynchronous:
             work.wait()
         return work
@@ -113,22 +111,13 @@ class Lane:
             work.finish(error)
             del entry, work, task
 
-    def _as_the_caller(self, task: Callable[[], None], tensors: list[Tensor]) -> Callable[[], None]:
-        """In its autograd mode, and after what is on its stream now but not what comes later."""
-        inference, stream, ready = torch.is_inference_mode_enabled(), None, None
-        if tensors and tensors[0].is_cuda:
-            stream = self._stream = self._stream or torch.cuda.Stream(tensors[0].device)
-            ready = torch.cuda.current_stream(tensors[0].device).record_event()
 
-        def run() -> None:
-            place: AbstractContextManager[Any] = (
-                torch.cuda.stream(stream) if stream else nullcontext()
-            )
-            with torch.inference_mode(inference), torch.no_grad(), place:
-                if stream and ready:
-                    stream.wait_event(ready)
-                task()
-                if stream:
-                    stream.synchronize()  # The collective has ended, so only copies are left.
+def _as_the_caller(task: Callable[[], None]) -> Callable[[], None]:
+    """In its autograd mode."""
+    inference = torch.is_inference_mode_enabled()
 
-        return run
+    def run() -> None:
+        with torch.inference_mode(inference), torch.no_grad():
+            task()
+
+    return run

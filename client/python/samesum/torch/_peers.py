@@ -28,11 +28,16 @@ class Peers:
             raise TypeError(
                 'Grains needs init_process_group("samesum"), or group=new_group(backend="samesum")'
             )
-        self._wire, self._lane = group.wire, group.lane
+        self._group, self._wire = group, group.wire
         self.rank, self.size = self._wire.rank, self._wire.size
 
     def _run(self, task: Callable[[], None], output: Tensor) -> None:
-        self._lane.submit(task, [output], asynchronous=False)
+        def run() -> None:
+            task()
+            if output.is_cuda:
+                self._wire.synchronize()  # No weight may change on a result that has failed.
+
+        self._group.submit(run, [output], asynchronous=False)
 
     def broadcast(self, tensor: Tensor) -> None:
         self._run(lambda: self._wire.broadcast(tensor, 0), tensor)

@@ -1,7 +1,10 @@
-"""Collectives on tensors of any strides and device. Each blocks until it has ended."""
+"""Collectives on tensors of any strides and device.
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+One on the CPU blocks until it has ended, and one on CUDA is queued on the current stream.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 
 import torch
@@ -11,7 +14,7 @@ from torch._C._distributed_c10d import Store
 
 from samesum import _native
 from samesum._arrays import op_number, type_number
-from samesum._errors import Error, error_for
+from samesum._errors import Code, Error, error_for
 
 OP_NAMES = {
     "SUM": "sum",
@@ -77,6 +80,7 @@ class Wire:
         self.rank, self.size = rank, size
         self._store, self._timeout = TorchStore(store), timeout.total_seconds()
         self._groups: dict[int | None, _native.Group] = {}
+        self._failure_told = False  # Of a queued call.
         self._join(None)
 
     def _join(self, gpu: int | None) -> _native.Group:
@@ -107,22 +111,54 @@ class Wire:
         for group in list(self._groups.values()):
             group.abort()
 
+    def _ask_gpu_group(self, method: Callable[[_native.Group], None]) -> None:
+        for gpu, group in list(self._groups.items()):
+            if gpu is not None:
+                with self._noting_failure():
+                    method(group)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self._failure_told |= error.code != Code.INVALID_ARGUMENT
+            raise
+
+    def synchronize(self) -> None:
+        """Waits for the calls that are queued on streams, and raises their failure."""
+        self._ask_gpu_group(_native.Group.synchronize)
+
+    def raise_async_error(self) -> None:
+        self._ask_gpu_group(_native.Group.raise_async_error)
+
+    def end_queued_calls(self) -> None:
+        """Raises a failure only if the program has yet to hear of it."""
+        with suppress(Error) if self._failure_told else nullcontext():
+            self.synchronize()
+
     def close(self) -> None:
         self._groups.clear()
+
+    def _call(self, name: str, like: Tensor, *arguments: int) -> None:
+        group = self.group_for(like)
+        if like.is_cuda:
+            with self._noting_failure():
+                getattr(group, f"{name}_async")(*arguments, stream_of(like))
+        else:
+            getattr(group, name)(*arguments)
 
     def all_reduce(self, tensor: Tensor, how: Reduction) -> None:
         x = how.leaf(tensor)
         at = x.data_ptr()
-        self.group_for(x).all_reduce(
-            at, at, x.numel(), type_number(x.dtype), how.number, None, stream_of(x)
-        )
+        self._call("all_reduce", x, at, at, x.numel(), type_number(x.dtype), how.number)
         if x is not tensor:
             tensor.copy_(x)
 
     def reduce(self, tensor: Tensor, how: Reduction, root: int) -> None:
         x = how.leaf(tensor)
-        at, kind = x.data_ptr(), type_number(x.dtype)
-        self.group_for(x).reduce(at, at, x.numel(), kind, how.number, root, None, stream_of(x))
+        at = x.data_ptr()
+        self._call("reduce", x, at, at, x.numel(), type_number(x.dtype), how.number, root)
         if x is not tensor and self.rank == root:
             tensor.copy_(x)
 
@@ -130,24 +166,22 @@ class Wire:
         x = how.leaf(tensor)
         count, kind = self._block(x), type_number(x.dtype)
         with filling(output, x, count) as at:
-            self.group_for(x).reduce_scatter(
-                x.data_ptr(), at, count, kind, how.number, None, stream_of(x)
-            )
+            self._call("reduce_scatter", x, x.data_ptr(), at, count, kind, how.number)
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
         with filling(tensor, tensor, tensor.numel()) as at:
-            self.group_for(tensor).broadcast(at, at, tensor.nbytes, root, stream_of(tensor))
+            self._call("broadcast", tensor, at, at, tensor.nbytes, root)
 
     def all_gather(self, output: Tensor, tensor: Tensor) -> None:
         x = dense(tensor)
         with filling(output, x, self.size * x.numel()) as at:
-            self.group_for(x).all_gather(x.data_ptr(), at, x.nbytes, stream_of(x))
+            self._call("all_gather", x, x.data_ptr(), at, x.nbytes)
 
     def all_to_all(self, output: Tensor, tensor: Tensor) -> None:
         x = dense(tensor)
         nbytes = self._block(x) * x.element_size()
         with filling(output, x, x.numel()) as at:
-            self.group_for(x).all_to_all(x.data_ptr(), at, nbytes, stream_of(x))
+            self._call("all_to_all", x, x.data_ptr(), at, nbytes)
 
     def all_gather_list(self, outputs: Sequence[Tensor], tensor: Tensor) -> None:
         self._check_one_each(outputs)
@@ -170,10 +204,12 @@ class Wire:
         self._check_one_each(outputs)
         self._check_one_each(tensors)
         sent = torch.tensor(
-            [[tensor.numel() for tensor in tensors], [output.numel() for output in outputs]]
+            [[tensor.numel() for tensor in tensors], [output.numel() for output in outputs]],
+            device="cpu",
         )
         sizes = sent.new_empty(self.size, 2, self.size)
-        self.all_gather(sizes, sent)
+        # In the group of the pieces, since the other's calls may be made by another thread.
+        self.group_for(tensors[0]).all_gather(sent.data_ptr(), sizes.data_ptr(), sent.nbytes)
         if not torch.equal(sizes[:, 0], sizes[:, 1].T):
             raise ValueError("the sizes that the ranks send are not those that they expect")
         table = _table(tensors, int(sizes.max()))
