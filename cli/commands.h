@@ -180,6 +180,7 @@ struct WorkerFlags {
   int timeout_seconds = 600;
   int parent = 0;  // The process of the command that this worker serves, if any.
   int wait_seconds = 600;
+  bool even_grains = false;
   SecurityFlags security;
 };
 absl::Status Work(const WorkerFlags& flags);

@@ -38,6 +38,7 @@ absl::Status WorkOnGpus(const WorkerFlags& flags, const Credentials& credentials
                                         "--timeout",     std::to_string(flags.timeout_seconds),
                                         "--wait",        std::to_string(flags.wait_seconds)};
   if (!flags.cache.empty()) arguments.insert(arguments.end(), {"--cache", flags.cache});
+  if (flags.even_grains) arguments.emplace_back("--even-grains");
   if (flags.security.insecure) arguments.emplace_back("--insecure");
   // A worker that is told to stop first waits for the coordinator to save.
   GpuLauncher launcher(gpus, {arguments, EnvironmentWith(flags.security, credentials.token),
@@ -102,7 +103,8 @@ absl::Status Work(const WorkerFlags& flags) {
                  .timeout = std::chrono::seconds(flags.timeout_seconds),
                  .transport = transport,
                  .log = flags.quiet ? NoLog : Say,
-                 .credentials = credentials},
+                 .credentials = credentials,
+                 .even_grains = flags.even_grains},
                 should_stop);
   if (!HealthOf(*device).ok()) AskForRestart(HealthOf(*device));
   return status;

@@ -392,6 +392,8 @@ class CommandLine {
     AddIsa(command, worker_.isa);
     command.add_option("--gpus", worker_.gpus, "`all`, or such as 0,1. Each gets a worker process")
         ->excludes("--threads", "--isa");
+    command.add_flag("--even-grains", worker_.even_grains,
+                     "All workers of its group get equal shares, whatever their speed");
     command.add_option("--gpu", worker_.gpu)->group("");
     command.add_flag("--quiet", worker_.quiet)->group("");
     command.add_option("--cache", worker_.cache, "For fetched data; default: ~/.cache/samesum");

@@ -59,7 +59,7 @@ class WorkerService final : public v1::Workers::Service {
       return ToGrpc(fit);
     }
     const auto connection =
-        std::make_shared<WorkerConnection>(first.hello(), [context] { context->TryCancel(); });
+        std::make_shared<WorkerConnection>(first, [context] { context->TryCancel(); });
     std::thread writer([&] {
       while (auto next = connection->outbox.Pop()) {
         if (!WriteWithTensors(*stream, std::move(next->first), next->second)) context->TryCancel();

@@ -43,12 +43,35 @@ v1::Report::Audits AuditsOf(const Replica& replica) {
   return audits;
 }
 
+void NoteAssignment(const Replica& replica, int rank, const Batch& batch, v1::Report& report) {
+  const Assignment& assignment = replica.assignment();
+  report.mutable_activity()->set_grains(report.activity().grains() + assignment.RunOf(rank).size());
+  if (rank == 0 && batch.rows() == replica.graph().job.batch_size())
+    report.mutable_cuts()->Assign(assignment.cuts().begin(), assignment.cuts().end());
+}
+
 void AddDivergences(Replica& replica, v1::Report& report) {
   for (v1::Divergence& found : replica.TakeDivergences())
     *report.add_divergences() = std::move(found);
 }
 
 }  // namespace
+
+void AddGpuMemory(const Device& device, v1::Report& report) {
+  if (device.place().gpu == nullptr) return;
+  const absl::StatusOr<Gpu::MemoryUse> use = device.place().gpu->memory_use();
+  if (!use.ok()) return;
+  report.mutable_gpu_memory()->set_used_bytes(use->total_bytes - use->free_bytes);
+  report.mutable_gpu_memory()->set_total_bytes(use->total_bytes);
+}
+
+// Not on the heartbeat's thread, which a driver that is busy must not hold up.
+void Executor::TellGpuMemory(bool changed, v1::Report& report) {
+  constexpr double kSecondsPerLook = 0.25;
+  if (!changed && since_gpu_memory_.seconds() < kSecondsPerLook) return;
+  since_gpu_memory_.Lap();
+  AddGpuMemory(device_, report);
+}
 
 absl::Status Executor::Measure(LoadedJob& job, bool last, v1::Report& report) {
   // The norm is one more pass over the gradients, which short steps should not pay for each time.
@@ -73,6 +96,7 @@ absl::Status Executor::Measure(LoadedJob& job, bool last, v1::Report& report) {
   activity.set_agree_seconds(times.agree);
   activity.set_wait_seconds(times.idle + times.reduce + times.agree);
   activity.set_sent_bytes(peers_->TakeSentBytes());
+  TellGpuMemory(/*changed=*/false, report);
   AddDivergences(*job.replica, report);
   return absl::OkStatus();
 }
@@ -85,6 +109,7 @@ absl::Status Executor::Form(const v1::Task& task) {
   std::erase_if(jobs_, [](const auto& entry) { return !entry.second.replica->IsIntact(); });
   // Their next turns may go to another process.
   for (const auto& [id, job] : jobs_) job.generations->Clear();
+  for (const auto& [id, job] : jobs_) job.replica->ForgetSpeeds();
   const v1::Task::Form& form = task.form();
   GroupOptions options = group_;
   options.store = std::make_shared<PrefixedStore>(group_.store, form.key_prefix());
@@ -170,7 +195,8 @@ absl::Status Executor::Prepare(const v1::Task::Load& load, const Tensors& state,
   for (const auto& [name, tensor] : state) state_bytes += static_cast<double>(tensor.bytes.size());
   MakeRoom(load, 3 * state_bytes);
   job.halted = false;
-  ReplicaOptions options{load.audit(), tamper_};
+  ReplicaOptions options = replicas_;
+  options.audit_share = load.audit();
   // The others wait for this process meanwhile.
   options.loan_timeout =
       std::min<std::chrono::milliseconds>(options.loan_timeout, group_.timeout / 4);
@@ -194,6 +220,8 @@ absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
     job.generations.reset();
     job.replica.reset();
   }
+  // A replica that is made anew knows no speeds, and all must know the same.
+  if (job.replica && load.hand_over()) job.replica->ForgetSpeeds();
   const auto prepare = [&] { return Prepare(load, *state, job); };
   absl::Status prepared = CatchOutOfMemory(kWorker, prepare);
   if (absl::IsResourceExhausted(prepared) && !jobs_.empty()) {
@@ -233,6 +261,7 @@ absl::Status Executor::Train(LoadedJob& job, int64_t last_step, const Tensors& b
       job.halted = result->has_source() && replica.graph().job.on_non_finite() == v1::Job::stop;
       progress.add_steps()->Swap(&*result);
       *progress.add_audits() = AuditsOf(replica);
+      NoteAssignment(replica, peers_->rank(), rows, progress);
       progress.set_rows(progress.rows() + rows.rows());
       if (replica.graph().takes_tokens())
         progress.set_tokens(progress.tokens() + rows.rows() * rows.examples->inputs.shape[1]);
@@ -307,6 +336,7 @@ void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send) 
     (*report.mutable_replicas())[id] = job.replica->step();
     report.set_cache_bytes(report.cache_bytes() + job.generations->cache_bytes());
   }
+  TellGpuMemory(/*changed=*/task.has_load() || task.has_save(), report);
   report.set_done(true);
   report.set_error_code(static_cast<int>(results.status().code()));
   report.set_error_message(ValidUtf8(MessageOf(results.status())));

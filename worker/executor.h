@@ -18,21 +18,25 @@
 
 namespace samesum {
 
+// Adds nothing for a processor, or for a GPU that has failed.
+void AddGpuMemory(const Device& device, v1::Report& report);
+
 // Does the coordinator's tasks on this process's replicas. Not thread-safe.
 class Executor {
  public:
   // Returns false once nobody listens.
   using Send = absl::FunctionRef<bool(v1::Report, const Tensors&)>;
 
-  // The references must outlive the executor. `group` holds what is the same for every group.
+  // The references must outlive the executor. `group` holds what is the same for every group,
+  // and `replicas` for every job.
   Executor(const Device& device, Team& team, DataFiles& files, GroupOptions group, Log log,
-           Tamper tamper)
+           ReplicaOptions replicas)
       : device_(device),
         team_(team),
         files_(files),
         group_(std::move(group)),
         log_(std::move(log)),
-        tamper_(std::move(tamper)) {}
+        replicas_(std::move(replicas)) {}
 
   // Ends the waits of all tasks before that one, now and later. Thread-safe.
   void Supersede(uint64_t task_id) { oldest_wanted_ = task_id; }
@@ -70,16 +74,19 @@ class Executor {
 
   // Adds what is known beside the steps. `last` is for the end of a task.
   absl::Status Measure(LoadedJob& job, bool last, v1::Report& report);
+  // Unless it has just been told, and cannot have `changed` much.
+  void TellGpuMemory(bool changed, v1::Report& report);
 
   const Device& device_;
   Team& team_;
   DataFiles& files_;
   const GroupOptions group_;
   const Log log_;
-  const Tamper tamper_;
+  const ReplicaOptions replicas_;
   std::atomic<uint64_t> oldest_wanted_ = 0;
   std::optional<GroupPeers> peers_;
   std::map<std::string, LoadedJob> jobs_;
+  Stopwatch since_gpu_memory_;
 };
 
 }  // namespace samesum

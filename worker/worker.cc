@@ -48,6 +48,7 @@ absl::StatusOr<v1::Report> Hello(const WorkerOptions& options) {
   process.set_device(options.device->name());
   if (options.device->place().gpu != nullptr)
     process.set_gpu(Printable(DescribeDevice(*options.device)));
+  AddGpuMemory(*options.device, report);
   return report;
 }
 
@@ -149,7 +150,8 @@ absl::Status RunWorker(const WorkerOptions& options, const std::function<bool()>
                       {.store = NewCoordinatorStore(channel),
                        .timeout = options.timeout,
                        .transport = options.transport},
-                      options.log, options.tamper);
+                      options.log,
+                      {.tamper = options.tamper, .grains_by_speed = !options.even_grains});
     const absl::Status ended = Join(*stub, options, executor, should_stop);
     if (should_stop()) return absl::OkStatus();
     RETURN_IF_ERROR(HealthOf(*options.device));

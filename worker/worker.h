@@ -34,6 +34,8 @@ struct WorkerOptions {
   Tamper tamper;
   std::string name;  // Default: the host and the process id.
   Credentials credentials;
+  // Unless one process of a group says so, they get grains by their measured speed.
+  bool even_grains = false;
 };
 
 // Tests its kernels, joins the coordinator and does its tasks, and joins again if the connection

@@ -37,7 +37,7 @@ def expect_same(what: str, found: Tensor, wanted: Tensor) -> None:
         raise SystemExit(f"rank {dist.get_rank()}: {what} does not have the processor's bits")
 
 
-class Scales(nn.Module):
+class Scales(nn.Module):  # type: ignore[misc, unused-ignore]
     """Its gradients are single products, which every device rounds alike."""
 
     def __init__(self, layers: int, width: int) -> None:

@@ -291,11 +291,19 @@ class Agreement::Dispute {
 };
 
 absl::Status Agreement::Poll(StepRunner& self, Peers& peers, bool again) {
-  ASSIGN_OR_RETURN(const Vote own, self.Run(again));
-  votes_.resize(peers.size());
+  Ballot own;
+  ASSIGN_OR_RETURN(own.vote, self.Run(again));
+  if (!again) own.pace = self.OwnPace();
+  ballots_.resize(peers.size());
   Stopwatch watch;
-  RETURN_IF_ERROR(peers.AllGather(&own, votes_.data(), sizeof own));
+  RETURN_IF_ERROR(peers.AllGather(&own, ballots_.data(), sizeof own));
   seconds_ += watch.Lap();
+  votes_.clear();
+  paces_.clear();
+  for (const Ballot& ballot : ballots_) {
+    votes_.push_back(ballot.vote);
+    if (!again) paces_.push_back(ballot.pace);
+  }
   return absl::OkStatus();
 }
 

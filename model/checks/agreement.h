@@ -10,10 +10,12 @@
 
 #include <absl/status/statusor.h>
 
+#include <span>
 #include <vector>
 
 #include "model/checks/evidence.h"
 #include "model/train/optimizer.h"
+#include "model/train/pace.h"
 #include "model/train/peers.h"
 
 namespace samesum {
@@ -36,6 +38,9 @@ class StepRunner {
   // Runs the step, but commits nothing. `again` audits every grain, which leaves a sound replica's
   // results and partial sums as they were.
   virtual absl::StatusOr<Vote> Run(bool again) = 0;
+
+  // Of the step's first run.
+  virtual Pace OwnPace() = 0;
 
   // What the latest run computed: from this replica's own grains, and then from everyone's.
   virtual absl::StatusOr<Evidence> OwnEvidence() = 0;
@@ -70,16 +75,26 @@ class Agreement {
 
   // The same on all replicas.
   std::vector<v1::Divergence>& findings() { return findings_; }
+  // Of the step that was just agreed on, by rank. Empty if it took more than one run.
+  std::span<const Pace> paces() const { return paces_; }
   // Spent waiting for votes, in all.
   double seconds() const { return seconds_; }
 
  private:
   class Dispute;
 
+  struct Ballot {
+    Vote vote;
+    Pace pace;
+  };
+
   absl::Status Poll(StepRunner& self, Peers& peers, bool again);
 
   const Device& device_;
-  std::vector<Vote> votes_;  // By rank.
+  // By rank.
+  std::vector<Ballot> ballots_;
+  std::vector<Vote> votes_;
+  std::vector<Pace> paces_;
   std::vector<v1::Divergence> findings_;
   double seconds_ = 0;
 };

@@ -60,6 +60,11 @@ void AuditPlan::Draw(uint64_t seed, int64_t step, int64_t grains) {
   window_ = {first, std::min(first + window_size_, sum_size_)};
 }
 
+void AuditPlan::Add(int64_t grain) {
+  const auto place = std::ranges::lower_bound(grains_, grain);
+  if (place == grains_.end() || *place != grain) grains_.insert(place, grain);
+}
+
 void AuditPlan::Widen(int64_t grains) {
   TakeAll(grains, grains_);
   TakeAll(node_count_, nodes_);

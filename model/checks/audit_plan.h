@@ -23,6 +23,8 @@ class AuditPlan {
   AuditPlan(const Layout& layout, double share);
 
   void Draw(uint64_t seed, int64_t step, int64_t grains);
+  // Beside those that were drawn.
+  void Add(int64_t grain);
   // For a step that is in doubt: adds every grain and every node.
   void Widen(int64_t grains);
 

@@ -2,8 +2,17 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace samesum {
+
+Assignment::Assignment(std::vector<int64_t> cuts, std::span<const int> workers, bool shared)
+    : workers_(workers.begin(), workers.end()),
+      cuts_(std::move(cuts)),
+      shared_(shared),
+      auditors_(workers.size()) {
+  std::iota(auditors_.begin(), auditors_.end() - 1, 1);
+}
 
 Range Assignment::RunOf(ThreadId id) const {
   const Range run = RunOf(id.rank);
@@ -20,7 +29,8 @@ ThreadId Assignment::OwnerOf(int64_t grain) const {
 
 ThreadId Assignment::AuditorOf(int64_t grain) const {
   const ThreadId owner = OwnerOf(grain);
-  const int rank = (owner.rank + 1) % static_cast<int>(workers_.size());
+  const auto probe = std::ranges::find(probes_, grain, &Probe::grain);
+  const int rank = probe != probes_.end() ? probe->rank : auditors_[owner.rank];
   return {rank, static_cast<int>((rank == owner.rank ? owner.thread + 1 : grain) % RunsOf(rank))};
 }
 

@@ -19,11 +19,17 @@ struct ThreadId {
 // Who computes which of a step's grains, and who checks them. It changes no bit.
 class Assignment {
  public:
+  // An audit by a rank that has no grains, so that its speed is known.
+  struct Probe {
+    int64_t grain = 0;
+    int rank = 0;
+  };
+
   // `workers` is by rank. Where those of a process have `shared` passes, its first stands for all.
+  Assignment(std::vector<int64_t> cuts, std::span<const int> workers, bool shared);
+  // With even cuts.
   Assignment(int64_t grains, std::span<const int> workers, bool shared = false)
-      : workers_(workers.begin(), workers.end()),
-        cuts_(CutGrains(grains, workers)),
-        shared_(shared) {}
+      : Assignment(CutGrains(grains, workers), workers, shared) {}
 
   int64_t grains() const { return cuts_.back(); }
   std::span<const int> workers() const { return workers_; }
@@ -34,9 +40,12 @@ class Assignment {
   Range RunOf(ThreadId id) const;
 
   ThreadId OwnerOf(int64_t grain) const;
-  // In the next process, which has weights of its own. Failing that the next thread, and failing
-  // that the owner again.
+  // In the next process, which has weights of its own, unless these two say otherwise. Within the
+  // owner's process it is the next thread, and failing that the owner again.
   ThreadId AuditorOf(int64_t grain) const;
+  void SetAuditor(int owner, int rank) { auditors_[owner] = rank; }
+  std::vector<Probe>& probes() { return probes_; }
+  const std::vector<Probe>& probes() const { return probes_; }
 
   // Among all workers, in the order of the ranks.
   int NumberOf(ThreadId id) const;
@@ -47,6 +56,8 @@ class Assignment {
   std::vector<int> workers_;
   std::vector<int64_t> cuts_;
   bool shared_;
+  std::vector<int> auditors_;  // Ranks, by the owner's.
+  std::vector<Probe> probes_;
 };
 
 }  // namespace samesum

@@ -115,9 +115,10 @@ void Replica::SendAhead(const Batch& next) {
   if (device_.place().gpu == nullptr) return;
   const int64_t grains = CeilDiv(next.rows(), graph_.job.grain());
   const int rank = peers_->rank();
-  const Range run = grains == assignment_->grains()
-                        ? assignment_->RunOf(rank)
-                        : Assignment(grains, peers_->workers()).RunOf(rank);
+  const Range run =
+      grains == assignment_->grains()
+          ? assignment_->RunOf(rank)
+          : Assignment(balancer_.CutsFor(grains), peers_->workers(), layout_.shared).RunOf(rank);
   prefetcher_->Send(next, next.RowsOf(run, graph_.job.grain()), step_ + 2);
 }
 
@@ -154,7 +155,7 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
                          /*meanwhile=*/!last && device_.place().gpu == nullptr);
   };
   if (keeps_log_probs_) own_log_probs_.assign(batch_.rows() * graph_.target_size(), 0);
-  RETURN_IF_ERROR(gradients_->Compute({&batch_, step_ + 1, &*assignment_, peers_->rank(),
+  RETURN_IF_ERROR(gradients_->Compute({&batch_, step_ + 1, assignment_, peers_->rank(),
                                        keeps_log_probs_ ? own_log_probs_.data() : nullptr},
                                       send));
   if (next_ != nullptr && !again) SendAhead(*next_);
@@ -187,6 +188,13 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
   vote.in_results += in_loss_;
   times_.update += watch.Lap();
   return vote;
+}
+
+Pace Replica::OwnPace() {
+  constexpr double kLeastSeconds = 1e-9;  // An idle device's clock may not have moved.
+  if (!options_.grains_by_speed) return {};
+  return {std::max(times_.compute - compute_before_, kLeastSeconds),
+          layout_.shared ? gradients_->sizes().pass_grains : 0};
 }
 
 absl::StatusOr<Evidence> Replica::OwnEvidence() {
@@ -241,18 +249,15 @@ absl::Status Replica::Advance(const Batch& batch, Peers& peers, const Batch* nex
   SAMESUM_CHECK(peers.workers()[peers.rank()] == team_.size());
   const FloatMode mode;
   const int64_t grains = CeilDiv(batch.rows(), graph_.job.grain());
-  // The last batch of an epoch may be short, so the assignment before it is kept.
-  const auto fits = [&] {
-    return assignment_ && assignment_->grains() == grains &&
-           std::ranges::equal(assignment_->workers(), peers.workers());
-  };
-  if (!fits()) std::swap(assignment_, other_assignment_);
-  if (!fits()) assignment_.emplace(grains, peers.workers(), layout_.shared);
+  assignment_ = &balancer_.Assign(step_ + 1, grains, peers.workers());
   audits_.Draw(graph_.job.seed(), step_ + 1, grains);
+  for (const Assignment::Probe& probe : assignment_->probes()) audits_.Add(probe.grain);
+  compute_before_ = times_.compute;
   batch_ = prefetcher_->Collect(batch, step_ + 1);
   next_ = next;
   peers_ = &peers;
   ASSIGN_OR_RETURN(found_, agreement_.Reach(step_ + 1, *this, peers));
+  balancer_.Observe(agreement_.paces(), audits_.grains());
 
   if (keeps_log_probs_) RETURN_IF_ERROR(GatherLogProbs());
   source_.reset();

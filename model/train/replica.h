@@ -9,6 +9,7 @@
 #include "model/checks/agreement.h"
 #include "model/data/prefetcher.h"
 #include "model/train/background_sum.h"
+#include "model/train/balancer.h"
 #include "model/train/gradients.h"
 #include "model/train/parameters.h"
 #include "model/train/peers.h"
@@ -26,6 +27,9 @@ struct ReplicaOptions {
   int64_t large_state_bytes = 64 << 20;
   // For each 64 MiB of a checkpoint: long enough for them to reach a coordinator nearby.
   std::chrono::milliseconds loan_timeout = std::chrono::seconds(2);
+  // If all replicas say so, they get grains by their speed. See Balancer, which allocates a little
+  // up to 20 times a second.
+  bool grains_by_speed = false;
 };
 
 // Seconds of steps, by what a replica was doing.
@@ -65,6 +69,8 @@ class Replica final : private StepRunner {
   std::span<const int64_t> audited() const { return audits_.grains(); }
   const Assignment& assignment() const { return *assignment_; }
   absl::StatusOr<double> GradientNorm();
+  // All replicas of a group must, once one of them has not taken the same steps with the others.
+  void ForgetSpeeds() { balancer_.Forget(); }
 
   // From now on, a step under a loss of tokens also gathers its targets' log-probabilities,
   void KeepLogProbs() { keeps_log_probs_ = graph_.counts_tokens(); }
@@ -93,6 +99,7 @@ class Replica final : private StepRunner {
   Replica(Graph graph, const Device& device, Team& team, ReplicaOptions options);
 
   absl::StatusOr<Vote> Run(bool again) override;
+  Pace OwnPace() override;
   absl::StatusOr<Evidence> OwnEvidence() override;
   absl::StatusOr<Evidence> SharedEvidence() override;
   std::optional<v1::Divergence> Unrepeated() override { return unrepeated_; }
@@ -131,6 +138,7 @@ class Replica final : private StepRunner {
   std::optional<Parameters> parameters_;
   std::optional<Prefetcher> prefetcher_;
   Agreement agreement_{device_};
+  Balancer balancer_{layout_.shared};
   BackgroundSum background_sum_;
   PhaseTimes times_;
   double agree_seconds_taken_ = 0;
@@ -139,8 +147,8 @@ class Replica final : private StepRunner {
   Batch batch_;
   const Batch* next_ = nullptr;
   Peers* peers_ = nullptr;
-  std::optional<Assignment> assignment_;
-  std::optional<Assignment> other_assignment_;
+  const Assignment* assignment_ = nullptr;
+  double compute_before_ = 0;  // In times_.
   std::optional<v1::Divergence> unrepeated_;
   float loss_ = 0;
   NonFinite in_loss_;

@@ -315,6 +315,13 @@ void ClusterState::Deliver(WorkerConnection& connection, Reply reply) {
   const Lock lock(mutex_);
   connection.wait_seconds += reply.report.activity().wait_seconds();
   connection.sent_bytes += reply.report.activity().sent_bytes();
+  connection.grains += reply.report.activity().grains();
+  if (const v1::Report& report = reply.report; report.activity().compute_seconds() > 0) {
+    const double steps = std::max(report.steps_size(), 1);
+    connection.latest_step = {report.seconds() / steps, report.activity().compute_seconds() / steps,
+                              static_cast<double>(report.activity().grains()) / steps};
+  }
+  if (reply.report.has_gpu_memory()) connection.gpu_memory = reply.report.gpu_memory();
   if (reply.report.done()) {
     connection.replicas = {reply.report.replicas().begin(), reply.report.replicas().end()};
     connection.cache_bytes = reply.report.cache_bytes();

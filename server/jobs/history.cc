@@ -35,4 +35,10 @@ void History::NoteGroup(std::vector<std::string> processes, std::vector<int> wor
   if (groups_.size() > kMostGroups) groups_.pop_front();
 }
 
+void History::NoteCuts(std::span<const int64_t> cuts) {
+  if (groups_.empty() || cuts.size() != groups_.back().workers.size() + 1) return;
+  if (cuts[0] == 0 && std::ranges::is_sorted(cuts))
+    groups_.back().cuts.assign(cuts.begin(), cuts.end());
+}
+
 }  // namespace samesum

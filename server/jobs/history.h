@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <limits>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,12 +36,16 @@ class History {
     int64_t first_step = 0;
     std::vector<std::string> processes;
     std::vector<int> workers;
+    // Of their latest step with a full batch. Empty until there has been one.
+    std::vector<int64_t> cuts;
   };
 
   // `step` is a bucket of one, and the next in order.
   void Add(const Bucket& step);
   // Before a group's first step is added. The oldest are forgotten.
   void NoteGroup(std::vector<std::string> processes, std::vector<int> workers);
+  // For the latest group.
+  void NoteCuts(std::span<const int64_t> cuts);
 
   int64_t bucket_steps() const { return width_; }
   const std::vector<Bucket>& buckets() const { return buckets_; }

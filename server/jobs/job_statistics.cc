@@ -33,6 +33,7 @@ void JobStatistics::CountWork(const v1::Report& report) {
                               activity.update_seconds(), activity.agree_seconds()};
   std::ranges::transform(figures_.phase_seconds, seconds, figures_.phase_seconds.begin(),
                          std::plus());
+  history_.NoteCuts({report.cuts().data(), report.cuts().data() + report.cuts_size()});
   if (report.has_gradient_norm()) figures_.gradient_norm = report.gradient_norm();
 }
 

@@ -42,7 +42,7 @@ class JobStatistics {
   // They were finished just now, and took `seconds`.
   void TimeRows(int64_t rows, double seconds) { throughput_.Add(rows, seconds); }
   void CountRows(int64_t rows) { figures_.rows += rows; }
-  // The report's rows, times and norm.
+  // The report's rows, times, cuts and norm.
   void CountWork(const v1::Report& report);
   void AddValidation(const v1::Evaluation& evaluation);
   void CountRepair() { ++figures_.repairs; }

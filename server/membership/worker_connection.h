@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 
 #include "base/queue.h"
 #include "formats/tensor.h"
@@ -22,8 +23,18 @@ struct Reply {
 // A worker process, for as long as its connection lasts. One that returns is another connection, so
 // nothing that it did before can count.
 struct WorkerConnection {
-  WorkerConnection(const v1::Report::Hello& hello, std::function<void()> hang_up)
-      : process(hello.process()), machine(hello.machine()), hang_up(std::move(hang_up)) {}
+  // A mean over the steps of the latest report that had any.
+  struct LatestStep {
+    double seconds = 0;
+    double compute_seconds = 0;
+    double grains = 0;
+  };
+
+  WorkerConnection(const v1::Report& first, std::function<void()> hang_up)
+      : process(first.hello().process()),
+        machine(first.hello().machine()),
+        gpu_memory(first.gpu_memory()),
+        hang_up(std::move(hang_up)) {}
 
   // Hold the cluster's mutex for these two. The first ends the connection.
   void HangUp() {
@@ -52,6 +63,9 @@ struct WorkerConnection {
   int faults = 0;  // Times that it was found wrong.
   absl::Status dismissal;
   double wait_seconds = 0;
+  int64_t grains = 0;  // That it has owned.
+  std::optional<LatestStep> latest_step;
+  v1::Report::GpuMemory gpu_memory;
   int64_t sent_bytes = 0;
   int64_t cache_bytes = 0;        // Of its open generations.
   std::function<void()> hang_up;  // Null once it has been called, or the process is gone.

@@ -39,6 +39,13 @@ PageJson DescribeConnection(const WorkerConnection& connection) {
                {"faults", connection.faults},
                {"wait_seconds", connection.wait_seconds},
                {"sent_bytes", connection.sent_bytes}});
+  if (const auto& step = connection.latest_step) {
+    json["step"] = {{"seconds", step->seconds},
+                    {"compute_seconds", step->compute_seconds},
+                    {"grains", step->grains}};
+  }
+  if (const v1::Report::GpuMemory& memory = connection.gpu_memory; memory.total_bytes() > 0)
+    json["memory"] = {{"used", memory.used_bytes()}, {"total", memory.total_bytes()}};
   return json;
 }
 
@@ -96,7 +103,8 @@ PageJson DescribeTree(const Job& job, const History& history) {
                    {"runs", PageJson::array()}};
   if (history.groups().empty()) return json;
   const History::Group& group = history.groups().back();
-  const Assignment assignment(grains, group.workers, shared);
+  const Assignment assignment(group.cuts.empty() ? CutGrains(grains, group.workers) : group.cuts,
+                              group.workers, shared);
   for (ThreadId id; id.rank < std::ssize(group.workers); ++id.rank) {
     for (id.thread = 0; id.thread < group.workers[id.rank]; ++id.thread) {
       const Range run = assignment.RunOf(id);

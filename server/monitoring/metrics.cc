@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "server/monitoring/certificates.h"
@@ -145,6 +146,24 @@ void AddCertificates(const Credentials& credentials, Families& families) {
     add("client-ca", authorities.back());
 }
 
+void AddGpu(const WorkerConnection& connection, Families& families) {
+  const auto add = [&](const char* name, const char* help, auto value) {
+    families.Add(name, help, static_cast<double>(value),
+                 {{"worker", connection.process.name()}, {"gpu", connection.process.gpu()}});
+  };
+  if (const v1::Report::GpuMemory& memory = connection.gpu_memory; memory.total_bytes() > 0) {
+    add("gpu_memory_used_bytes", "The GPU's memory that is taken, by any process.",
+        memory.used_bytes());
+    add("gpu_memory_total_bytes", "All of the GPU's memory.", memory.total_bytes());
+  }
+  if (const auto& step = connection.latest_step) {
+    add("gpu_step_seconds", "The time of one of its latest steps, with the waits for others.",
+        step->seconds);
+    add("gpu_compute_seconds", "The part of that step in which it computed its own grains.",
+        step->compute_seconds);
+  }
+}
+
 }  // namespace
 
 std::string RenderMetrics(ClusterState& cluster, const Credentials& credentials) {
@@ -156,8 +175,10 @@ std::string RenderMetrics(ClusterState& cluster, const Credentials& credentials)
       double wait_seconds = 0;
       int64_t sent_bytes = 0;
       int64_t cache_bytes = 0;
+      int64_t grains = 0;
     };
     std::map<std::string, Totals> processes;
+    std::set<std::pair<std::string, std::string>> gpus;
     int joined = 0;
     for (const auto& connection : view.connections) {
       joined += connection->process.workers();
@@ -165,6 +186,10 @@ std::string RenderMetrics(ClusterState& cluster, const Credentials& credentials)
       totals.wait_seconds += connection->wait_seconds;
       totals.sent_bytes += connection->sent_bytes;
       totals.cache_bytes += connection->cache_bytes;
+      totals.grains += connection->grains;
+      const v1::WorkerProcess& process = connection->process;
+      if (!process.gpu().empty() && gpus.emplace(process.name(), process.gpu()).second)
+        AddGpu(*connection, families);
     }
     families.Add("workers", "Workers that have joined.", joined);
     families.Add("dismissed_workers_total",
@@ -174,6 +199,8 @@ std::string RenderMetrics(ClusterState& cluster, const Credentials& credentials)
       families.Add("worker_wait_seconds_total",
                    "Time that the process's workers waited for others, each on average.",
                    totals.wait_seconds, {{"worker", name}});
+      families.Add("worker_grains_total", "Grains that the process has had, without its audits.",
+                   static_cast<double>(totals.grains), {{"worker", name}});
       families.Add("sent_bytes_total", "Bytes that the process sent to other workers.",
                    static_cast<double>(totals.sent_bytes), {{"worker", name}});
       families.Add("generation_cache_bytes",

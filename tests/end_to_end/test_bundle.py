@@ -1,5 +1,6 @@
 """What `./dev bundle` packs, on a machine whose GPUs are emulated."""
 
+import os
 import shutil
 import subprocess
 
@@ -25,5 +26,10 @@ def test_check_finds_pips_libraries_and_keeps_its_logs(tmp_path, gpus):
     assert check("good logs", "machine", "selftest") == 0
     assert str(pip / "libnccl.so.2") in (tmp_path / "good logs" / "machine.log").read_text()
     assert "NCCL: ok on 2 GPUs" in (tmp_path / "good logs" / "selftest.log").read_text()
+    # With the PyTorch that there is, which has no CUDA.
+    frameworks = f"{BUILD / 'frameworks' / 'bin'}:{os.environ['PATH']}"
+    machine |= {"PATH": frameworks, "SAMESUM_RANKS_DEVICE": "cpu"}
+    assert check("ranks", "ranks") == 0
+    assert "ddp_steps: ok" in (tmp_path / "ranks" / "ranks.log").read_text()
     assert check("bad", "selftest", wrong="Adam") == 1
     assert "WRONG" in (tmp_path / "bad" / "selftest.log").read_text()

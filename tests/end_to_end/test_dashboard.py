@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 import tiny_gpt2
-from harness import BUILD, TIMEOUT, eventually, report, samesum, write_job
+from harness import BUILD, TIMEOUT, eventually, needs_cuda, report, samesum, write_job
 from playwright.sync_api import expect
 from scenes import MARKUP, fetch, start_workers, train, train_into_a_nan
 
@@ -40,6 +40,7 @@ def test_a_healthy_a_diverged_and_a_nan_run(page, start, coordinator):
     expect(page.locator("#workers tbody tr")).to_have_text([re.compile("CPU, .*healthy")] * 2)
     expect(page.locator("#events")).to_contain_text("Saved step 30")
     assert points(page, "loss") == points(page, "throughput") == 30
+    expect(page.locator("#gpus-section")).to_be_hidden()
     photograph(page, "healthy")
 
     train(coordinator, "diverged", steps=48)
@@ -90,6 +91,24 @@ def test_a_healthy_a_diverged_and_a_nan_run(page, start, coordinator):
     expect(verdict).to_contain_text("Non-finite at step 3")
     assert page.evaluate("document.documentElement.scrollWidth") <= 420
     photograph(page, "away-narrow")
+
+
+@needs_cuda
+def test_each_gpu_shows_its_memory_and_its_step(page, start, coordinator, gpus):
+    page.goto(f"http://{coordinator.http}/")
+    start("worker", *coordinator.flag, "--threads", 1, "--even-grains")
+    launcher = start("worker", "--gpus", "all", *coordinator.flag, env=gpus())
+    rows = page.locator("#gpus tbody tr")
+    memory = r"GPU [01] \(emulated GPU\)0\.\d\d of 0\.50 GiB"
+    expect(rows).to_have_text([re.compile(memory + r"\W\W$")] * 2)
+    assert 0 < rows.first.locator("meter").evaluate("bar => bar.value / bar.max") < 0.1
+
+    train(coordinator, "mixed")
+    expect(rows).to_have_text([re.compile(memory + r"([\d.]+ m?s){2}$")] * 2)
+    expect(page.locator("#tree .run")).to_have_count(3)
+    photograph(page, "gpus")
+    launcher.terminate()
+    expect(page.locator("#gpus-section")).to_be_hidden()
 
 
 def test_a_model_of_many_tensors_shows_what_is_at_fault_first(page, start, coordinator, tmp_path):

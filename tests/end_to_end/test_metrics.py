@@ -4,10 +4,11 @@ import json
 import re
 import shutil
 import subprocess
+import time
 from urllib.parse import urlencode
 
 import pytest
-from harness import ROOT, eventually, free_address, ledger_of
+from harness import ROOT, eventually, free_address, ledger_of, needs_cuda
 from scenes import MARKUP, fetch, start_workers, train, train_into_a_nan
 
 DEPLOY = ROOT / "deploy"
@@ -39,6 +40,40 @@ def prometheus(tmp_path, start, coordinator):
         return json.loads(answer)["data"]["result"] if answer else []
 
     return ask
+
+
+def grafana_queries(of_gpus):
+    dashboard = json.loads((DEPLOY / "grafana" / "samesum.json").read_text())
+    return [
+        target["expr"].replace("$job_id", ".*").replace("$__rate_interval", "1m")
+        for panel in dashboard["panels"]
+        for target in panel["targets"]
+        if ("samesum_gpu_" in target["expr"]) == of_gpus
+    ]
+
+
+@needs_cuda
+def test_prometheus_sees_each_gpus_memory_and_step(start, coordinator, prometheus, gpus):
+    def of_each(name):
+        samples = prometheus(f"samesum_gpu_{name}")
+        return {sample["metric"]["gpu"]: float(sample["value"][1]) for sample in samples}
+
+    start("worker", *coordinator.flag, "--threads", 1, "--even-grains")
+    start("worker", "--gpus", "all", *coordinator.flag, env=gpus())
+    names = [f"GPU {index} (emulated GPU)" for index in (0, 1)]
+    eventually(lambda: of_each("memory_total_bytes") == dict.fromkeys(names, 512 << 20))
+    idle = of_each("memory_used_bytes")
+    assert not of_each("step_seconds")
+
+    began = time.monotonic()
+    train(coordinator, "mixed")
+    took = time.monotonic() - began
+    promtool("check", "metrics", input=fetch(f"http://{coordinator.http}/metrics"))
+    eventually(lambda: prometheus('samesum_job_info{state="finished"}'))
+    for name in names:
+        assert 0 < idle[name] < of_each("memory_used_bytes")[name] < 512 << 20
+        assert 0 < of_each("compute_seconds")[name] < of_each("step_seconds")[name] < took
+    assert [len(prometheus(query)) for query in grafana_queries(of_gpus=True)] == [2] * 4
 
 
 def test_prometheus_sees_what_the_runs_did(start, coordinator, prometheus):
@@ -79,7 +114,7 @@ def test_prometheus_sees_what_the_runs_did(start, coordinator, prometheus):
     assert (source["metric"]["layer"], source["metric"]["phase"]) == (MARKUP, "forward")
     assert int(source["value"][1]) == nan["source"]["plus_inf_count"]
     assert prometheus("samesum_workers")[0]["value"][1] == "3"
-    for name in ("sent_bytes_total", "worker_wait_seconds_total"):
+    for name in ("sent_bytes_total", "worker_wait_seconds_total", "worker_grains_total"):
         assert len(prometheus(f"samesum_{name} > 0")) == 2
     assert len(prometheus(f'samesum_phase_seconds_total{{job_id="{healthy["job_id"]}"}} > 0')) == 4
 
@@ -89,12 +124,11 @@ def test_prometheus_sees_what_the_runs_did(start, coordinator, prometheus):
     norm = ledger_of(coordinator.state / clipped["job_id"])[-1]["norm"]
     assert value("gradient_norm", healthy) == pytest.approx(norm)
 
-    dashboard = json.loads((DEPLOY / "grafana" / "samesum.json").read_text())
-    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    queries = grafana_queries(of_gpus=False)
     assert len(queries) > 10
     for query in queries:
-        plain = query.replace("$job_id", ".*").replace("$__rate_interval", "1m")
-        eventually(lambda plain=plain: prometheus(plain))
+        eventually(lambda query=query: prometheus(query))
+    assert not prometheus('{__name__=~"samesum_gpu_.*"}')
 
     def firing():
         return {alert["metric"]["alertname"] for alert in prometheus('ALERTS{alertstate="firing"}')}

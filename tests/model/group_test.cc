@@ -66,6 +66,62 @@ TEST(GroupTest, SharedPassesThatWaitInTheEmbeddingsPlaceHaveTheBitsOfOnePass) {
   }
 }
 
+// Tells the others, with each vote, that a grain takes this rank so many seconds.
+class PacedPeers final : public WatchedPeers {
+ public:
+  PacedPeers(Peers& peers, const Replica& replica)
+      : WatchedPeers(peers, [](float*) {}), replica_(replica) {}
+
+  absl::Status AllGather(const void* own, void* all, int64_t bytes) override {
+    std::pair<Vote, Pace> ballot;
+    if (bytes != sizeof ballot) return WatchedPeers::AllGather(own, all, bytes);
+    std::memcpy(static_cast<void*>(&ballot), own, bytes);
+    EXPECT_GT(ballot.second.seconds, 0);
+    int64_t grains = replica_.assignment().RunOf(rank()).size();
+    for (const int64_t grain : replica_.audited())
+      grains += replica_.assignment().AuditorOf(grain).rank == rank() ? 1 : 0;
+    ballot.second.seconds = 1e-6 + static_cast<double>(grains) * grain_seconds;
+    return WatchedPeers::AllGather(&ballot, all, bytes);
+  }
+
+  double grain_seconds = 0;
+
+ private:
+  const Replica& replica_;
+};
+
+TEST(GroupTest, GrainsThatMoveWithTheSpeedsChangeNoBit) {
+  constexpr int kSteps = 110;
+  for (const bool shared : {false, true}) {
+    const Graph graph = Must(Graph::Build(JobFrom(R"({"input_shape": [6], "batch_size": 32,
+        "grain": 2, "layers": [{"dense": {"units": 9}}, {"relu": {}}, {"dense": {"units": 2}}],
+        "loss": "mean_squared_error", "optimizer": {"adam": {"learning_rate": 0.01}}})")));
+    Rng rng(1);
+    const std::vector batches = {RandomExamples(rng, graph, 32), RandomExamples(rng, graph, 9)};
+    const auto batch_of = [&](int step) { return Batch::All(batches[step % 7 == 6 ? 1 : 0]); };
+    std::vector<std::string> expected;
+    OnGroup(graph, {1}, {}, [&](Replica& replica, Peers& peers) {
+      for (int step = 0; step < kSteps; ++step)
+        expected.push_back(LedgerText(Must(replica.Step(batch_of(step), peers))));
+    });
+    const ReplicaOptions options{
+        .audit_share = shared ? 0.2 : 0, .shared_passes = shared, .grains_by_speed = true};
+    OnGroup(graph, {1, 1, 1}, options, [&](Replica& replica, Peers& group) {
+      PacedPeers peers(group, replica);
+      for (int step = 0; step < kSteps; ++step) {
+        // The second is slow at first, and then the fastest by far.
+        peers.grain_seconds = peers.rank() != 1 ? 1 : step < 5 ? 9.5 : 0.01;
+        ASSERT_EQ(LedgerText(Must(replica.Step(batch_of(step), peers))), expected[step]);
+        if (step == 4) {
+          EXPECT_TRUE(replica.assignment().RunOf(1).empty());
+        }
+      }
+      EXPECT_EQ(replica.assignment().RunOf(1).size(), 16);
+      EXPECT_TRUE(replica.TakeDivergences().empty());
+    });
+  }
+}
+
 // Two workers, of which the first has grains 0 to 5 or 0 to 4. In each step it stands still in its
 // first until the other has done grain 4.
 class SlowWorkerTest : public ::testing::Test {

@@ -57,7 +57,7 @@ inline void OnGroup(const Graph& graph, const std::vector<int>& workers,
 }
 
 // Shows each sum once it is complete.
-class WatchedPeers final : public Peers {
+class WatchedPeers : public Peers {
  public:
   WatchedPeers(Peers& peers, std::function<void(float*)> summed)
       : peers_(peers), summed_(std::move(summed)) {}

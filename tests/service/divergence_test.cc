@@ -51,7 +51,8 @@ class DivergenceTest : public ServiceTest {
                         .device = &FastestCpu(),
                         .grace = {},
                         .tamper = faults.contains(rank) ? Inflict(faults.at(rank)) : nullptr,
-                        .name = absl::StrFormat("rank %d", rank)});
+                        .name = absl::StrFormat("rank %d", rank),
+                        .even_grains = true});
       AwaitProcesses(rank + 1);
     }
   }

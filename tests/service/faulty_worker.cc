@@ -13,6 +13,7 @@ int main(int argc, char** argv) {
       .coordinator = argv[1],
       .device = &samesum::FastestCpu(),
       .tamper = samesum::Inflict(
-          {.site = samesum::Exposed::kWeights, .step = std::stoi(argv[2]), .bits = 4})};
+          {.site = samesum::Exposed::kWeights, .step = std::stoi(argv[2]), .bits = 4}),
+      .even_grains = true};
   return samesum::RunWorker(options, [] { return false; }).ok() ? 0 : 1;
 }

@@ -4,7 +4,7 @@ import { drawHistory } from "./charts.js";
 import { showChoices, showComparison } from "./compare.js";
 import { byId, counted, html, nameOf, show, whole } from "./dom.js";
 import { renderGrid } from "./grid.js";
-import { renderDivergences, renderEvents, renderNonFinite, renderWorkers } from "./tables.js";
+import { renderDivergences, renderEvents, renderGpus, renderNonFinite, renderWorkers } from "./tables.js";
 import { renderTree } from "./tree.js";
 import { renderVerdicts, verdictOf } from "./verdicts.js";
 
@@ -31,6 +31,9 @@ function showOverview({ jobs, workers, job_count: total }, job) {
     (total > jobs.length ? `; the latest ${jobs.length} are shown` : "");
   show("verdicts", { jobs, chosen: job?.job_id }, renderVerdicts);
   show("workers", workers, renderWorkers);
+  const gpus = present.filter((process) => process.gpu);
+  show("gpus", gpus, renderGpus);
+  byId("gpus-section").hidden = gpus.length === 0;
   byId("job").hidden = byId("events-section").hidden = !job;
   document.title = job ? `${verdictOf(job).headline} · samesum` : "samesum";
 }

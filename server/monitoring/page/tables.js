@@ -71,14 +71,38 @@ function bytes(count) {
 export function renderWorkers(processes) {
   if (processes.length === 0) return faint("None has joined. Start one with ", html("code", {}, "samesum worker"), ".");
   return table(
-    ["Process", "#Workers", "Device", "Health", "#Waited", "#Sent"],
+    ["Process", "#Workers", "Device", "Health", "#Grains", "#Waited", "#Sent"],
     processes.map((process) => [
       process.name,
       process.workers,
       process.gpu || `CPU, ${process.device}`,
       toned(...HEALTH[process.health]),
+      process.step ? whole(process.step.grains) : "–",
       `${process.wait_seconds.toFixed(1)} s`,
       bytes(process.sent_bytes),
+    ]),
+  );
+}
+
+function duration(seconds) {
+  return seconds >= 0.9995 ? `${seconds.toFixed(2)} s` : `${(1000 * seconds).toPrecision(3)} ms`;
+}
+
+function memoryOf({ used, total }) {
+  const gibibytes = (count) => (count / 2 ** 30).toFixed(2);
+  const bar = html("meter", { value: used, max: total, high: 0.9 * total, "aria-label": "Memory in use" });
+  return [bar, `${gibibytes(used)} of ${gibibytes(total)} GiB`];
+}
+
+export function renderGpus(processes) {
+  return table(
+    ["Process", "GPU", "Memory in use", "#Step", "#Computing its grains"],
+    processes.map(({ name, gpu, memory, step }) => [
+      name,
+      gpu,
+      memory ? memoryOf(memory) : "–",
+      step ? duration(step.seconds) : "–",
+      step ? duration(step.compute_seconds) : "–",
     ]),
   );
 }
