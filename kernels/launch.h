@@ -101,10 +101,12 @@ void Reference(const Kernel& in) {
 template <typename Kernel>
 void Launch(const Device& device, const Kernel& in) {
   if (device.target() == Target::kCuda) {
+    Kernel copy = in;
+    const std::span<const std::byte> bytes = BytesOfArguments(copy);
     if constexpr (requires { in.blocks(); }) {
-      return device.LaunchOnGpu(NameOf(in), in.blocks(), &in);
+      return device.LaunchOnGpu(NameOf(in), in.blocks(), bytes);
     } else {
-      return device.LaunchOnGpu(NameOf(in), CeilDiv(in.items(), kGpuThreads), &in);
+      return device.LaunchOnGpu(NameOf(in), CeilDiv(in.items(), kGpuThreads), bytes);
     }
   }
   if constexpr (requires { Vectorised(device.target(), in); }) {

@@ -12,6 +12,7 @@
 #include "kernels/cuda/block16.h"
 #include "kernels/cuda/linear.h"
 #include "kernels/cuda/queue.h"
+#include "kernels/cuda/updater.h"
 
 namespace samesum::cuda {
 namespace {
@@ -20,15 +21,31 @@ class GpuDevice final : public Device {
  public:
   GpuDevice(std::unique_ptr<Queue> queue, int64_t most_packed)
       : queue_(std::move(queue)), most_packed_(most_packed) {
-    XXH3_generateSecret_fromSeed(digest_.secret, 0);
+    XXH3_generateSecret_fromSeed(secret_.words, 0);
   }
 
   std::string name() const override { return "cuda"; }
   Target target() const override { return Target::kCuda; }
 
-  void LaunchOnGpu(const char* name, int64_t blocks, const void* arguments) const override {
+  void LaunchOnGpu(const char* name, int64_t blocks,
+                   std::span<const std::byte> arguments) const override {
     const Queue::Lock lock(queue_->mutex());
-    queue_->Launch(name, blocks, arguments);
+    const absl::StatusOr<Function> function = gpu().FunctionNamed(name);
+    function.ok() ? queue_->Launch(*function, blocks, arguments) : queue_->Note(function.status());
+  }
+
+  void CountHolds(int change) const override { Locked(&Queue::CountHolds, change); }
+  void Submit() const override { Locked(&Queue::Submit); }
+  GpuStream Fork() const override { return Locked(&Queue::Fork); }
+  void Join() const override { Locked(&Queue::Join); }
+  void ReadClock(double* host_seconds) const override { Locked(&Queue::ReadClock, host_seconds); }
+
+  // The next Wait deals with work that fails or hangs.
+  void WhileBusy(absl::FunctionRef<bool()> done) const override {
+    gpu()
+        .Await(queue_->stream(), std::chrono::seconds(30),
+               [&] { return done() ? absl::CancelledError() : absl::OkStatus(); })
+        .IgnoreError();
   }
 
   Place place() const override { return {&gpu(), queue_->stream()}; }
@@ -43,29 +60,28 @@ class GpuDevice final : public Device {
     return DeviceArray(memory, reinterpret_cast<float*>(memory.get()));
   }
 
-  absl::Status Wait() const override {
-    const Queue::Lock lock(queue_->mutex());
-    return queue_->Wait();
-  }
+  absl::Status Wait() const override { return Locked(&Queue::Wait); }
 
   void Upload(int64_t n, float* x, absl::FunctionRef<void(float*)> fill) const override {
-    const Queue::Lock lock(queue_->mutex());
-    queue_->Upload(n, x, fill, /*ahead=*/false);
+    Locked(&Queue::Upload, n, x, fill, /*ahead=*/false);
   }
 
   void UploadAhead(int64_t n, float* x, absl::FunctionRef<void(float*)> fill) const override {
-    const Queue::Lock lock(queue_->mutex());
-    queue_->Upload(n, x, fill, /*ahead=*/true);
+    Locked(&Queue::Upload, n, x, fill, /*ahead=*/true);
   }
 
   void Download(int64_t n, const float* x, float* host) const override {
     const Queue::Lock lock(queue_->mutex());
     queue_->Download(n, x, host);
+    queue_->Drain();
+  }
+
+  void QueueDownload(int64_t n, const float* x, float* host) const override {
+    Locked(&Queue::Download, n, x, host);
   }
 
   void Copy(int64_t n, const float* x, float* y) const override {
-    const Queue::Lock lock(queue_->mutex());
-    queue_->Note(gpu().Copy(queue_->stream(), y, x, n * int64_t{sizeof(float)}));
+    Locked(&Queue::Copy, y, x, n * int64_t{sizeof(float)});
   }
 
   void Tree(int64_t n, const float* x, float* sum) const override { TreeOfLines(1, n, x, sum); }
@@ -91,9 +107,14 @@ class GpuDevice final : public Device {
     for (const auto& [values, merges] : addends) {
       terms_.push_back({reinterpret_cast<const std::byte*>(values + elements.begin), true, merges});
     }
-    queue_->Note(gpu().Fold(queue_->stream(), DataType::kFloat32, Op::kSum, terms_, elements.size(),
-                            0, reinterpret_cast<std::byte*>(sum + elements.begin),
-                            reinterpret_cast<std::byte*>(queue_->scratch())));
+    queue_->Note(
+        Context::PlanFold(DataType::kFloat32, Op::kSum, terms_, elements.size(), 0,
+                          reinterpret_cast<std::byte*>(sum + elements.begin),
+                          reinterpret_cast<std::byte*>(queue_->scratch()),
+                          [&](auto kernel, int64_t blocks, const FoldArguments& arguments) {
+                            queue_->Launch(kernel, blocks, arguments);
+                            return absl::OkStatus();
+                          }));
   }
 
   absl::StatusOr<std::unique_ptr<Linear>> PrepareLinear(const Window& window,
@@ -113,21 +134,9 @@ class GpuDevice final : public Device {
     Launch(kernel::kMultiply, CeilDiv(n, kBlockElements), {n, x, factor});
   }
 
-  void SumSquares(int64_t n, const float* x, double* host_sums) const override {
-    const Queue::Lock lock(queue_->mutex());
-    const int64_t blocks = CeilDiv(n, kDigestBlock);
-    queue_->Launch(kernel::kSumSquares, blocks, {n, x, queue_->ResultsFor(host_sums, blocks)});
-  }
-
-  void Sgd(const SgdRule& rule, int64_t n, const float* gradient, BeforeAfter w,
-           BeforeAfter v) const override {
-    Launch(kernel::kSgd, CeilDiv(n, kBlockElements),
-           {.n = n, .gradient = gradient, .w = w, .v = v, .sgd = rule});
-  }
-
-  void Adam(const AdamRule& rule, int64_t n, const float* gradient, BeforeAfter w, BeforeAfter m,
-            BeforeAfter v) const override {
-    Launch(kernel::kAdam, CeilDiv(n, kBlockElements), {n, gradient, w, m, v, {}, rule});
+  absl::StatusOr<std::unique_ptr<Updater>> NewUpdater(std::vector<UpdatedArray> arrays,
+                                                      Team& /*team*/) const override {
+    return NewGpuUpdater(*this, *queue_, secret_, std::move(arrays));
   }
 
   void Check(int64_t n, float* x, NonFinite& host_counts) const override {
@@ -139,11 +148,8 @@ class GpuDevice final : public Device {
   void DigestBlocks(int64_t n, const float* x, uint64_t* host_digests) const override {
     const Queue::Lock lock(queue_->mutex());
     const int64_t blocks = CeilDiv(n, kDigestBlock);
-    DigestArguments arguments = digest_;
-    arguments.n = n;
-    arguments.x = x;
-    arguments.digests = queue_->ResultsFor(host_digests, blocks);
-    queue_->Launch(kernel::kDigest, CeilDiv(blocks * kWarp, kThreads), arguments);
+    queue_->Launch(kernel::kDigest, CeilDiv(blocks * kWarp, kThreads),
+                   {n, x, queue_->ResultsFor(host_digests, blocks), secret_});
   }
 
   void RandomBlocks(const RandomAddress& address, uint64_t first, int64_t n,
@@ -155,6 +161,13 @@ class GpuDevice final : public Device {
  private:
   Context& gpu() const { return queue_->gpu(); }
 
+  template <typename Result, typename... Parameters>
+  Result Locked(Result (Queue::*method)(Parameters...),
+                std::type_identity_t<Parameters>... arguments) const {
+    const Queue::Lock lock(queue_->mutex());
+    return (*queue_.*method)(arguments...);
+  }
+
   template <typename Arguments>
   void Launch(Kernel<Arguments> kernel, int64_t blocks,
               const std::type_identity_t<Arguments>& arguments) const {
@@ -164,7 +177,7 @@ class GpuDevice final : public Device {
 
   const std::unique_ptr<Queue> queue_;
   const int64_t most_packed_;
-  DigestArguments digest_{};
+  Secret secret_{};
   mutable std::vector<Term> terms_;  // Guarded by the queue's mutex.
 };
 

@@ -8,18 +8,12 @@
 #include <span>
 #include <vector>
 
-#include "base/machine.h"
 #include "base/stopwatch.h"
 #include "kernels/float_mode.h"
 
 namespace samesum {
 
 absl::StatusOr<std::unique_ptr<Gradients>> Gradients::Create(const StepContext& context) {
-  // A GPU refuses what it cannot hold by itself.
-  if (context.device().place().gpu == nullptr) {
-    RETURN_IF_ERROR(CheckFitsInMemory(context.sizes.memory_bytes,
-                                      "grain: with this grain and these layers, a step"));
-  }
   std::unique_ptr<Gradients> gradients(new Gradients(context));
   Gradients& g = *gradients;
   // Now, so that a replica that does not fit fails while room can still be made for it.
@@ -111,16 +105,20 @@ void Gradients::AddTied() {
   }
 }
 
-absl::StatusOr<std::optional<v1::Divergence>> Gradients::Finish(Peers& peers) {
+absl::Status Gradients::Finish(Peers& peers) {
   RETURN_IF_ERROR(sum_audit_.Compare(peers, sums()[0], rechecks_));
   AddTied();
+  return absl::OkStatus();
+}
+
+std::optional<v1::Divergence> Gradients::Unrepeated() const {
   for (const auto& runner : runners_) {
-    ASSIGN_OR_RETURN(std::optional<v1::Divergence> finding, runner->rechecks().outcome());
+    std::optional<v1::Divergence> finding = runner->rechecks().FirstFinding();
     if (!finding) continue;
     if (runner->thread()) finding->set_thread(*runner->thread());
     return finding;
   }
-  return rechecks_.outcome();
+  return rechecks_.FirstFinding();
 }
 
 NonFinite Gradients::in_data() const {

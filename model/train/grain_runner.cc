@@ -153,8 +153,8 @@ void GrainRunner::GoForward(const PassTask& task) {
   pass_.Forward(*context_.task.batch, rows, context_.task.step, task.audit ? ignored_ : in_data_);
   if (const int64_t length = context_.graph().target_size();
       context_.task.log_probs != nullptr && !task.audit) {
-    context_.device().Download(rows.size() * length, pass_.log_probs(),
-                               context_.task.log_probs + rows.begin * length);
+    context_.device().QueueDownload(rows.size() * length, pass_.log_probs(),
+                                    context_.task.log_probs + rows.begin * length);
   }
   if (digests_.HashesRows(0)) {
     const View losses = View::Dense(pass_.losses(), Element::kFloat32, rows.size(), 1, 1);
@@ -168,6 +168,9 @@ void GrainRunner::GoForward(const PassTask& task) {
 void GrainRunner::ComeBack(const PassTask& task, const Layout::Stage& stage) {
   const auto use = [&](int node, const View& x, const View& dy) {
     const Layout::Block& block = context_.layout.blocks[node];
+    // A large model's audits fall on other layers in each step. On a GPU, a graph for each layer
+    // still comes again, where one for the whole step would not.
+    if (context_.layout.shared && context_.audits.largest_window() > 0) context_.device().Submit();
     if (digests_.HashesRows(node)) {
       context_.Expose(task.audit ? Exposed::kAudit : Exposed::kGrain, dy.floats(), node,
                       task.subtree);

@@ -157,28 +157,6 @@ TEST_P(LayersTest, Losses) {
   }
 }
 
-TEST_P(LayersTest, Optimizers) {
-  for (const int64_t n : {1, 15, 16, 1003}) {
-    Rng rng(n);
-    std::vector<float> g = WithSpecials(rng, n);
-    std::vector<float> m = WithSpecials(rng, n);
-    std::vector<float> v = rng.Mixed(n);
-    const std::vector<float> w = rng.Mixed(n);
-    for (float& square : v) square = std::abs(square);
-    g[0] = 0;
-    m[0] = v[0] = 0x1p-126F;  // Decays to a subnormal.
-    EXPECT_TRUE(Agree(2 * n, [&](const Device& on, float* out) {
-      on.Sgd(MakeSgdRule(0.1, 0.9), n, g.data(), {w.data(), out}, {m.data(), out + n});
-      EXPECT_EQ(out[n], 0);
-    }));
-    EXPECT_TRUE(Agree(3 * n, [&](const Device& on, float* out) {
-      on.Adam(MakeAdamRule(0.003, 0.9, 0.999, 1e-8, 0.81, 0.998001), n, g.data(), {w.data(), out},
-              {m.data(), out + n}, {v.data(), out + 2 * n});
-      EXPECT_EQ(out[2 * n], 0);
-    }));
-  }
-}
-
 TEST_P(LayersTest, CheckFindsOneValueAnywhereAndMakesNanCanonical) {
   for (int at = 0; at < 37; ++at) {
     std::vector<float> x = Rng(at).Mixed(37, 126);
@@ -223,16 +201,38 @@ TEST_P(LayersTest, Norms) {
               {.inputs = {{0.3F, -7, 1.1F}},
                .parameters = {x},
                .output_gradient = {x.rbegin(), x.rbegin() + n}}));
-    std::vector<double> sums(CeilDiv(3 * n, kDigestBlock), -1);
-    std::vector<double> expected = sums;
-    device().SumSquares(3 * n, x.data(), sums.data());
-    std::vector<double> squares(x.size());
-    std::ranges::transform(x, squares.begin(), [](double v) { return v * v; });
-    for (int64_t at = 0; at < 3 * n; at += kDigestBlock) {
-      expected[at / kDigestBlock] =
-          WideTree(std::span(squares).subspan(at, std::min(kDigestBlock, 3 * n - at)));
-    }
-    EXPECT_EQ(sums, expected);
+  }
+}
+
+// Grains of three chains and of one, whose leaves take a GPU's block more than one round.
+TEST_P(LayersTest, ANormsParameterGradientsOverManyChains) {
+  Rng rng(1);
+  for (const auto& [rows, grain, positions] : {std::array<int64_t, 3>{19, 2, 270}, {37, 1, 5}}) {
+    constexpr int64_t kChannels = 11;
+    const int64_t n = rows * positions * kChannels;
+    EXPECT_TRUE(Agree(*MakeOperator("layer_norm", {}, {{{positions, kChannels}}}),
+                      {.rows = rows,
+                       .grain = grain,
+                       .inputs = {rng.Mixed(n)},
+                       .parameters = {rng.Mixed(kChannels), rng.Mixed(kChannels)},
+                       .output_gradient = rng.Mixed(n)}));
+  }
+}
+
+// A GPU looks at 8,192 ids at a time, and adds 1,024 channels.
+TEST_P(LayersTest, AnEmbeddingsGradientOverManyTokensAndChannels) {
+  Rng rng(2);
+  for (const auto& [positions, width] : {std::pair<int64_t, int64_t>{1641, 3}, {7, 1030}}) {
+    constexpr int64_t kRows = 5;
+    constexpr int64_t kVocabulary = 4;
+    std::vector<int32_t> ids(kRows * positions);
+    for (int32_t& id : ids) id = static_cast<int32_t>(rng.Between(0, kVocabulary - 2));
+    EXPECT_TRUE(Agree(*MakeOperator("embedding", {{"vocabulary", kVocabulary}, {"units", width}},
+                                    {{{positions}, Element::kInt32}}),
+                      {.rows = kRows,
+                       .inputs = {AsBits(ids)},
+                       .parameters = {rng.Mixed(kVocabulary * width)},
+                       .output_gradient = rng.Mixed(kRows * positions * width)}));
   }
 }
 
