@@ -43,7 +43,7 @@ function(samesum_test_on_gpus name filter)
   endif()
   foreach(way IN LISTS ARGN)
     set(setting SAMESUM_EMULATED_ORDER=${way})
-    if(way STREQUAL ptx)
+    if(way STREQUAL "ptx")
       get_filename_component(folder ${SAMESUM_CUDA_IMAGE} DIRECTORY)
       set(setting SAMESUM_EMULATED_PTX=${folder}/kernels.ptx)
     endif()
@@ -138,7 +138,12 @@ if(TARGET emulated_nccl)
     SOURCES emulation/*_test.cc
     LINK samesum_collective samesum_worker emulated_cuda emulated_grid emulated_nccl cuda_headers)
   target_compile_definitions(emulation_test PRIVATE SAMESUM_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
-  set_tests_properties(emulation_test PROPERTIES ENVIRONMENT SAMESUM_EMULATED_GPUS=3)
+  set_tests_properties(emulation_test PROPERTIES
+    ENVIRONMENT "SAMESUM_EMULATED_GPUS=3;GTEST_FILTER=-PtxCostsTest.*")
+  if(NOT SAMESUM_SANITIZE)
+    samesum_test_on_gpus(emulation_test PtxCostsTest.*:*TheExampleCnn* ptx)
+    set_property(TEST emulation_test_gpu_ptx APPEND PROPERTY ENVIRONMENT SAMESUM_EMULATED_SIZE=132)
+  endif()
 endif()
 
 samesum_test(service_test

@@ -182,13 +182,14 @@ SAMESUM_BLOCK_KERNEL(AttentionGradient)
 SAMESUM_VECTORISED(AttentionGradient)
 
 // A GPU runs this first, since many of its blocks need each result.
-struct OutputsAlongGradients : AttentionGradient {
-  int64_t blocks() const { return CeilDiv(items(), kGpuThreads); }
-  SAMESUM_PORTABLE int64_t items() const { return tasks.size() * length; }
+struct OutputsAlongGradients {
+  SAMESUM_PORTABLE int64_t items() const { return of.tasks.size() * of.length; }
   SAMESUM_PORTABLE void operator()(int64_t item) const {
-    const int64_t task = tasks.begin + item / length;
-    SavedOf(task, item % length).along = Along(task, item % length);
+    const int64_t task = of.tasks.begin + item / of.length;
+    of.SavedOf(task, item % of.length).along = of.Along(task, item % of.length);
   }
+
+  AttentionGradient of;
 };
 SAMESUM_ITEM_KERNEL(OutputsAlongGradients)
 

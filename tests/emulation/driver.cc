@@ -7,6 +7,7 @@
 //
 //   SAMESUM_EMULATED_GPUS    how many there are; default 2
 //   SAMESUM_EMULATED_SM      their compute capability; default 90
+//   SAMESUM_EMULATED_SIZE    their multiprocessors; by default 3 and 1 in turns
 //   SAMESUM_EMULATED_KEPT    the bits of fraction that their tensor cores keep, if not as usual
 //   SAMESUM_EMULATED_PTX     a file whose kernels run, in place of those that g++ compiled
 //   SAMESUM_EMULATED_JIT     "old", for a GPU without machine code and a driver older than the PTX
@@ -220,6 +221,12 @@ bool IsPinned(const std::byte* start, size_t bytes) {
   return !pinned.empty() && start + bytes <= pinned.data() + pinned.size();
 }
 
+// GPUs differ in size, which must change no bit.
+int Multiprocessors(CUdevice device) {
+  const std::string given = Setting("SAMESUM_EMULATED_SIZE");
+  return !given.empty() ? std::stoi(given) : device % 2 == 0 ? 3 : 1;
+}
+
 CUresult Report(const ptx::Error& error, CUresult result) {
   std::fprintf(stderr, "emulation: %s\n", error.what());
   return result;
@@ -240,9 +247,10 @@ CUfunc_st FromPtx(const std::string& file, const std::string& name) {
   const auto program = std::make_shared<ptx::Program>(ptx::Translate(module, name));
   const auto run = [program](int gpu, unsigned blocks, const void* arguments) {
     try {
-      ptx::Run(*program, blocks, arguments, [gpu](const std::byte* place) {
-        return IsPinned(place, 1) ? PinnedAt(place) : machine.memory.AllocationAt(place, gpu);
-      });
+      machine.tally.kernel_bytes +=
+          ptx::Run(*program, blocks, arguments, [gpu](const std::byte* place) {
+            return IsPinned(place, 1) ? PinnedAt(place) : machine.memory.AllocationAt(place, gpu);
+          });
       return CUDA_SUCCESS;
     } catch (const ptx::Error& error) {
       return Report(error, CUDA_ERROR_ILLEGAL_ADDRESS);
@@ -334,11 +342,10 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice /*device*/) {
   return CUDA_SUCCESS;
 }
 
-// GPUs differ in size, which must change no bit.
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? Capability() / 10
            : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? Capability() % 10
-           : attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT     ? (device % 2 == 0 ? 3 : 1)
+           : attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT     ? Multiprocessors(device)
                                                                        : 0;
   return CUDA_SUCCESS;
 }

@@ -32,6 +32,7 @@ struct Tally {
   int64_t host_waits;  // Queries of a stream or an event that were the first to find work done.
   int64_t kernels;     // In graphs too, like the copies.
   int64_t copies;
+  int64_t kernel_bytes;  // Of global memory that threads loaded and stored. Only from the PTX.
   int64_t graph_launches;
   int64_t graph_kernels;
   int64_t changed_kernels;  // Of graphs.

@@ -116,8 +116,9 @@ using FindAllocation = std::function<std::span<std::byte>(const std::byte*)>;
 
 // Throws for an access that is misaligned or out of bounds, and for a barrier or shuffle that some
 // threads miss. Blocks and warps take turns as in RunGrid. One grid runs at a time.
-void Run(const Program& program, unsigned blocks, const void* arguments,
-         const FindAllocation& find_allocation);
+// Returns the bytes of global memory that its threads loaded and stored.
+int64_t Run(const Program& program, unsigned blocks, const void* arguments,
+            const FindAllocation& find_allocation);
 
 }  // namespace emulation::ptx
 

@@ -120,8 +120,8 @@ bool Warp::Advance() {
   return true;
 }
 
-void Run(const Program& program, unsigned blocks, const void* arguments,
-         const FindAllocation& find_allocation) {
+int64_t Run(const Program& program, unsigned blocks, const void* arguments,
+            const FindAllocation& find_allocation) {
   // Kept between grids, since a kernel names thousands of registers and touches few.
   static auto& registers = *new std::vector<Register>;
   const size_t count = program.threads / kLanes;
@@ -147,6 +147,7 @@ void Run(const Program& program, unsigned blocks, const void* arguments,
       if (done > 0 && done < count) throw Error(program.name + ": not all warps reach a barrier");
     }
   }
+  return block.global_bytes;
 }
 
 }  // namespace emulation::ptx

@@ -20,6 +20,7 @@ struct Block {
   const FindAllocation& find_allocation;
   std::array<std::vector<std::byte>, 3> memory_of;  // Each Variable::Owner.
   std::vector<std::span<std::byte>> allocations;    // Those that the grid has used.
+  int64_t global_bytes = 0;                         // That it has loaded or stored.
 };
 
 class Warp {
@@ -62,6 +63,7 @@ class Warp {
     CheckAlignment(operation, lane, address, bytes);
     auto* const start = std::bit_cast<std::byte*>(address);
     if (!Holds(last_allocation_, start, bytes)) FindAllocationOf(operation, lane, start, bytes);
+    block_.global_bytes += static_cast<int64_t>(bytes);
     return start;
   }
 
