@@ -35,6 +35,8 @@ class GroupPeers final : public Peers {
     return group_->SumSubtreesAsync(own, sums[0], n, cuts, device_.Fork());
   }
 
+  absl::Status AwaitSums() override { return group_->Synchronize(); }
+
   absl::Status AllGather(const void* own, void* all, int64_t bytes) override {
     return group_->AllGather(own, all, bytes, DataType::kUint8);
   }

@@ -26,8 +26,10 @@ SCRIPTS = [
     "peer_steps.py",
     "steps.py",
     "torch_workloads.py",
+    "gpu/gpt2.py",
     "gpu/ranks.py",
     "gpu/steps.py",
+    "gpu/torch_gpt2.py",
 ]
 STEPS = {"cnn": 20, "conv7": 2, "autoencoder": 2, "logistic": 40, "batch_invariance": 1}
 ROWS_OF_DATA = 2000
@@ -123,6 +125,15 @@ def main() -> None:
             train = [str(build / "samesum"), "train", str(job), "--steps", str(steps), "--out", run]
             subprocess.run(train, check=True, stdout=subprocess.DEVNULL)
             shutil.copy(Path(run) / "ledger.jsonl", bundle / "ledgers" / f"{name}.jsonl")
+    prepare = [
+        sys.executable,
+        "-B",
+        "-m",
+        "bench.gpu.gpt2",
+        "prepare",
+        str(bundle.resolve() / "gpt2"),
+    ]
+    subprocess.run(prepare, cwd=ROOT, check=True)
 
     size = sum(path.stat().st_size for path in bundle.rglob("*"))
     print(f"{bundle} has {size / 1e6:.1f} MB. Copy it to the machine, and run `check` in it.")

@@ -20,10 +20,12 @@ class Peers {
 
   // Rank r has the grains from cuts[r] up to cuts[r + 1]. `sums` has an array of `n` for each
   // subtree of this replica's run, and at least one. Afterwards the first holds the tree over all.
-  // On a GPU this is only queued, up to the device's next Join, and the next other call reports a
-  // failure.
+  // On a GPU this is only queued, up to the device's next Join.
   virtual absl::Status Sum(std::span<const int64_t> cuts, std::span<float* const> sums,
                            int64_t n) = 0;
+
+  // Waits for the sums that are queued, under the peers' deadline and not the device's.
+  virtual absl::Status AwaitSums() { return absl::OkStatus(); }
 
   virtual absl::Status AllGather(const void* own, void* all, int64_t bytes) = 0;
   virtual absl::Status Broadcast(void* data, int64_t bytes, int root) = 0;

@@ -197,6 +197,7 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
   const Stopwatch checking;
   if (status.ok()) status = CheckOwnRows();
   if (device_.place().gpu == nullptr) times_.compute += checking.seconds();
+  status.Update(peers_->AwaitSums());
   status.Update(device_.Wait());
   const Readings at = std::exchange(clock_, {});
   RETURN_IF_ERROR(status);

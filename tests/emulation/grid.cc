@@ -143,8 +143,13 @@ std::vector<unsigned> Turns(unsigned n) {
   static std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
   std::vector<unsigned> turns(n);
   std::iota(turns.begin(), turns.end(), 0);
-  if (order == "descending") std::ranges::reverse(turns);
-  if (order != "descending" && order != "ascending") std::ranges::shuffle(turns, random);
+  if (order == "descending") {
+    std::ranges::reverse(turns);
+  } else if (order.empty() || order == "shuffled") {
+    std::ranges::shuffle(turns, random);
+  } else if (order != "ascending") {
+    Misuse("SAMESUM_EMULATED_ORDER is " + order);
+  }
   return turns;
 }
 

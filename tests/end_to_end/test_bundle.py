@@ -31,5 +31,5 @@ def test_check_finds_pips_libraries_and_keeps_its_logs(tmp_path, gpus):
     machine |= {"PATH": frameworks, "SAMESUM_RANKS_DEVICE": "cpu"}
     assert check("ranks", "ranks") == 0
     assert "ddp_steps: ok" in (tmp_path / "ranks" / "ranks.log").read_text()
-    assert check("bad", "selftest", wrong="Adam") == 1
+    assert check("bad", "selftest", wrong="Update") == 1
     assert "WRONG" in (tmp_path / "bad" / "selftest.log").read_text()

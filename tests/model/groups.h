@@ -69,6 +69,7 @@ class WatchedPeers : public Peers {
     return status;
   }
 
+  absl::Status AwaitSums() override { return peers_.AwaitSums(); }
   int rank() const override { return peers_.rank(); }
   std::span<const int> workers() const override { return peers_.workers(); }
   absl::Status AllGather(const void* own, void* all, int64_t bytes) override {
