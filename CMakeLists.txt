@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(samesum VERSION 0.3.0 LANGUAGES C CXX)
+project(samesum VERSION 0.4.0 LANGUAGES C CXX)
 
 option(SAMESUM_TESTS "Build the tests" ON)
 option(SAMESUM_KERNELS_ONLY "Build only the kernels and their tests" OFF)

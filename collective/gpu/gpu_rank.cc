@@ -62,7 +62,11 @@ GpuStream ForNccl(GpuStream stream) {
 }
 
 // How long a stream has to pass the rest of a call that has failed.
-constexpr std::chrono::seconds kTimeToLetGo(30);
+// The stream may first have to get through a whole step's kernels, which the timeout must allow
+// for.
+std::chrono::milliseconds TimeToLetGo(const Waiter& waiter) {
+  return std::max<std::chrono::milliseconds>(Nccl::kTimeToAbort, waiter.timeout());
+}
 
 }  // namespace
 
@@ -157,8 +161,8 @@ absl::Status GpuRank::RunOverNccl(const Call& call, std::span<const int64_t> cut
   absl::Status status =
       Break(engine_->Issue(call, cuts, buffers, stream, {waiter_.timeout(), check, finish}));
   if (status.ok()) return status;
-  engine_->Abort();  // After the peers have heard, since it may take a while.
-  NoteLetGo(gpu_->Await(stream, kTimeToLetGo, absl::OkStatus));
+  engine_->Abort(TimeToLetGo(waiter_));  // After the peers have heard, since it may take a while.
+  NoteLetGo(gpu_->Await(stream, TimeToLetGo(waiter_), absl::OkStatus));
   return status;
 }
 
@@ -177,7 +181,7 @@ absl::Status GpuRank::RunStaged(const Buffers& buffers, Extents extents, GpuStre
 void GpuRank::QueueOnHost(Task task) {
   if (!watchdog_) {
     watchdog_ = std::make_unique<Watchdog>(waiter_, [this] {
-      if (engine_) engine_->Abort();
+      if (engine_) engine_->Abort(TimeToLetGo(waiter_));
     });
   }
   queued_ = true;
@@ -270,6 +274,8 @@ absl::Status GpuRank::WatchNccl(const Ticket& ticket, const Task& before, const 
         [&](Clock::duration nap) { return nap_unless(ended() || MarksPassed() != seen, nap); },
         [&] { return ticket.Failure().ok() ? engine_->Failure() : ticket.Failure(); }));
   }
+  // A call that could be issued only in part has ended too.
+  RETURN_IF_ERROR(Break(ticket.Failure()));
   return after();
 }
 
@@ -310,7 +316,7 @@ absl::Status GpuRank::AwaitQueued() {
   if (!latest_) return waiter_.failure();
   if (waiter_.failure().ok())
     return Break(gpu_->AwaitEvent(latest_, waiter_.timeout(), absl::OkStatus));
-  NoteLetGo(gpu_->AwaitEvent(latest_, kTimeToLetGo, absl::OkStatus));
+  NoteLetGo(gpu_->AwaitEvent(latest_, TimeToLetGo(waiter_), absl::OkStatus));
   return waiter_.failure();
 }
 

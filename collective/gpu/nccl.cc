@@ -78,10 +78,10 @@ class LoadedNccl final : public Nccl {
  public:
   explicit LoadedNccl(Gpu& gpu) : gpu_(gpu) {}
 
-  ~LoadedNccl() override { LoadedNccl::Abort(); }
+  ~LoadedNccl() override { LoadedNccl::Abort(kTimeToAbort); }
 
   // Even an abort may block. The GPU is then of no more use to this process.
-  void Abort() override {
+  void Abort(std::chrono::milliseconds patience) override {
     ncclComm_t comm = TakeCommunicator();
     if (comm == nullptr) return;
     std::packaged_task<absl::Status()> abort([&gpu = gpu_, &nccl = nccl_, comm] {
@@ -89,11 +89,13 @@ class LoadedNccl final : public Nccl {
     });
     const std::future<absl::Status> aborted = abort.get_future();
     std::thread thread(std::move(abort));
-    if (aborted.wait_for(std::chrono::seconds(30)) == std::future_status::ready) {
+    if (aborted.wait_for(patience) == std::future_status::ready) {
       thread.join();
     } else {
       thread.detach();
-      gpu_.Fail("NCCL has not aborted in 30 s").IgnoreError();
+      gpu_.Fail(absl::StrFormat("NCCL has not aborted in %g s",
+                                std::chrono::duration<double>(patience).count()))
+          .IgnoreError();
     }
   }
 

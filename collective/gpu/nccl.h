@@ -6,6 +6,7 @@
 #include <absl/status/statusor.h>
 
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -22,6 +23,9 @@ class Nccl {
  public:
   using Id = std::array<char, 128>;
 
+  // On an idle GPU.
+  static constexpr std::chrono::seconds kTimeToAbort{30};
+
   struct Transfer {
     int peer = 0;
     const std::byte* from = nullptr;  // To send, or
@@ -37,8 +41,9 @@ class Nccl {
   // Aborts.
   virtual ~Nccl() = default;
 
-  // Ends the work that is on streams. Every later call fails.
-  virtual void Abort() = 0;
+  // Ends the work that is on streams. Every later call fails. It also waits for the kernels before
+  // that work, and after `patience` gives up the GPU.
+  virtual void Abort(std::chrono::milliseconds patience) = 0;
   // Ready's error. It does not wait for a thread that is in a call, and then knows of none.
   virtual absl::Status Failure() = 0;
 

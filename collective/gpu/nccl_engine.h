@@ -46,7 +46,7 @@ class NcclEngine {
 
   // Any thread may call these two. See Nccl.
   absl::Status Failure() { return nccl_->Failure(); }
-  void Abort() { nccl_->Abort(); }
+  void Abort(std::chrono::milliseconds patience) { nccl_->Abort(patience); }
 
   int64_t sent_bytes() const { return sent_bytes_; }
 

@@ -91,6 +91,7 @@ void Balancer::Observe(std::span<const Pace> paces, std::span<const int64_t> aud
   double seconds = 0;
   for (int rank = 0; rank < std::ssize(paces); ++rank) {
     latest_[rank].pass_grains = paces[rank].pass_grains;
+    latest_[rank].spare_sums = paces[rank].spare_sums;
     Sample(rank, paces[rank].seconds, audits_[rank]);
     seconds = std::max(seconds, paces[rank].seconds);
   }

@@ -9,7 +9,9 @@ namespace samesum {
 struct Pace {
   // For its own grains and audits, without waits for peers. With zero it asks for even cuts.
   double seconds = 0;
-  int64_t pass_grains = 0;  // See RankSpeed.
+  // See RankSpeed.
+  int64_t pass_grains = 0;
+  int64_t spare_sums = 0;
 };
 
 }  // namespace samesum

@@ -5,6 +5,7 @@
 
 #include "base/stopwatch.h"
 #include "kernels/float_mode.h"
+#include "kernels/gpu.h"
 #include "model/train/device_room.h"
 #include "model/train/inference.h"
 
@@ -221,8 +222,15 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
 Pace Replica::OwnPace() {
   constexpr double kLeastSeconds = 1e-9;  // An idle device's clock may not have moved.
   if (!options_.grains_by_speed) return {};
-  return {std::max(times_.compute - compute_before_, kLeastSeconds),
-          layout_.shared ? gradients_->sizes().pass_grains : 0};
+  Pace pace{std::max(times_.compute - compute_before_, kLeastSeconds)};
+  if (!layout_.shared) return pace;
+  pace.pass_grains = gradients_->sizes().pass_grains;
+  // Unlike a process on a host, a worker on a GPU knows what is free. It offers half of that.
+  if (Gpu* const gpu = device_.place().gpu; gpu != nullptr && peers_->size() > 1) {
+    pace.spare_sums = gpu->memory_use().value_or(Gpu::MemoryUse()).free_bytes / 2 /
+                      (layout_.size * int64_t{sizeof(float)});
+  }
+  return pace;
 }
 
 absl::StatusOr<Evidence> Replica::OwnEvidence() {

@@ -58,7 +58,8 @@ class CutSearch {
     const int64_t pass = speeds_[rank].pass_grains;
     const auto sums = [&](Range of) { return SumsWaiting(of, pass, grains_); };
     return pass <= 0 ||
-           sums(run) <= std::max(sums({0, grains_}), sums({even_[rank], even_[rank + 1]}));
+           sums(run) <= std::max(sums({0, grains_}), sums({even_[rank], even_[rank + 1]})) +
+                            speeds_[rank].spare_sums;
   }
 
   const std::span<const RankSpeed> speeds_;

@@ -19,6 +19,7 @@ struct RankSpeed {
   int lanes = 1;             // Grains that it computes side by side.
   // The grains of a pass, if its memory was sized for the partial sums of such passes. Else zero.
   int64_t pass_grains = 0;
+  int64_t spare_sums = 0;  // That it has room for besides.
 };
 
 // Until the last rank is through.
@@ -28,8 +29,8 @@ double StepSeconds(std::span<const int64_t> cuts, std::span<const RankSpeed> spe
 int64_t SumsWaiting(Range run, int64_t pass_grains, int64_t grains);
 
 // The roundest cuts that are nearly the fastest, since each subtree of a run is one more array to
-// send. No rank has more sums waiting than with all grains, or with its run in `even`. Some speed
-// must be known.
+// send. No rank has more sums waiting than with all grains, or with its run in `even`, but for its
+// spare ones. Some speed must be known.
 std::vector<int64_t> CutBySpeed(std::span<const RankSpeed> speeds, std::span<const int64_t> even);
 
 }  // namespace samesum

@@ -9,13 +9,15 @@
 // - A dead peer goes unnoticed: its partners wait until they abort.
 //
 // Messages are files in a temporary folder, so ranks may be threads or processes. A group that is
-// issued while SAMESUM_EMULATED_NCCL is `corrupt`, `hang` or `error` does just that.
+// issued while SAMESUM_EMULATED_NCCL is `corrupt`, `hang` or `error` does just that. With `refuse`,
+// rank 1 takes a while and then refuses it.
 
 #include <nccl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -28,6 +30,7 @@
 #include <set>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -254,6 +257,10 @@ ncclResult_t ncclGroupEnd() {
     if (transfer.peer == self->rank) to_self += transfer.from != nullptr ? 1 : -1;
   }
   if (to_self != 0) return self->error = ncclInvalidUsage;
+  if (Fault() == "refuse" && self->rank == 1) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    return ncclSystemError;
+  }
   self->polls_left = 2;
   return ncclInProgress;
 }

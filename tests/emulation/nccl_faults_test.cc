@@ -78,6 +78,14 @@ TEST_F(NcclFaultsTest, AnAsynchronousErrorEndsTheCall) {
   }
 }
 
+TEST_F(NcclFaultsTest, ARankThatCannotIssueItsCallIsNamedByAll) {
+  for (const int queueing : {0, kRanks}) {
+    for (const absl::Status& status : AllReduceWith(
+             "refuse", [](Communicator&) {}, queueing))
+      EXPECT_THAT(ErrorOf(status), HasSubstr("rank 1: NCCL has failed"));
+  }
+}
+
 TEST_F(NcclFaultsTest, OneRankThatGivesUpFreesAll) {
   const auto give_up = [](Communicator& group) {
     std::this_thread::sleep_for(std::chrono::milliseconds(200));

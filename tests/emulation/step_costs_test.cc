@@ -77,7 +77,11 @@ TEST(StepCostsTest, TheExampleCnnTakesOneGraphOfAtMostFortyKernelsAndOneWait) {
   job.clear_data();
   if (!RunsPtxAtFullSize()) job.set_batch_size(16);
   const Tally step = Twins(Must(Graph::Build(job))).Steps(4);
-  std::printf("%ld kernels and %ld copies\n", step.kernels, step.copies);
+  if (RunsPtxAtFullSize()) {
+    // As docs/gpu-steps.md gives them.
+    EXPECT_EQ(step.kernels, 27);
+    EXPECT_EQ(step.copies, 7);
+  }
   EXPECT_LE(step.kernels, 40);
   EXPECT_EQ(step.graph_kernels, step.kernels);
   EXPECT_EQ(step.graph_launches, 1);
@@ -187,7 +191,7 @@ TEST(StepCostsTest, AWeightTakesAtMost28BytesAndAStepWhatItWasSaidTo) {
 
 // Every thread loads the few words that describe its block, from the cache. The difference between
 // a whole block and a quarter of one leaves those out.
-TEST(PtxCostsTest, TheUpdateMovesAtMostElevenWordsForEachWeight) {
+TEST(PtxCostsTest, TheUpdateMovesAtMostElevenWordsForEachWeightAndTheNormOne) {
   const Device& device = GpuNumber(0);
   Team team(1);
   const auto bytes_moved = [&](int64_t size, int slots, bool in_place, double clip_norm) {

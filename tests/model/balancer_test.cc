@@ -234,5 +234,15 @@ TEST(SpeedCutsTest, RandomSpeedsGetAllGrainsDoneInTheMemoryThatWasPromised) {
   }
 }
 
+TEST(SpeedCutsTest, RanksWithRoomForMoreSumsGetFinerCuts) {
+  const std::vector<int64_t> even = {0, 8, 16};
+  const auto seconds_with = [&](int64_t spare_sums) {
+    const std::vector<RankSpeed> speeds = {{1, 1, 16, spare_sums}, {2, 1, 16, spare_sums}};
+    return StepSeconds(CutBySpeed(speeds, even), speeds);
+  };
+  EXPECT_EQ(seconds_with(0), 16);
+  EXPECT_EQ(seconds_with(2), 11);
+}
+
 }  // namespace
 }  // namespace samesum

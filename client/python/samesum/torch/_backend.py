@@ -135,7 +135,7 @@ class ProcessGroup(dist.ProcessGroup):
         return self.alltoall(wanted, tensors[0] if self.wire.rank == _root(opts) else nothing, opts)
 
     def barrier(self, opts: Any = None) -> Work:
-        self._streams.run(self.wire.synchronize)
+        self._streams.drain(self.wire.synchronize)
         return self._run(opts, [], lambda: self.wire.group_for(None).barrier())
 
     def send(self, *_: Any) -> Work:
@@ -162,7 +162,7 @@ class ProcessGroup(dist.ProcessGroup):
             self._lane.close(timeout=2)
             # The peers need what is queued on streams, unless this program has failed.
             if not hasattr(sys, "last_value"):
-                self._streams.run(self.wire.end_queued_calls)
+                self._streams.drain(self.wire.end_queued_calls)
         finally:
             self.abort()
 
@@ -170,7 +170,7 @@ class ProcessGroup(dist.ProcessGroup):
         atexit.unregister(self._end_at_exit)
         self._lane.close()
         try:
-            self._streams.run(self.wire.end_queued_calls)
+            self._streams.drain(self.wire.end_queued_calls)
         finally:
             self.wire.close()
 

@@ -24,16 +24,16 @@ class StreamWork(dist.Work):
         self._stream, self._outputs, self._check = stream, outputs, check
         self._device = outputs[0].device
         self._module: Any = torch.get_device_module(self._device)
-        self._end = self._module.Event()
-        self._end.record(stream)
+        self.end = self._module.Event()
+        self.end.record(stream)
         # It holds the inputs, whose memory the allocator would give to work on the caller's stream.
         self._task = task
 
     def needs_inputs(self) -> bool:
-        return self._task is not None and not self._end.query()
+        return self._task is not None and not self.end.query()
 
     def is_completed(self) -> bool:
-        return bool(self._end.query()) or not self.is_success()
+        return bool(self.end.query()) or not self.is_success()
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -47,7 +47,7 @@ class StreamWork(dist.Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Only the current stream waits, unless there is a timeout."""
-        self._end.wait(self._module.current_stream(self._device))
+        self.end.wait(self._module.current_stream(self._device))
         self._task = None
         if timeout:
             deadline = time.monotonic() + timeout.total_seconds()
@@ -80,6 +80,7 @@ class Streams:
         self._check = check
         self._mutex = threading.RLock()
         self._side: Any = None
+        self._latest: Any = None  # An event at the end of the side stream.
         self._under_way: deque[StreamWork] = deque()
 
     def submit(
@@ -96,14 +97,22 @@ class Streams:
                     self._side = module.Stream(device)
                 self._side.wait_stream(stream)
                 stream = self._side
+            elif self._side is not None:
+                stream.wait_stream(self._side)  # An earlier call may still be copying its results.
             with torch.no_grad(), module.stream(stream):
                 task()
             work = StreamWork(stream, task if asynchronous else None, outputs, self._check)
             if asynchronous:
                 self._under_way.append(work)
+                self._latest = work.end
             return work
 
-    def run(self, task: Callable[[], None]) -> None:
-        """Between two calls, whatever threads make those."""
+    def drain(self, await_collectives: Callable[[], None]) -> None:
+        """Waits for all calls so far, whatever threads made them.
+
+        Once their collectives have ended, under their deadline, only copies are left.
+        """
         with self._mutex:
-            task()
+            await_collectives()
+            if self._latest is not None:
+                self._latest.synchronize()
