@@ -53,7 +53,9 @@ __device__ __forceinline__ bool IsInside(const Patches::Along& along, int at) {
 // If not, the term adds nothing.
 template <bool kSpaced>
 __device__ __forceinline__ bool IsInside(const Patches& a, Pixel pixel, Tap tap) {
-  return IsInside<kSpaced>(a.h, pixel.y + tap.y) & IsInside<kSpaced>(a.w, pixel.x + tap.x);
+  const bool down = IsInside<kSpaced>(a.h, pixel.y + tap.y);
+  const bool across = IsInside<kSpaced>(a.w, pixel.x + tap.x);
+  return down & across;
 }
 
 // The same three for any patches, where speed matters less.
