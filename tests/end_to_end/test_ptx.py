@@ -65,6 +65,18 @@ def test_two_gpus_write_the_processors_ledger_of_a_qwen3(tmp_path, gpus):
     assert bits_of(tmp_path / "gpu") == bits_of(tmp_path / "cpu")
 
 
+@pytest.mark.slow
+def test_the_ptx_for_gpus_without_asynchronous_copies_gives_the_known_answers(tmp_path, gpus):
+    nvcc = (BUILD / "cuda" / "command.txt").read_text().replace("compute_80", "compute_75")
+    ptx = tmp_path / "kernels.ptx"
+    command = [*nvcc.splitlines(), ROOT / "ops" / "kernels.cu", "-o", ptx]
+    subprocess.run(command, check=True, timeout=5 * TIMEOUT)
+    assert "cp.async" not in ptx.read_text()
+    (gpu,) = report(*SELFTEST, env=gpus(gpus=1, sm=75, ptx=ptx))["devices"]
+    assert all(check["passed"] for check in gpu["kernels"])
+    assert [route["passed"] for route in gpu["routes"]] == [True]
+
+
 def compile_with_the_hosts_counts(folder, *flags):
     """The kernels, with a MergesAfter that calls <bit>, which is right on a processor."""
     tree, changes = re.subn(

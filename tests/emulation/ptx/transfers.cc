@@ -131,6 +131,7 @@ void AddAccesses(InstructionSet& set, const std::string& space_name, Space space
 void AddTransfers(InstructionSet& set) {
   AddAccesses(set, "", Space::kGeneric);
   AddAccesses(set, ".global", Space::kGlobal);
+  AddAccesses(set, ".global.nc", Space::kGlobal);  // Through the cache for what no thread writes.
   AddAccesses(set, ".shared", Space::kShared);
   AddAccesses(set, ".local", Space::kLocal);
   AddAccesses(set, ".param", Space::kParameter);
