@@ -15,6 +15,7 @@
 
 #include "base/status.h"
 #include "base/symbols.h"
+#include "collective/backoff.h"
 
 namespace samesum::collective {
 namespace {
@@ -93,9 +94,7 @@ class LoadedNccl final : public Nccl {
       thread.join();
     } else {
       thread.detach();
-      gpu_.Fail(absl::StrFormat("NCCL has not aborted in %g s",
-                                std::chrono::duration<double>(patience).count()))
-          .IgnoreError();
+      gpu_.Fail("NCCL has not aborted in " + SecondsText(patience)).IgnoreError();
     }
   }
 

@@ -15,14 +15,13 @@ int64_t PartialSums::MaxWaiting(int64_t run) {
 }
 
 int64_t PartialSums::Waiting(Range run, int64_t most, int64_t grains) {
-  SubtreeStack stack(grains);
-  int waiting = 0;
-  while (!run.empty()) {
-    const Range subtree = FirstSubtree({run.begin, std::min(run.begin + most, run.end)}, grains);
-    stack.Push(subtree);
-    waiting = std::max(waiting, stack.size());
-    run.begin = subtree.end;
-  }
+  int64_t finished = 0;
+  int64_t waiting = 0;
+  ForEachSubtree(run, grains, [&](Range subtree) {
+    // After each pass but the last, a sum waits for each one bit in the number of passes so far.
+    const auto passes = static_cast<uint64_t>(CeilDiv(subtree.size(), most));
+    waiting = std::max(waiting, finished++ + std::max<int64_t>(std::bit_width(passes) - 1, 1));
+  });
   return waiting;
 }
 

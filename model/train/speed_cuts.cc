@@ -1,10 +1,10 @@
 #include "model/train/speed_cuts.h"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
 #include "kernels/tree.h"
+#include "model/train/partial_sums.h"
 
 namespace samesum {
 namespace {
@@ -56,7 +56,7 @@ class CutSearch {
 
   bool Fits(size_t rank, Range run) const {
     const int64_t pass = speeds_[rank].pass_grains;
-    const auto sums = [&](Range of) { return SumsWaiting(of, pass, grains_); };
+    const auto sums = [&](Range of) { return PartialSums::Waiting(of, pass, grains_); };
     return pass <= 0 ||
            sums(run) <= std::max(sums({0, grains_}), sums({even_[rank], even_[rank + 1]})) +
                             speeds_[rank].spare_sums;
@@ -79,17 +79,6 @@ double StepSeconds(std::span<const int64_t> cuts, std::span<const RankSpeed> spe
   for (size_t rank = 0; rank < speeds.size(); ++rank)
     seconds = std::max(seconds, speeds[rank].Seconds(cuts[rank + 1] - cuts[rank]));
   return seconds;
-}
-
-int64_t SumsWaiting(Range run, int64_t pass_grains, int64_t grains) {
-  int64_t finished = 0;
-  int64_t most = 0;
-  ForEachSubtree(run, grains, [&](Range subtree) {
-    // After each pass but the last, a sum waits for each one bit in the number of passes so far.
-    const auto passes = static_cast<uint64_t>(CeilDiv(subtree.size(), pass_grains));
-    most = std::max(most, finished++ + std::max<int64_t>(std::bit_width(passes) - 1, 1));
-  });
-  return most;
 }
 
 std::vector<int64_t> CutBySpeed(std::span<const RankSpeed> speeds, std::span<const int64_t> even) {

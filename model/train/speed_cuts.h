@@ -7,8 +7,6 @@
 #include <span>
 #include <vector>
 
-#include "base/range.h"
-
 namespace samesum {
 
 struct RankSpeed {
@@ -24,9 +22,6 @@ struct RankSpeed {
 
 // Until the last rank is through.
 double StepSeconds(std::span<const int64_t> cuts, std::span<const RankSpeed> speeds);
-
-// The most partial sums that wait at once in `run`. As PartialSums::Waiting, in logarithmic time.
-int64_t SumsWaiting(Range run, int64_t pass_grains, int64_t grains);
 
 // The roundest cuts that are nearly the fastest, since each subtree of a run is one more array to
 // send. No rank has more sums waiting than with all grains, or with its run in `even`, but for its

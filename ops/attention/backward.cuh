@@ -128,8 +128,7 @@ __device__ __forceinline__ void GradientsOfKeys(const AttentionGradient& in, int
         SAMESUM_UNROLL
         for (int i = 0; i < kQuad; ++i) {
           if (meeting.seen[i].end == 0) continue;
-          out.Write(i, cuda::Each([](float a, float b) { return a + b; },
-                                  member > 0 ? out.Read(i) : Quad{}, totals[k][i]));
+          out.Write(i, (member > 0 ? out.Read(i) : Quad{}) + totals[k][i]);
         }
       }
     }

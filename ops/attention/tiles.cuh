@@ -31,8 +31,7 @@ __device__ __forceinline__ int MyColumn() { return cuda::ThreadInBlock() % kQuad
 struct Square {
   __device__ __forceinline__ friend Square operator+(Square a, const Square& b) {
     SAMESUM_UNROLL
-    for (int i = 0; i < kQuad; ++i)
-      a[i] = cuda::Each([](float x, float y) { return x + y; }, a[i], b[i]);
+    for (int i = 0; i < kQuad; ++i) a[i] = a[i] + b[i];
     return a;
   }
 

@@ -21,9 +21,6 @@ __device__ __forceinline__ void OnGpu(const LookupGradient& in) {
   cuda::ForMyElements(first, [&](int64_t line) { earlier |= in.ids[line] == id ? 1 : 0; });
   if (cuda::AcrossBlock(earlier, [](int a, int b) { return a | b; }) != 0) return;
 
-  const auto add = [](const cuda::Quad& a, const cuda::Quad& b) {
-    return cuda::Each([](float x, float y) { return x + y; }, a, b);
-  };
   for (int64_t band = 0; band < in.width; band += cuda::kBlockElements) {
     const int64_t column = band + cuda::kQuad * cuda::ThreadInBlock();
     SparseTree tree;
@@ -46,15 +43,14 @@ __device__ __forceinline__ void OnGpu(const LookupGradient& in) {
             const int64_t grain = line / in.grain_lines;
             grain_end = (grain + 1) * in.grain_lines;
             for (int merges = tree.MergesBefore(grain); merges > 0; --merges, --top)
-              stack[top - 1] = add(stack[top - 1], stack[top]);
+              stack[top - 1] = stack[top - 1] + stack[top];
             stack[++top] = {};
           }
-          stack[top] =
-              add(stack[top], cuda::Load(in.dy + line * in.width + column, in.width - column));
+          stack[top] = stack[top] + cuda::Load(in.dy + line * in.width + column, in.width - column);
         }
       }
     }
-    for (; top > 0; --top) stack[top - 1] = add(stack[top - 1], stack[top]);
+    for (; top > 0; --top) stack[top - 1] = stack[top - 1] + stack[top];
     if (column < in.width)
       cuda::Store(stack[0], in.table + id * in.width + column, in.width - column);
   }

@@ -184,6 +184,19 @@ TEST(BalancerTest, OneRankCanAskForEvenCutsAndANewGroupStartsFromThem) {
   EXPECT_THAT(group.cuts, ElementsAre(0, 4, 8, 12));
 }
 
+// Push by push, as a runner takes them.
+int64_t SumsWaiting(Range run, int64_t most, int64_t grains) {
+  SubtreeStack stack(grains);
+  int waiting = 0;
+  while (!run.empty()) {
+    const Range subtree = FirstSubtree({run.begin, std::min(run.begin + most, run.end)}, grains);
+    stack.Push(subtree);
+    waiting = std::max(waiting, stack.size());
+    run.begin = subtree.end;
+  }
+  return waiting;
+}
+
 TEST(SpeedCutsTest, TheSumsThatWaitAreThoseOfThePasses) {
   for (int64_t grains = 1; grains <= 40; ++grains) {
     for (int64_t begin = 0; begin <= grains; ++begin) {
@@ -224,7 +237,7 @@ TEST(SpeedCutsTest, RandomSpeedsGetAllGrainsDoneInTheMemoryThatWasPromised) {
     }
     for (size_t rank = 0; shared && rank < speeds.size(); ++rank) {
       const auto sums = [&](int64_t begin, int64_t end) {
-        return PartialSums::Waiting({begin, end}, speeds[rank].pass_grains, grains);
+        return SumsWaiting({begin, end}, speeds[rank].pass_grains, grains);
       };
       EXPECT_LE(sums(cuts[rank], cuts[rank + 1]),
                 std::max(sums(0, grains), sums(even[rank], even[rank + 1])))
