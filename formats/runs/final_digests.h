@@ -1,5 +1,5 @@
 // final-digests.json: the weights that a run of a user's own model ended with. Its ledger lines
-// have only those before each step. docs/python.md defines the file.
+// have only those before each step. docs/recording.md defines the file.
 
 #ifndef SAMESUM_FORMATS_RUNS_FINAL_DIGESTS_H_
 #define SAMESUM_FORMATS_RUNS_FINAL_DIGESTS_H_

@@ -1,4 +1,4 @@
-"""The ledger lines of a user's own model. docs/python.md defines their text."""
+"""The ledger lines of a user's own model. docs/recording.md defines their text."""
 
 import hashlib
 import json
