@@ -132,10 +132,13 @@ absl::Status ForEachNamed(const std::string& field,
 }
 
 absl::Status AssignParameters(Graph& graph) {
-  RETURN_IF_ERROR(ForEachNamed("model.frozen", graph.job.model().frozen(), graph,
-                               [](Parameter& parameter) { parameter.frozen = true; }));
-  if (std::ranges::all_of(graph.parameters, &Parameter::frozen))
-    return Invalid("model.frozen: leaves no tensor to train");
+  const auto freeze = [](Parameter& parameter) { parameter.frozen = !parameter.momentum; };
+  RETURN_IF_ERROR(ForEachNamed("model.frozen", graph.job.model().frozen(), graph, freeze));
+  RETURN_IF_ERROR(ForEachNamed("frozen", graph.job.frozen(), graph, freeze));
+  if (std::ranges::none_of(graph.parameters, &Parameter::optimized)) {
+    return Invalid("%s: leaves no tensor to train",
+                   graph.job.frozen().empty() ? "model.frozen" : "frozen");
+  }
   graph.MarkTrainedNodes();
   for (int group = 0; group < graph.job.optimizer().groups_size(); ++group) {
     RETURN_IF_ERROR(ForEachNamed(

@@ -168,7 +168,10 @@ class LayerList {
     if (layer.name().empty()) layer.set_name(absl::StrFormat("%s_%d", kind->name(), index + 1));
     ASSIGN_OR_RETURN(const std::vector<int> inputs, InputsOf(path, layer));
 
-    GraphBuilder::Options options{.path = path + "." + kind->name()};
+    GraphBuilder::Options options{.path = path + "." + kind->name(),
+                                  .tied_bias = layer.tied_bias()};
+    if (layer.tied_bias() && layer.tied_to().empty())
+      return Invalid("%s.tied_bias: goes with `tied_to`", path);
     if (!layer.tied_to().empty()) {
       options.tied_to = Find(layer.tied_to());
       if (!options.tied_to)

@@ -61,6 +61,14 @@ absl::Status GraphBuilder::AddParameters(const std::string& path, const Options&
     if (weight.finished_by_operator || types[0].finished_by_operator)
       return Invalid("%s: weights with `normalize` cannot be tied", path);
     node.parameters.push_back(other.parameters[0]);
+    if (options.tied_bias) {
+      if (types.size() < 2 || other.parameters.size() < 2 ||
+          graph_.parameters[other.parameters[1]].shape != types[1].shape) {
+        return Invalid("%s: with `tied_bias`, both it and %s need a bias of one shape", path,
+                       Quoted(other.name));
+      }
+      node.parameters.push_back(other.parameters[1]);
+    }
   }
   for (const ops::ParameterType& type : std::span(types).subspan(node.parameters.size())) {
     const ops::Initial initial =

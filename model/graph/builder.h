@@ -27,6 +27,7 @@ class GraphBuilder {
     std::optional<Value> tied_to;
     // In place of the operator's own, for its `weight`.
     std::optional<ops::Initial> initial;
+    bool tied_bias = false;  // Whether it reads the `bias` of `tied_to` too.
   };
 
   // Its parameters are called `name`.weight and so on. `settings` get their defaults.

@@ -1,0 +1,1 @@
+void Run(const PairProducts& in) { Across(in.n, in); }
