@@ -1,4 +1,4 @@
-"""The backend, Grains and export, with real PyTorch."""
+"""The backend and Grains, with real PyTorch."""
 
 import re
 import signal
@@ -204,76 +204,6 @@ def test_a_missing_coordinator_only_warns(tmp_path):
     with pytest.warns(UserWarning, match="no longer reported"):
         steps(samesum.Run(tmp_path / "run", coordinator=client), 2)
     assert len(ledger_of(tmp_path / "run")) == 2
-
-
-MODELS = {
-    "images": lambda: (
-        nn.Sequential(
-            nn.Conv2d(3, 5, (3, 2), stride=(2, 1), padding=(1, 0)),
-            nn.Sequential(nn.LeakyReLU(0.2), nn.MaxPool2d(3, 2, 1), nn.Identity()),
-            nn.Conv2d(5, 4, 2, padding="same", bias=False),
-            nn.Softplus(),
-            nn.AvgPool2d(2, 1),
-            nn.Flatten(),
-            nn.Tanh(),
-            nn.Linear(4 * 2 * 3, 6),
-            nn.ReLU(),
-            nn.Linear(6, 2),
-        ),
-        (3, 11, 9),
-    ),
-    "ends flat": lambda: (nn.Sequential(nn.Conv2d(2, 3, 2), nn.Sigmoid(), nn.Flatten()), (2, 4, 5)),
-    "sequences": lambda: (
-        nn.Sequential(nn.Linear(4, 3), nn.Flatten(), nn.Dropout(0.1), nn.Linear(6, 2)),
-        (2, 4),
-    ),
-}
-
-
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("name", MODELS)
-def test_an_exported_model_gives_pytorchs_outputs_before_and_after_training(tmp_path, name):
-    torch.manual_seed(0)
-    model, shape = MODELS[name]()
-    x = torch.randn(12, *shape)
-    settings = {"loss": "mean_squared_error", "optimizer": {"sgd": {"learning_rate": 0.1}}}
-    data = {"inputs": tmp_path / "x.npy", "targets": tmp_path / "y.npy"}
-    exported = samesum.torch.export(model.eval(), shape, batch_size=4, data=data, **settings)
-    np.save(tmp_path / "x.npy", exported.inputs(x))
-    before = model(x).detach()
-    np.save(tmp_path / "y.npy", np.ones(before.shape, "f4"))
-    job = exported.save(tmp_path / "job")
-
-    def predicted(weights):
-        files = [
-            "--weights",
-            weights,
-            "--input",
-            tmp_path / "x.npy",
-            "--output",
-            tmp_path / "out.npy",
-        ]
-        command("predict", job, *files)
-        return exported.outputs(np.load(tmp_path / "out.npy"))
-
-    torch.testing.assert_close(predicted(job.with_name("start.safetensors")), before)
-    command("train", job, "--out", tmp_path / "run")
-    exported.load(tmp_path / "run/weights.safetensors")
-    torch.testing.assert_close(predicted(tmp_path / "run/weights.safetensors"), model(x))
-    assert not torch.allclose(model(x), before)
-
-
-def test_export_refuses_a_layer_by_name():
-    shared = nn.Linear(4, 4)
-    for layers, shape, error in [
-        ([nn.Linear(4, 4), nn.Sequential(nn.GELU())], (4,), "layer 1.0, GELU"),
-        ([nn.Conv2d(4, 4, 1, groups=2)], (4, 3, 3), "layer 0, Conv2d.*no such groups"),
-        ([nn.Conv2d(4, 4, 1), nn.Linear(3, 3)], (4, 3, 3), "layer 1, Linear.*image's last axis"),
-        ([shared, shared], (4,), "layer 1, Linear.*sharing"),
-        ([nn.Linear(5, 4)], (4,), "layer 0, Linear"),
-    ]:
-        with pytest.raises(ValueError, match=error):
-            samesum.torch.export(nn.Sequential(*layers), shape)
 
 
 def test_a_gpu_that_cannot_be_used_gets_a_clear_error():

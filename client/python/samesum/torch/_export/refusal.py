@@ -1,0 +1,12 @@
+"""How the parts of `export` say that a job cannot do what a model does."""
+
+MIXES_ROWS = "it mixes the rows of a batch, which a job keeps apart"
+
+
+class RefusalError(Exception):
+    """Holds the reason alone. Whoever knows the operator and its module puts those in front."""
+
+
+def require(holds: object, reason: str) -> None:
+    if not holds:
+        raise RefusalError(reason)
