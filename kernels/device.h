@@ -45,10 +45,13 @@ struct TileKernels;
 enum class Target : uint8_t { kReference, kAvx2, kAvx512, kNeon, kCuda };
 
 // A kernel's arguments as bytes. Their padding is cleared, so that equal ones compare equal.
+//
+// Behind an array of structs of over 64 bytes, g++ 12 clears the wrong bytes. Arguments that have
+// both such an array and padding say so with a member kKeepsPadding.
 template <typename Arguments>
 std::span<const std::byte> BytesOfArguments(Arguments& arguments) {
 #if __has_builtin(__builtin_clear_padding)
-  __builtin_clear_padding(&arguments);
+  if constexpr (!requires { Arguments::kKeepsPadding; }) __builtin_clear_padding(&arguments);
 #endif
   return std::as_bytes(std::span(&arguments, 1));
 }
@@ -78,8 +81,10 @@ class Device {
   // `n` zeros, aligned to 64 bytes.
   virtual absl::StatusOr<DeviceArray> Allocate(int64_t n) const = 0;
 
-  // Returns once all work is done. Only this reports a failure of the work.
+  // Returns once all work is done, with its failure.
   virtual absl::Status Wait() const = 0;
+  // Does not wait, and so knows only of work that could not be queued.
+  virtual absl::Status TakeFailure() const { return absl::OkStatus(); }
 
   // While any hold lasts, a GPU may keep work back until the next Submit or Wait. It starts such a
   // run of work as one CUDA graph if it has seen the like before. See HeldWork.

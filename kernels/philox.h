@@ -36,7 +36,8 @@ enum class Purpose : uint8_t {
   kSyntheticData = 4,
   kAudit = 5,  // It decides no bit.
   kNamedDropout = 6,
-  kSampling = 7
+  kSampling = 7,
+  kPortable = 8
 };
 
 // A multiple of 2^-24 in [0, 1).

@@ -23,7 +23,7 @@ struct Axis {
   }
 
   // The output whose tap `k` reads input `i`, or -1 if there is none.
-  constexpr int64_t OutputAt(int64_t i, int64_t k) const {
+  SAMESUM_PORTABLE constexpr int64_t OutputAt(int64_t i, int64_t k) const {
     const int64_t scaled = i + pad - k;
     return scaled >= 0 && scaled % stride == 0 && scaled / stride < out ? scaled / stride : -1;
   }
@@ -45,7 +45,7 @@ struct Window {
 
   // Where the channels under `tap` of an output pixel start among the inputs, or -1 for padding.
   // Pixels are numbered through all rows.
-  constexpr int64_t InputOffset(int64_t out_pixel, int64_t tap) const {
+  SAMESUM_PORTABLE constexpr int64_t InputOffset(int64_t out_pixel, int64_t tap) const {
     const int64_t row = out_pixel / out_pixels();
     const int64_t ih = h.InputAt(out_pixel / w.out % h.out, tap / w.size);
     const int64_t iw = w.InputAt(out_pixel % w.out, tap % w.size);
@@ -53,7 +53,7 @@ struct Window {
   }
 
   // Where the channels of the output whose `tap` reads an input pixel start, or -1.
-  constexpr int64_t OutputOffset(int64_t in_pixel, int64_t tap) const {
+  SAMESUM_PORTABLE constexpr int64_t OutputOffset(int64_t in_pixel, int64_t tap) const {
     const int64_t row = in_pixel / (h.in * w.in);
     const int64_t oh = h.OutputAt(in_pixel / w.in % h.in, tap / w.size);
     const int64_t ow = w.OutputAt(in_pixel % w.in, tap % w.size);

@@ -1,11 +1,14 @@
 #include "ops/selftest.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <string>
 #include <vector>
 
 #include "kernels/float_mode.h"
 #include "kernels/gpu.h"
+#include "ops/array_trials.h"
 #include "ops/cases.h"
 #include "ops/registry.h"
 
@@ -20,6 +23,7 @@ absl::StatusOr<std::vector<KernelCheck>> CheckKernels(
   for (const ops::Definition& definition : ops::Definitions()) {
     answers.insert(answers.end(), definition.known_answers.begin(), definition.known_answers.end());
   }
+  std::ranges::copy(ops::ArrayKnownAnswers(), std::back_inserter(answers));
   for (const auto& [kernel, run, known] : answers) {
     Trial trial(device, memory.get());
     run != nullptr ? run(trial) : ops::TryCases(*ops::FindDefinition(kernel), trial);

@@ -2,7 +2,10 @@
 // HWY_NAMESPACE naming it. One file for all, since its headers take most of the time.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -10,6 +13,8 @@
 #include "kernels/random.h"
 #include "kernels/running_sums.h"
 #include "kernels/simd/contraction.h"
+#include "kernels/simd/large_product.h"
+#include "kernels/simd/product_shares.h"
 #include "kernels/simd/scratch.h"
 #include "operator_headers.inc"
 #include "ops/elementwise_operator.h"

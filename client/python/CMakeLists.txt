@@ -5,9 +5,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN samesum native.cc)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN samesum native.cc operators.cc)
 set_target_properties(_native PROPERTIES UNITY_BUILD OFF)
-target_link_libraries(_native PRIVATE samesum_collective)
+target_link_libraries(_native PRIVATE samesum_collective samesum_eager)
 target_link_options(_native PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--as-needed)
 set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS _native LIBRARY DESTINATION samesum)

@@ -14,6 +14,7 @@
 
 #include "base/status.h"
 #include "base/version.h"
+#include "binding.h"
 #include "collective/environment.h"
 #include "kernels/digest.h"
 #include "kernels/float_mode.h"
@@ -22,31 +23,11 @@
 namespace samesum {
 namespace {
 
-namespace nb = nanobind;
-
-using Address = uintptr_t;
 using Leaves = Communicator::Leaves;
 using StreamHandle = std::optional<Address>;
 
-template <typename T = void>
-T* At(Address address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
 Communicator::Stream StreamOf(StreamHandle handle) {
   return handle ? Communicator::Stream(At<CUstream_st>(*handle)) : std::nullopt;
-}
-
-// A signal's exception, which has ended a wait, comes before the error that the wait then gave.
-void Check(const absl::Status& status) {
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  if (status.ok()) return;
-  const std::string message = MessageOf(status);
-  const nb::object error =
-      nb::module_::import_("samesum._errors")
-          .attr("error_for")(status.raw_code(), nb::bytes(message.data(), message.size()));
-  PyErr_SetObject(error.type().ptr(), error.ptr());
-  throw nb::python_error();
 }
 
 // Python tells only its main thread of Ctrl-C, and that may be waiting in C++ for another, as in
@@ -324,6 +305,7 @@ void Bind(nb::module_& module) {
   nb::set_leak_warnings(false);  // PyTorch keeps its groups until the process ends.
   module.attr("version") = kVersion;
   BindGroup(module);
+  BindOperators(module);
   module.def("reduce_rows", ReduceRows);
   module.def("cut_grains", [](int64_t grains, int ranks) {
     return CutGrains(grains, std::vector<int>(ranks, 1));

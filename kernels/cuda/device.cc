@@ -61,6 +61,7 @@ class GpuDevice final : public Device {
   }
 
   absl::Status Wait() const override { return Locked(&Queue::Wait); }
+  absl::Status TakeFailure() const override { return Locked(&Queue::TakeFailure); }
 
   void Upload(int64_t n, float* x, absl::FunctionRef<void(float*)> fill) const override {
     Locked(&Queue::Upload, n, x, fill, /*ahead=*/false);

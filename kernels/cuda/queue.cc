@@ -149,7 +149,7 @@ void Queue::Drain() {
 
 absl::Status Queue::Wait() {
   Drain();
-  return std::exchange(failure_, gpu_.health());
+  return TakeFailure();
 }
 
 }  // namespace samesum::cuda

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "kernels/cuda/context.h"
@@ -50,6 +51,7 @@ class Queue {
   // Waits for all work, and keeps a failure for Wait.
   void Drain();
   absl::Status Wait();
+  absl::Status TakeFailure() { return std::exchange(failure_, gpu_.health()); }
 
   // Where a kernel can write `n` results that Wait then copies to `host`.
   template <typename T>

@@ -193,6 +193,13 @@ struct OutputsAlongGradients {
 };
 SAMESUM_ITEM_KERNEL(OutputsAlongGradients)
 
+#if !defined(SAMESUM_GPU_CODE)
+inline void LaunchWhole(const Device& device, const AttentionGradient& in) {
+  if (device.target() == Target::kCuda) Launch(device, OutputsAlongGradients{in});
+  Launch(device, in);
+}
+#endif
+
 // The keys and values of texts that are being decoded. Each row is one token; see Past. Task t is
 // head t / rows of the keys, for row t % rows.
 struct Cache {

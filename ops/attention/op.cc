@@ -54,11 +54,9 @@ class AttentionOperator final : public Operator {
 
   void InputGradients(const Call& call) const override {
     const auto gradient = [&](int part) { return PartOf(call.input_gradients, part).As<float>(); };
-    const AttentionGradient in{HeadsOf(call, settings_.group),
-                               call.output_gradient.As<const float>(), gradient(0), gradient(1),
-                               gradient(2)};
-    if (call.device->target() == Target::kCuda) Launch(*call.device, OutputsAlongGradients{in});
-    Launch(*call.device, in);
+    LaunchWhole(*call.device,
+                {HeadsOf(call, settings_.group), call.output_gradient.As<const float>(),
+                 gradient(0), gradient(1), gradient(2)});
   }
 
   WideCall::Array Wide(const WideCall& call) const override {

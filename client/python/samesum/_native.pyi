@@ -1,5 +1,8 @@
 """Buffers are addresses, and `type` and `op` are numbered as in samesum.h."""
 
+from collections.abc import Sequence
+from typing import TypeAlias
+
 from samesum._communicator import Store
 
 version: str
@@ -87,3 +90,87 @@ def cut_grains(grains: int, ranks: int, /) -> list[int]: ...
 def merges(begin: int, end: int, grains: int, /) -> list[int]: ...
 def digest_floats(values: int, count: int, /) -> int: ...
 def digest_words(words: int, count: int, /) -> int: ...
+
+# An address, a format of ops/strided_arrays.h, a shape, and strides in elements.
+Array: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...]]
+
+instructions: list[str]
+registers: int
+
+class Formula:
+    def __init__(
+        self,
+        wide: bool,
+        inputs: int,
+        constants: list[float],
+        steps: Sequence[Sequence[int]],
+        results: list[int],
+        /,
+    ) -> None: ...
+
+class Layer:
+    """Each axis has its inputs, its outputs, and the window's size, stride and padding."""
+
+    def __init__(
+        self,
+        rows: int,
+        h: Sequence[int],
+        w: Sequence[int],
+        ins: int,
+        outs: int,
+        groups: int,
+        transposed: bool,
+        block16: bool,
+        /,
+    ) -> None: ...
+
+class Attention:
+    def __init__(
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        y: Array,
+        saved: int,
+        causal: bool,
+        scale: float,
+        dropout: float,
+        key: int,
+        /,
+    ) -> None: ...
+
+class Kernels:
+    """The headers of eager/ describe these."""
+
+    def store(self, formula: Formula, inputs: list[Array], outputs: list[Array], /) -> None: ...
+    def reduce(
+        self,
+        formula: Formula,
+        inputs: list[Array],
+        outputs: list[Array],
+        op: int,
+        shape: Sequence[int],
+        kept: Sequence[int],
+        reduced: Sequence[int],
+        /,
+    ) -> None: ...
+    def draw(self, key: int, n: int, blocks: int, /) -> None: ...
+    def add_at_indices(self, axis: int, target: Array, index: Array, source: Array, /) -> None: ...
+    def running_totals(self, axis: int, multiplies: bool, x: Array, y: Array, /) -> None: ...
+    def multiply(self, a: Array, b: Array, bias: int, c: int, /) -> None: ...
+    def layer_output(self, layer: Layer, x: int, weights: int, bias: int, y: int, /) -> None: ...
+    def layer_input_gradient(self, layer: Layer, dy: int, weights: int, dx: int, /) -> None: ...
+    def layer_weight_gradient(self, layer: Layer, x: int, dy: int, dw: int, /) -> None: ...
+    def attend(self, call: Attention, /) -> None: ...
+    def attention_gradients(
+        self, call: Attention, dy: Array, dq: Array, dk: Array, dv: Array, /
+    ) -> None: ...
+
+class Executor:
+    @staticmethod
+    def of_processor(isa: str, parallel: int, /) -> Executor: ...
+    @staticmethod
+    def of_gpu(index: int, /) -> Executor: ...
+    @property
+    def name(self) -> str: ...
+    def on(self, threads: int, stream: int, /) -> Kernels: ...

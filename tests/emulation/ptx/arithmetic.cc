@@ -148,6 +148,8 @@ void AddFloat(const Family& add) {
   add("setp.geu", [](T a, T b) { return !(a < b); });
   add("setp.nan", [](T a, T b) { return std::isunordered(a, b); });
   add(sizeof(T) == 4 ? "cvt.rpi.f32" : "cvt.rpi.f64", [](T a) { return OnGpu(std::ceil(a)); });
+  add(sizeof(T) == 4 ? "cvt.rmi.f32" : "cvt.rmi.f64", [](T a) { return OnGpu(std::floor(a)); });
+  add(sizeof(T) == 4 ? "cvt.rni.f32" : "cvt.rni.f64", [](T a) { return OnGpu(std::rint(a)); });
   add("cvt.rzi.s64", [](T a) {
     return std::abs(a) < 0x1p63 ? static_cast<int64_t>(a) : a > 0 ? INT64_MAX : INT64_MIN;
   });
@@ -217,6 +219,7 @@ void AddArithmetic(InstructionSet& set) {
   AddFloat<float, uint32_t>({set, {"f32"}});
   AddFloat<double, uint64_t>({set, {"f64"}});
   AddConversions<int8_t>({set, {"s8"}});
+  AddConversions<int16_t>({set, {"s16"}});
   AddConversions<uint16_t>({set, {"u16"}});
   AddConversions<int32_t>({set, {"s32"}});
   AddConversions<uint32_t>({set, {"u32"}});

@@ -1,0 +1,1 @@
+samesum_part(eager PUBLIC samesum_ops)
