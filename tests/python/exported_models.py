@@ -88,6 +88,34 @@ def image_to_image():
     )
 
 
+def resampling():
+    def forward(m, x):
+        x = F.interpolate(m.up(m.wide(x)), scale_factor=(1.5, 0.7), mode="bilinear")
+        x = F.adaptive_avg_pool2d(m.same(x), (5, 4))
+        x = F.unfold(x, (2, 3), (2, 1), (0, 1), (1, 2)).unfold(2, 3, 2)
+        x = torch.einsum("bcwk,jck->bwj", x, m.mixer).repeat_interleave(2, 1)
+        return m.line(torch.cat([x[:, :0], x], 1))
+
+    parts = {
+        "wide": nn.Conv2d(2, 3, (3, 2), (2, 1), (1, 2), dilation=(2, 3)),
+        "up": nn.ConvTranspose2d(3, 2, (3, 4), (2, 3), (1, 2), (1, 0)),
+        "same": nn.Conv2d(2, 2, 2, padding="same", dilation=3),
+        "line": nn.ConvTranspose1d(4, 2, 2, 2, dilation=2),
+    }
+    return Function(forward, mixer=(3, 12, 3), **parts), (2, 7, 6)
+
+
+def under_no_grad():
+    def forward(m, x):
+        with torch.no_grad():
+            x = m.backbone(x)
+        with torch.autocast("cpu", enabled=False):
+            return m.head(x.detach().masked_fill(torch.arange(4) == 1, 2))
+
+    backbone = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(inplace=True))
+    return Function(forward, backbone=backbone.requires_grad_(False), head=nn.Linear(4, 2)), (3,)
+
+
 def signals():
     def forward(m, x):
         x = F.mish(m.norm(m.conv(x)))
@@ -186,7 +214,8 @@ def bert():
 
 MODELS = [
     *(images, ends_flat, sequences),
-    *(residual_mlp, functional_cnn, image_to_image, signals, sequence_first, partly_frozen),
+    *(residual_mlp, functional_cnn, image_to_image, resampling, signals),
+    *(sequence_first, partly_frozen, under_no_grad),
     *(timm_resnet, torchvision_resnet, transformers_resnet),
     *(timm_vit, torchvision_vit, transformers_vit, eager_vit, swin),
     *(gpt2, llama, bert),

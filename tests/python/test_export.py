@@ -296,6 +296,11 @@ def counts(m, x):
     return x
 
 
+class Reverse(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, gradient: -gradient)
+
+
 def twice(module):
     return nn.Sequential(module, module)
 
@@ -314,6 +319,13 @@ REFUSALS = {
     "export aten.select" + IN + "it mixes the rows": inside(lambda _, x: x + x[0]),
     "export aten.detach" + IN + "a job cannot stop": inside(lambda _, x: x * x.detach()),
     "export aten.to" + IN + "it gives torch.int64": inside(lambda _, x: x.long() * 0.5),
+    "export no_grad" + IN + "a job cannot stop": inside(
+        lambda _, x: x * torch.no_grad()(torch.exp)(x)
+    ),
+    "export aten.to" + IN + "it rounds to torch.float16": inside(lambda _, x: x.half().float()),
+    "trace the model .*: Reverse has a `backward` of its own": inside(
+        lambda _, x: Reverse.apply(x)
+    ),
     "export aten.randn_like" + IN: inside(lambda _, x: x + torch.randn_like(x)),
     "export aten.mul_" + IN + "it changes a tensor in place": inside(writes_through_a_view),
     "export aten.add_" + IN + "it changes 1.0.norm.running_mean": inside(
@@ -323,7 +335,7 @@ REFUSALS = {
     "export aten.linear" + IN + "it shares 1.0.w": inside(
         lambda m, x: F.linear(x @ m.w, m.w[:2]), w=(4, 4)
     ),
-    r"export aten.batch_norm in 1 \(BatchNorm1d\): it shares": twice(nn.BatchNorm1d(4)),
+    r"export aten.batch_norm in 0 \(BatchNorm1d\): it shares": twice(nn.BatchNorm1d(4)),
     "export the output .* not the batch": inside(lambda _, x: x.T),
     "export the model: what it computes depends on the batch": inside(lambda _, x: x / len(x)),
     r"export the model: .* on train\(\) and eval": inside(

@@ -28,6 +28,12 @@ Operand = Value | Stored | torch.Tensor
 MOST_AXES = 8  # Of a `view`.
 
 
+def needs_gradient(operand: Operand) -> bool:
+    if isinstance(operand, Value):
+        return operand.layer.trained
+    return isinstance(operand, Stored) and operand.changes
+
+
 class Network:
     def __init__(self, row_shape: Shape, is_chain: bool) -> None:
         # A chain is an nn.Sequential of PyTorch's own modules. Each of those keeps its layer even
@@ -50,7 +56,8 @@ class Network:
     ) -> Layer:
         """The shape defaults to that of the first input."""
         given = {role: tensor for role, tensor in tensors.items() if tensor is not None}
-        trained = any(one.changes for one in given.values()) or any(one.trained for one in inputs)
+        learned = [given[role].changes for role in given.keys() & {"weight", "bias"}]
+        trained = any(learned) or any(one.trained for one in inputs)
         layer = Layer(kind, settings, inputs, shape or inputs[0].shape, self.origin, given, trained)
         self.layers.append(layer)
         return layer
@@ -119,8 +126,10 @@ class Network:
         return self.grouped(x, *([key] for key in positions), channels)
 
     def in_order(self, x: Value) -> Value:
-        """Stored as PyTorch's contiguous tensors are, but for dimensions that only repeat."""
-        dims = [i for i, dim in enumerate(x.dims) if any(axis.stride for axis in dim)]
+        """Stored as PyTorch's contiguous tensors are. In a value without rows, a dimension that
+        only repeats stays so, since it may stand for the batch.
+        """
+        dims = [i for i, dim in enumerate(x.dims) if x.has_rows or any(a.stride for a in dim)]
         order = x.keys(*dims)
         x = x.moved_to(self.compact(x, order), order)
         return replace(x, dims=tuple(map(merged, x.dims)))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from samesum.torch._export.tracing import Trace, arguments_of, name_of
+from samesum.torch._export.tracing import Trace, arguments_of, block_in, name_of
 from samesum.torch._export.values import ROWS
 
 OUTSIDE_TRAINING: dict[str, dict[str, Any]] = {
@@ -22,6 +22,8 @@ OUTSIDE_TRAINING: dict[str, dict[str, Any]] = {
 
 class _AsJobPredicts(fx.Interpreter):
     def run_node(self, n: fx.Node) -> Any:
+        if block := block_in(n.target, self.fetch_args_kwargs_from_env(n)[0]):
+            return _AsJobPredicts(block[0]).run(*block[1])
         name = name_of(n)
         if name != "bernoulli" and name not in OUTSIDE_TRAINING:
             return super().run_node(n)

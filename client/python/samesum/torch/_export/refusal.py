@@ -1,6 +1,7 @@
 """How the parts of `export` say that a job cannot do what a model does."""
 
 MIXES_ROWS = "it mixes the rows of a batch, which a job keeps apart"
+STOPS_GRADIENT = "a job cannot stop a gradient; freeze what comes before with requires_grad_(False)"
 
 
 class RefusalError(Exception):

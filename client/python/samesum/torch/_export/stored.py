@@ -46,10 +46,10 @@ class Stored:
 def constant(operand: Any) -> torch.Tensor | None:
     """Its value, if it is a number or a tensor that neither the input nor training changes."""
     if isinstance(operand, Stored):
-        return None if operand.changes else operand.read()
+        return None if operand.changes else operand.read().cpu()
     if isinstance(operand, int | float):
         return torch.tensor(operand, dtype=torch.float64)
-    return operand if isinstance(operand, torch.Tensor) else None
+    return operand.cpu() if isinstance(operand, torch.Tensor) else None
 
 
 def without_repeats(tensor: torch.Tensor) -> torch.Tensor:

@@ -4,16 +4,30 @@ import contextlib
 import io
 import logging
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch._higher_order_ops.wrap
 from torch import fx, nn
 from torch.export.graph_signature import InputKind
 
 from samesum.torch._export.stored import Stored
 from samesum.torch._export.values import ROWS, Origin, Shape
+
+
+def _refuse_own_gradients(output: torch.Tensor) -> None:
+    """A trace has only the forward pass of an autograd.Function, and would lose its `backward`."""
+    waiting, seen = [output.grad_fn], set()
+    while waiting:
+        if (step := waiting.pop()) is None or step in seen:
+            continue
+        seen.add(step)
+        name = step.name().removesuffix("Backward")
+        if isinstance(step, torch.autograd.function.BackwardCFunction):
+            raise TypeError(f"{name} has a `backward` of its own, which a job would not follow")
+        waiting += [earlier for earlier, _ in step.next_functions]
 
 
 class _OneOutput(nn.Module):
@@ -32,7 +46,12 @@ class _OneOutput(nn.Module):
             raise TypeError(
                 f"it returns {type(given).__name__}, but a job needs one tensor, or `logits`"
             )
+        _refuse_own_gradients(output)
         return output
+
+
+def _a_parameter(model: nn.Module) -> torch.Tensor:
+    return next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
 
 
 def _in_model(path: str) -> str:
@@ -46,6 +65,10 @@ class Trace:
     # For each of the graph's placeholders: a tensor of the model, or None for the input.
     tensors: list[Stored | None]
     sample: torch.Tensor  # One row more than was traced.
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _a_parameter(self.model).dtype
 
     def origin(self, node: fx.Node) -> Origin:
         stack = list(node.meta.get("nn_module_stack", {}).values())
@@ -67,6 +90,15 @@ def name_of(node: fx.Node) -> str:
     schema = getattr(node.target, "_schema", None)
     name: str = schema.name if schema else ""
     return name.removeprefix("aten::").removesuffix("_")
+
+
+def block_in(target: Any, args: Sequence[Any]) -> tuple[fx.GraphModule, Sequence[Any]] | None:
+    """The graph and the inputs of a block under `no_grad` or `autocast`, if this call is one."""
+    wrappers = torch.ops.higher_order
+    if target not in (wrappers.wrap_with_set_grad_enabled, wrappers.wrap_with_autocast):
+        return None
+    place = next(i for i, one in enumerate(args) if isinstance(one, fx.GraphModule))
+    return args[place], args[place + 1 :]
 
 
 def arguments_of(node: fx.Node) -> dict[str, Any]:
@@ -103,7 +135,7 @@ def _quietly() -> Iterator[None]:
 
 
 def _sample(model: nn.Module, input_shape: Shape) -> torch.Tensor:
-    like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
+    like = _a_parameter(model)
     shape, generator = (ROWS.size + 1, *input_shape), torch.Generator().manual_seed(0)
     table = next((m for m in model.modules() if isinstance(m, nn.Embedding)), None)
     if table is not None and len(input_shape) == 1:

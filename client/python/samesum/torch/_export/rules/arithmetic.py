@@ -190,5 +190,5 @@ def _masked_fill(net: Network, x: Operand, mask: Operand, fill: Term) -> Operand
     require(chosen is not None and number is not None, "its mask or its value is not constant")
     assert chosen is not None
     assert number is not None
-    filled = torch.where(chosen, number.to(chosen.device), 0).float().nan_to_num(torch.nan)
+    filled = torch.where(chosen, number, 0).float().nan_to_num(torch.nan)
     return add(net, multiply(net, x, ~chosen), filled)

@@ -74,7 +74,6 @@ def _attention(
     earlier = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).tril()
     fixed = constant(earlier if causal else mask)
     if fixed is not None:
-        fixed = fixed.cpu()
         if fixed.dtype == torch.bool:
             fixed = torch.where(fixed, 0, -torch.inf)
         require(not fixed.isneginf().all(-1).any(), "its mask leaves a query no key")

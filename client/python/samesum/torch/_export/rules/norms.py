@@ -121,12 +121,13 @@ def _batch_norm(
     epsilon: float,
     *_: Any,
 ) -> Operand:
+    x = net.value(operand)
+    require(x.has_rows or not training, "it normalises weights, which a job's layers cannot do")
     require(mean is not None, "without running statistics, " + MIXES_ROWS)
     assert mean is not None
     assert variance is not None
-    x, mean, variance = net.value(operand), net.stored(mean), net.stored(variance)
+    mean, variance = net.stored(mean), net.stored(variance)
     if training:
-        require(x.has_rows, "its input is the same for every row")
         return _norm(
             net,
             x,

@@ -1,5 +1,8 @@
 """Matrix products, and embeddings."""
 
+import re
+from collections.abc import Sequence
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -74,6 +77,31 @@ def _addmm(
         return matmul(net, a, b, bias)
     product = multiply(net, matmul(net, a, b), alpha)
     return add(net, product, bias, beta) if beta else product
+
+
+@rule("einsum")
+def _einsum(net: Network, equation: str, operands: Sequence[Operand], *_: Any) -> Value:
+    form = re.fullmatch(r"(\w+),(\w+)->(\w+)", equation.replace(" ", ""))
+    require(form, "samesum has it only for two operands, with an arrow and without dots")
+    assert form is not None
+    first, second, result = form.groups()
+    kept = [c for c in result if c in first and c in second]
+    summed = [c for c in first if c not in result]
+    down, across = ([c for c in result if c not in other] for other in (second, first))
+
+    def matrices(operand: Operand, letters: str, *groups: list[str]) -> Value:
+        require(sorted(letters) == sorted(chain(kept, *groups)), "it is no matrix product")
+        x = net.value(operand).permuted(map(letters.index, chain(kept, *groups)))
+        sizes = dict(zip(letters, operand.shape, strict=True))
+        return net.reshape(
+            x, [*map(sizes.__getitem__, kept), *(prod(sizes[c] for c in group) for group in groups)]
+        )
+
+    a, b = matrices(operands[0], first, down, summed), matrices(operands[1], second, summed, across)
+    require(a.shape[-1] == b.shape[-2], "it sums over a dimension that it broadcasts")
+    letters = kept + down + across
+    y = net.reshape(net.value(matmul(net, a, b)), [net.shape[result.index(c)] for c in letters])
+    return y.permuted(map(letters.index, result))
 
 
 @rule("embedding")

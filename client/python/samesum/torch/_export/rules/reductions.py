@@ -56,6 +56,8 @@ def _max(net: Network, x: Operand, dim: Any = None, *_: Any) -> list[Value | Non
 
 @rule("var")
 def _var(net: Network, x: Operand, dims: Dims, correction: float | None = None, *_: Any) -> Value:
+    if isinstance(dims, bool):  # The overload for all dimensions.
+        dims, correction = None, dims
     squares = power(net, subtract(net, x, pool(net, x, dims)))
     count = _count(x, dims)
     free = count - (1 if correction is None else correction)

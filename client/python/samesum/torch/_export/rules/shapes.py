@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from samesum.torch._export.network import Network, Operand, common_order
-from samesum.torch._export.refusal import MIXES_ROWS, require
+from samesum.torch._export.network import Network, Operand, common_order, needs_gradient
+from samesum.torch._export.refusal import MIXES_ROWS, STOPS_GRADIENT, require
 from samesum.torch._export.rules.arithmetic import add, apply, multiply
 from samesum.torch._export.rules.registry import rule
 from samesum.torch._export.stored import Stored, constant, without_repeats
@@ -23,7 +23,7 @@ def _unchanged(net: Network, x: Operand, *_: Any) -> Operand:
 
 @rule("detach")
 def _detach(net: Network, x: Operand) -> Operand:
-    require(isinstance(x, Value) and not x.layer.trained, "a job cannot stop a gradient")
+    require(not needs_gradient(x), STOPS_GRADIENT)
     return x
 
 
@@ -78,6 +78,15 @@ def _pixel_shuffle(net: Network, x: Value, factor: int) -> Value:
     *_, height, width = x.shape
     parts = net.reshape(x, (prod(net.shape[:-2]), factor, factor, height, width))
     return net.reshape(parts.permuted((0, 3, 1, 4, 2)), net.shape)
+
+
+@rule("repeat_interleave")
+def _repeat_interleave(
+    net: Network, operand: Operand, count: Any, dim: Any = None, *_: Any
+) -> Value:
+    require(isinstance(count, int) and dim is not None, "it needs one count, and a `dim`")
+    x = net.value(operand)
+    return x.with_dims({dim: x.dims[dim] + dim_of(count, 0)})
 
 
 @rule("slice", view=True)
@@ -161,7 +170,7 @@ def take(net: Network, operand: Operand, dim: int, indices: Operand) -> Value:
     assert given is not None
     require(given.dtype in (torch.int32, torch.int64), "it selects by a mask")
     dim %= len(operand.shape)
-    needed = without_repeats(given.cpu() % operand.shape[dim])
+    needed = without_repeats(given % operand.shape[dim])
     flat = needed.flatten()
     if isinstance(operand, Stored) and len(flat.unique()) == len(flat):
         x = net.value(operand.viewed(lambda t: t.index_select(dim, flat.to(t.device))))
@@ -186,6 +195,13 @@ def _index(net: Network, x: Operand, indices: Sequence[Operand | None]) -> Value
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     require(len(given) == 1, "it has indices for several dimensions")
     return take(net, x, *given[0])
+
+
+@rule("unfold")
+def _unfold(net: Network, x: Operand, dim: int, size: int, step: int) -> Value:
+    dim %= len(x.shape)
+    windows = take(net, x, dim, torch.arange(x.shape[dim]).unfold(0, size, step))
+    return _movedim(net, windows, dim + 1, -1)
 
 
 @rule("roll")
