@@ -9,9 +9,9 @@ namespace samesum::ops {
 namespace {
 
 absl::StatusOr<OperatorPointer> MakeConv2d(const Request& request) {
+  if (request.settings.Has("groups") && request.settings.Int("groups") != 1)
+    return FindDefinition("grouped_conv")->make(request);
   ASSIGN_OR_RETURN(const int64_t filters, request.Count("filters"));
-  if (request.settings.Has("groups") || request.settings.Has("dilation"))
-    return Invalid("%s: `groups` and `dilation` are not built", request.path);
   request.settings.SetDefault("stride", Shape{1, 1});
   ASSIGN_OR_RETURN(Window window, SlideOver(request, "kernel", 0));
   window.out_channels = filters;

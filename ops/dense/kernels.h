@@ -59,6 +59,7 @@ struct BiasGradient {
   float* db;
 };
 SAMESUM_ITEM_KERNEL(BiasGradient)
+SAMESUM_VECTORISED(BiasGradient)
 
 }  // namespace samesum::ops
 

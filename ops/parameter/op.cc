@@ -2,7 +2,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "ops/parameter/kernels.h"
+#include "ops/dense/kernels.h"
 #include "ops/registry.h"
 #include "ops/view/walks.h"
 
@@ -24,7 +24,7 @@ class ParameterOperator final : public Operator {
 
   void ParameterGradients(const Call& call) const override {
     const int64_t size = signature().output.size();
-    Launch(*call.device, TreeOverRows{call.rows(), call.grain, size, call.MyValues(size),
+    Launch(*call.device, BiasGradient{call.rows(), call.grain, size, call.MyValues(size),
                                       call.output_gradient.floats(), call.parameter_gradients[0]});
   }
 

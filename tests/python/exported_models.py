@@ -97,8 +97,8 @@ def resampling():
         return m.line(torch.cat([x[:, :0], x], 1))
 
     parts = {
-        "wide": nn.Conv2d(2, 3, (3, 2), (2, 1), (1, 2), dilation=(2, 3)),
-        "up": nn.ConvTranspose2d(3, 2, (3, 4), (2, 3), (1, 2), (1, 0)),
+        "wide": nn.Conv2d(2, 4, (3, 2), (2, 1), (1, 2), dilation=(2, 3)),
+        "up": nn.ConvTranspose2d(4, 2, (3, 4), (2, 3), (1, 2), (1, 0), groups=2),
         "same": nn.Conv2d(2, 2, 2, padding="same", dilation=3),
         "line": nn.ConvTranspose1d(4, 2, 2, 2, dilation=2),
     }
@@ -165,6 +165,22 @@ def transformers_resnet():
     return transformers.ResNetForImageClassification(config), IMAGE
 
 
+def convnext():
+    sizes = {"depths": (1, 1, 1, 1), "dims": (4, 4, 8, 8), "patch_size": 2, "num_classes": 5}
+    return timm.models.ConvNeXt(use_grn=True, ls_init_value=0.5, **sizes), IMAGE
+
+
+def mobilenet():
+    block = torchvision.models.mobilenetv3.InvertedResidualConfig
+    blocks = [block(8, 3, 16, 8, True, "RE", 2, 1, 1), block(8, 5, 16, 8, True, "HS", 1, 1, 1)]
+    return torchvision.models.MobileNetV3(blocks, 8, num_classes=5, dropout=0), (3, 16, 16)
+
+
+def efficientnet():
+    settings = {"num_classes": 5, "pad_type": "same"}
+    return timm.create_model("test_efficientnet", **settings), (3, 48, 48)
+
+
 def timm_vit(**settings):
     sizes = {"embed_dim": 16, "depth": 2, "num_heads": 2, "num_classes": 5, "init_values": 0.1}
     return timm.models.VisionTransformer(32, 8, **sizes, **settings), IMAGE
@@ -216,7 +232,7 @@ MODELS = [
     *(images, ends_flat, sequences),
     *(residual_mlp, functional_cnn, image_to_image, resampling, signals),
     *(sequence_first, partly_frozen, under_no_grad),
-    *(timm_resnet, torchvision_resnet, transformers_resnet),
+    *(timm_resnet, torchvision_resnet, transformers_resnet, convnext, mobilenet, efficientnet),
     *(timm_vit, torchvision_vit, transformers_vit, eager_vit, swin),
     *(gpt2, llama, bert),
 ]

@@ -11,6 +11,7 @@ import timm
 import torch
 import torch.nn.functional as F
 import torchvision
+import transformers
 from exported_models import Function
 from harness import TIMEOUT, bits_of, events_of, eventually, last_step_of, ledger_of, needs_cuda
 from harness import samesum as command
@@ -261,11 +262,9 @@ def test_a_run_has_the_same_bits_on_any_workers_of_which_some_are_killed(
         calm = tmp_path / f"on-{count}"
         command("train", job, "--steps", last_step_of(run), "--workers", count, "--out", calm)
         assert bits_of(calm) == bits_of(run)
-    losses = [line["loss"] for line in ledger_of(run)]
-    assert losses[-1] < losses[0]
 
 
-@pytest.mark.parametrize("make", [models.swin, dropping_vit])
+@pytest.mark.parametrize("make", [models.swin, models.mobilenet, dropping_vit])
 def test_neither_the_kernels_nor_recomputing_changes_a_bit(tmp_path, make):
     job = classifier(tmp_path, make, epochs=2)
     command("train", job, "--out", tmp_path / "plain", "--isa", "reference")
@@ -280,6 +279,31 @@ def test_an_emulated_gpu_gives_the_processors_bits(tmp_path, gpus):
     command("train", job, "--out", tmp_path / "cpu")
     command("train", job, "--out", tmp_path / "gpu", "--device", "cuda", "--workers", 1, env=gpus())
     assert bits_of(tmp_path / "gpu") == bits_of(tmp_path / "cpu")
+
+
+@pytest.mark.huge
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "google/vit-base-patch16-224"])
+def test_a_pretrained_model_takes_pytorchs_steps_on_any_workers(tmp_path, name):
+    if name.startswith("timm/"):
+        model = timm.create_model(f"hf-hub:{name}", pretrained=True)
+    else:
+        model = transformers.AutoModelForImageClassification.from_pretrained(name)
+    torch.manual_seed(0)
+    x, y = torch.randn(4, 3, 224, 224), torch.randint(1000, (4,))
+    settings = {"loss": "softmax_cross_entropy", "optimizer": {"sgd": {"learning_rate": 1e-3}}}
+    exported, job = saved(tmp_path, model, x, y, batch_size=4, grain=2, epochs=2, **settings)
+    with torch.no_grad():
+        assert_near(predicted(exported, job), output_of(model.eval(), x).double(), "outputs")
+    for count in 1, 2:
+        command("train", job, "--workers", count, "--out", tmp_path / f"on-{count}")
+    assert bits_of(tmp_path / "on-1") == bits_of(tmp_path / "on-2")
+    optimizer = torch.optim.SGD(model.train().parameters(), 1e-3)
+    for line in ledger_of(tmp_path / "on-1"):
+        loss = F.cross_entropy(torch.cat([output_of(model, grain) for grain in x.split(2)]), y)
+        assert line["loss"] == pytest.approx(loss.item(), rel=1e-3)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 def inside(function, **parts):

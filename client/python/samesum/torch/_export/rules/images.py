@@ -154,7 +154,7 @@ def _transposed_conv(
         ends[dim] = (first, net.shape[dim] + reach - first - length * step)
 
     def reverse(tensor: torch.Tensor) -> torch.Tensor:
-        turned = tensor.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+        turned = torch.unflatten(tensor, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
         return turned.flip([*range(2, rank)])
 
     kernel = net.stored(weight).viewed(reverse)

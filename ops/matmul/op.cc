@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "ops/matrix_pairs/kernels.h"
+#include "ops/matmul/kernels.h"
 #include "ops/registry.h"
 
 namespace samesum::ops {
@@ -15,16 +15,14 @@ class MatmulOperator final : public Operator {
   using Operator::Operator;
 
   void Forward(const Call& call) const override {
-    Launch(*call.device, MatrixPairs{MyPairs(call), m(), k(), n(), AsItLies(call.inputs[0]),
-                                     AsItLies(call.inputs[1]), call.output.floats()});
+    Multiply(call, AsItLies(call.inputs[0], m()), AsItLies(call.inputs[1], k()), m(), k(),
+             call.output);
   }
 
   void InputGradients(const Call& call) const override {
-    const MatrixPairs::Factor dy = AsItLies(call.output_gradient);
-    Launch(*call.device, MatrixPairs{MyPairs(call), m(), n(), k(), dy, Turned(call.inputs[1]),
-                                     call.input_gradients[0].floats()});
-    Launch(*call.device, MatrixPairs{MyPairs(call), k(), m(), n(), Turned(call.inputs[0]), dy,
-                                     call.input_gradients[1].floats()});
+    const Factors dy = AsItLies(call.output_gradient, m());
+    Multiply(call, dy, Turned(call.inputs[1], k()), m(), n(), call.input_gradients[0]);
+    Multiply(call, Turned(call.inputs[0], m()), dy, k(), m(), call.input_gradients[1]);
   }
 
   WideCall::Array Wide(const WideCall& call) const override {
@@ -40,13 +38,25 @@ class MatmulOperator final : public Operator {
   }
 
  private:
+  using Factors = MatrixProducts::Factors;
+
   int64_t m() const { return signature().output.shape.end()[-2]; }
   int64_t k() const { return signature().inputs[0].channels(); }
   int64_t n() const { return signature().output.channels(); }
 
-  Range MyPairs(const Call& call) const { return call.share.Of(call.output.lines() / m()); }
-  static MatrixPairs::Factor AsItLies(const View& x) { return {x.floats(), x.channels, 1}; }
-  static MatrixPairs::Factor Turned(const View& x) { return {x.floats(), 1, x.channels}; }
+  // Matrices of so many lines.
+  static Factors AsItLies(const View& x, int64_t lines) {
+    return {x.floats(), lines * x.channels, x.channels, 1};
+  }
+  static Factors Turned(const View& x, int64_t lines) {
+    return {x.floats(), lines * x.channels, 1, x.channels};
+  }
+
+  static void Multiply(const Call& call, Factors a, Factors b, int64_t lines, int64_t terms,
+                       const View& c) {
+    Launch(*call.device, MatrixProducts{call.share, c.lines() / lines, lines, c.channels, terms, a,
+                                        b, nullptr, c.floats(), call.device->tiles()});
+  }
 };
 
 absl::StatusOr<OperatorPointer> MakeMatmul(const Request& request) {
@@ -70,13 +80,14 @@ absl::StatusOr<OperatorPointer> MakeMatmul(const Request& request) {
 
 }  // namespace
 
-SAMESUM_OPERATORS(matrix_pairs) {
+SAMESUM_OPERATORS(matmul) {
   return {{.name = "matmul",
            .make = MakeMatmul,
            .cases = {{{{{2, 3, 5}}, {{2, 5, 19}}}},
                      {{{{4, 1}}, {{1, 3}}}},
                      {{{{3, 2}}, {{2, 1}}}},
                      {{{{2, 531}}, {{531, 3}}}, {}, /*large=*/true},
+                     {{{{65, 33}}, {{33, 129}}}, {}, /*large=*/true},
                      {{{{259, 2}}, {{2, 3}}}, {}, /*large=*/true}},
            .known_answers = {{"matmul", nullptr, 0xa75f84a01ee0c697}}}};
 }
