@@ -66,7 +66,7 @@ endif()
 
 samesum_test(kernels_test
   SOURCES kernels/*_test.cc
-  LINK samesum_ops PkgConfig::mpfr)
+  LINK samesum_eager PkgConfig::mpfr)
 # Between them, the plain build and the sanitized one take all three orders.
 if(SAMESUM_SANITIZE)
   samesum_test_on_gpus(kernels_test */cuda ascending descending)

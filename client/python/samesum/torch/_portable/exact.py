@@ -16,7 +16,7 @@ _COPY = """
     _cudnn_rnn_flatten_weight _pin_memory _stack _unsafe_view block_diag cat channel_shuffle clone
     complex constant_pad_nd diag_embed flip lift_fresh_copy native_channel_shuffle pixel_shuffle
     pixel_unshuffle repeat roll rot90 stack tril triu unsafe_split unsafe_split_with_sizes
-    _pack_padded_sequence _chunk_cat _conj_physical
+    _pack_padded_sequence _chunk_cat _conj_physical conj_physical frexp nextafter
 """
 _SELECT = """
     _unsafe_index _unsafe_masked_index embedding gather im2col index index_select masked_select take
@@ -30,7 +30,7 @@ _PLACE = """
 _COMPARE = """
     _is_all_true _is_any_true all any bucketize count_nonzero eq equal ge gt isin isinf isnan
     isneginf isposinf le logical_and logical_not logical_or logical_xor lt ne nonzero nonzero_static
-    searchsorted signbit
+    searchsorted signbit unique_consecutive
 """
 # Of equal values they take the first, or for the running ones the last.
 _RANK = """

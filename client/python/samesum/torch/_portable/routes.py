@@ -12,7 +12,13 @@ from torch._ops import OpOverload
 
 from samesum.torch._portable.evaluate import evaluate, promoted
 from samesum.torch._portable.exact import EXACT, MOVES_BYTES
-from samesum.torch._portable.registry import COMPOSITIONS, DEFINITIONS, Definition, Refusal
+from samesum.torch._portable.registry import (
+    COMPOSITIONS,
+    DEFINITIONS,
+    ON_COMPLEX,
+    Definition,
+    Refusal,
+)
 
 # It takes the mode, which is off while it runs, and the call's arguments.
 Mode = AbstractContextManager[Any]
@@ -43,7 +49,12 @@ def _route_below_autograd(operator: OpOverload) -> Route:
         in_place = name != base and name not in DEFINITIONS
         if definition := DEFINITIONS.get(base if in_place else name):
             run = _run_pointwise if definition.pointwise else _run_kernel
-            return partial(run, operator, definition, in_place, outs)
+            route = partial(run, operator, definition, in_place, outs)
+            if base not in ON_COMPLEX:
+                return route
+            return partial(
+                _by_numbers, route, partial(_run_kernel, operator, ON_COMPLEX[base], in_place, outs)
+            )
         if name.startswith("_foreach_"):
             return partial(_run_on_each, name.removeprefix("_foreach_"))
     if (
@@ -75,6 +86,15 @@ def _compose(
     with mode:
         result = function(*args, **kwargs)
     return otherwise(mode, args, kwargs) if otherwise and result is NotImplemented else result
+
+
+def _by_numbers(
+    of_reals: Route, of_complex: Route, mode: Mode, args: Arguments, kwargs: Keywords
+) -> Any:
+    for one in args:
+        if one.is_complex() if isinstance(one, Tensor) else isinstance(one, complex):
+            return of_complex(mode, args, kwargs)
+    return of_reals(mode, args, kwargs)
 
 
 def _tensors_in(values: Iterable[Any]) -> list[Tensor]:
@@ -120,7 +140,7 @@ def _run_pointwise(
     operands = (*args, *settings.values())
     if any(isinstance(one, Tensor) and one.is_meta for one in operands):
         return operator(*args, **kwargs)
-    dtype = promoted(operands)
+    dtype = promoted(args[:1] if definition.keeps_type else operands)
     if not dtype.is_floating_point:
         if not definition.integers or settings.get("rounding_mode"):
             return operator(*args, **kwargs)

@@ -5,6 +5,7 @@ from samesum.torch._portable.operators import (  # noqa: F401
     arithmetic,
     attention,
     block16,
+    complex_numbers,
     conversions,
     convolution,
     factorizations,

@@ -23,7 +23,7 @@ def tanh_backward(dy: Value, y: Value) -> Value:
     return dy * fma(-y, y, 1)
 
 
-@pointwise("threshold", "relu")
+@pointwise("threshold", "relu", keeps_type=True)
 def threshold(x: Value, limit: float = 0, value: float = 0) -> Value:
     return select(x <= limit, value, x)
 
@@ -45,7 +45,7 @@ def leaky_relu_backward(dy: Value, x: Value, slope: float, is_result: bool) -> V
     return select(x <= 0, dy * slope, dy)
 
 
-@pointwise()
+@pointwise(keeps_type=True)
 def hardtanh(x: Value, low: float = -1, high: float = 1) -> Value:
     return g.clamp(x, low, high)
 

@@ -225,3 +225,8 @@ def nan_to_num(
     result = x.masked_fill(x.isnan(), nan or 0)
     result.masked_fill_(x == math.inf, largest if posinf is None else posinf)
     return result.masked_fill_(x == -math.inf, -largest if neginf is None else neginf)
+
+
+@kernel()
+def allclose(a: Tensor, b: Tensor, *tolerances: Any) -> bool:
+    return bool(torch.isclose(a, b, *tolerances).all())

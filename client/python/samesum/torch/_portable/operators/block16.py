@@ -18,8 +18,11 @@ _ONE_TAP = (1, 1, 1, 1, 0)
 
 def _applies(*tensors: Tensor) -> bool:
     mode = current()
+    # The backward rule of a product in float32 multiplies too.
+    in_a_backward_rule = torch._C._current_autograd_node() is not None and not torch.is_grad_enabled()
     return (
         mode is not None
+        and not in_a_backward_rule
         and mode.precision == "block16"
         and all(
             one.dtype in (torch.float32, torch.bfloat16, torch.float16)

@@ -11,7 +11,7 @@ from torch import Tensor
 from samesum.torch._portable import functions as g
 from samesum.torch._portable.evaluate import evaluate, same
 from samesum.torch._portable.formula import Value, fma, select, value
-from samesum.torch._portable.registry import Refusal, kernel
+from samesum.torch._portable.registry import kernel, refuse_complex
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -19,7 +19,13 @@ _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 def _has_a_choice(x: Tensor, dtype: torch.dtype) -> bool:
     narrows = dtype in _INTEGERS or (dtype in _FLOATS and dtype.itemsize <= x.itemsize)
-    return narrows and dtype != x.dtype and x.dtype in _FLOATS and x.layout == torch.strided
+    return (
+        narrows
+        and dtype != x.dtype
+        and x.dtype in _FLOATS
+        and x.layout == torch.strided
+        and not x.is_neg()
+    )
 
 
 def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -73,8 +79,7 @@ def _of_places(
 ) -> Tensor:
     """`function` of each index and `args`, in binary64."""
     dtype = dtype or torch.get_default_dtype()
-    if dtype.is_complex:
-        raise Refusal(" on complex numbers")
+    refuse_complex(dtype)
     places = torch.arange(count, **options)
     return evaluate(function, places, *args, dtype=torch.float64).to(dtype)
 
@@ -99,23 +104,21 @@ def _between(i: Value, start: float, end: float, count: int) -> Value:
 
 @kernel(integers=True)
 def linspace(start: Any, end: Any, count: int, **options: Any) -> Tensor:
-    return _of_places(_between, count, _real(start), _real(end), count, **options)
+    return _of_places(_between, count, *_ends(start, end, options), count, **options)
 
 
 @kernel(integers=True)
 def logspace(start: Any, end: Any, count: int, base: float = 10, **options: Any) -> Tensor:
     return _of_places(
         lambda i, base, *line: g.power(value(base), _between(i, *line)),
-        *(count, base, _real(start), _real(end), count),
+        *(count, base, *_ends(start, end, options), count),
         **options,
     )
 
 
-def _real(number: Any) -> float:
-    number = number.item() if isinstance(number, Tensor) else number
-    if isinstance(number, complex):
-        raise Refusal(" on complex numbers")
-    return float(number)
+def _ends(start: Any, end: Any, options: dict[str, Any]) -> list[float]:
+    refuse_complex(torch.result_type(start, end))
+    return [(int if options.get("dtype") in _INTEGERS else float)(one) for one in (start, end)]
 
 
 def _window(i: Value, period: int, *weights: float) -> Value:

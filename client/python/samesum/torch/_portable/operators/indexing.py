@@ -9,7 +9,7 @@ from torch import Tensor
 from samesum.torch._portable.evaluate import working_type
 from samesum.torch._portable.kernels import described, kernels_for, on_pytorchs_kernels
 from samesum.torch._portable.layout import axis_of
-from samesum.torch._portable.registry import Refusal, composition, kernel
+from samesum.torch._portable.registry import Refusal, composition, kernel, refuse_complex
 
 aten = torch.ops.aten
 
@@ -31,8 +31,7 @@ def _add_at(target: Tensor, axis: int, index: Tensor, source: Tensor) -> Tensor:
         raise RuntimeError(
             f"Expected self.dtype to be equal to src.dtype, but got {target.dtype} and {source.dtype}"
         )
-    if target.is_complex():
-        raise Refusal(" on complex numbers")
+    refuse_complex(target.dtype)
     if any(
         a != b
         for at, (a, b) in enumerate(zip(target.shape, source.shape, strict=True))

@@ -9,7 +9,7 @@ from samesum.torch._portable.evaluate import evaluate, reduce
 from samesum.torch._portable.formula import Value, fma
 from samesum.torch._portable.kernels import described, kernels_for
 from samesum.torch._portable.operators.conversions import in_float32
-from samesum.torch._portable.registry import Refusal, composition, kernel
+from samesum.torch._portable.registry import Refusal, composition, kernel, refuse_complex
 
 
 def _as_factors(x: Tensor) -> Tensor:
@@ -31,8 +31,7 @@ def check_factors(a: Tensor, b: Tensor, axes: int) -> None:
         raise RuntimeError(
             f"mat1 and mat2 must have the same dtype, but got {a.dtype} and {b.dtype}"
         )
-    if a.is_complex():
-        raise Refusal(" on complex numbers")
+    refuse_complex(a.dtype)
 
 
 def products(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:

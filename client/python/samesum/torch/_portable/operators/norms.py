@@ -1,6 +1,7 @@
 """The norms. All are one formula, and differ in the values that they take together."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -260,6 +261,14 @@ def native_batch_norm(
         mean.flatten(),
         inverse.flatten(),
     )
+
+
+@kernel()
+def _native_batch_norm_legit(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any
+) -> Three:
+    """As graphs from torch.export have it, with or without running statistics."""
+    return native_batch_norm(x, weight, bias, *(None, None, *rest)[-5:])
 
 
 @kernel()

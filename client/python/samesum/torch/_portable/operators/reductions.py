@@ -13,7 +13,7 @@ from samesum.torch._portable.evaluate import Combination, evaluate, reduce, same
 from samesum.torch._portable.formula import Value, decay, equal, fma, select, value
 from samesum.torch._portable.kernels import described, kernels_for
 from samesum.torch._portable.layout import Sizes, axes_of, axis_of
-from samesum.torch._portable.registry import kernel
+from samesum.torch._portable.registry import kernel, refuse_complex
 
 Dims = Sequence[int] | int | None
 
@@ -28,6 +28,7 @@ def _finished(result: Tensor, axes: Sizes, keepdim: bool, dtype: torch.dtype) ->
 
 def _plain(x: Tensor, dim: Dims, keepdim: bool, dtype: torch.dtype | None, by: Combination) -> Any:
     dtype = dtype or x.dtype
+    refuse_complex(x.dtype, dtype)
     if not dtype.is_floating_point:
         return (torch.sum if by == Combination.SUM else torch.prod)(
             x.to(dtype), *([] if dim is None else [dim, keepdim]), dtype=dtype
@@ -245,6 +246,7 @@ def logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 def _running(x: Tensor, dim: int, dtype: torch.dtype | None, multiplies: bool) -> Tensor:
     x, axis = x.to(dtype or x.dtype), axis_of(x, dim)
+    refuse_complex(x.dtype)
     if not x.is_floating_point():
         return (torch.cumprod if multiplies else torch.cumsum)(x, dim, dtype=dtype)
     result = x.new_empty(x.shape).copy_(x)

@@ -1,0 +1,76 @@
+"""Published models within portable(): right, and with one digest from the seed to the weights."""
+
+import json
+import platform
+
+import pytest
+import samesum.torch
+import torch
+from portable_models import MODELS, trained
+from support import HERE, python, torchrun
+
+KNOWN = json.loads((HERE.parent / "known-answers/portable.json").read_text())
+PROGRAM = HERE / "portable_models.py"
+NARROW = "avx2" if platform.machine() == "x86_64" else "neon"
+
+
+def test_each_model_has_its_known_answers():
+    assert set(KNOWN["grains"]) == set(MODELS)
+    assert {name: trained(name) for name in KNOWN["whole"]} == KNOWN["whole"]
+    assert {name: trained(name, in_grains=True) for name in MODELS} == KNOWN["grains"]
+
+
+@pytest.mark.parametrize(
+    ("capability", "isa", "threads"), [("default", "reference", 1), ("avx2", NARROW, 3)]
+)
+def test_instruction_sets_and_threads_change_no_bit(capability, isa, threads):
+    run = python(
+        PROGRAM,
+        "--threads",
+        threads,
+        *KNOWN["whole"],
+        ATEN_CPU_CAPABILITY=capability,
+        SAMESUM_ISA=isa,
+        timeout=600,
+    )
+    assert json.loads(run.stdout) == KNOWN["whole"]
+
+
+@pytest.mark.parametrize(("ranks", "capability", "isa"), [(2, "default", ""), (3, "avx2", NARROW)])
+def test_ranks_change_no_bit(ranks, capability, isa):
+    run = torchrun(
+        ranks, PROGRAM, "--grains", ATEN_CPU_CAPABILITY=capability, SAMESUM_ISA=isa, timeout=600
+    )
+    assert json.loads(run.stdout) == KNOWN["grains"]
+
+
+def test_a_gpus_kernels_change_no_bit(gpus):
+    names = ["gpt2", "llama:block16", "t5:bfloat16", "mixtral", "resnet", "convnext"]
+    run = python(HERE / "portable_on_gpu.py", *names, timeout=600, **gpus(gpus=1))
+    assert json.loads(run.stdout) == {name: KNOWN["whole"][name] for name in names}
+
+
+def loss_and_gradients(model, loss, batch):
+    model.zero_grad()
+    value = loss(batch)
+    value.backward()
+    return torch.cat(
+        [one.grad.double().flatten() for one in model.parameters() if one.grad is not None]
+    ), value.item()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_losses_and_gradients_are_pytorchs(name):
+    torch.manual_seed(1)
+    model, batch, loss = MODELS[name]()
+    for module in model.modules():
+        module.training = isinstance(module, torch.nn.BatchNorm2d)
+    expected, expected_loss = loss_and_gradients(model, loss, batch)
+    errors = []
+    for precision, tolerance in (("float32", 1e-4), ("block16", 0.3)):
+        with samesum.torch.portable(precision):
+            found, found_loss = loss_and_gradients(model, loss, batch)
+        errors.append((found - expected).norm() / expected.norm())
+        assert errors[-1] < tolerance
+        assert found_loss == pytest.approx(expected_loss, rel=tolerance / 20)
+    assert errors[1] > 10 * errors[0]
