@@ -8,10 +8,13 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <csignal>
 
+#include "base/machine.h"
 #include "base/status.h"
 #include "base/version.h"
 #include "binding.h"
@@ -156,6 +159,21 @@ void ReduceRows(Address rows, Address out, int64_t leaves, int64_t count, uint8_
     reducer->Fold({&all, 1}, count, leaves, At<std::byte>(out));
     return absl::OkStatus();
   });
+}
+
+// DigestArray's result in one sweep and without a copy, or nothing if a value is not finite.
+std::optional<uint64_t> DigestIfFinite(Address address, size_t count) {
+  constexpr uint32_t kExponent = 0x7F800000;
+  const std::span values(At<const float>(address), count);
+  std::vector<uint64_t> digests;
+  for (size_t at = 0; at < count; at += kDigestBlock) {
+    const auto block = values.subspan(at, std::min<size_t>(kDigestBlock, count - at));
+    digests.push_back(DigestBlock(block));  // First, since it reads memory with wider vectors.
+    uint32_t carries = 0;  // Adding one to an exponent of all ones carries into the sign.
+    for (const float x : block) carries |= (std::bit_cast<uint32_t>(x) & kExponent) + (1U << 23);
+    if (carries >> 31 != 0) return std::nullopt;
+  }
+  return CombineDigests(digests);
 }
 
 // These return at once, with the call on the stream.
@@ -307,6 +325,8 @@ void Bind(nb::module_& module) {
   BindGroup(module);
   BindOperators(module);
   module.def("reduce_rows", ReduceRows);
+  module.def("usable_memory", UsableMemory);
+  module.def("digest_if_finite", DigestIfFinite, nb::call_guard<nb::gil_scoped_release>());
   module.def("cut_grains", [](int64_t grains, int ranks) {
     return CutGrains(grains, std::vector<int>(ranks, 1));
   });

@@ -33,6 +33,10 @@ class Summary:
             return Summary(_native.digest_words(words.ctypes.data, words.size), (0, 0, 0))
         values = values if values.itemsize == 8 else values.astype(np.float32, copy=False)
         counts = (0, 0, 0)
+        if values.itemsize == 4:
+            finite = _native.digest_if_finite(values.ctypes.data, values.size)
+            if finite is not None:
+                return Summary(finite, counts)
         if not np.isfinite(values).all():
             nan = np.isnan(values)
             counts = (

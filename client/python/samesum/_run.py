@@ -101,6 +101,11 @@ class Run:
         """`weights` gives the model's arrays as they are when it is called."""
         self._weights = weights
 
+    def _resume_after(self, step: int) -> None:
+        """As the constructor's `resume_after`. Without a ledger, steps are counted from 1."""
+        if self._file is None and not self._started and self.folder:
+            self.step = step
+
     def _record(
         self,
         layout: Layout,

@@ -1,0 +1,157 @@
+"""Takes rows forward and backward through the user's loss."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import Node
+
+from samesum.torch._grains.batches import Batch
+from samesum.torch._grains.generators import Generators
+from samesum.torch._grains.leaves import Leaves
+from samesum.torch._grains.means import CrossEntropies, Mean
+
+# Gets each parameter's name and gradient once, or None if the pass has not used it.
+Sink = Callable[[str, Tensor | None], None]
+
+# A smaller gradient gains less from being added while in the cache than a hook costs.
+LEAST_VALUES_FOR_A_HOOK = 1 << 15
+
+
+@dataclass
+class Forward:
+    """What a forward pass has given."""
+
+    loss: Tensor
+    metrics: Mapping[str, Any] | None
+    count: float | None = None  # What the loss is a mean over, if that is known.
+    cross_entropy: Node | None = None  # Where the count is from, unless the user has stated it.
+    other_counts: float = 0  # Those of the cross-entropies in a loss that is more than one.
+    factor: float | None = None  # The loss over that cross-entropy, after the backward pass.
+
+
+class Passes:
+    """Of one step. The parameters must have no gradients, and have none again after each pass."""
+
+    def __init__(
+        self,
+        loss: Callable[..., Any],
+        batch: Batch,
+        leaves: Leaves,
+        generators: Generators,
+        key: tuple[int, int],
+        mean: bool,
+        strangers: WeakValueDictionary[int, Tensor],
+    ) -> None:
+        """`key` is the seed and the step. `strangers` is kept from step to step."""
+        self.batch, self.leaves, self.generators, self.mean = batch, leaves, generators, mean
+        self.key, self._loss, self._strangers = key, loss, strangers
+        self._own = {id(p) for p in leaves.parameters.values()}
+
+    @staticmethod
+    @contextmanager
+    def uncompiled() -> Iterator[None]:
+        """For passes with other shapes or hooks, which would change what is compiled later."""
+        in_use = "torch._dynamo" in sys.modules
+        with torch.compiler.set_stance("force_eager") if in_use else nullcontext():
+            yield
+
+    def seed(self, index: int) -> None:
+        self.generators.seed(*self.key, index)
+
+    def has_drawn(self, index: int) -> bool:
+        """Whether random numbers were drawn since `seed`."""
+        with Generators(self.leaves.device):
+            now = self.generators.position()
+            self.seed(index)
+            return now != self.generators.position()
+
+    def forward(self, index: int) -> Forward:
+        part = self.batch.part(index)
+        self.seed(index)
+        return self.forward_on(part)
+
+    def forward_on(self, arguments: tuple[Any, ...]) -> Forward:
+        means = CrossEntropies()
+        with means if self.mean else nullcontext():
+            value = self._loss(*arguments)
+        metrics = None
+        if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping):
+            value, metrics = value
+        loss = value.value if isinstance(value, Mean) else value
+        if not isinstance(loss, Tensor):
+            raise TypeError(
+                "the loss must be a tensor or a Mean, or one of those and a dict of metrics, "
+                f"not a {type(loss).__name__}"
+            )
+        if loss.numel() != 1:
+            raise ValueError(f"the loss must be one number, not {tuple(loss.shape)}")
+        if isinstance(value, Mean):
+            if not self.mean:
+                raise ValueError('a loss that is a Mean cannot have reduction="sum"')
+            return Forward(loss, metrics, value.checked_count())
+        if found := means.behind(loss):
+            return Forward(loss, metrics, found[1], found[0])
+        return Forward(loss, metrics, other_counts=means.total)
+
+    def backward(self, forward: Forward, sink: Sink) -> None:
+        parameters = self.leaves.parameters
+        waiting = dict(parameters)
+
+        def hand_over(name: str, p: Tensor) -> None:
+            gradient, p.grad = p.grad, None
+            del waiting[name]
+            if gradient is not None and gradient.is_sparse and name not in self.leaves.sparse:
+                gradient = gradient.to_dense()
+            sink(name, gradient)
+
+        def note_factor(slopes: Any) -> None:
+            forward.factor = slopes[0].item()
+
+        with ExitStack() as hooks:
+            if not self._inspect(forward.loss):
+                for name, p in parameters.items():
+                    if p.numel() >= LEAST_VALUES_FOR_A_HOOK:
+                        hook = partial(hand_over, name)
+                        hooks.enter_context(p.register_post_accumulate_grad_hook(hook))
+            if forward.cross_entropy is not None:
+                hooks.enter_context(forward.cross_entropy.register_prehook(note_factor))
+            try:
+                if forward.count != 0 or forward.loss.requires_grad:
+                    forward.loss.backward()
+                for name, p in list(waiting.items()):
+                    hand_over(name, p)
+            finally:
+                for p in waiting.values():
+                    p.grad = None
+
+    def _inspect(self, loss: Tensor) -> bool:
+        """Refuses a loss that trains a tensor outside the model, which would get the gradients of
+        this rank's grains alone. One that is made anew for each grain does no harm.
+
+        Returns whether a parameter may get its gradient in pieces. A function with a backward rule
+        in Python may run a backward pass of its own, as reentrant checkpointing does.
+        """
+        in_pieces = False
+        waiting, seen = [loss.grad_fn], {None, loss.grad_fn}
+        while waiting and (node := waiting.pop()):
+            in_pieces |= isinstance(node, BackwardCFunction)
+            leaf = getattr(node, "variable", None)
+            if isinstance(leaf, torch.Tensor) and id(leaf) not in self._own:
+                if isinstance(leaf, nn.Parameter) or id(leaf) in self._strangers:
+                    raise ValueError(
+                        f"the loss trains a {tuple(leaf.shape)} tensor that is not the model's; "
+                        "detach it, or give Grains an nn.ModuleList of all that is trained"
+                    )
+                self._strangers[id(leaf)] = leaf
+            fresh = {earlier for earlier, _ in node.next_functions} - seen
+            seen |= fresh
+            waiting += fresh
+        return in_pieces

@@ -1,0 +1,186 @@
+"""Shares a step's grains among the ranks, and adds them up."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from samesum import _native
+from samesum._ledger import Summary
+from samesum.torch._grains import metrics
+from samesum.torch._grains.generators import number_for
+from samesum.torch._grains.leaves import Leaves, Totals
+from samesum.torch._grains.passes import Forward, Passes
+from samesum.torch._grains.peers import Peers
+from samesum.torch._grains.sparse import SparseSum
+from samesum.torch._grains.sums import Sums
+
+
+@dataclass
+class Outcome:
+    """What all ranks learn of a grain."""
+
+    rows: int
+    weight: float  # That of its loss and gradients in the batch's.
+    stated: bool  # Whether that follows a count which the user has stated.
+    factor: float | None = None  # These two as in `Forward`.
+    other_counts: float = 0
+    metrics: "metrics.Metrics | None" = None
+    digests: dict[str, int] = field(default_factory=dict)  # Only if it is audited.
+
+
+def summary_of(tensor: Tensor) -> Summary:
+    if not tensor.is_sparse:
+        return Summary.of(tensor)
+    indices, values = Summary.of(tensor._indices()), Summary.of(tensor._values())
+    return Summary(number_for(indices.digest, values.digest), values.non_finite)
+
+
+class Step:
+    """All ranks make the same calls. `outcomes` has those of all grains, once they are run."""
+
+    def __init__(self, passes: Passes, peers: Peers, sums: Sums, audited: Iterable[int]) -> None:
+        self._passes, self._peers, self._sums = passes, peers, sums
+        self._audited = sorted(audited)
+        grains = passes.batch.grains
+        self._cuts = _native.cut_grains(grains, peers.size)
+        self.own = range(*self._cuts[peers.rank : peers.rank + 2])
+        self._merges = _native.merges(self.own.start, self.own.stop, grains)
+        # Dividing all weights by a power of two changes no bit of their mean, short of an overflow.
+        # With whole grains of such a size, no gradient then has to be multiplied.
+        rows, grain = passes.batch.rows, passes.batch.grain
+        self._unit = grain if passes.mean and grain.bit_count() == 1 and rows % grain == 0 else 1
+        self.outcomes: list[Outcome] = []
+        self.drew = False  # Whether this rank's first grain has drawn random numbers.
+        self._used: set[str] = set()
+        self._sparse: dict[str, SparseSum] = {}
+
+    def run(self, count_cross_entropies: bool, watch_generators: bool) -> None:
+        passes, batch = self._passes, self._passes.batch
+        self._sums.clear()
+        self._sparse = {name: SparseSum(name, p) for name, p in passes.leaves.sparse.items()}
+        started: list[Forward] = []
+
+        def count_of(forward: Forward) -> float | None:
+            return forward.count if count_cross_entropies or not forward.cross_entropy else None
+
+        def start() -> float | None:
+            if not self.own:
+                return None
+            started.append(passes.forward(self.own[0]))
+            if watch_generators:
+                self.drew = passes.has_drawn(self.own[0])
+            return count_of(started[0])
+
+        # A grain weighs as many rows as have its count, at the first grain's count for each row.
+        # So where counts go with the rows, the weights are exactly the numbers of rows.
+        first_count = self._peers.gather(start)[self.owner_of(0)]
+
+        def weight_of(count: float | None, rows: int) -> float:
+            if count is None:
+                return rows if passes.mean else 1
+            return float(np.float32(count * batch.rows_of(0) / (first_count or batch.rows_of(0))))
+
+        def finish() -> tuple[list[Outcome], set[str]]:
+            outcomes, used = [], set[str]()
+            for index, merges in zip(self.own, self._merges, strict=True):
+                forward = started.pop() if started else passes.forward(index)
+                self._sums.begin_leaf(merges)
+                weight = weight_of(count_of(forward), batch.rows_of(index))
+                outcomes.append(self._add(index, forward, weight, used))
+                del forward
+            return outcomes, used
+
+        gathered = self._peers.gather(finish)
+        self.outcomes = [one for outcomes, _ in gathered for one in outcomes]
+        self._used = {name for _, used in gathered for name in used}
+
+    def _add(self, index: int, forward: Forward, weight: float, used: set[str]) -> Outcome:
+        passes, rows = self._passes, self._passes.batch.rows_of(index)
+        stated = forward.count is not None and forward.cross_entropy is None
+        outcome = Outcome(rows, weight, stated, other_counts=forward.other_counts)
+
+        def add(name: str, value: Tensor | None, weight: float = weight / self._unit) -> None:
+            if value is not None:
+                used.add(name)
+                if index in self._audited:
+                    outcome.digests[name] = summary_of(value).digest
+            if name in self._sparse:
+                self._sparse[name].add(value, weight)
+            else:
+                self._sums.add(name, value, weight)
+
+        add(Leaves.LOSS, forward.loss.detach().reshape(()).to(passes.leaves.device))
+        passes.backward(forward, add)
+        for name, change in passes.leaves.take_changes().items():
+            add(name, change, rows)
+        outcome.factor = forward.factor
+        if forward.metrics is not None:
+            outcome.metrics = metrics.of_grain(forward.metrics, rows if passes.mean else None)
+        return outcome
+
+    def owner_of(self, index: int) -> int:
+        return int(np.searchsorted(self._cuts, index, side="right")) - 1
+
+    @property
+    def counted_wrongly(self) -> bool:
+        """Whether the counts of cross-entropies have mattered, though the grains' losses are not
+        the same multiple of one. The user has then weighed them already.
+        """
+        found = [one for one in self.outcomes if not one.stated]
+        return (
+            self._passes.mean
+            and any(one.weight != one.rows for one in found)
+            and len({one.factor for one in found if one.weight}) > 1
+        )
+
+    @property
+    def has_uneven_terms(self) -> bool:
+        """Whether grains that weigh by their rows have cross-entropies which do not."""
+        shares = [one.other_counts / one.rows for one in self.outcomes]
+        return not math.isclose(min(shares), max(shares), rel_tol=1e-6)
+
+    def audit(self) -> tuple[int, str] | None:
+        """Runs the audited grains again, each on the rank after its own. Returns the first that
+        has come out differently, and the name of a part in which it has.
+        """
+        peers, passes = self._peers, self._passes
+
+        def repeat(index: int) -> dict[str, int]:
+            forward = passes.forward(index)
+            digests = {Leaves.LOSS: summary_of(forward.loss).digest}
+
+            def note(name: str, value: Tensor | None) -> None:
+                if value is not None:
+                    digests[name] = summary_of(value).digest
+
+            passes.backward(forward, note)
+            for name, change in passes.leaves.take_changes().items():
+                note(name, change)
+            return digests
+
+        if not self._audited:
+            return None
+        own = [i for i in self._audited if (self.owner_of(i) + 1) % peers.size == peers.rank]
+        # The last one first: state that only alternates could otherwise come round again.
+        gathered = peers.gather(lambda: {index: repeat(index) for index in reversed(own)})
+        again = {index: digests for one in gathered for index, digests in one.items()}
+        for index in self._audited:
+            first, second = self.outcomes[index].digests, again[index]
+            for name in first | second:
+                if first.get(name) != second.get(name):
+                    return index, name
+        return None
+
+    def totals(self) -> Totals:
+        passes, peers = self._passes, self._peers
+        divisor = math.fsum(one.weight for one in self.outcomes) / self._unit
+        divisor = divisor if passes.mean else 1
+        sums = self._sums.total(peers, self._cuts)
+        totals = passes.leaves.totals(sums, self._used, divisor, passes.batch.rows)
+        for name, table in self._sparse.items():
+            if name in self._used:
+                totals.gradients[name] = table.total(peers, self._merges, self._cuts, divisor)
+        return totals
