@@ -8,6 +8,7 @@
 #include "formats/runs/comparison.h"
 #include "formats/runs/final_digests.h"
 #include "formats/runs/run_replacement.h"
+#include "formats/runs/step_log.h"
 
 namespace samesum {
 namespace {
@@ -47,6 +48,14 @@ absl::StatusOr<std::optional<StepDifference>> FinalDifference(const RunFiles& a,
   return StepDifference{steps, first->Beside(*second)};
 }
 
+// It only explains a difference, so a record that cannot be read changes no verdict.
+std::vector<std::string> PossibleCauses(const RunFiles& a, const RunFiles& b, int64_t step) {
+  absl::StatusOr<std::vector<std::string>> causes = EnvironmentDifferences(a, b, step);
+  if (causes.ok()) return *std::move(causes);
+  Say("warning: the environments were not compared: " + MessageOf(causes.status()));
+  return {};
+}
+
 // Leaves a screenful of `lines`, and returns how many it took away.
 template <typename Line>
 size_t Shorten(std::vector<Line>& lines) {
@@ -83,7 +92,12 @@ absl::Status Diff(const DiffFlags& flags) {
                        {"job_differences", settings ? JsonObject(*settings) : JsonObject()}};
   std::vector<std::vector<std::string>> table = {{"", flags.a, flags.b}};
   std::string verdict = "identical";
+  std::vector<std::string> causes;
   if (difference) {
+    // A line has the weights from before its step, which the step before it has made.
+    causes = PossibleCauses(a, b, difference->step);
+    if (causes.empty() && difference->step > 1) causes = PossibleCauses(a, b, difference->step - 1);
+    if (!causes.empty()) result["environment_differences"] = causes;
     verdict = same_ledgers ? absl::StrFormat("step %d: the %s differs", difference->step,
                                              difference->first().name)
                            : difference->Text();
@@ -120,6 +134,7 @@ absl::Status Diff(const DiffFlags& flags) {
     const size_t more_values = Shorten(table);
     if (table.size() > 1) PrintTable(table);
     PrintLeftOut(more_values, "of the step's values");
+    for (const std::string& cause : causes) Print("the runs differ in " + cause);
     std::vector<std::string> shown = settings.value_or(std::vector<std::string>());
     const size_t more_settings = Shorten(shown);
     for (const std::string& setting : shown) Print("the jobs differ in " + setting);

@@ -17,6 +17,8 @@ struct RunFiles {
   Path validation() const { return folder / "validation.jsonl"; }
   Path initial_weights() const { return folder / "initial-weights.safetensors"; }
   Path final_digests() const { return folder / "final-digests.json"; }
+  Path environment() const { return folder / "environment.jsonl"; }
+  Path scalars() const { return folder / "scalars.jsonl"; }
   Path intent() const { return folder / "intent.json"; }
   Path summary() const { return folder / "summary.json"; }
   Path checkpoints() const { return folder / "checkpoints"; }

@@ -19,8 +19,8 @@ constexpr size_t kCheckpointsKept = 2;
 // The ledger comes last.
 std::vector<Path> TopLevelFiles() {
   const RunFiles run;
-  return {run.weights(), run.final_digests(),   run.events(), run.validation(),
-          run.job(),     run.initial_weights(), run.ledger()};
+  return {run.weights(),    run.final_digests(), run.environment(),     run.scalars(), run.events(),
+          run.validation(), run.job(),           run.initial_weights(), run.ledger()};
 }
 
 // Whether it has no more than a run leaves that broke off before its job was written.

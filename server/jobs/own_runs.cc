@@ -1,5 +1,6 @@
 #include "server/jobs/own_runs.h"
 
+#include "formats/runs/step_log.h"
 #include "server/jobs/job_setup.h"
 #include "server/jobs/recorder.h"
 #include "server/jobs/summary.h"
@@ -94,6 +95,14 @@ absl::Status RecordOwnSteps(ClusterState& cluster, Job& job, const v1::StepsRepo
   if (report.rows() < 0 || !(report.seconds() >= 0 && report.seconds() < 1e9))
     return Invalid("rows and seconds: must be finite and not negative");
 
+  const RunFiles& files = job.folder().files();
+  RETURN_IF_ERROR(Within("environment", WriteStepLines<EnvironmentLine>(
+                                            files.environment(), report.environment().offset(),
+                                            report.environment().lines())));
+  RETURN_IF_ERROR(
+      Within("scalars", WriteStepLines<ScalarsLine>(files.scalars(), report.scalars().offset(),
+                                                    report.scalars().lines())));
+
   // Only this function moves the job's step, so it may read that without the cluster's lock.
   std::vector<v1::StepResult> steps;
   absl::Status written = [&]() -> absl::Status {
@@ -112,7 +121,7 @@ absl::Status RecordOwnSteps(ClusterState& cluster, Job& job, const v1::StepsRepo
     if (report.has_divergence()) *finished.mutable_divergence() = report.divergence();
     written = job.folder().ledger().Sync();
     if (const Bytes text(report.final_digests(), nullptr); written.ok() && text.size() > 0)
-      written = WriteFile(job.folder().files().final_digests(), {&text, 1});
+      written = WriteFile(files.final_digests(), {&text, 1});
     if (written.ok()) written = job.StoreIntent(finished);
   }
 

@@ -179,6 +179,25 @@ absl::StatusOr<HttpServer::Response> PageFileAt(const std::string& path) {
 
 }  // namespace
 
+absl::StatusOr<std::string> Dashboard::Scalars(const std::string& id) {
+  constexpr size_t kMostRuns = 8;
+  ASSIGN_OR_RETURN(const auto job, cluster_.Find(id));
+  const RunFiles& run = job->folder().files();
+  const std::lock_guard lock(mutex_);
+  if (scalars_.size() == kMostRuns && !scalars_.contains(run.folder)) scalars_.clear();
+  ScalarCurves& scalars = scalars_[run.folder];
+  RETURN_IF_ERROR(scalars.Advance(run));
+  PageJson curves = PageJson::array();
+  for (const auto& [name, curve] : scalars.curves()) {
+    PageJson points = PageJson::array();
+    for (const ScalarCurves::Point& point : curve.points)
+      points.push_back(
+          {{"x", point.last_step}, {"y", point.sum / static_cast<double>(point.values)}});
+    curves.push_back({{"name", name}, {"latest", curve.latest}, {"points", std::move(points)}});
+  }
+  return Dump({{"curves", std::move(curves)}, {"more", scalars.has_more()}});
+}
+
 absl::StatusOr<std::string> Dashboard::Compare(const std::string& id, const std::string& other_id) {
   constexpr size_t kMostComparisons = 8;
   constexpr int kPoints = 200;
@@ -225,6 +244,8 @@ absl::StatusOr<HttpServer::Response> Dashboard::Answer(const HttpServer::Request
     json = Overview(cluster_);
   } else if (request.path == "/api/job") {
     json = Details(cluster_, request.Parameter("id"));
+  } else if (request.path == "/api/scalars") {
+    json = Scalars(request.Parameter("id"));
   } else if (request.path == "/api/compare") {
     json = Compare(request.Parameter("id"), request.Parameter("with"));
   } else {

@@ -9,6 +9,7 @@
 #include "formats/runs/comparison.h"
 #include "server/jobs/cluster_state.h"
 #include "server/monitoring/http.h"
+#include "server/monitoring/scalar_curves.h"
 
 namespace samesum {
 
@@ -25,6 +26,7 @@ class Dashboard {
   void LetPagesCatchUp() const;
 
  private:
+  absl::StatusOr<std::string> Scalars(const std::string& id);
   absl::StatusOr<std::string> Compare(const std::string& id, const std::string& other_id);
 
   ClusterState& cluster_;
@@ -33,6 +35,7 @@ class Dashboard {
   std::mutex mutex_;
   // By the two folders. Kept, so that each poll reads only the new lines. Guarded by mutex_.
   std::map<std::pair<Path, Path>, LedgerComparison> comparisons_;
+  std::map<Path, ScalarCurves> scalars_;  // Likewise, by the folder.
 };
 
 }  // namespace samesum

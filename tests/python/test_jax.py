@@ -201,3 +201,49 @@ def test_training_has_one_digest_on_any_devices_and_cores(tmp_path, ways):
 def test_a_thread_pool_that_is_not_pinned_is_refused():
     code = "import jax; jax.devices(); import samesum.jax; samesum.jax.value_and_grad(sum, grain=1)"
     assert "import samesum.jax before" in python("-c", code, status=1).stderr
+
+
+def test_value_and_grad_sums_and_takes_static_arguments():
+    x, w = mixed(1, 11, 6), np.ones(6, "f4")
+
+    def loss(w, x, *, row):
+        return jnp.vdot(w, x[{"first": 0, "last": -1}[row]]), len(x)
+
+    gradient = samesum.jax.value_and_grad(
+        loss, grain=3, has_aux=True, reduction="sum", static_argnames="row"
+    )
+    for row, chosen in [("first", x[::3]), ("last", x[[2, 5, 8, 10]])]:
+        (_, rows), result = gradient(w, x, row=row)
+        assert (rows, bits(result)) == (11, bits(tree(chosen)))
+    with pytest.raises(ValueError, match="reduction must be"):
+        samesum.jax.value_and_grad(loss, grain=3, reduction="none")
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_key_is_known_by_its_type():
+    def noise(*batch, fold_keys=None, **keywords):
+        def loss(w, x, *keys, **named):
+            return jnp.vdot(w, jax.random.normal(*jax.tree.leaves((keys, named)), (3,)))
+
+        gradient = samesum.jax.value_and_grad(loss, grain=1, reduction="sum", fold_keys=fold_keys)
+        return gradient(np.ones(3, "f4"), np.ones(2), *batch, **keywords)[1]
+
+    key = jax.random.key(1)
+    each = tree(jax.random.normal(jax.random.fold_in(key, index), (3,)) for index in range(2))
+    np.testing.assert_allclose(noise(key), each, rtol=1e-5)
+    folded = noise(rngs={"dropout": jax.random.PRNGKey(1)}, fold_keys=True)
+    assert bits(folded) == bits(noise(key=key))
+    np.testing.assert_allclose(folded, each, rtol=1e-5)
+    with pytest.warns(UserWarning, match="same key in rng=.*fold_keys=True"):
+        same = noise(rng=key)
+    np.testing.assert_allclose(same, 2 * jax.random.normal(key, (3,)), rtol=1e-5)
+    jax.eval_shape(lambda: noise(rng=key, fold_keys=False))
+
+
+def test_jax_without_its_private_modules_still_imports():
+    code = """import sys, jax.extend
+sys.modules["jax._src.xla_bridge"] = sys.modules["jax._src.lax.parallel"] = None
+import samesum.jax
+samesum.jax.value_and_grad(sum, grain=1)"""
+    assert "set PJRT_NPROC=16 before Python starts" in python("-c", code, status=1).stderr
+    python("-c", code, PJRT_NPROC=16)

@@ -1,7 +1,7 @@
 """Reductions with the same bits on any run and any number of workers.
 
-`samesum.torch`, `samesum.jax` and `samesum.text` are imported by themselves, since they need other
-libraries.
+`samesum.torch`, `samesum.transformers`, `samesum.lightning`, `samesum.jax` and `samesum.text` are
+imported by themselves, since they need other libraries.
 """
 
 from samesum._client import Client

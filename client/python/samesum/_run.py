@@ -2,11 +2,12 @@
 
 import atexit
 import fcntl
+import math
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,23 +17,26 @@ from samesum._errors import Divergence
 from samesum._files import sync, write_whole
 from samesum._ledger import Summary
 from samesum._reporter import Reporter
+from samesum._step_log import StepLog, check_name
 from samesum.v1 import checks_pb2
 from samesum.v1.coordinator_pb2 import OwnModel
 
 FINAL_DIGESTS = "final-digests.json"
+STEP_LOGS = ("environment", "scalars")  # Each is a file, and a field of a report.
 # A folder that has one of these is a job's, or is about to be.
 SIGNS_OF_A_JOB = ("job.json", ".new-run", ".moving-run")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """How a step is spread, for the dashboard. It enters no line."""
+    """How a step is taken, for the dashboard and for `diff`. It enters no line of the ledger."""
 
     parameters: Sequence[str]
     rows: int
     grain: int
     ranks: int
     compared: bool  # Whether the ranks compare their digests.
+    environment: Mapping[str, object] = field(default_factory=dict)
 
 
 class Run:
@@ -63,6 +67,10 @@ class Run:
         self._file: BinaryIO | None = None
         self._reporter: Reporter | None = None
         self._weights: Callable[[], Mapping[str, Any]] | None = None
+        self._logs = {
+            name: StepLog(self.folder and self.folder / f"{name}.jsonl") for name in STEP_LOGS
+        }
+        self._early_scalars: dict[str, float | None] = {}
         self._last_time = time.monotonic()
         self._started = self._closed = False
 
@@ -70,6 +78,24 @@ class Run:
     def job_id(self) -> str:
         """On the coordinator. Empty until that has answered."""
         return self._reporter.job_id if self._reporter else ""
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def log(self, scalars: Mapping[str, Any]) -> None:
+        """Records numbers of your own at the last step taken, for the dashboard. Every rank may
+        call it: the first one's are kept.
+        """
+        if self._closed:
+            raise ValueError("the run is closed")
+        if jax := sys.modules.get("jax"):
+            jax.effects_barrier()  # Its steps are recorded by callbacks.
+        values = {check_name(name): _number(name, value) for name, value in scalars.items()}
+        if not self._started:  # Only the first step shows which rank writes.
+            self._early_scalars |= values
+        elif values:
+            self._append("scalars", self.step, values)
 
     def close(self, weights: Any = None) -> None:
         """Records the final weights, syncs the ledger and ends the job on the dashboard. The
@@ -114,6 +140,11 @@ class Run:
         gradients: Mapping[str, Summary],
     ) -> None:
         seconds = self._open(layout)
+        environment = {
+            name: " ".join(str(value).split()) for name, value in layout.environment.items()
+        }
+        if environment and environment != self._logs["environment"].latest:
+            self._append("environment", self.step + 1, environment)
         text = _ledger.step_text(self.step + 1, loss, start, gradients)
         chain, line = _ledger.extend(self._chain, text)
         if self._file:
@@ -122,6 +153,11 @@ class Run:
         self._chain, self.step = chain, self.step + 1
         if self._reporter:
             self._reporter.add(line, layout.rows, seconds)
+
+    def _append(self, log: str, step: int, values: Mapping[str, object]) -> None:
+        line = self._logs[log].append(step, values)
+        if self._reporter:
+            self._reporter.add_to_log(log, line)
 
     def _diverge(self, layout: Layout, error: Divergence) -> None:
         self._open(layout)
@@ -146,6 +182,8 @@ class Run:
             if self._coordinator is not None:
                 self._reporter = self._start_reporter(self._coordinator, layout)
             self._started = True
+            if self._early_scalars:
+                self._append("scalars", self.step, self._early_scalars)
         before, self._last_time = self._last_time, time.monotonic()
         return self._last_time - before
 
@@ -160,6 +198,8 @@ class Run:
                 self._file = None
                 raise
             (self.folder / FINAL_DIGESTS).unlink(missing_ok=True)
+            for log in self._logs.values():
+                log.cut_back(self.step)
             self._file.truncate()
 
     def _claim(self, folder: Path) -> BinaryIO:
@@ -204,6 +244,9 @@ class Run:
         reporter = Reporter(client, self.name, model)
         for line in self._earlier_lines():
             reporter.add(line, 0, 0)
+        for name, log in self._logs.items():
+            for line in log.lines():
+                reporter.add_to_log(name, line)
         return reporter
 
     def _finish(self, divergence: checks_pb2.Divergence | None, final_digests: str = "") -> None:
@@ -221,6 +264,16 @@ class Run:
         finally:
             if self._reporter:
                 self._reporter.close(divergence, final_digests)
+
+
+def _number(name: str, value: Any) -> float | None:
+    try:
+        if isinstance(value, str | bytes):
+            raise TypeError
+        number = float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise TypeError(f"the scalar {name!r} must be one number, not {value!r:.40}") from None
+    return number if math.isfinite(number) else None
 
 
 def _named(weights: Any) -> Mapping[str, Any]:

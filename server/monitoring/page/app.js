@@ -1,6 +1,6 @@
 // Polls the coordinator, and hands what it says to the views. The address holds the choices.
 
-import { drawHistory } from "./charts.js";
+import { drawHistory, drawScalars } from "./charts.js";
 import { showChoices, showComparison } from "./compare.js";
 import { byId, counted, html, nameOf, show, whole } from "./dom.js";
 import { renderGrid } from "./grid.js";
@@ -62,10 +62,12 @@ async function refresh() {
   const job = overview.jobs.find((one) => one.job_id === choices().get("job")) ?? overview.jobs[0];
   const other = choices().get("with") ?? (job?.checks.baseline ? "baseline" : "");
   const details = job && (await ask("job", { id: job.job_id }));
+  const scalars = job && (await ask("scalars", { id: job.job_id }));
   if (turn !== latest) return;
   showOverview(overview, job);
   if (!job) return;
   showJob(job, details);
+  drawScalars(scalars);
   showChoices(job, overview.jobs, other);
 
   // Two long ledgers take a while the first time, which says nothing about the coordinator.

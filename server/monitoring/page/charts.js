@@ -1,6 +1,6 @@
 // Lines over steps, drawn by Chart.js in the page's colours.
 
-import { byId, whole } from "./dom.js";
+import { byId, faint, html, show, shortened, whole } from "./dom.js";
 
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 
@@ -74,4 +74,23 @@ export function drawHistory({ buckets, bucket_steps: width }, validation, diverg
   const validated = validation.length > 0 ? [{ label: "validation", tone: "text", data: validation }] : [];
   draw("loss", [...validated, loss, ...(width > 1 ? range : [])], { marks, legend: validated.length > 0 });
   draw("throughput", [{ label: "rows a second", tone: "accent", data: series("rows_per_second") }], { fromZero: true });
+}
+
+// A chart for each of the user's own scalars. The canvases are kept while the names stay.
+export function drawScalars({ curves, more }) {
+  show("scalars", { names: curves.map(({ name }) => name), more }, ({ names }) => {
+    for (const chart of Object.values(Chart.instances)) if (!chart.canvas.isConnected) chart.destroy();
+    const section = (name, index) =>
+      html(
+        "section",
+        {},
+        html("h3", { title: name }, shortened(name, 40), " ", html("span", { id: `scalar-${index}-now` })),
+        html("div", { class: "chart" }, html("canvas", { id: `scalar-${index}`, role: "img", "aria-label": `${name} by step` })),
+      );
+    return [names.map(section), more && faint(`Only the first ${names.length} scalars are drawn.`)];
+  });
+  for (const [index, { name, latest, points }] of curves.entries()) {
+    byId(`scalar-${index}-now`).textContent = latest?.toPrecision(5) ?? "not finite";
+    draw(`scalar-${index}`, [{ label: name, tone: "accent", data: points }]);
+  }
 }

@@ -1,22 +1,26 @@
 """psum and pmean in the fixed tree. XLA only moves the bits."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax._src.lax import parallel
 
 from samesum.jax._tree import total_in_every_row
 
 Axes = tuple[Hashable, ...]
 Groups = Sequence[Sequence[int]] | None
 
-# JAX 0.9 has no public name for it.
-_gather_for_all = getattr(parallel, "all_gather_invariant", partial(lax.all_gather, to="invarying"))
+_gather_for_all = partial(lax.all_gather, to="invarying")
+with suppress(ImportError):  # JAX 0.9 has no public name for it.
+    _gather_for_all = getattr(
+        import_module("jax._src.lax.parallel"), "all_gather_invariant", _gather_for_all
+    )
 
 
 def _varies(array: Array, axes: Axes) -> Axes:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,13 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from samesum import _environment
 from samesum._ledger import Summary
 from samesum._run import Layout, Run
 from samesum.jax._collectives import sum_across
 from samesum.jax._floats import DOUBLE, SINGLE, Format, format_for, narrow, widen
-from samesum.jax._pool import check_pinned
+from samesum.jax._keys import fold_keys_in, is_key, warn_of_shared_keys
+from samesum.jax._pool import VARIABLE, check_pinned
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,11 @@ def _record(
     run._record(layout, float(np.float32(loss)), summaries(start), summaries(gradients))
 
 
+def _describe(devices: Sequence[Any]) -> dict[str, object]:
+    found = _environment.describe(("jax", "jaxlib", "flax", "optax"), (VARIABLE, "XLA_FLAGS"))
+    return found | {"device": devices[0].device_kind}
+
+
 def _mesh_for(arrays: Any, devices: Sequence[Any] | None) -> Any:
     """The one that the caller works on, if there is any."""
     meshes = [jax.sharding.get_abstract_mesh()]
@@ -110,16 +117,18 @@ class _Step:
     rows: int
     axes: tuple[str, ...]
     shares: Shares
+    mean: bool
+    fold_keys: bool
 
     def on_grain(self, params: Any, batch: Any, shared: dict[str, Any], index: Any) -> Any:
-        if "key" in shared:
-            shared = shared | {"key": jax.random.fold_in(shared["key"], index)}
-        return self.differentiate(params, *batch, **shared)
+        batch = jax.tree.map(lambda x: x if x.ndim else jax.random.fold_in(x, index), batch)
+        return self.differentiate(params, *batch, **fold_keys_in(shared, index, self.fold_keys))
 
     def shapes(self, params: Any, batch: Any, shared: dict[str, Any]) -> Any:
         def for_rows(count: int) -> Any:
             part = jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct((count, *x.shape[1:]), x.dtype), batch
+                lambda x: jax.ShapeDtypeStruct((count, *x.shape[1:]), x.dtype) if x.ndim else x,
+                batch,
             )
             return jax.eval_shape(self.on_grain, params, part, shared, 0)
 
@@ -127,7 +136,7 @@ class _Step:
         result = for_rows(count)
         if self.has_aux and jax.tree.leaves(result) != jax.tree.leaves(for_rows(2 * count)):
             raise ValueError(
-                "aux is averaged over the grains, so it cannot have a value for each row"
+                "aux is added up over the grains, so it cannot have a value for each row"
             )
         return result
 
@@ -143,13 +152,13 @@ class _Step:
             if count == 0:
                 return jnp.full(size, form.negative_zero)
             part = jax.tree.map(
-                lambda x: lax.dynamic_slice_in_dim(x, index * self.grain, count), batch
+                lambda x: lax.dynamic_slice_in_dim(x, index * self.grain, count) if x.ndim else x,
+                batch,
             )
             weights, part = lax.optimization_barrier((params, part))
             results = lax.optimization_barrier(self.on_grain(weights, part, shared, index))
-            return jnp.concatenate(
-                [widen(x.astype(wide).ravel() * count) for x in jax.tree.leaves(results)]
-            )
+            arrays = [x.astype(wide).ravel() for x in jax.tree.leaves(results)]
+            return jnp.concatenate([widen(x * count if self.mean else x) for x in arrays])
 
         def leaf_of(index: Array) -> Array:
             # A whole grain, the batch's short last one, or none.
@@ -161,7 +170,8 @@ class _Step:
             return chosen
 
         sums = narrow(_fold(form, self.shares, size, leaf_of), wide)
-        parts = jnp.split(_stored(sum_across(sums, self.axes, divisor=self.rows)), ends[:-1])
+        total = sum_across(sums, self.axes, divisor=self.rows if self.mean else 1)
+        parts = jnp.split(_stored(total), ends[:-1])
         arrays = [
             x.astype(dtype).reshape(one.shape)
             for x, dtype, one in zip(parts, types, shapes, strict=True)
@@ -176,23 +186,35 @@ def value_and_grad(
     has_aux: bool = False,
     devices: Sequence[Any] | None = None,
     run: Run | None = None,
+    reduction: Literal["mean", "sum"] = "mean",
+    static_argnames: str | Sequence[str] = (),
+    fold_keys: bool | None = None,
 ) -> Callable[..., Any]:
-    """Like jax.value_and_grad, for a `loss(params, *batch)` that is a mean over the batch's rows.
+    """Like jax.value_and_grad, for a `loss(params, *batch)` that is a mean over the batch's rows,
+    or with `reduction="sum"` their sum. So is `aux`.
 
     The result spreads the grains over the mesh of its arguments, or else over `devices`, and adds
-    them in the fixed tree. Arrays that are given by keyword reach every grain whole, but `key`
-    becomes one for each grain. `aux` is averaged.
+    them in the fixed tree. Arrays that are given by keyword reach every grain whole, and those in
+    `static_argnames` may be any hashable values. `key` becomes a key for each grain, as does a key
+    in `batch`, and with `fold_keys` one under any other keyword.
     """
     if grain < 1:
         raise ValueError(f"grain must be at least 1, not {grain}")
+    if reduction not in ("mean", "sum"):
+        raise ValueError(f'reduction must be "mean" or "sum", not {reduction!r}')
+    static = {static_argnames} if isinstance(static_argnames, str) else set(static_argnames)
     check_pinned(jax.devices() if devices is None else devices)
     differentiate = jax.value_and_grad(loss, has_aux=has_aux)
     if run is not None and jax.process_index() == 0:
         run._open_ledger()  # XLA would bury an error in its own.
 
-    @jax.jit
-    def spread(params: Any, *batch: Any, **shared: Any) -> Any:
-        shapes = [x.shape for x in jax.tree.leaves(batch)]
+    @partial(jax.jit, static_argnames=tuple(static))
+    def spread(params: Any, *batch: Any, **keywords: Any) -> Any:
+        shared = {name: value for name, value in keywords.items() if name not in static}
+        fixed = partial(differentiate, **{name: keywords[name] for name in static & set(keywords)})
+        if fold_keys is None:
+            warn_of_shared_keys(shared)
+        shapes = [x.shape for x in jax.tree.leaves(batch) if x.ndim or not is_key(x)]
         if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in [(), (0,)]:
             raise ValueError(
                 f"the batch's arrays need one number of rows, unlike {shapes}; "
@@ -200,7 +222,8 @@ def value_and_grad(
             )
         rows, mesh = shapes[0][0], _mesh_for((params, batch, shared), devices)
         shares = Shares.of(-(-rows // grain), mesh.size)
-        step = _Step(differentiate, has_aux, grain, rows, tuple(mesh.axis_names), shares)
+        axes, mean = tuple(mesh.axis_names), reduction == "mean"
+        step = _Step(fixed, has_aux, grain, rows, axes, shares, mean, bool(fold_keys))
         # With its checks on, shard_map would add up the gradients of shared weights by itself.
         on_devices = jax.shard_map(
             step.on_device,
@@ -216,7 +239,10 @@ def value_and_grad(
             names = [
                 jax.tree_util.keystr(path, simple=True, separator=".") or "params" for path in paths
             ]
-            record = partial(_record, run, Layout(names, rows, grain, mesh.size, compared=False))
+            environment = _describe(devices or jax.devices()) | {"grain": grain}
+            record = partial(
+                _record, run, Layout(names, rows, grain, mesh.size, False, environment)
+            )
             jax.debug.callback(
                 record, value[0] if has_aux else value, start, jax.tree.leaves(gradients)
             )

@@ -15,14 +15,14 @@ from torch import Tensor, nn
 from samesum._errors import Divergence
 from samesum._ledger import Summary
 from samesum._run import Layout, Run
-from samesum.torch._grains import metrics, non_finite, whole_batch
+from samesum.torch._grains import environment, metrics, non_finite, whole_batch
 from samesum.torch._grains.batches import Batch, Path, WholeBatch
 from samesum.torch._grains.generators import Generators, number_for
 from samesum.torch._grains.leaves import Leaves
 from samesum.torch._grains.means import RECIPE, Mean
 from samesum.torch._grains.passes import Passes
 from samesum.torch._grains.peers import Peers
-from samesum.torch._grains.step import Step, summary_of
+from samesum.torch._grains.step import Outcome, Step, summary_of
 from samesum.torch._grains.sums import Sums
 from samesum.torch._grains.whole_batch import Verdict
 from samesum.torch._portable import current as current_portable
@@ -76,6 +76,8 @@ class Grains:
         self.step = run.step if run else 0  # The last one taken. It seeds the next.
         self.repeating = False  # Whether the loss is being called on rows that it has had before.
         self._run, self._peers = run, Peers(group)
+        self._torch_seed = torch.initial_seed()
+        self._outcomes: list[Outcome] = []  # Of the last step.
         self._sums: Sums | None = None
         self._lists_of_rows: dict[Path, bool] = {}
         self._strangers: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
@@ -130,8 +132,7 @@ class Grains:
         """
         threads = self._pin_threads()
         rows, leaves, start = self._prepare(batch, reduction)
-        size = self._peers.size
-        layout = Layout(list(leaves.parameters), rows.rows, self.grain, size, size > 1)
+        layout = self._layout(rows, leaves)
         if self._sums is None or (self._sums.shapes, self._sums.device) != (
             leaves.shapes,
             leaves.device,
@@ -164,7 +165,7 @@ class Grains:
 
         found = {name: found[name] for name in leaves.parameters if name in found}
         self._peers.on_first(lambda: self._record(layout, value, start, found, numbers))
-        self.step, self._was_finite = self.step + 1, finite
+        self.step, self._was_finite, self._outcomes = self.step + 1, finite, step.outcomes
         if not finite and self.on_non_finite == "stop":
             raise FloatingPointError(trouble)
         if finite or self.on_non_finite != "skip":
@@ -214,6 +215,12 @@ class Grains:
 
         self._peers.gather(prepare)
         return prepared[0]
+
+    def _layout(self, batch: Batch, leaves: Leaves) -> Layout:
+        settings = {"grain": self.grain, "seed": self.seed, "torch.manual_seed": self._torch_seed}
+        found = environment.describe(leaves.device) | settings if self._run else {}
+        ranks = self._peers.size
+        return Layout(list(leaves.parameters), batch.rows, self.grain, ranks, ranks > 1, found)
 
     def _inputs(
         self, batch: Batch, start: dict[str, Summary], reduction: str, threads: int | None
@@ -354,6 +361,7 @@ class Grains:
     ) -> None:
         if self._run:
             self._run._record(layout, loss, start, gradients)
+            self._run.log({name: one for name, one in numbers.items() if one.numel() == 1})
 
 
 def _digests(summaries: dict[str, Summary], prefix: str = "") -> dict[str, int]:

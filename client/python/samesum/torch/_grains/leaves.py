@@ -1,11 +1,23 @@
 """All that one grain adds to a step, as one array of float32: a leaf of the tree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+
+
+@contextmanager
+def gradients_set_aside(parameters: Iterable[Tensor]) -> Iterator[None]:
+    earlier = [(p, p.grad) for p in parameters]
+    for p, _ in earlier:
+        p.grad = None
+    try:
+        yield
+    finally:
+        for p, gradient in earlier:
+            p.grad = gradient
 
 
 @dataclass
@@ -53,14 +65,10 @@ class Leaves:
     @contextmanager
     def isolated(self) -> Iterator[None]:
         """Sets the parameters' own gradients aside, and leaves the model as it was."""
-        earlier = [p.grad for p in self.parameters.values()]
-        for p in self.parameters.values():
-            p.grad = None
         try:
-            yield
+            with gradients_set_aside(self.parameters.values()):
+                yield
         finally:
-            for p, gradient in zip(self.parameters.values(), earlier, strict=True):
-                p.grad = gradient
             self.take_changes()
 
     @torch.no_grad()

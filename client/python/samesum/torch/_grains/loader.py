@@ -105,6 +105,8 @@ class SeededLoader:
             )
         self.dataset, self.seed, self._batches = dataset, seed, batches
         self.epoch = self.position = 0  # Of the next batch.
+        # If set, it gives those two at the start of each pass.
+        self.locate: Callable[[], tuple[int, int]] | None = None
         self._reader = _Reader(dataset, collate_fn or default_collate)
         self._plans: list[_Plan] = []
         self._loader = DataLoader(
@@ -132,6 +134,9 @@ class SeededLoader:
 
     def __iter__(self) -> Iterator[Any]:
         """Goes on where the last pass has stopped, to the end of that epoch."""
+        if self.locate is not None:
+            self.epoch, self.position = self.locate()
+            self.position %= max(len(self), 1)  # A loader beside a longer one starts over.
         for sampler in (self._batches, getattr(self._batches, "sampler", None)):
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(self.epoch)  # type: ignore[union-attr]

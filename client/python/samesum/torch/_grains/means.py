@@ -38,6 +38,10 @@ class Mean:
         return count
 
 
+class MeanByDefault(Mean):
+    """For a loss that someone else has written. If that is one cross-entropy, its count is used."""
+
+
 class CrossEntropies(TorchFunctionMode):
     """Notes what each mean of `cross_entropy` and `nll_loss` was divided by."""
 

@@ -16,7 +16,7 @@ from torch.autograd.graph import Node
 from samesum.torch._grains.batches import Batch
 from samesum.torch._grains.generators import Generators
 from samesum.torch._grains.leaves import Leaves
-from samesum.torch._grains.means import CrossEntropies, Mean
+from samesum.torch._grains.means import CrossEntropies, Mean, MeanByDefault
 
 # Gets each parameter's name and gradient once, or None if the pass has not used it.
 Sink = Callable[[str, Tensor | None], None]
@@ -93,11 +93,12 @@ class Passes:
             )
         if loss.numel() != 1:
             raise ValueError(f"the loss must be one number, not {tuple(loss.shape)}")
-        if isinstance(value, Mean):
+        found = means.behind(loss)
+        if isinstance(value, Mean) and not (found and isinstance(value, MeanByDefault)):
             if not self.mean:
                 raise ValueError('a loss that is a Mean cannot have reduction="sum"')
             return Forward(loss, metrics, value.checked_count())
-        if found := means.behind(loss):
+        if found:
             return Forward(loss, metrics, found[1], found[0])
         return Forward(loss, metrics, other_counts=means.total)
 

@@ -22,7 +22,8 @@ SHORT_MESSAGE = 1024  # Bytes.
 _beside: WeakKeyDictionary[dist.ProcessGroup, dist.ProcessGroup] = WeakKeyDictionary()
 
 
-def _default_group() -> dist.ProcessGroup:
+def default_group() -> dist.ProcessGroup:
+    """Of all ranks, each of which must call this."""
     world = dist.group.WORLD if dist.is_initialized() else None
     if world is None:
         return ProcessGroup(HashStore(), 0, 1, timedelta(minutes=10))
@@ -35,7 +36,7 @@ def _default_group() -> dist.ProcessGroup:
 
 class Peers:
     def __init__(self, group: dist.ProcessGroup | None) -> None:
-        group = _default_group() if group is None else group
+        group = default_group() if group is None else group
         if not isinstance(group, ProcessGroup):
             raise TypeError('Grains needs group=new_group(backend="samesum")')
         self._group, self._wire = group, group.wire

@@ -1,0 +1,138 @@
+"""Grains under transformers, Lightning and accelerate."""
+
+import csv
+import json
+import re
+
+import peft
+import pytest
+import torch
+import transformers
+from harness import samesum as command
+from ranks.trainers import arguments, llama, pad, texts
+from support import HERE, python, torchrun
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from samesum import Run
+from samesum.torch import Grains
+from samesum.transformers import Trainer
+
+pytestmark = pytest.mark.filterwarnings(r"error:step \d+")
+
+
+def test_each_gives_one_digest_on_any_ranks_also_when_resumed(tmp_path):
+    script = HERE / "ranks/trainers.py"
+    python(script, tmp_path)
+    for ranks in (2, 3):
+        torchrun(ranks, script, tmp_path, timeout=400)
+    one, two, three = (json.loads((tmp_path / n / "results.json").read_text()) for n in "123")
+    assert one == two == three
+    for name in ("transformers", "lightning", "shares", "portable-lightning"):
+        runs = [tmp_path / ranks / name / "run" for ranks in "13"]
+        assert command("diff", *runs).stdout == "identical\n"
+
+    assert min(one["transformers"]["norms"]) > 0.1  # So every step was clipped.
+    assert one["transformers"]["tokens"] == 2 * sum(len(row["input_ids"]) for row in texts())
+    (events,) = (tmp_path / "3/transformers").rglob("events.out.*")
+    norms = EventAccumulator(str(events)).Reload().Scalars("train/grad_norm")
+    assert [event.value for event in norms] == one["transformers"]["norms"]
+    assert '"eval_loss"' in (tmp_path / "3/transformers/run/scalars.jsonl").read_text()
+
+    def logged(ranks):
+        path = tmp_path / ranks / "lightning/lightning_logs/version_0/metrics.csv"
+        rows = list(csv.DictReader(path.read_text().splitlines()))
+        return {name: [float(row[name]) for row in rows if row[name]] for name in rows[0]}
+
+    first, third = logged("1"), logged("3")
+    assert len(first.pop("validation")) == len(third.pop("validation")) == 2
+    assert first == third
+    assert (third["rows"], third["seen"]) == ([10, 10, 2] * 2, [22, 22])
+    assert one["lightning"]["outputs"] == [[10, 3], [10, 3], [2, 3]] * 2
+
+    before, after = map(float, re.findall(r"\d\.\d+", one["accelerate"]))
+    assert after < before - 0.3
+
+
+def test_a_padded_batch_under_lora_and_checkpointing_has_the_whole_batchs_gradient():
+    config = peft.LoraConfig(r=2, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    base = llama(dropout=0)
+    base.activation_checkpointing_enable({"use_reentrant": True})
+    base.enable_input_require_grads()
+    for model in (llama(dropout=0), peft.get_peft_model(base, config)):
+        batch, trained = pad(texts(9)), [p for p in model.train().parameters() if p.requires_grad]
+        batch["labels"][2:4] = -100
+        model(**batch).loss.backward()
+        expected = [p.grad for p in trained]
+        model.zero_grad()
+        Grains(model, 2).backward(lambda b: model(**b).loss, batch)  # noqa: B023
+        torch.testing.assert_close([p.grad for p in trained], expected)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(texts())
+
+
+class Weighted:
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        scores, labels = model(**inputs).logits[:, :-1].mT, inputs["labels"][:, 1:]
+        return torch.nn.functional.cross_entropy(scores, labels, torch.arange(1.0, 41))
+
+
+@pytest.mark.parametrize("case", ["plain", "smoothed", "stream", "own loss"])
+def test_the_trainer_takes_the_steps_of_transformers_own(tmp_path, case):
+    def trained(kind, **batch):
+        settings = arguments(
+            tmp_path,
+            optim="sgd",
+            learning_rate=1,
+            max_steps=3,
+            train_sampling_strategy="sequential",
+            label_smoothing_factor=0.1 * (case == "smoothed"),
+            **batch,
+        )
+        kind = type("Own", (Weighted, kind), {}) if case == "own loss" else kind
+        trainer = kind(llama(dropout=0), settings, pad, Stream() if case == "stream" else texts())
+        return trainer.train().training_loss, trainer.model.state_dict()
+
+    whole = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 1}
+    expected = trained(transformers.Trainer, **whole)
+    torch.testing.assert_close(trained(Trainer), expected, rtol=1e-5, atol=1e-6)
+
+
+def test_the_trainer_passes_its_seed_on_and_resumes_its_run(tmp_path):
+    def trained(name, seed, resume=None):
+        changes = {"train_sampling_strategy": "sequential", "save_strategy": "epoch"}
+        settings = arguments(tmp_path / name, seed=seed, **changes)
+        with Run(tmp_path / name / "run") as run:
+            Trainer(llama(), settings, pad, texts(), run=run).train(resume)
+        assert settings.gradient_accumulation_steps == 4
+        return (tmp_path / name / "run/ledger.jsonl").read_text()
+
+    first = trained("a", 1)
+    assert trained("a", 1, str(tmp_path / "a/checkpoint-3")) == first != trained("b", 2)
+    with pytest.raises(ValueError, match="auto_find_batch_size"):
+        Trainer(llama(), arguments(tmp_path, auto_find_batch_size=True))
+
+
+def test_the_strategy_takes_the_steps_of_lightnings_own(tmp_path):
+    """In a process of its own, since Lightning leaves a group and variables behind."""
+    code = f"""
+import sys, torch
+sys.path.append({str(HERE)!r})
+from ranks.trainers import *
+def trained(**changes):
+    model, points = Classifier(dropout=0), Points()
+    loader = torch.utils.data.DataLoader([points[i] for i in range(22)], 6)
+    options = dict(use_distributed_sampler=False, accumulate_grad_batches=3)
+    trainer = lightning_trainer({str(tmp_path)!r}, **options, **changes)
+    trainer.fit(model, loader)
+    return model.state_dict(), trainer.callback_metrics
+torch.testing.assert_close(trained(strategy=GrainsStrategy(4)), trained())
+def scaled():
+    scaler = torch.amp.GradScaler("cpu", 2.0**10)
+    return lightning.pytorch.plugins.MixedPrecision("16-mixed", "cpu", scaler)
+ours, theirs = trained(strategy=GrainsStrategy(4), plugins=scaled()), trained(plugins=scaled())
+torch.testing.assert_close(ours, theirs, rtol=0.02, atol=0.02)
+"""
+    python("-c", code)
