@@ -32,7 +32,7 @@ def smallest(family):
 
 
 def error_of(name, folder):
-    """The largest of the job's outputs, as a share of the largest output."""
+    """The job's largest error, as a share of the largest output."""
     torch.manual_seed(0)
     model = timm.create_model(name, num_classes=10).eval()
     shape = timm.data.resolve_model_data_config(model)["input_size"]
@@ -59,8 +59,8 @@ def main():
             try:
                 errors.append(error_of(name, Path(folder)))
                 print(f"{name}: off by {errors[-1]:.1e}", flush=True)
-            except ValueError as refusal:
-                print(f"{name}: {refusal}", flush=True)
+            except Exception as error:  # A ValueError is a refusal, and any other a fault.
+                print(f"{name}: {type(error).__name__}: {error}", flush=True)
     print(
         f"{len(errors)} of {len(names)} export, and are off by at most {max(errors, default=0):.1e}"
     )
