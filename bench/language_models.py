@@ -53,8 +53,8 @@ def train(job: Job, threads: int = 2, steps: Steps = STEPS) -> Run:
         return watch([SAMESUM, "train", folder / "job.json", *flags], folder, steps)
 
 
-def run_peer(way: str, model: Path, malloc: dict[str, str]) -> PeerRun:
-    command = [sys.executable, "-m", "bench.torch_language_model", way, *STEPS, model]
+def run_peer(way: str, model: Path | str, malloc: dict[str, str]) -> PeerRun:
+    command = [sys.executable, "-m", "bench.torch_models", way, *STEPS, model]
     return PeerRun(**json.loads(output_of(command, malloc)))
 
 

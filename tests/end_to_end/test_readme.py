@@ -21,6 +21,7 @@ def test_no_block_is_left_out():
     assert [language for language, _ in code_blocks(ROOT / "README.md")] == [
         "console",
         "sh",
+        "python",
         "diff",
     ]
 
@@ -49,8 +50,12 @@ def test_the_service(checkout, hosts):
     assert len(ledger_of(checkout / "my-run")) == 20
 
 
-def test_the_change_to_a_script_is_that_of_the_example():
-    """tests/python runs the example."""
-    example = (ROOT / "examples/python/drift.py").read_text().splitlines()
-    added = [line[1:] for line in BLOCKS["diff"].splitlines() if not line.startswith("-")]
-    assert added == [line for line in example if line in added]
+@pytest.mark.parametrize(("language", "name"), [("python", "fine_tune"), ("diff", "drift")])
+def test_an_excerpt_is_that_of_its_example(language, name):
+    """tests/python runs the examples."""
+    example = (ROOT / f"examples/python/{name}.py").read_text().splitlines()
+    shown = BLOCKS[language].splitlines()
+    if language == "diff":
+        shown = [line[1:] for line in shown if not line.startswith("-")]
+    shown = [line for line in shown if line]
+    assert shown == [line for line in example if line in shown]

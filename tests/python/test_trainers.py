@@ -1,13 +1,16 @@
 """Grains under transformers, Lightning and accelerate."""
 
 import csv
+import hashlib
 import json
 import re
 
 import peft
 import pytest
+import tokenizers
 import torch
 import transformers
+from harness import ROOT
 from harness import samesum as command
 from ranks.trainers import arguments, llama, pad, texts
 from support import HERE, python, torchrun
@@ -51,6 +54,24 @@ def test_each_gives_one_digest_on_any_ranks_also_when_resumed(tmp_path):
 
     before, after = map(float, re.findall(r"\d\.\d+", one["accelerate"]))
     assert after < before - 0.3
+
+
+def test_the_readmes_fine_tune_has_one_digest_on_any_kernels_threads_and_ranks(tmp_path):
+    llama().save_pretrained(tmp_path / "model")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(40)}, "0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "model")
+    (tmp_path / "text").write_text(" ".join(str(i * i % 37) for i in range(2000)))
+    program = ROOT / "examples/python/fine_tune.py", "model", "text"
+    plain = {"ATEN_CPU_CAPABILITY": "default", "SAMESUM_ISA": "reference"}
+    runs = [
+        python(*program, cwd=tmp_path, OMP_NUM_THREADS=2),
+        torchrun(3, *program, cwd=tmp_path, timeout=400, **plain),
+    ]
+    first, second = (re.findall(r"SHA-256 of the weights: (\w+)", run.stdout) for run in runs)
+    start = hashlib.sha256((tmp_path / "model/model.safetensors").read_bytes()).hexdigest()
+    assert first == second != [start]
+    assert len(first) == 1
 
 
 def test_a_padded_batch_under_lora_and_checkpointing_has_the_whole_batchs_gradient():
