@@ -19,15 +19,17 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-import samesum.torch
 import timm
 import torch
 import transformers
 from torch.utils import _pytree as pytree
 from transformers.models.auto import modeling_auto
 
+import samesum.torch
+
 MOST_WEIGHTS = 30_000_000
 SECONDS = 120
+SMALLEST_FIRST = "test zepto atto femto pico xxs nano xxt xs micro tiny _t 050 b0 mini small _s 18"
 # A model, and its keyword arguments.
 Made = tuple[Any, dict[str, Any]]
 
@@ -35,8 +37,10 @@ Made = tuple[Any, dict[str, Any]]
 TINY = {
     r".*(num|n)_(hidden_|encoder_|decoder_)?(layers?|blocks)|(encoder_|decoder_)(layers)|depth": 2,
     r".*(key_value|kv)_heads|.*heads|n_head|num_query_groups": 2,
-    r".*(intermediate|ffn|ff|inner|mlp)_?(hidden_)?(size|dim)|d_ff|d_inner|n_inner|dim_feedforward": 48,
-    r"(.*hidden|embed|embedding|projection|model)_(size|dim)|d_model|n_embd|dim|emb_dim|d_embed": 32,
+    r".*(intermediate|ffn|ff|inner|mlp)_?(hidden_)?(size|dim)": 48,
+    r"d_ff|d_inner|n_inner|dim_feedforward": 48,
+    r"(.*hidden|embed|embedding|projection|model)_(size|dim)": 32,
+    r"d_model|n_embd|dim|emb_dim|d_embed": 32,
     r"head_dim|d_kv|d_head|head_size|v_head_dim|global_head_dim|(q|kv)_lora_rank": 16,
     r"qk_(nope|rope)_head_dim|rotary_dim": 8,
     r"(moe_)?(num|n)_(local_|routed_)?experts": 4,
@@ -99,9 +103,9 @@ def of_transformers(name: str) -> Made:
 
 def of_timm(family: str) -> Made:
     """Its smallest member, as far as the names tell."""
-    hints = "test zepto atto femto pico xxs nano xxt xs micro tiny _ti _t 050 b0 mini small _s 18 26".split()  # noqa: SIM905
 
     def size(name: str) -> int:
+        hints = SMALLEST_FIRST.split()
         return next((at for at, hint in enumerate(hints) if hint in name), len(hints))
 
     name = min(timm.list_models(module=family), key=size)
@@ -151,7 +155,15 @@ def outcome(make: Callable[[str], Made], name: str) -> str:
     except Exception as error:
         return f"fails: {error!r:.200}"
     apart = distance(found, expected)
-    return "runs" if apart < 1e-3 else f"differs: by {apart:.2g}"
+    if apart < 1e-3:
+        return "runs"
+    # Some models amplify rounding, as when it changes the choice of an expert.
+    with torch.no_grad():
+        for one in model.parameters():
+            one *= 1 + 2**-23 * torch.randn_like(one)
+    noise = distance(gradients(model, inputs), expected)
+    verdict = "runs" if apart < 10 * noise else "differs"
+    return f"{verdict}: {apart:.2g} apart, and a change in the weights' last bit gives {noise:.2g}"
 
 
 def in_child(answer: Connection, make: Callable[[str], Made], name: str) -> None:

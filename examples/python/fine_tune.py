@@ -7,9 +7,10 @@ import hashlib
 import sys
 from pathlib import Path
 
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainingArguments
+
 import samesum.torch
 from samesum.transformers import Trainer  # In place of transformers' own.
-from transformers import AutoModelForCausalLM, AutoTokenizer, TrainingArguments
 
 LENGTH = 64
 

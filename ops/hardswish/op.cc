@@ -13,11 +13,11 @@ absl::StatusOr<OperatorPointer> MakeHardswish(const Request& request) {
 }  // namespace
 
 SAMESUM_OPERATORS(hardswish) {
-  return {
-      {.name = "hardswish",
-       .make = MakeHardswish,
-       .cases = {{{{{3, 137}}}}},
-       .known_answers = {{"hardswish", [](Trial& t) { TryFormula(t, HardSelfGate()); }, 0x1a3c2c37ce8f0981}}}};
+  return {{.name = "hardswish",
+           .make = MakeHardswish,
+           .cases = {{{{{3, 137}}}}},
+           .known_answers = {{"hardswish", [](Trial& t) { TryFormula(t, HardSelfGate()); },
+                              0x1a3c2c37ce8f0981}}}};
 }
 
 }  // namespace samesum::ops

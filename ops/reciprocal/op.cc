@@ -14,7 +14,8 @@ SAMESUM_OPERATORS(reciprocal) {
   return {{.name = "reciprocal",
            .make = MakeReciprocal,
            .cases = {{{{{3, 37}}}}},
-           .known_answers = {{"reciprocal", [](Trial& t) { TryFormula(t, OneOver()); }, 0x2d82d4326aa2cce2}}}};
+           .known_answers = {
+               {"reciprocal", [](Trial& t) { TryFormula(t, OneOver()); }, 0x2d82d4326aa2cce2}}}};
 }
 
 }  // namespace samesum::ops

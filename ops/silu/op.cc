@@ -18,7 +18,8 @@ SAMESUM_OPERATORS(silu) {
   return {{.name = "silu",
            .make = MakeSilu,
            .cases = {{{{{3, 137}}}}},
-           .known_answers = {{"silu", [](Trial& t) { TryFormula(t, SelfGate()); }, 0xb054d9f679f6c5fe}}}};
+           .known_answers = {
+               {"silu", [](Trial& t) { TryFormula(t, SelfGate()); }, 0xb054d9f679f6c5fe}}}};
 }
 
 }  // namespace samesum::ops

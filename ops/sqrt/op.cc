@@ -16,7 +16,8 @@ SAMESUM_OPERATORS(sqrt) {
   return {{.name = "sqrt",
            .make = MakeSqrt,
            .cases = {{{{{3, 37}, CaseInput::kPositive}}}},
-           .known_answers = {{"sqrt", [](Trial& t) { TryFormula(t, SquareRoot()); }, 0xd068aa81afc1c639}}}};
+           .known_answers = {
+               {"sqrt", [](Trial& t) { TryFormula(t, SquareRoot()); }, 0xd068aa81afc1c639}}}};
 }
 
 }  // namespace samesum::ops

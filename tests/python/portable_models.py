@@ -8,12 +8,13 @@ import hashlib
 import json
 import os
 
-import samesum.torch
 import timm
 import torch
 import torch.distributed as dist
 import transformers
 from torch import nn
+
+import samesum.torch
 
 ROWS, LENGTH, VOCABULARY = 6, 10, 50
 WIDTHS = {"vocab_size": VOCABULARY, "hidden_size": 24, "intermediate_size": 40}

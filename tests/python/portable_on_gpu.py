@@ -9,6 +9,7 @@ import json
 import sys
 
 from portable_models import trained
+
 from samesum import _native
 from samesum.torch._portable import kernels
 

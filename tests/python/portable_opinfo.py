@@ -10,11 +10,12 @@ import sys
 import warnings
 from unittest import mock
 
-import samesum.torch
 import torch
-from samesum.torch._portable.operators import attention, random
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
+
+import samesum.torch
+from samesum.torch._portable.operators import attention, random
 
 # Their values are whatever the memory held, or they run only on GPUs.
 UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_", "jiterator")
@@ -24,8 +25,8 @@ INFOS = {
     if torch.float32 in info.supported_dtypes("cpu") and not info.name.startswith(UNDEFINED)
 }
 LEAVE_TIES_OPEN = ("argsort", "kthvalue", "median", "msort", "nanmedian", "sort", "topk")
-# Relative to an element, and to the largest of its tensor. The inputs are of about 1 to 9, so a result
-# that is all small counts as one in which they have cancelled.
+# Relative to an element, and to the largest of its tensor. The inputs are of about 1 to 9, so a
+# result that is all small counts as one in which they have cancelled.
 TOLERANCES = {
     torch.float64: (1e-7, 1e-12),  # Some of PyTorch's kernels have constants in float32.
     torch.float32: (2e-6, 2e-6),

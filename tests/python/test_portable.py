@@ -1,4 +1,4 @@
-"""What portable() promises beyond single operators: sums, random numbers, optimizers and refusals."""
+"""What portable() promises beyond single operators: sums, randomness, optimizers, refusals."""
 
 import copy
 import math
@@ -8,11 +8,12 @@ import mpmath
 import numpy as np
 import pytest
 import torch
-from samesum.torch import UnsupportedOperator, portable
 from support import python, tree
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
+
+from samesum.torch import UnsupportedOperator, portable
 
 
 def mixed(*shape, seed=0):
@@ -304,7 +305,9 @@ def test_the_other_optimizers_are_pytorchs(name, foreach):
         found = optimized(getattr(torch.optim, name), foreach=foreach)
     expected = optimized(getattr(torch.optim, name), foreach=foreach)
     # Adafactor's steps follow the largest weights, and are of about 100.
-    torch.testing.assert_close(found, expected, rtol=2e-6, atol=1e-4 if name == "Adafactor" else 1e-6)
+    torch.testing.assert_close(
+        found, expected, rtol=2e-6, atol=1e-4 if name == "Adafactor" else 1e-6
+    )
 
 
 @pytest.mark.parametrize("fused", [False, True])

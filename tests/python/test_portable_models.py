@@ -4,10 +4,11 @@ import json
 import platform
 
 import pytest
-import samesum.torch
 import torch
 from portable_models import MODELS, trained
 from support import HERE, python, torchrun
+
+import samesum.torch
 
 KNOWN = json.loads((HERE.parent / "known-answers/portable.json").read_text())
 PROGRAM = HERE / "portable_models.py"

@@ -6,10 +6,11 @@ import re
 
 import portable_opinfo
 import pytest
-import samesum.torch
 import torch
 from portable_opinfo import INFOS, check, in_place, samples_of
 from support import HERE, python
+
+import samesum.torch
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -17,13 +18,14 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 NOT_COVERED = re.compile(
     r"""
     linalg\.(cholesky|cond|det|eig|householder|inv|ldl|lstsq|lu|matrix_|norm|pinv|slogdet|solve(_ex)?$|svd|tensor).*
-    | cholesky.* | geqrf | logdet | lu(_.*)? | matrix_exp | norm\.nuc | ormqr | pinverse | svd | .*_lowrank
-    | triangular_solve
+    | cholesky.* | geqrf | logdet | lu(_.*)? | matrix_exp | norm\.nuc | ormqr | pinverse | svd
+    | .*_lowrank | triangular_solve
     | special\.(airy|.*bessel|.*polynomial|erfcx|i0e|i1|log_ndtr|ndtri|polygamma|zeta).*
     | i0 | igammac? | mvlgamma.* | polygamma.* | signal\.windows\.kaiser
     | sparse\..* | to_sparse | _segment_reduce.* | (index|scatter)_reduce\.prod
-    | hash_tensor | histogram(dd)? | mode | unique | _batch_norm_with_update | _unsafe_masked_index.*
-    | nn\.functional\.(fractional_max_pool.*|linear_cross_entropy\.chunked.*|multilabel_margin_loss|rrelu)
+    | hash_tensor | histogram(dd)? | mode | unique | _batch_norm_with_update
+    | _unsafe_masked_index.* | nn\.functional\.(fractional_max_pool.*|multilabel_margin_loss|rrelu)
+    | nn\.functional\.linear_cross_entropy\.chunked.*
     """,
     re.VERBOSE,
 )

@@ -17,7 +17,7 @@ from torch import Tensor
 from samesum import _native
 from samesum.torch._portable.formula import Value, compiled
 from samesum.torch._portable.kernels import RANDOM_BITS, Array, described, kernels_for
-from samesum.torch._portable.layout import Sizes, broadcast, dense_strides
+from samesum.torch._portable.layout import Sizes, broadcast, dense_strides, share_memory
 from samesum.torch._portable.registry import Refusal
 
 Function = Callable[..., Any]
@@ -174,7 +174,8 @@ def _prepare_to_overwrite(call: _Call, outs: Sequence[Tensor]) -> None:
         shape, _ = broadcast((own[2:], *(one[2:] for one in call.inputs())))
         if shape != out.shape:
             raise RuntimeError(
-                f"output with shape {list(out.shape)} doesn't match the broadcast shape {list(shape)}"
+                f"output with shape {list(out.shape)} doesn't match the "
+                f"broadcast shape {list(shape)}"
             )
         if 0 in own[3] and any(size > 1 and not step for size, step in zip(*own[2:], strict=True)):
             raise RuntimeError(
@@ -182,7 +183,7 @@ def _prepare_to_overwrite(call: _Call, outs: Sequence[Tensor]) -> None:
             )
         call.tensors = [
             one.clone()
-            if one is not out and torch._C._is_alias_of(one, out) and described(one) != own
+            if one is not out and share_memory(one, out) and described(one) != own
             else one
             for one in call.tensors
         ]

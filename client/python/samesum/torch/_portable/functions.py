@@ -157,8 +157,9 @@ def hypot(a: Value, b: Value) -> Value:
     return select(infinite, math.inf, high * sqrt(fma(ratio, ratio, 1)))
 
 
-# Both are Chebyshev fits. The first is of exp(a^2) erfc(a) / t in 2 t - 1, with t = 1 / (1 + a / 4),
-# within 1e-16. The second is of erfinv(x) / x in (sqrt(4 - log(1 - x^2)) - 4.25) / 2.25, within 3e-10.
+# Both are Chebyshev fits. The first is of exp(a^2) erfc(a) / t in 2 t - 1, with
+# t = 1 / (1 + a / 4), within 1e-16. The second is of erfinv(x) / x in
+# (sqrt(4 - log(1 - x^2)) - 4.25) / 2.25, within 3e-10.
 # fmt: off
 _TAIL = [
     -1.6516575077387295e-09, -1.8653879308400515e-09, 2.6267339789988347e-08,

@@ -42,7 +42,8 @@ def kernels_for(*tensors: Tensor) -> _native.Kernels:
     for other in tensors[1:]:
         if other.device != device:
             raise RuntimeError(
-                f"Expected all tensors to be on the same device, but found {device} and {other.device}"
+                f"Expected all tensors to be on the same device, but found "
+                f"{device} and {other.device}"
             )
     if device.type == "cpu":
         return processor().on(torch.get_num_threads(), 0)

@@ -1,8 +1,9 @@
-"""The shapes and strides of results. They decide no bit, but users' calls of `view` rely on them."""
+"""The shapes and strides of results. They decide no bit, but users' `view`s rely on them."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+import torch
 from torch import Tensor
 
 Sizes = tuple[int, ...]
@@ -18,7 +19,8 @@ def broadcast(operands: tuple[Geometry, ...]) -> tuple[Sizes, Sizes]:
         for axis, size in enumerate(shape, rank - len(shape)):
             if size != 1 and sizes[axis] not in (1, size):
                 raise RuntimeError(
-                    f"The size of tensor a ({sizes[axis]}) must match the size of tensor b ({size}) "
+                    f"The size of tensor a ({sizes[axis]}) must match the size "
+                    f"of tensor b ({size}) "
                     f"at non-singleton dimension {axis}"
                 )
             sizes[axis] = sizes[axis] if size == 1 else size
@@ -64,7 +66,8 @@ def axis_of(x: Tensor, dim: int) -> int:
     rank = max(x.dim(), 1)
     if not -rank <= dim < rank:
         raise IndexError(
-            f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], but got {dim})"
+            f"Dimension out of range (expected to be in range of [{-rank}, "
+            f"{rank - 1}], but got {dim})"
         )
     return dim % rank
 
@@ -90,3 +93,7 @@ def for_each_axis(values: Sequence[int], axes: int) -> list[int]:
     if len(values) not in (1, axes):
         raise RuntimeError(f"expected 1 or {axes} numbers, but got {list(values)}")
     return list(values) * (axes // len(values))
+
+
+def share_memory(a: Tensor, b: Tensor) -> bool:
+    return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]

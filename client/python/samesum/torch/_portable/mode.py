@@ -15,7 +15,7 @@ from samesum.torch._portable.routes import route_of
 
 class Portable(TorchDispatchMode):
     def __init__(self, precision: str) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.precision = precision
         self.isa = processor().name
 

@@ -61,7 +61,8 @@ def addcdiv(a: Value, b: Value, c: Value, value: float = 1) -> Value:
 
 @pointwise()
 def lerp(a: Value, b: Value, weight: Term) -> Value:
-    return select(abs(weight) < 0.5, fma(weight, b - a, a), fma(weight - 1, b - a, b))
+    near_a = abs(weight) < 0.5  # type: ignore[operator]
+    return select(near_a, fma(weight, b - a, a), fma(weight - 1, b - a, b))
 
 
 @pointwise("round")

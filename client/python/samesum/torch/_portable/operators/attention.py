@@ -31,15 +31,17 @@ def scaled_dot_product_attention(
         raise Refusal(" on nested tensors")
     if not q.dtype == k.dtype == v.dtype:
         raise RuntimeError(
-            f"Expected query, key, and value to have the same dtype, but got {q.dtype}, {k.dtype} and {v.dtype}"
+            f"Expected query, key, and value to have the same dtype, but got {q.dtype}, "
+            f"{k.dtype} and {v.dtype}"
         )
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
-    wide = [one.to(working_type(one.dtype)) for one in (q, k, v)]
-    if mask is None and _fits(*wide, enable_gqa) and 0 <= dropout < 1:
-        y = _Fused.apply(*map(_by_position, wide), causal, scale, dropout).transpose(1, 2)
+    given = q.dtype
+    q, k, v = (one.to(working_type(given)) for one in (q, k, v))
+    if mask is None and _fits(q, k, v, enable_gqa) and 0 <= dropout < 1:
+        y = _Fused.apply(*map(_by_position, (q, k, v)), causal, scale, dropout).transpose(1, 2)
     else:
-        y = _composed(*wide, mask, dropout, causal, scale, enable_gqa)
-    return y.to(q.dtype)
+        y = _composed(q, k, v, mask, dropout, causal, scale, enable_gqa)
+    return y.to(given)
 
 
 def _fits(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:

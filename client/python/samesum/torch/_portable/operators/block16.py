@@ -19,7 +19,9 @@ _ONE_TAP = (1, 1, 1, 1, 0)
 def _applies(*tensors: Tensor) -> bool:
     mode = current()
     # The backward rule of a product in float32 multiplies too.
-    in_a_backward_rule = torch._C._current_autograd_node() is not None and not torch.is_grad_enabled()
+    in_a_backward_rule = (
+        torch._C._current_autograd_node() is not None and not torch.is_grad_enabled()
+    )
     return (
         mode is not None
         and not in_a_backward_rule
@@ -40,17 +42,17 @@ class _Dense(torch.autograd.Function):
         check_factors(x, weight, 2)
         ctx.save_for_backward(x, weight)
         ctx.transposed = not weight.is_contiguous()
-        ctx.layer = _native.Layer(
-            len(x), _ONE_TAP, _ONE_TAP, *weight.shape, 1, ctx.transposed, True
-        )
-        arrays = [
-            _floats(x),
-            _floats(weight.t() if ctx.transposed else weight),
-            *([] if bias is None else [_floats(bias)]),
-        ]
-        y = arrays[0].new_empty(len(x), weight.shape[1])
-        kernels_for(*arrays).layer_output(
-            ctx.layer, *[*(one.data_ptr() for one in arrays), 0][:3], y.data_ptr()
+        ins, outs = weight.shape
+        ctx.layer = _native.Layer(len(x), _ONE_TAP, _ONE_TAP, ins, outs, 1, ctx.transposed, True)
+        inputs, stored = _floats(x), _floats(weight.t() if ctx.transposed else weight)
+        added = [] if bias is None else [_floats(bias)]
+        y = inputs.new_empty(len(x), outs)
+        kernels_for(inputs, stored, *added).layer_output(
+            ctx.layer,
+            inputs.data_ptr(),
+            stored.data_ptr(),
+            added[0].data_ptr() if added else 0,
+            y.data_ptr(),
         )
         return y.to(x.dtype)
 
@@ -97,9 +99,8 @@ class _Convolution(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(x, weight)
         ctx.how = how
-        return how.output(
-            x, weight, bias
-        ).detach()  # Autograd would refuse to change a view in place.
+        # Autograd would refuse to change a view in place.
+        return how.output(x, weight, bias).detach()
 
     @staticmethod
     @once_differentiable
@@ -111,4 +112,5 @@ class _Convolution(torch.autograd.Function):
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Any:
     if not _applies(x, weight):
         return NotImplemented
-    return _Convolution.apply(x, weight, bias, Convolution.of(x, weight, *settings, block16=True))
+    how = Convolution.of(x, weight, *settings, block16=True)
+    return _Convolution.apply(x, weight, bias, how)

@@ -1,4 +1,4 @@
-"""Complex numbers as pairs of floats: the arithmetic of rotary embeddings, and Fourier transforms."""
+"""Complex numbers as pairs of floats, for rotary embeddings and Fourier transforms."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -53,7 +53,7 @@ on_complex("neg")(lambda z: _of_parts(lambda a, b: (-a, -b), z))
 on_complex("sgn")(lambda z: torch.where(z == 0, z, z / z.abs()))
 on_complex("abs")(lambda z: torch.hypot(*_parts(z)))
 on_complex("angle")(lambda z: torch.atan2(*_parts(z)[::-1]))
-on_complex("exp")(lambda z: polar(evaluate(exp, _parts(z)[0]), _parts(z)[1]))
+on_complex("exp")(lambda z: torch.polar(evaluate(exp, _parts(z)[0]), _parts(z)[1]))
 
 
 @on_complex("sum")
@@ -123,4 +123,5 @@ def reals_of_fourier(z: Tensor, dims: Sequence[int], scaling: int, length: int) 
     z, last = fourier(z, dims[:-1], scaling, forward=False), dims[-1]
     mirrored = z.narrow(last, min(length - 1, 1), (length - 1) // 2).flip(last).conj_physical()
     whole = torch.cat([z.narrow(last, 0, length // 2 + 1), mirrored], last)
-    return _parts(fourier(whole, [last], scaling, forward=False))[0].contiguous()
+    reals: Tensor = _parts(fourier(whole, [last], scaling, forward=False))[0]
+    return reals.contiguous()

@@ -111,7 +111,10 @@ def linspace(start: Any, end: Any, count: int, **options: Any) -> Tensor:
 def logspace(start: Any, end: Any, count: int, base: float = 10, **options: Any) -> Tensor:
     return _of_places(
         lambda i, base, *line: g.power(value(base), _between(i, *line)),
-        *(count, base, *_ends(start, end, options), count),
+        count,
+        base,
+        *_ends(start, end, options),
+        count,
         **options,
     )
 

@@ -47,15 +47,17 @@ class _Plain:
         axes = len(self.window.sizes)
         patches = self.window.patches(self.window.padded(x))
         patches = patches[(slice(None), slice(None), *map(slice, self.outputs[2:]))]
-        patches = patches.unflatten(1, (self.groups, -1)).movedim((1, 2), (0, 2 + axes))
+        patches = torch.unflatten(patches, 1, (self.groups, -1)).movedim((1, 2), (0, 2 + axes))
         return patches.flatten(2 + axes).flatten(1, 1 + axes)
 
     def _matrices(self, weight: Tensor) -> Tensor:
-        return weight.flatten(1).unflatten(0, (self.groups, -1))
+        return torch.unflatten(weight.flatten(1), 0, (self.groups, -1))
 
     def _lines(self, y: Tensor) -> Tensor:
         """As [group, pixel, output]."""
-        return y.movedim(1, -1).flatten(0, -2).unflatten(1, (self.groups, -1)).transpose(0, 1)
+        return torch.unflatten(y.movedim(1, -1).flatten(0, -2), 1, (self.groups, -1)).transpose(
+            0, 1
+        )
 
     def _as_image(self, lines: Tensor) -> Tensor:
         return lines.transpose(0, 1).reshape(self.outputs[0], *self.outputs[2:], -1).movedim(-1, 1)
@@ -137,16 +139,19 @@ class Convolution:
         transposed: bool,
         extra: Sequence[int],
         groups: int,
+        *,
         block16: bool = False,
     ) -> "Convolution":
         if x.dim() != weight.dim() or x.dim() < 3 or x.dtype != weight.dtype:
             raise RuntimeError(
-                f"an input of {list(x.shape)} in {x.dtype} does not go with weights of {list(weight.shape)} in {weight.dtype}"
+                f"an input of {list(x.shape)} in {x.dtype} does not go with weights of "
+                f"{list(weight.shape)} in {weight.dtype}"
             )
         wanted = weight.shape[0] if transposed else weight.shape[1] * groups
         if groups < 1 or weight.shape[0] % groups or x.shape[1] != wanted:
             raise RuntimeError(
-                f"Given groups={groups}, weight of size {list(weight.shape)}, expected input{list(x.shape)} to have {wanted} channels"
+                f"Given groups={groups}, weight of size {list(weight.shape)}, expected "
+                f"input{list(x.shape)} to have {wanted} channels"
             )
         described(x)
         window = Window.of(weight.shape[2:], strides, pads, dilations)

@@ -1,4 +1,4 @@
-"""Writes by index. Where indices repeat, sums go in their order, and of assignments the last wins."""
+"""Writes by index. Where indices repeat, sums go in their order, and the last assignment wins."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from samesum.torch._portable.evaluate import working_type
 from samesum.torch._portable.kernels import described, kernels_for, on_pytorchs_kernels
-from samesum.torch._portable.layout import axis_of
+from samesum.torch._portable.layout import axis_of, share_memory
 from samesum.torch._portable.registry import Refusal, composition, kernel, refuse_complex
 
 aten = torch.ops.aten
@@ -21,15 +21,17 @@ def _check_range(index: Tensor, size: int, least: int = 0) -> None:
         low, high = torch.stack(index.aminmax()).tolist()
         if low < least or high >= size:
             raise IndexError(
-                f"index {low if low < least else high} is out of bounds for a dimension with size {size}"
+                f"index {low if low < least else high} is out of bounds for a "
+                f"dimension with size {size}"
             )
 
 
 def _add_at(target: Tensor, axis: int, index: Tensor, source: Tensor) -> Tensor:
-    """In place. The index is broadcast to the source's shape, which is the target's but for `axis`."""
+    """In place. The index is broadcast to the source's shape: the target's, but for `axis`."""
     if target.dtype != source.dtype:
         raise RuntimeError(
-            f"Expected self.dtype to be equal to src.dtype, but got {target.dtype} and {source.dtype}"
+            f"Expected self.dtype to be equal to src.dtype, but got "
+            f"{target.dtype} and {source.dtype}"
         )
     refuse_complex(target.dtype)
     if any(
@@ -183,7 +185,7 @@ def index_put_(
     (index_add_ if accumulate else index_copy_)(
         lines, 0, line.flatten(), values.reshape(line.numel(), *lines.shape[1:])
     )
-    if not torch._C._is_alias_of(lines, x):
+    if not share_memory(lines, x):
         moved.copy_(lines.view(moved.shape))
     return x
 
@@ -198,7 +200,8 @@ def _by_axis(x: Tensor, indices: Sequence[Tensor | None]) -> dict[int, Tensor]:
             plain += one.nonzero().unbind(1)
         else:
             raise IndexError(
-                f"The shape of the mask {list(one.shape)} does not match the shape of the indexed tensor {list(x.shape)}"
+                f"The shape of the mask {list(one.shape)} does not match the shape of the "
+                f"indexed tensor {list(x.shape)}"
             )
     if len(plain) > x.dim():
         raise IndexError(f"too many indices for tensor of dimension {x.dim()} (got {len(plain)})")

@@ -29,7 +29,8 @@ def _classes(
     shape = (*x.shape[:axis], *x.shape[axis + 1 :])
     if targets.shape != shape and (shape or targets.numel() != 1):
         raise ValueError(
-            f"Expected a target of {list(shape)} for an input of {list(x.shape)}, but got {list(targets.shape)}"
+            f"Expected a target of {list(shape)} for an input of {list(x.shape)}, but got "
+            f"{list(targets.shape)}"
         )
     if weights is not None and weights.numel() != x.shape[axis]:
         raise RuntimeError(f"weight tensor should be defined for all {x.shape[axis]} classes")

@@ -67,7 +67,7 @@ def _gradients(
     shared: Sizes,
     wanted: Sequence[bool],
 ) -> Gradients:
-    """`saved` is x, dy, the mean and the inverse. A parameter is the same along the axes `shared`."""
+    """`saved` is x, dy, the mean and the inverse. Parameters are the same along `shared`."""
     x = saved[0]
     dx = dw = db = None
     if wanted[0]:
@@ -97,7 +97,8 @@ def _last_axes(x: Tensor, shape: Sequence[int], *parameters: Tensor | None) -> S
     ]
     if not shape or any(list(one) != list(shape) for one in shapes):
         raise RuntimeError(
-            f"Given normalized_shape={list(shape)}, the input and the parameters end in {[list(one) for one in shapes]}"
+            f"Given normalized_shape={list(shape)}, the input and the parameters end in "
+            f"{[list(one) for one in shapes]}"
         )
     return tuple(range(x.dim() - len(shape), x.dim()))
 
@@ -268,7 +269,8 @@ def _native_batch_norm_legit(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any
 ) -> Three:
     """As graphs from torch.export have it, with or without running statistics."""
-    return native_batch_norm(x, weight, bias, *(None, None, *rest)[-5:])
+    settings: list[Any] = [None, None, *rest]
+    return native_batch_norm(x, weight, bias, *settings[-5:])
 
 
 @kernel()

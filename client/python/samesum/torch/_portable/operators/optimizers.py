@@ -19,8 +19,9 @@ Tensors = Sequence[Tensor]
 def _unless_skipped(gradients: Tensors, scale: Tensor | None, found_inf: Tensor | None) -> bool:
     if found_inf is not None and found_inf.item():
         return False
-    for gradient in gradients if scale is not None else []:
-        gradient.div_(scale)
+    if scale is not None:
+        for gradient in gradients:
+            gradient.div_(scale)
     return True
 
 

@@ -41,7 +41,8 @@ def _avg_pool(
     divisor: int | None = None,
 ) -> Tensor:
     window = Window.of(for_each_axis(sizes, axes), strides or sizes, pads, [1])
-    padding, counts = [], x.new_ones((), dtype=torch.int64)
+    padding: list[int] = []
+    counts = x.new_ones((), dtype=torch.int64)
     for length, size, stride, pad in zip(
         x.shape[-axes:], window.sizes, window.strides, window.pads, strict=True
     ):

@@ -185,7 +185,7 @@ def random_(x: Tensor, *bounds: int | None, generator: Generator | None = None) 
 def _define_factories(name: str, fill: Any, dtype: torch.dtype | None = None) -> None:
     @kernel(name, integers=True)
     def new(*args: Any, generator: Generator | None = None, **options: Any) -> Any:
-        x = torch.empty(args[-1], **(options | {"dtype": options.get("dtype") or dtype}))
+        x = torch.empty(args[-1], dtype=options.pop("dtype", None) or dtype, **options)
         return fill(x, *args[:-1], generator=generator)
 
     @kernel(f"{name}_like", integers=True)

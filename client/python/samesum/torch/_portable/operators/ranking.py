@@ -18,7 +18,8 @@ Ranked = tuple[Tensor, Tensor]  # Values, and their indices.
 def sort(
     x: Tensor, *args: Any, dim: int = -1, descending: bool = False, stable: Any = None
 ) -> Ranked:
-    dim, descending = (*args, *(dim, descending)[len(args) :])
+    given: list[Any] = [dim, descending]
+    dim, descending = [*args, *given[len(args) :]]
     with on_pytorchs_kernels():
         values, indices = torch.sort(x, dim=dim, descending=descending, stable=True)
     return values, indices

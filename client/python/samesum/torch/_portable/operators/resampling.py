@@ -221,10 +221,9 @@ def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool
                 inside & (place >= 0) & (place < length),
             )
         values = x.flatten(2).gather(2, at.unsqueeze(1).expand(-1, x.shape[1], -1))
-        y = y + torch.where(inside.unsqueeze(1), values, 0) * math.prod(
-            weight for _, weight in corner
-        ).unsqueeze(1)
-    return y.unflatten(2, grid.shape[1:-1])
+        share: Any = math.prod(weight for _, weight in corner)
+        y = y + torch.where(inside.unsqueeze(1), values, 0) * share.unsqueeze(1)
+    return torch.unflatten(y, 2, grid.shape[1:-1])
 
 
 @composition()
@@ -237,4 +236,4 @@ def affine_grid_generator(theta: Tensor, shape: Sequence[int], corners: bool) ->
     ]
     planes = torch.meshgrid(*lines, indexing="ij")[::-1]
     points = torch.stack([*planes, torch.ones_like(planes[0])], -1).flatten(0, -2)
-    return torch.bmm(points.expand(len(theta), -1, -1), theta.mT).unflatten(1, shape[2:])
+    return torch.unflatten(torch.bmm(points.expand(len(theta), -1, -1), theta.mT), 1, shape[2:])

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,7 +44,8 @@ class Window:
         places = [(length + 2 * pad - span) // stride + 1 for length, pad, span, stride in along]
         if min(places) < 1:
             raise RuntimeError(
-                f"Kernel size {list(self.sizes)} can't be greater than the padded input size {list(lengths)}"
+                f"Kernel size {list(self.sizes)} can't be greater than the padded "
+                f"input size {list(lengths)}"
             )
         return places
 
@@ -69,12 +71,14 @@ class Window:
         places = (
             slice(count) for count in patches.shape[len(shape) - len(self.sizes) : len(shape)]
         )
-        targets = self.patches(total)[(..., *places, *[slice(None)] * len(self.sizes))]
+        index: Any = (..., *places, *[slice(None)] * len(self.sizes))
+        targets = self.patches(total)[index]
         if all(span <= stride for span, stride in zip(self.spans(), self.strides, strict=True)):
             targets.add_(patches)
         else:
             for tap in itertools.product(*map(range, self.sizes)):
-                targets[(..., *tap)].add_(patches[(..., *tap)])
+                index = (..., *tap)
+                targets[index].add_(patches[index])
         for axis, pad in enumerate(self.pads, len(shape) - len(self.sizes)):
             total = total.narrow(axis, pad, shape[axis])
         return total.to(patches.dtype)
