@@ -157,10 +157,10 @@ def outcome(make: Callable[[str], Made], name: str) -> str:
     apart = distance(found, expected)
     if apart < 1e-3:
         return "runs"
-    # Some models amplify rounding, as when it changes the choice of an expert.
+    # Some models amplify rounding, as when it decides a tie between experts.
     with torch.no_grad():
         for one in model.parameters():
-            one *= 1 + 2**-23 * torch.randn_like(one)
+            one += 2**-23 * torch.randn_like(one) * one.abs().clamp_min(1e-3)
     noise = distance(gradients(model, inputs), expected)
     verdict = "runs" if apart < 10 * noise else "differs"
     return f"{verdict}: {apart:.2g} apart, and a change in the weights' last bit gives {noise:.2g}"

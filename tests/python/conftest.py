@@ -1,8 +1,11 @@
 """These tests run on the installed package, with the fixtures of the end-to-end tests."""
 
+import os
 import sys
 from pathlib import Path
 
+# OpenMP's threads would spin on the cores that the other tests need, which takes 20 times as long.
+os.environ["OMP_WAIT_POLICY"] = "passive"
 sys.path.append(str(Path(__file__).parents[1] / "end_to_end"))
 
 from fixtures import coordinator, gpus, page, start  # noqa: F401

@@ -8,10 +8,13 @@ import hashlib
 import json
 import sys
 import warnings
+from random import seed as seed_python
 from unittest import mock
 
+import numpy as np
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_utils import SEED
 from torch.utils import _pytree as pytree
 
 import samesum.torch
@@ -35,17 +38,26 @@ TOLERANCES = {
 }
 
 
+def seed_all():
+    for seed in (torch.default_generator.manual_seed, np.random.seed, seed_python):
+        seed(SEED)
+
+
 def samples_of(info, dtype, most):
     """At most so many, spread evenly."""
     if dtype not in info.supported_dtypes("cpu"):
         return []
-    torch.manual_seed(0)
     trains = (
         info.supports_autograd
         and dtype in info.supported_backward_dtypes("cpu")
         and dtype.is_floating_point
     )
-    samples = list(info.sample_inputs("cpu", dtype, requires_grad=trains))
+    # As `sample_inputs` seeds them, but without its walks of the call stack, which are slow.
+    seed_all()
+    samples = []
+    for sample in info.sample_inputs_func(info, "cpu", dtype, requires_grad=trains):
+        samples.append(sample)
+        seed_all()
     step = max(len(samples) / most, 1)
     return [samples[int(at * step)] for at in range(min(most, len(samples)))]
 

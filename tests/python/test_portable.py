@@ -304,10 +304,10 @@ def test_the_other_optimizers_are_pytorchs(name, foreach):
     with portable():
         found = optimized(getattr(torch.optim, name), foreach=foreach)
     expected = optimized(getattr(torch.optim, name), foreach=foreach)
-    # Adafactor's steps follow the largest weights, and are of about 100.
-    torch.testing.assert_close(
-        found, expected, rtol=2e-6, atol=1e-4 if name == "Adafactor" else 1e-6
-    )
+    # A step may all but cancel its weight. Adafactor's follow the largest weights.
+    start = torch.cat([mixed(40, 30).flatten(), mixed(7, 3, seed=1).flatten()])
+    allowed = 2e-6 * (start.abs() + expected.abs()) + (1e-4 if name == "Adafactor" else 1e-6)
+    assert ((found - expected).abs() <= allowed).all()
 
 
 @pytest.mark.parametrize("fused", [False, True])

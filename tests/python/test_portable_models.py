@@ -67,11 +67,17 @@ def test_losses_and_gradients_are_pytorchs(name):
     for module in model.modules():
         module.training = isinstance(module, torch.nn.BatchNorm2d)
     expected, expected_loss = loss_and_gradients(model, loss, batch)
-    errors = []
-    for precision, tolerance in (("float32", 1e-4), ("block16", 0.3)):
-        with samesum.torch.portable(precision):
-            found, found_loss = loss_and_gradients(model, loss, batch)
-        errors.append((found - expected).norm() / expected.norm())
-        assert errors[-1] < tolerance
-        assert found_loss == pytest.approx(expected_loss, rel=tolerance / 20)
-    assert errors[1] > 10 * errors[0]
+
+    def error(loss):
+        found, found_loss = loss_and_gradients(model, loss, batch)
+        return (found - expected).norm() / expected.norm(), abs(found_loss / expected_loss - 1)
+
+    with samesum.torch.portable():
+        in_float32 = error(loss)
+    with samesum.torch.portable("block16"):
+        in_block16 = error(loss)
+    assert in_float32[0] < 1e-4
+    assert in_float32[1] < 5e-6
+    under_autocast = error(torch.autocast("cpu")(loss))[0]
+    assert 10 * in_float32[0] < in_block16[0] < 4 * under_autocast
+    assert in_block16[1] < under_autocast / 4

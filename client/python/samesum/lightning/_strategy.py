@@ -200,10 +200,15 @@ class _WithGradients(torch.autograd.Function):
 def _metrics_kept(module: nn.Module, kept: bool) -> Iterator[None]:
     """So that torchmetrics counts no row twice."""
     metrics = [one for one in module.modules() if isinstance(one, Metric)] if kept else []
-    states = [copy_of(one.metric_state) | {"_update_count": one._update_count} for one in metrics]
+    states = [one.metric_state | {"_update_count": one._update_count} for one in metrics]
+
+    def put(values: list[dict[str, Any]]) -> None:
+        for metric, state in zip(metrics, values, strict=True):
+            for name, value in state.items():
+                setattr(metric, name, value)
+
+    put(copy_of(states))  # Metrics update their tensors in place.
     try:
         yield
     finally:
-        for metric, state in zip(metrics, states, strict=True):
-            for name, value in state.items():
-                setattr(metric, name, value)
+        put(states)

@@ -249,9 +249,9 @@ def native_dropout(x: Tensor, rate: float, training: bool | None) -> tuple[Tenso
     return native_dropout_backward(x, kept, 1 / (1 - rate) if rate < 1 else 0), kept
 
 
-@kernel()
+@kernel(integers=True)
 def native_dropout_backward(dy: Tensor, kept: Tensor, scale: float) -> Tensor:
-    return evaluate(_dropped, dy, kept, scale)
+    return evaluate(_dropped, dy if dy.is_floating_point() else dy * 1.0, kept, scale)
 
 
 @composition()
