@@ -21,8 +21,16 @@ int UsableCpus() {
   return static_cast<int>(std::max<int64_t>(std::min(cpus, CgroupCpus()), 1));
 }
 
-int64_t UsableMemory() {
-  return std::min<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), CgroupMemoryBytes());
+int64_t MachineMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+int64_t UsableMemory() { return std::min(MachineMemory(), CgroupMemoryBytes()); }
+
+int64_t AllocatableMemory() {
+  auto bytes = static_cast<rlim_t>(UsableMemory());
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0) bytes = std::min(bytes, limit.rlim_cur);
+  }
+  return static_cast<int64_t>(bytes);
 }
 
 absl::Status CheckFitsInMemory(double bytes, std::string_view what) {

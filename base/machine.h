@@ -19,6 +19,10 @@ int UsableCpus();
 
 // The smaller of the physical memory and the cgroup's limit, in bytes.
 int64_t UsableMemory();
+// Within the limits of `ulimit` too.
+int64_t AllocatableMemory();
+// With no regard for limits.
+int64_t MachineMemory();
 
 // Refuses `bytes` that could never be held, before the kernel would kill the process for trying.
 absl::Status CheckFitsInMemory(double bytes, std::string_view what);

@@ -1,5 +1,10 @@
 add_executable(traffic traffic.cc)
+target_include_directories(traffic PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(traffic PRIVATE samesum_collective)
+
+add_executable(shard_traffic EXCLUDE_FROM_ALL shard_traffic.cc)
+target_include_directories(shard_traffic PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(shard_traffic PRIVATE samesum_collective samesum_model)
 
 add_executable(checks EXCLUDE_FROM_ALL checks.cc)
 target_link_libraries(checks PRIVATE samesum_worker)

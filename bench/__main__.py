@@ -17,6 +17,7 @@ from bench import (
     quality,
     recovery,
     scaling,
+    sharding,
     training,
     workers,
 )
@@ -34,6 +35,10 @@ BENCHMARKS = {
     "checks": checks.run,
     "portable": portable.run,
     "grains": grains.run,
+    "shard-memory": sharding.measure_memory,
+    "shard-speed": sharding.run_speed,
+    "shard-large": sharding.run_large,
+    "shard-traffic": sharding.count_traffic,
     "recovery": recovery.run,
     "scaling": scaling.run,
     "allreduce": allreduce.run,

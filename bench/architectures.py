@@ -133,6 +133,14 @@ def distance(found: list[Any], expected: list[Any]) -> float:
     )
 
 
+def nudged(model: Any) -> Any:
+    other = copy.deepcopy(model)
+    with torch.no_grad():
+        for one in other.parameters():
+            one += 2**-23 * torch.randn_like(one) * torch.where(one == 0, 1, one)
+    return other
+
+
 def outcome(make: Callable[[str], Made], name: str) -> str:
     try:
         torch.manual_seed(0)
@@ -154,14 +162,13 @@ def outcome(make: Callable[[str], Made], name: str) -> str:
             torch.optim.AdamW(fresh.parameters(), fused=True).step()
     except Exception as error:
         return f"fails: {error!r:.200}"
+    if not torch.equal(gradients(model, inputs)[0], expected[0]):
+        return "runs: but draws random numbers in evaluation too, and so is not compared"
     apart = distance(found, expected)
     if apart < 1e-3:
         return "runs"
-    # Some models amplify rounding, as when it decides a tie between experts.
-    with torch.no_grad():
-        for one in model.parameters():
-            one += 2**-23 * torch.randn_like(one) * one.abs().clamp_min(1e-3)
-    noise = distance(gradients(model, inputs), expected)
+    # Some models amplify rounding, as when it decides a tie between experts, or a ReLU.
+    noise = max(distance(gradients(nudged(model), inputs), expected) for _ in range(8))
     verdict = "runs" if apart < 10 * noise else "differs"
     return f"{verdict}: {apart:.2g} apart, and a change in the weights' last bit gives {noise:.2g}"
 

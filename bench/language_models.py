@@ -3,7 +3,7 @@
 import json
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -41,16 +41,18 @@ def job_for(model: Path, length: int, rows: int, **fields: object) -> Job:
     }
 
 
-def train(job: Job, threads: int = 2, steps: Steps = STEPS) -> Run:
+def write_tokens(folder: Path, below: int = 40009) -> None:
+    tokens = (i * i % below for i in range(1 << 17))
+    (folder / "tokens.bin").write_bytes(b"".join(token.to_bytes(2, "little") for token in tokens))
+
+
+def train(job: Job, threads: int = 2, steps: Steps = STEPS, flags: Sequence[object] = ()) -> Run:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "job.json").write_text(json.dumps(job))
-        tokens = (i * i % 40009 for i in range(1 << 17))
-        (folder / "tokens.bin").write_bytes(
-            b"".join(token.to_bytes(2, "little") for token in tokens)
-        )
-        flags = ["--steps", steps.total, "--workers", threads, "--out", folder / "run", "--json"]
-        return watch([SAMESUM, "train", folder / "job.json", *flags], folder, steps)
+        write_tokens(folder)
+        usual = ["--steps", steps.total, "--workers", threads, "--out", folder / "run", "--json"]
+        return watch([SAMESUM, "train", folder / "job.json", *usual, *flags], folder, steps)
 
 
 def run_peer(way: str, model: Path | str, malloc: dict[str, str]) -> PeerRun:

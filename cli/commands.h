@@ -58,6 +58,7 @@ struct TrainFlags {
   bool overwrite = false;
   bool resume = false;
   std::optional<double> audit;
+  std::string shard = "automatic";
   std::string baseline;
   std::string from;
   bool json = false;

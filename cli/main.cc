@@ -232,6 +232,11 @@ class CommandLine {
         ->excludes("--overwrite");
     command.add_option("--audit", train_.audit,
                        "The share of grains that are computed twice, from 0 to 1; default: 0.01");
+    command
+        .add_option("--shard", train_.shard,
+                    "What processes split among themselves: nothing, the gradients and the "
+                    "optimizer's state, or the weights too; default: by their memory")
+        ->check(CLI::IsMember({"automatic", "none", "state", "weights"}));
     command.add_option("--baseline", train_.baseline,
                        "A run folder, or a job's id, to compare each step with");
     command.add_option("--from", train_.from,

@@ -52,6 +52,12 @@ absl::StatusOr<Path> LastRunFolder(const Path& job_file) {
   return Invalid("--resume: runs/ holds no run of %s; name one with --out", job_file.string());
 }
 
+std::string ShardingText(v1::Sharding::Kind kind) {
+  if (kind == v1::Sharding::none) return "each process holds the whole model again";
+  return absl::StrFormat("each process holds a shard of the %sgradients and the optimizer's state",
+                         kind == v1::Sharding::weights ? "weights, the " : "");
+}
+
 // Shows the job until it is over. Ctrl-C cancels it, which saves it.
 absl::StatusOr<v1::JobStatus> Follow(const Session& session, const std::string& job_id,
                                      int batch_size, int wait_seconds) {
@@ -62,10 +68,15 @@ absl::StatusOr<v1::JobStatus> Follow(const Session& session, const std::string& 
   std::optional<Clock::time_point> waiting_since;
   absl::Status trouble;
   std::set<std::string> warned;
+  v1::Sharding::Kind sharding = v1::Sharding::none;
   const auto on_update = [&](const v1::JobUpdate& update) {
     // A coordinator that restarts starts them anew.
     for (const std::string& warning : update.status().warnings()) {
       if (warned.insert(warning).second) Say("warning: " + warning);
+    }
+    if (const v1::Sharding::Kind now = update.status().sharding();
+        now != v1::Sharding::automatic && now != std::exchange(sharding, now)) {
+      Say(ShardingText(now));
     }
     progress.Show(update.status());
     trouble = session.CheckWorkers();
@@ -142,6 +153,8 @@ v1::CreateJobRequest RequestFor(const TrainFlags& flags, const v1::Job& job, con
   v1::CreateJobRequest request;
   *request.mutable_job() = job;
   request.set_name(Path(flags.job).stem());
+  if (v1::Sharding::Kind kind{}; v1::Sharding::Kind_Parse(flags.shard, &kind))
+    request.set_sharding(kind);
   if (flags.audit) request.set_audit(*flags.audit);
   std::error_code ignored;
   const auto run_named = [&](const std::string& name) {
@@ -182,10 +195,8 @@ absl::Status CheckOut(const TrainFlags& flags, v1::Job job) {
     if (!BelongsToRun(*path, flags.out)) continue;
     return Invalid("the new run would replace %s, which is the job's %s", *path, field);
   }
-  Path existing = flags.out;
-  std::error_code error;
-  while (!existing.empty() && !exists(existing, error)) existing = existing.parent_path();
-  if (access((existing / ".").c_str(), W_OK | X_OK) != 0) return SystemError(errno, flags.out);
+  if (access((NearestExisting(flags.out) / ".").c_str(), W_OK | X_OK) != 0)
+    return SystemError(errno, flags.out);
   return absl::OkStatus();
 }
 

@@ -62,13 +62,12 @@ class Group final : public Communicator {
 
   absl::Status SumSubtrees(std::span<const float* const> sums, float* receive, int64_t count,
                            std::span<const int64_t> cuts, Stream stream) override {
-    RETURN_IF_ERROR(gpu_.Synchronize());
-    Call call{Kind::kAllReduce, DataType::kFloat32, Op::kSum, Input::kSubtrees, 0, count};
-    inputs_.assign(sums.begin(), sums.end());
-    const Buffers buffers{inputs_, receive};
-    if (const absl::Status sound = ExamineSubtrees(call, cuts, buffers, stream); !sound.ok())
-      return Refuse(call, sound);
-    return Deliver(call, cuts, buffers, 1, stream);
+    return PerformOnSubtrees(Kind::kAllReduce, sums, receive, count, cuts, stream);
+  }
+
+  absl::Status ScatterSubtrees(std::span<const float* const> sums, float* receive, int64_t count,
+                               std::span<const int64_t> cuts, Stream stream) override {
+    return PerformOnSubtrees(Kind::kReduceScatter, sums, receive, count, cuts, stream);
   }
 
   absl::Status AllGather(const void* send, void* receive, int64_t count, DataType type,
@@ -150,13 +149,13 @@ class Group final : public Communicator {
 
   absl::Status SumSubtreesAsync(std::span<const float* const> sums, float* receive, int64_t count,
                                 std::span<const int64_t> cuts, GpuStream stream) override {
-    RETURN_IF_ERROR(AsyncError());
-    Call call{Kind::kAllReduce, DataType::kFloat32, Op::kSum, Input::kSubtrees, 0, count};
-    inputs_.assign(sums.begin(), sums.end());
-    const Buffers buffers{inputs_, receive};
-    if (const absl::Status sound = ExamineSubtrees(call, cuts, buffers, stream); !sound.ok())
-      return RefuseLater(call, sound);
-    return DeliverLater(call, cuts, buffers, 1, stream, absl::OkStatus);
+    return QueueOnSubtrees(Kind::kAllReduce, sums, receive, count, cuts, stream);
+  }
+
+  absl::Status ScatterSubtreesAsync(std::span<const float* const> sums, float* receive,
+                                    int64_t count, std::span<const int64_t> cuts,
+                                    GpuStream stream) override {
+    return QueueOnSubtrees(Kind::kReduceScatter, sums, receive, count, cuts, stream);
   }
 
   absl::Status AllGatherAsync(const void* send, void* receive, int64_t count, DataType type,
@@ -243,6 +242,28 @@ class Group final : public Communicator {
     if (cuts.ok()) return DeliverLater(call, *cuts, buffers, *leaves, stream, compare);
     gpu_.QueueOnHost(compare);
     return cuts.status();
+  }
+
+  absl::Status PerformOnSubtrees(Kind kind, std::span<const float* const> sums, float* receive,
+                                 int64_t count, std::span<const int64_t> cuts, Stream stream) {
+    RETURN_IF_ERROR(gpu_.Synchronize());
+    Call call{kind, DataType::kFloat32, Op::kSum, Input::kSubtrees, 0, count};
+    inputs_.assign(sums.begin(), sums.end());
+    const Buffers buffers{inputs_, receive};
+    if (const absl::Status sound = ExamineSubtrees(call, cuts, buffers, stream); !sound.ok())
+      return Refuse(call, sound);
+    return Deliver(call, cuts, buffers, 1, stream);
+  }
+
+  absl::Status QueueOnSubtrees(Kind kind, std::span<const float* const> sums, float* receive,
+                               int64_t count, std::span<const int64_t> cuts, GpuStream stream) {
+    RETURN_IF_ERROR(AsyncError());
+    Call call{kind, DataType::kFloat32, Op::kSum, Input::kSubtrees, 0, count};
+    inputs_.assign(sums.begin(), sums.end());
+    const Buffers buffers{inputs_, receive};
+    if (const absl::Status sound = ExamineSubtrees(call, cuts, buffers, stream); !sound.ok())
+      return RefuseLater(call, sound);
+    return DeliverLater(call, cuts, buffers, 1, stream, absl::OkStatus);
   }
 
   // These two complete `call`, and say what is wrong with it.

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "kernels/simd/tile.h"
 #include "ops/grouped_conv/kernels.h"
 #include "ops/matmul/kernels.h"
 
@@ -96,6 +97,29 @@ absl::Status MultiplyMatrices(Executor& executor, const Tensor& a, const Tensor&
                                 factors(b), bias, c, executor.device().tiles()});
       });
   return absl::OkStatus();
+}
+
+void Transpose(Executor& executor, int64_t count, int64_t rows, int64_t columns, const float* from,
+               float* to) {
+  constexpr int64_t kSide = 64;
+  const simd::TileKernels* const tiles = executor.device().tiles();
+  const int64_t down = CeilDiv(rows, kSide);
+  const int64_t across = CeilDiv(columns, kSide);
+  executor.InShares(count * rows * columns / 8, [&](Share share) {
+    const Range mine = share.Of(count * down * across);
+    for (int64_t square = mine.begin; square < mine.end; ++square) {
+      const int64_t matrix = square / (down * across) * rows * columns;
+      const Range lines = Range{0, kSide}.Shifted(square % down * kSide).Within({0, rows});
+      const Range part =
+          Range{0, kSide}.Shifted(square / down % across * kSide).Within({0, columns});
+      const float* const source = from + matrix + lines.begin * columns + part.begin;
+      float* const target = to + matrix + part.begin * rows + lines.begin;
+      if (tiles != nullptr) tiles->split(part.size(), lines.size(), source, columns, target, rows);
+      for (int64_t i = 0; tiles == nullptr && i < lines.size() * part.size(); ++i)
+        target[i % part.size() * rows + i / part.size()] =
+            source[i / part.size() * columns + i % part.size()];
+    }
+  });
 }
 
 absl::Status LayerOutput(Executor& executor, const Layer& layer, float* x, float* weights,

@@ -15,6 +15,10 @@ namespace samesum::eager {
 absl::Status MultiplyMatrices(Executor& executor, const Tensor& a, const Tensor& b,
                               const float* bias, float* c);
 
+// For `count` matrices without gaps, in host memory. Convolutions need their arrays turned so.
+void Transpose(Executor& executor, int64_t count, int64_t rows, int64_t columns, const float* from,
+               float* to);
+
 // A dense layer or a convolution on `rows` rows, which are one grain. One with groups is in float32
 // whatever the precision.
 struct Layer {

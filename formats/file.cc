@@ -11,6 +11,20 @@
 #include <thread>
 
 namespace samesum {
+namespace {
+
+// Zeros, without a `file`.
+absl::StatusOr<Bytes> Map(int file, int64_t size, const std::string& name) {
+  if (size == 0) return Bytes();
+  void* const start =
+      mmap(nullptr, size, PROT_READ, MAP_PRIVATE | (file < 0 ? MAP_ANONYMOUS : 0), file, 0);
+  if (start == MAP_FAILED) return SystemError(errno, name);
+  return Bytes({static_cast<const char*>(start), static_cast<size_t>(size)},
+               std::shared_ptr<void>(start, [size](void* address) { munmap(address, size); }))
+      .AsMapped();
+}
+
+}  // namespace
 
 absl::StatusOr<Descriptor> OpenFile(const Path& path, int flags) {
   Descriptor file(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666));
@@ -29,14 +43,10 @@ absl::StatusOr<Bytes> MapFile(const Path& path) {
 }
 
 absl::StatusOr<Bytes> MapFile(const Descriptor& file, const Path& path) {
-  const off_t size = lseek(file.get(), 0, SEEK_END);
-  if (size == 0) return Bytes();
-  void* const start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (start == MAP_FAILED) return SystemError(errno, path.string());
-  return Bytes({static_cast<const char*>(start), static_cast<size_t>(size)},
-               std::shared_ptr<void>(start, [size](void* address) { munmap(address, size); }))
-      .AsMapped();
+  return Map(file.get(), lseek(file.get(), 0, SEEK_END), path);
 }
+
+absl::StatusOr<Bytes> MapZeros(int64_t size) { return Map(-1, size, "zeros"); }
 
 void DropPages(const Bytes& bytes) {
   if (!bytes.mapped()) return;
@@ -62,6 +72,20 @@ absl::Status WriteAll(const Descriptor& file, std::string_view bytes, const Path
     bytes.remove_prefix(std::max<ssize_t>(written, 0));
   }
   return absl::OkStatus();
+}
+
+Path NearestExisting(const Path& path) {
+  std::error_code ignored;
+  Path existing = absolute(path, ignored);
+  while (existing.has_relative_path() && !exists(existing, ignored))
+    existing = existing.parent_path();
+  return existing;
+}
+
+int64_t DiskSize(const Path& path) {
+  std::error_code error;
+  const uintmax_t bytes = space(NearestExisting(path), error).capacity;
+  return error ? 0 : static_cast<int64_t>(std::min<uintmax_t>(bytes, INT64_MAX / 2));
 }
 
 absl::Status MakeFolders(const Path& path) {

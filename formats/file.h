@@ -24,6 +24,9 @@ absl::StatusOr<Descriptor> OpenFile(const Path& path, int flags);
 absl::StatusOr<Bytes> MapFile(const Path& path);
 absl::StatusOr<Bytes> MapFile(const Descriptor& file, const Path& path);
 
+// They take no memory.
+absl::StatusOr<Bytes> MapZeros(int64_t size);
+
 // Calls `use` on a MiB of `bytes` at a time, until it fails. The pages of a mapped file leave this
 // process as they are passed, so that reading a large file once takes little memory.
 absl::Status ReadThrough(const Bytes& bytes, absl::FunctionRef<absl::Status(std::string_view)> use);
@@ -31,6 +34,11 @@ absl::Status ReadThrough(const Bytes& bytes, absl::FunctionRef<absl::Status(std:
 void DropPages(const Bytes& bytes);
 
 absl::Status WriteAll(const Descriptor& file, std::string_view bytes, const Path& path);
+
+// `path`, or the nearest folder above it that is there.
+Path NearestExisting(const Path& path);
+// The bytes of the file system that it lies on, or would. Zero if that is not known.
+int64_t DiskSize(const Path& path);
 
 absl::Status MakeFolders(const Path& path);
 
@@ -54,6 +62,8 @@ class NewFile {
 
   absl::Status Sync() const;
   const Path& path() const { return path_; }
+  // Where it lies until then.
+  const Path& draft() const { return draft_; }
   // Syncs, and replaces whatever was at the path.
   absl::Status Commit();
 

@@ -16,23 +16,15 @@ class HostUpdater final : public Updater {
   HostUpdater(const HostDevice& device, std::vector<UpdatedArray> arrays, Team& team)
       : device_(device), team_(team), arrays_(std::move(arrays)) {}
 
-  void Prepare(const UpdateTask& task, BlockFindings* host_findings, double* host_norm) override {
-    task_ = task;
-    // The division shares the update's pass over memory, unless the norm must come between them.
-    const bool clips = task.clip_norm > 0;
-    float clip = 1;
-    if (clips) {
-      ForEach(all(), [&](const Block& block) {
-        Divide(block);
-        squares_[block.number] = SquaresOf(block);
-      });
+  void SetTask(const UpdateTask& task) override { task_ = task; }
+
+  void Prepare(BlockFindings* host_findings, double* host_norm) override {
+    if (task_.clip_norm > 0) {
+      SumSquares(squares_.data());
       *host_norm = std::sqrt(WideTree(squares_));
-      clip = ClipFactor(*host_norm, task.clip_norm);
+      task_.clip = ClipFactor(*host_norm, task_.clip_norm);
     }
-    ForEach(all(), [&](const Block& block) {
-      if (!clips) Divide(block);
-      Update(block, clip, host_findings[block.number]);
-    });
+    ForEach(all(), [&](const Block& block) { Update(block, host_findings[block.number]); });
   }
 
   void Repeat(Range blocks, const std::array<float*, kMaxSlots>& to, int64_t origin) override {
@@ -41,14 +33,22 @@ class HostUpdater final : public Updater {
       Slots slots{};
       for (int slot = 0; slot < block.array.slots; ++slot)
         slots[slot] = {task_.slots[slot].before + block.offset, to[slot] + (block.offset - origin)};
-      Apply(block, slots);
+      Gradient gradient;
+      Divide(block, gradient);
+      Apply(block, gradient, slots);
     });
   }
 
-  void StoreGradients() override {}  // Prepare has.
+  void StoreGradients() override { StoreGradientsOf(device_, arrays_, task_); }
 
   void SumSquares(double* host_sums) override {
-    ForEach(all(), [&](const Block& block) { host_sums[block.number] = SquaresOf(block); });
+    ForEach(all(), [&](const Block& block) {
+      host_sums[block.number] = 0;
+      if (!block.array.optimized()) return;
+      Gradient gradient;
+      Divide(block, gradient);
+      host_sums[block.number] = SumOfSquares(block.size, gradient.values);
+    });
   }
 
  private:
@@ -57,7 +57,10 @@ class HostUpdater final : public Updater {
     int64_t number;
     int64_t size;
     int64_t offset;
-    float* gradient;  // Null if it is frozen.
+    const float* sum;  // Null if it is frozen.
+  };
+  struct Gradient {
+    alignas(64) float values[kDigestBlock];
   };
   using Slots = std::array<BeforeAfter, kMaxSlots>;
 
@@ -76,34 +79,35 @@ class HostUpdater final : public Updater {
     });
   }
 
-  void Divide(const Block& block) const {
-    if (const float divisor = task_.DivisorOf(block.array); !block.array.frozen() && divisor != 1)
-      device_.Divide(block.size, divisor, block.gradient);
+  void Divide(const Block& block, Gradient& gradient) const {
+    device_.Copy(block.size, block.sum, gradient.values);
+    if (const float divisor = task_.DivisorOf(block.array); divisor != 1)
+      device_.Divide(block.size, divisor, gradient.values);
   }
 
-  static double SquaresOf(const Block& block) {
-    return block.array.optimized() ? SumOfSquares(block.size, block.gradient) : 0;
-  }
-
-  void Apply(const Block& block, Slots slots) const {
+  // Clips the gradient first.
+  void Apply(const Block& block, Gradient& gradient, Slots slots) const {
+    if (task_.clip != 1 && block.array.optimized())
+      device_.Multiply(block.size, task_.clip, gradient.values);
     if (block.array.slots == 3) {
-      return device_.Adam(task_.rule.AdamFor(block.array), block.size, block.gradient, slots[0],
+      return device_.Adam(task_.rule.AdamFor(block.array), block.size, gradient.values, slots[0],
                           slots[1], slots[2]);
     }
     // Any finite array can stand in for a statistic's velocity.
     alignas(64) float unused[kDigestBlock];
     if (!block.array.optimized()) slots[1] = {slots[0].before, unused};
-    device_.Sgd(task_.rule.SgdFor(block.array), block.size, block.gradient, slots[0], slots[1]);
+    device_.Sgd(task_.rule.SgdFor(block.array), block.size, gradient.values, slots[0], slots[1]);
   }
 
-  void Update(const Block& block, float clip, BlockFindings& findings) const {
+  void Update(const Block& block, BlockFindings& findings) const {
     findings = {};
     if (block.array.frozen())
       return device_.DigestBlocks(block.size, task_.frozen + block.offset, findings.before);
     NonFinite found;
-    device_.Check(block.size, block.gradient, found);
-    device_.DigestBlocks(block.size, block.gradient, &findings.gradient);
-    if (clip != 1 && block.array.optimized()) device_.Multiply(block.size, clip, block.gradient);
+    Gradient gradient;
+    Divide(block, gradient);
+    device_.Check(block.size, gradient.values, found);
+    device_.DigestBlocks(block.size, gradient.values, &findings.gradient);
 
     alignas(64) float passing[kMaxSlots][kDigestBlock];
     Slots slots{};
@@ -112,7 +116,7 @@ class HostUpdater final : public Updater {
       slots[slot] = {before + block.offset,
                      after != nullptr ? after + block.offset : passing[slot]};
     }
-    Apply(block, slots);
+    Apply(block, gradient, slots);
     for (int slot = 0; slot < block.array.slots; ++slot) {
       device_.DigestBlocks(block.size, slots[slot].before, &findings.before[slot]);
       device_.Check(block.size, slots[slot].after, found);

@@ -103,6 +103,8 @@ struct UpdateTask {
 
   UpdateRule rule;
   double clip_norm = 0;
+  // Without that: the ClipFactor, for one who has only a part of the gradients.
+  float clip = 1;
   // What the sums over a batch are divided by.
   float loss_divisor = 1;
   float rows = 1;

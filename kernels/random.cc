@@ -13,14 +13,14 @@
 namespace samesum {
 namespace {
 
-// Calls `use(i, address.At(i))` for i from 0 to `count`, making the blocks with vector code.
+// Calls `use(i, address.At(i))` for `count` blocks from `first` on, making them with vector code.
 template <typename Use>
-void ForEachRandomBlock(const RandomAddress& address, int64_t count, Use use) {
+void ForEachRandomBlock(const RandomAddress& address, int64_t count, Use use, int64_t first = 0) {
   std::array<PhiloxBlock, 256> blocks{};
   for (int64_t at = 0; at < count; at += std::ssize(blocks)) {
     const int64_t size = std::min(std::ssize(blocks), count - at);
-    FastestCpu().RandomBlocks(address, at, size, blocks.data());
-    for (int64_t i = 0; i < size; ++i) use(at + i, blocks[i]);
+    FastestCpu().RandomBlocks(address, first + at, size, blocks.data());
+    for (int64_t i = 0; i < size; ++i) use(first + at + i, blocks[i]);
   }
 }
 
@@ -36,14 +36,17 @@ std::optional<float> TryNormal(const PhiloxBlock& bits, float limit) {
 
 }  // namespace
 
-void FillNormal(RandomAddress address, float limit, std::span<float> values) {
+void FillNormal(RandomAddress address, float limit, std::span<float> values, int64_t first) {
   const FloatMode mode;
   address.round = 0;
-  ForEachRandomBlock(address, std::ssize(values), [&](int64_t i, const PhiloxBlock& bits) {
-    std::optional<float> z = TryNormal(bits, limit);
-    for (RandomAddress retry = address; !z; z = TryNormal(retry.At(i), limit)) ++retry.round;
-    values[i] = *z;
-  });
+  ForEachRandomBlock(
+      address, std::ssize(values),
+      [&](int64_t i, const PhiloxBlock& bits) {
+        std::optional<float> z = TryNormal(bits, limit);
+        for (RandomAddress retry = address; !z; z = TryNormal(retry.At(i), limit)) ++retry.round;
+        values[i - first] = *z;
+      },
+      first);
 }
 
 void FillUniform(const RandomAddress& address, int64_t first, float low, float high,

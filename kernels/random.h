@@ -13,8 +13,8 @@
 namespace samesum {
 
 // Fills `values` with standard normal numbers no further than `limit` from zero. Element i depends
-// on `address` and i alone. The address's round counts the attempts.
-void FillNormal(RandomAddress address, float limit, std::span<float> values);
+// on `address` and `first` + i alone. The address's round counts the attempts.
+void FillNormal(RandomAddress address, float limit, std::span<float> values, int64_t first = 0);
 
 // Fills `values` with the uniform numbers from `first` on, four to a block, scaled to the range.
 void FillUniform(const RandomAddress& address, int64_t first, float low, float high,

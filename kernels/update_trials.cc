@@ -16,7 +16,8 @@ void RunUpdate(Trial& t, const std::vector<UpdatedArray>& arrays, const UpdateTa
   if (!updater.ok()) return t.Note(updater.status());
   std::vector<BlockFindings> findings(BlocksOf(arrays).size());
   double norm = 0;
-  (*updater)->Prepare(task, findings.data(), &norm);
+  (*updater)->SetTask(task);
+  (*updater)->Prepare(findings.data(), &norm);
   t.Note(t.device.Wait());
   more(**updater, findings, norm);
   t.Note(t.device.Wait());
@@ -62,7 +63,7 @@ void TryUpdate(Trial& t) {
                                             {7, 80, 80, 3, UpdatedArray::kNone, 0.02},
                                             {70, 0, 0, 1, UpdatedArray::kRows, 0.1},
                                             {300, 16, UpdatedArray::kFrozen}};
-  UpdateTask task{SomeAdam(0.7), /*clip_norm=*/2, /*loss_divisor=*/3, /*rows=*/5};
+  UpdateTask task{.rule = SomeAdam(0.7), .clip_norm = 2, .loss_divisor = 3, .rows = 5};
   task.sums = t.Result(kSize, t.Hard(kSize));
   task.frozen = t.In(316);
   std::array<float*, kMaxSlots> state{};

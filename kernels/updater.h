@@ -21,20 +21,26 @@ struct UpdatedBlock {
 };
 std::vector<UpdatedBlock> BlocksOf(std::span<const UpdatedArray> arrays);
 
+class Device;
+// For Updater::StoreGradients. Afterwards the `task` neither divides nor clips.
+void StoreGradientsOf(const Device& device, std::span<const UpdatedArray> arrays, UpdateTask& task);
+
 // Divides, clips, updates, checks and hashes all arrays of a model. Not thread-safe.
 class Updater {
  public:
   virtual ~Updater() = default;
 
-  // Writes findings for each block, and if the task clips, the gradients' norm. The calls below
-  // refer to the latest task, whose sums and `before` must not have changed.
-  virtual void Prepare(const UpdateTask& task, BlockFindings* host_findings, double* host_norm) = 0;
+  // The calls below refer to the latest task, whose sums and `before` must not have changed.
+  virtual void SetTask(const UpdateTask& task) = 0;
+
+  // Writes findings for each block, and if the task has a clip_norm, the gradients' norm.
+  virtual void Prepare(BlockFindings* host_findings, double* host_norm) = 0;
 
   // Computes the new values of `blocks` again, and writes what is at offset `origin` of a slot to
   // the start of its `to`. That may be the slot's `before`.
   virtual void Repeat(Range blocks, const std::array<float*, kMaxSlots>& to, int64_t origin) = 0;
 
-  // Only after this are the sums sure to hold the gradients as the optimizer took them: divided,
+  // Only after this do the sums hold the gradients as the optimizer took them: divided,
   // with canonical NaNs, and clipped. It must follow a Wait.
   virtual void StoreGradients() = 0;
 

@@ -3,8 +3,11 @@
 #ifndef SAMESUM_OPS_LINEAR_OPERATOR_H_
 #define SAMESUM_OPS_LINEAR_OPERATOR_H_
 
+#include <array>
+#include <bit>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "ops/product_state.h"
 #include "ops/registry.h"
@@ -19,6 +22,13 @@ class LinearOperator : public Operator {
   absl::StatusOr<std::unique_ptr<OperatorState>> Prepare(const Device& device,
                                                          Usage usage) const override {
     return PrepareProducts(device, {window_, false, usage.input_gradients}, precision_);
+  }
+  std::vector<int64_t> StateKey() const override {
+    const auto sizes =
+        std::bit_cast<std::array<int64_t, sizeof window_ / sizeof(int64_t)>>(window_);
+    std::vector<int64_t> key(sizes.begin(), sizes.end());
+    key.push_back(static_cast<int64_t>(precision_));
+    return key;
   }
   void Forward(const Call& call) const final { ProductsIn(call).Forward(call); }
   void ParameterGradients(const Call& call) const final {

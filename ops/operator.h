@@ -133,6 +133,10 @@ class Operator {
     return nullptr;
   }
 
+  // Operators with the same key, unless that is empty, can take turns with one state, if it is
+  // given each one's parameters in turn.
+  virtual std::vector<int64_t> StateKey() const { return {}; }
+
   // While decoding, this comes before Forward, and adds the rows to the past.
   virtual void Remember(const Call& /*call*/) const {}
   virtual void Forward(const Call& call) const = 0;

@@ -231,7 +231,8 @@ class ClientService final : public v1::Coordinator::Service {
                           grpc::ServerWriter<v1::TensorsResponse>* stream) override {
     return OnJob(context, request->job_id(), [&](Job& job) -> absl::Status {
       RETURN_IF_ERROR(CheckRunsHere(job));
-      ASSIGN_OR_RETURN(const Checkpoint checkpoint, cluster_.AwaitCheckpoint(job, GaveUp(context)));
+      ASSIGN_OR_RETURN(Checkpoint checkpoint, cluster_.AwaitCheckpoint(job, GaveUp(context)));
+      ASSIGN_OR_RETURN(checkpoint, JoinWeights(std::move(checkpoint)));
       return WriteTensors(*stream, checkpoint.step, checkpoint.Weights());
     });
   }

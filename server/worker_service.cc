@@ -70,7 +70,8 @@ class WorkerService final : public v1::Workers::Service {
                          process.workers(), process.device()));
     cluster_.Join(connection);
 
-    const int64_t max_bytes = UsableMemory();
+    // A checkpoint passes through the disk.
+    const int64_t max_bytes = std::max(UsableMemory(), DiskSize(spool_folder_));
     Listener listener{*stream, *connection};
     absl::Status status;
     while (status.ok()) {
@@ -80,7 +81,7 @@ class WorkerService final : public v1::Workers::Service {
       });
       status = tensors.status();
       if (absl::IsResourceExhausted(status)) log_(MessageOf(status));
-      if (status.ok() && (report.task_id() != 0 || report.leaving()))
+      if (status.ok() && (report.task_id() != 0 || report.leaving() || report.shard_of_task() != 0))
         cluster_.Deliver(*connection, {std::move(report), *std::move(tensors)});
     }
     log_(absl::StrFormat("worker %s left", process.name()));

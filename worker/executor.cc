@@ -1,7 +1,6 @@
 #include "worker/executor.h"
 
 #include <malloc.h>
-#include <sys/resource.h>
 
 #include <chrono>
 #include <limits>
@@ -20,15 +19,6 @@ namespace samesum {
 namespace {
 
 constexpr const char* kWorker = "the worker";
-
-// Within the limits of `ulimit` too.
-int64_t AllocatableMemory() {
-  auto bytes = static_cast<rlim_t>(UsableMemory());
-  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
-    if (rlimit limit{}; getrlimit(resource, &limit) == 0) bytes = std::min(bytes, limit.rlim_cur);
-  }
-  return static_cast<int64_t>(bytes);
-}
 
 v1::Report::Audits AuditsOf(const Replica& replica) {
   v1::Report::Audits audits;
@@ -109,7 +99,7 @@ absl::Status Executor::Form(const v1::Task& task) {
   std::erase_if(jobs_, [](const auto& entry) { return !entry.second.replica->IsIntact(); });
   // Their next turns may go to another process.
   for (const auto& [id, job] : jobs_) job.generations->Clear();
-  for (const auto& [id, job] : jobs_) job.replica->ForgetSpeeds();
+  for (const auto& [id, job] : jobs_) job.replica->ForgetPeers();
   const v1::Task::Form& form = task.form();
   GroupOptions options = group_;
   options.store = std::make_shared<PrefixedStore>(group_.store, form.key_prefix());
@@ -197,6 +187,8 @@ absl::Status Executor::Prepare(const v1::Task::Load& load, const Tensors& state,
   job.halted = false;
   ReplicaOptions options = replicas_;
   options.audit_share = load.audit();
+  if (load.sharding() != v1::Sharding::none)
+    options.shard = {load.sharding(), peers_->rank(), peers_->size()};
   // The others wait for this process meanwhile.
   options.loan_timeout =
       std::min<std::chrono::milliseconds>(options.loan_timeout, group_.timeout / 4);
@@ -216,12 +208,14 @@ absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
   }
   auto old = jobs_.extract(task.job_id());
   LoadedJob job = old ? std::move(old.mapped()) : LoadedJob();
-  if (job.replica && !(load.has_source() && job.replica->step() == load.step())) {
+  if (job.replica &&
+      !(load.has_source() && job.replica->step() == load.step() &&
+        job.replica->shard().has_value() == (load.sharding() != v1::Sharding::none))) {
     job.generations.reset();
     job.replica.reset();
   }
   // A replica that is made anew knows no speeds, and all must know the same.
-  if (job.replica && load.hand_over()) job.replica->ForgetSpeeds();
+  if (job.replica && load.hand_over()) job.replica->ForgetPeers();
   const auto prepare = [&] { return Prepare(load, *state, job); };
   absl::Status prepared = CatchOutOfMemory(kWorker, prepare);
   if (absl::IsResourceExhausted(prepared) && !jobs_.empty()) {
@@ -305,20 +299,29 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
     RETURN_IF_ERROR(Train(found->second, task, tensors, send, arrivals, report));
     if (replica.log_probs() && !report.steps().empty()) results["log_probs"] = *replica.log_probs();
   } else if (task.has_generate()) {
-    ASSIGN_OR_RETURN(results,
-                     found->second.generations->TakeTurn(task.generate(), tensors, report));
+    const bool decodes = peers_->rank() == 0;
+    if (task.generate().has_settings()) RETURN_IF_ERROR(replica.GatherWeights(*peers_, decodes));
+    if (decodes) {
+      ASSIGN_OR_RETURN(results,
+                       found->second.generations->TakeTurn(task.generate(), tensors, report));
+    }
   } else if (task.has_save()) {
-    ASSIGN_OR_RETURN(Checkpoint checkpoint, replica.Save(/*rank=*/0, Frozen::kLeftOut));
-    results = std::move(checkpoint.tensors);
+    ASSIGN_OR_RETURN(Checkpoint checkpoint, replica.Save(peers_->rank(), Frozen::kLeftOut));
+    if (const std::optional<Shard>& shard = replica.shard()) {
+      shard_writer_.Start(task, *shard, std::move(checkpoint), send);
+    } else {
+      results = std::move(checkpoint.tensors);
+    }
   } else if (task.has_predict()) {
     ASSIGN_OR_RETURN(const Tensor inputs, FindTensor(tensors, "inputs"));
     RETURN_IF_ERROR(CheckInputs(replica.graph(), inputs));
-    ASSIGN_OR_RETURN(results["outputs"], replica.Predict(inputs));
+    ASSIGN_OR_RETURN(Tensor outputs, replica.Predict(inputs, &*peers_));
+    if (peers_->rank() == 0) results["outputs"] = std::move(outputs);
   } else if (task.has_evaluate()) {
     DataFiles::InUse in_use;
     ASSIGN_OR_RETURN(const Examples examples,
                      files_.OpenExamples(replica.graph(), DataSet::kTest, team_, in_use));
-    ASSIGN_OR_RETURN(*report.mutable_evaluation(), replica.Evaluate(examples));
+    ASSIGN_OR_RETURN(*report.mutable_evaluation(), replica.Evaluate(examples, &*peers_));
     if (examples.check_intact)
       RETURN_IF_ERROR(Batch::All(examples).CheckIntact({0, examples.rows()}));
   }
@@ -336,9 +339,15 @@ void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send, 
     AddDivergences(*job->second.replica, report);
   }
   // The others may be waiting for this process.
-  if (!results.ok() && (task.has_train() || task.has_reduce())) peers_.reset();
+  if (!results.ok() && (task.has_train() || task.has_reduce() || task.for_shards())) peers_.reset();
   for (const auto& [id, job] : jobs_) {
     (*report.mutable_replicas())[id] = job.replica->step();
+    if (const std::optional<Shard>& shard = job.replica->shard()) {
+      v1::Report::Shard& held = (*report.mutable_shards())[id];
+      held.set_kind(shard->kind);
+      held.set_rank(shard->rank);
+      held.set_ranks(shard->ranks);
+    }
     report.set_cache_bytes(report.cache_bytes() + job.generations->cache_bytes());
   }
   TellGpuMemory(/*changed=*/task.has_load() || task.has_save(), report);

@@ -15,6 +15,7 @@
 #include "worker/data_files.h"
 #include "worker/generations.h"
 #include "worker/group_peers.h"
+#include "worker/shard_writer.h"
 #include "worker/submitted_batches.h"
 
 namespace samesum {
@@ -46,6 +47,8 @@ class Executor {
   // Ends with a report that is `done`, and that holds the error if there was one.
   // `arrivals` has the tasks that follow, as far as they have come.
   void Execute(const v1::Task& task, const Tensors& tensors, Send send, Tasks& arrivals);
+  // Until this, `send` may still be called, from another thread.
+  void FinishSending() { shard_writer_.Finish(); }
 
  private:
   struct LoadedJob {
@@ -91,6 +94,7 @@ class Executor {
   std::optional<GroupPeers> peers_;
   std::map<std::string, LoadedJob> jobs_;
   Stopwatch since_gpu_memory_;
+  ShardWriter shard_writer_;
 };
 
 }  // namespace samesum

@@ -35,6 +35,18 @@ class GroupPeers final : public Peers {
     return group_->SumSubtreesAsync(own, sums[0], n, cuts, device_.Fork());
   }
 
+  absl::Status ScatterSum(std::span<const int64_t> cuts, std::span<float* const> sums, float* own,
+                          int64_t n) override {
+    const std::span<const float* const> sent(sums.data(), sums.size());
+    if (device_.place().gpu == nullptr) return group_->ScatterSubtrees(sent, own, n, cuts);
+    return group_->ScatterSubtreesAsync(sent, own, n, cuts, device_.Fork());
+  }
+
+  absl::Status GatherSlices(const float* own, float* all, int64_t n) override {
+    if (device_.place().gpu == nullptr) return group_->AllGather(own, all, n, DataType::kFloat32);
+    return group_->AllGatherAsync(own, all, n, DataType::kFloat32, device_.Fork());
+  }
+
   absl::Status AwaitSums() override { return group_->Synchronize(); }
 
   absl::Status AllGather(const void* own, void* all, int64_t bytes) override {

@@ -1,5 +1,6 @@
 #include "worker/worker.h"
 
+#include <fstream>
 #include <future>
 #include <thread>
 
@@ -34,6 +35,21 @@ absl::Status FetchFile(v1::Workers::Stub& stub, const std::string& sha256, NewFi
   return written;
 }
 
+void AddMemoryLimits(v1::Report& report) {
+  const auto add = [&](const std::string& name, int64_t bytes) {
+    v1::Report::Hello::MemoryLimit& limit = *report.mutable_hello()->add_memory();
+    limit.set_name(Printable(name));
+    limit.set_bytes(bytes);
+  };
+  if (report.has_gpu_memory())
+    return add("", report.gpu_memory().total_bytes() - report.gpu_memory().used_bytes());
+  std::string cgroup;
+  std::getline(std::ifstream("/proc/self/cgroup"), cgroup, '\0');
+  add("", AllocatableMemory());
+  add(MachineId(), MachineMemory());
+  add(MachineId() + " " + cgroup, UsableMemory());
+}
+
 absl::StatusOr<v1::Report> Hello(const WorkerOptions& options) {
   ASSIGN_OR_RETURN(const std::vector<KernelCheck> checks, CheckKernels(*options.device));
   v1::Report report;
@@ -49,6 +65,7 @@ absl::StatusOr<v1::Report> Hello(const WorkerOptions& options) {
   if (options.device->place().gpu != nullptr)
     process.set_gpu(Printable(DescribeDevice(*options.device)));
   AddGpuMemory(*options.device, report);
+  AddMemoryLimits(report);
   return report;
 }
 
@@ -69,7 +86,8 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
   // The next task arrives while this one runs.
   Executor::Tasks tasks;
   auto reader = std::async(std::launch::async, [&] {
-    const int64_t max_bytes = UsableMemory();
+    // A checkpoint passes through the disk, so that it is for the replica to refuse.
+    const int64_t max_bytes = std::max(UsableMemory(), DiskSize(options.cache));
     absl::Status status;
     while (status.ok()) {
       v1::Task task;
@@ -120,6 +138,7 @@ absl::Status Join(v1::Workers::Stub& stub, const WorkerOptions& options, Executo
     if (!HealthOf(*options.device).ok()) context.TryCancel();
   }
   watcher.join();
+  executor.FinishSending();
 
   const absl::Status read = reader.get();
   if (read != StreamEnded()) context.TryCancel();

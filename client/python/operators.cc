@@ -154,6 +154,14 @@ void BindProducts(nb::module_& module, nb::class_<Kernels>& kernels) {
                return eager::MultiplyMatrices(*on.executor, a, b, At<float>(bias), At<float>(c));
              });
            })
+      .def("transpose",
+           [](const Kernels& on, int64_t count, int64_t rows, int64_t columns, Address from,
+              Address to) {
+             on.Run([&] {
+               eager::Transpose(*on.executor, count, rows, columns, At<float>(from), At<float>(to));
+               return absl::OkStatus();
+             });
+           })
       .def("layer_output",
            [](const Kernels& on, const Layer& layer, Address x, Address weights, Address bias,
               Address y) {

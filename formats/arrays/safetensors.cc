@@ -108,6 +108,15 @@ absl::StatusOr<Entries> ParseEntries(const Bytes& file) {
   return content;
 }
 
+void InOrderOfFile(const Tensors& tensors,
+                   absl::FunctionRef<void(const std::string&, const Tensor&)> use) {
+  for (const int item_size : {8, 4, 2, 1}) {  // Widest first, so that every tensor is aligned.
+    for (const auto& [name, tensor] : tensors) {
+      if (ItemSize(tensor.dtype) == item_size) use(name, tensor);
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Safetensors> ParseSafetensors(const Bytes& file) {
@@ -132,25 +141,27 @@ absl::StatusOr<Safetensors> ReadSafetensors(const Path& path) {
   return Within(path.string(), ParseSafetensors(file));
 }
 
-std::vector<Bytes> SerializeSafetensors(const Safetensors& content) {
+Bytes SafetensorsHeader(const Safetensors& content) {
   Json header = Json::object();
   if (!content.metadata.empty()) header[kMetadataKey] = content.metadata;
-  std::vector<Bytes> pieces(1);
   int64_t offset = 0;
-  for (const int item_size : {8, 4, 2, 1}) {  // Widest first, so that every tensor is aligned.
-    for (const auto& [name, tensor] : content.tensors) {
-      if (ItemSize(tensor.dtype) != item_size) continue;
-      header[name] = {{"dtype", v1::DType_Name(tensor.dtype)},
-                      {"shape", tensor.shape},
-                      {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-      offset += tensor.bytes.size();
-      pieces.push_back(tensor.bytes);
-    }
-  }
+  InOrderOfFile(content.tensors, [&](const std::string& name, const Tensor& tensor) {
+    const int64_t end = offset + tensor.size() * ItemSize(tensor.dtype);
+    header[name] = {{"dtype", v1::DType_Name(tensor.dtype)},
+                    {"shape", tensor.shape},
+                    {"data_offsets", {std::exchange(offset, end), end}}};
+  });
   std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
   const int64_t length = RoundUp(std::ssize(text), 8);
   text.resize(length, ' ');
-  pieces[0] = Bytes::Own(std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text);
+  return Bytes::Own(std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text);
+}
+
+std::vector<Bytes> SerializeSafetensors(const Safetensors& content) {
+  std::vector<Bytes> pieces = {SafetensorsHeader(content)};
+  InOrderOfFile(content.tensors, [&](const std::string& /*name*/, const Tensor& tensor) {
+    pieces.push_back(tensor.bytes);
+  });
   return pieces;
 }
 

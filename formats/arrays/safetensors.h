@@ -34,6 +34,9 @@ absl::StatusOr<Safetensors> ReadSafetensors(const Path& path);
 // The file, in pieces that share the tensors' bytes. Equal content gives equal bytes.
 std::vector<Bytes> SerializeSafetensors(const Safetensors& content);
 
+// Only its first piece, for which a tensor needs no bytes. Those of one type follow it by name.
+Bytes SafetensorsHeader(const Safetensors& content);
+
 }  // namespace samesum
 
 #endif  // SAMESUM_FORMATS_ARRAYS_SAFETENSORS_H_

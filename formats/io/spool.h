@@ -16,6 +16,8 @@ class Spool {
   // About `expected` bytes will come.
   Spool(const std::optional<Path>& folder, int64_t expected);
 
+  // For one who knows what will come.
+  void Reserve(int64_t bytes) { rest_.reserve(bytes); }
   void Append(std::string_view bytes);
   int64_t size() const { return in_file_ + std::ssize(rest_); }
   bool has_file() const { return file_.valid(); }

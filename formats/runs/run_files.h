@@ -2,6 +2,7 @@
 #define SAMESUM_FORMATS_RUNS_RUN_FILES_H_
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "formats/file.h"
@@ -30,6 +31,8 @@ struct RunFiles {
   // Of the files that are there, ascending.
   std::vector<int64_t> CheckpointSteps() const;
   std::vector<int64_t> BatchSteps() const;
+  // The files of checkpoints' shards, each with its step.
+  std::vector<std::pair<int64_t, Path>> Shards() const;
 
   Path folder;
 };

@@ -36,6 +36,13 @@ bool IsVacant(const RunFiles& run) {
          !error;
 }
 
+void RemoveDraftsIn(const Path& folder) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (NewFile::IsDraft(entry.path())) unlink(entry.path().c_str());
+  }
+}
+
 }  // namespace
 
 bool IsRunFile(const Path& name) {
@@ -85,12 +92,7 @@ bool BelongsToRun(const Path& file, const Path& folder) {
 }
 
 void RemoveDrafts(const RunFiles& run) {
-  std::error_code ignored;
-  for (const Path& folder : {run.folder, run.checkpoints(), run.batches()}) {
-    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-      if (NewFile::IsDraft(entry.path())) unlink(entry.path().c_str());
-    }
-  }
+  for (const Path& folder : {run.folder, run.checkpoints(), run.batches()}) RemoveDraftsIn(folder);
 }
 
 absl::Status RemoveRun(const RunFiles& run) {
@@ -155,6 +157,7 @@ absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
     unlink(files_.checkpoint(*checkpoints_.begin()).c_str());
     checkpoints_.erase(checkpoints_.begin());
   }
+  RemoveUnlistedShards(checkpoint);
   std::error_code ignored;
   if (exists(files_.batches(), ignored)) {
     while (oldest_batch_ <= *checkpoints_.begin()) {
@@ -163,6 +166,21 @@ absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
     }
   }
   return sha256;
+}
+
+void RunFolder::RemoveUnlistedShards(const Checkpoint& latest) const {
+  const int ranks = latest.shards ? static_cast<int>(latest.shards->checksums.size()) : 0;
+  std::set<Path> listed;
+  for (int rank = 0; rank < ranks; ++rank)
+    listed.insert(ShardPath(files_.checkpoint(latest.step), rank, ranks));
+  for (const auto& [step, path] : files_.Shards()) {
+    // Those of a later step may be on their way to a manifest.
+    if (step == latest.step ? !listed.contains(path)
+                            : step < latest.step && !checkpoints_.contains(step))
+      unlink(path.c_str());
+  }
+  // Those of workers that died while they wrote.
+  if (latest.shards) RemoveDraftsIn(files_.checkpoints());
 }
 
 absl::StatusOr<Checkpoint> RunFolder::LatestCheckpoint() {

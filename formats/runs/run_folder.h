@@ -89,6 +89,9 @@ class RunFolder {
  private:
   RunFolder(const Path& folder, Descriptor ledger, const LedgerSurvey& content);
 
+  // With save_mutex_.
+  void RemoveUnlistedShards(const Checkpoint& latest) const;
+
   const RunFiles files_;
   Ledger ledger_;
 

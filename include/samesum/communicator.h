@@ -188,6 +188,19 @@ class SAMESUM_EXPORT Communicator {
   // What has broken the group, as far as is known. It does not wait. Any thread may call this.
   virtual absl::Status AsyncError() const { return absl::OkStatus(); }
 
+  // SumSubtrees as a reduce-scatter: each sum has a block of `count` for each rank, and rank r
+  // receives the tree over the blocks r.
+  virtual absl::Status ScatterSubtrees(std::span<const float* const> /*sums*/, float* /*receive*/,
+                                       int64_t /*count*/, std::span<const int64_t> /*cuts*/,
+                                       Stream /*stream*/ = {}) {
+    return absl::UnimplementedError("this communicator has no ScatterSubtrees");
+  }
+  virtual absl::Status ScatterSubtreesAsync(std::span<const float* const> sums, float* receive,
+                                            int64_t count, std::span<const int64_t> cuts,
+                                            GpuStream stream) {
+    return ScatterSubtrees(sums, receive, count, cuts, stream);
+  }
+
  protected:
   // Negative, and so refused, unless there is a number for each rank.
   Leaves OwnAmong(LeavesByRank leaves) const {

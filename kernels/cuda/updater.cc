@@ -8,7 +8,6 @@
 namespace samesum::cuda {
 namespace {
 
-// The sums stay as they are unless someone wants to see the gradients, which saves writing them.
 class GpuUpdater final : public Updater {
  public:
   GpuUpdater(const Device& device, Queue& queue, const Secret& secret,
@@ -25,13 +24,18 @@ class GpuUpdater final : public Updater {
     return device_.Wait();
   }
 
-  void Prepare(const UpdateTask& task, BlockFindings* host_findings, double* host_norm) override {
-    const Queue::Lock lock(queue_.mutex());
+  void SetTask(const UpdateTask& task) override {
     arguments_.task = task;
-    arguments_.clip = task.clip_norm > 0 ? clip_ : nullptr;
+    arguments_.clip = task.clip_norm > 0 || task.clip != 1 ? clip_ : nullptr;
+    if (task.clip != 1) device_.Upload(1, clip_, [&](float* host) { *host = task.clip; });
+  }
+
+  void Prepare(BlockFindings* host_findings, double* host_norm) override {
+    if (blocks_ == 0) return;
+    const Queue::Lock lock(queue_.mutex());
+    const UpdateTask& task = arguments_.task;
     host_norm_ = host_norm;
-    stored_ = false;
-    if (arguments_.clip != nullptr) {
+    if (task.clip_norm > 0) {
       queue_.Launch(kernel::kSumSquares, blocks_, Unchanging(arguments_));
       queue_.Launch(
           kernel::kNorm, 1,
@@ -43,6 +47,7 @@ class GpuUpdater final : public Updater {
   }
 
   void Repeat(Range blocks, const std::array<float*, kMaxSlots>& to, int64_t origin) override {
+    if (blocks.empty()) return;
     UpdateArguments arguments = arguments_;
     arguments.first_block = blocks.begin;
     arguments.origin = origin;
@@ -52,21 +57,14 @@ class GpuUpdater final : public Updater {
   }
 
   void StoreGradients() override {
-    if (std::exchange(stored_, true)) return;
     UpdateTask& task = arguments_.task;
-    const float clip = arguments_.clip != nullptr ? ClipFactor(*host_norm_, task.clip_norm) : 1;
-    for (const UpdatedArray& array : arrays_) {
-      if (array.frozen()) continue;
-      float* const gradient = task.sums + array.gradient;
-      device_.Divide(array.size, task.DivisorOf(array), gradient);
-      device_.Check(array.size, gradient, ignored_);
-      if (clip != 1 && array.optimized()) device_.Multiply(array.size, clip, gradient);
-    }
-    task.loss_divisor = task.rows = 1;
+    if (task.clip_norm > 0) task.clip = ClipFactor(*host_norm_, task.clip_norm);
+    StoreGradientsOf(device_, arrays_, task);
     arguments_.clip = nullptr;
   }
 
   void SumSquares(double* host_sums) override {
+    if (blocks_ == 0) return;
     const Queue::Lock lock(queue_.mutex());
     UpdateArguments arguments = arguments_;
     arguments.squares = queue_.ResultsFor(host_sums, blocks_);
@@ -82,6 +80,7 @@ class GpuUpdater final : public Updater {
 
   template <typename T>
   absl::StatusOr<T*> Place(const std::vector<T>& values) {
+    if (values.empty()) return nullptr;
     const auto floats = static_cast<int64_t>(values.size() * sizeof(T) / sizeof(float));
     ASSIGN_OR_RETURN(const DeviceArray& memory, device_.Allocate(floats));
     memory_.push_back(memory);
@@ -98,8 +97,6 @@ class GpuUpdater final : public Updater {
   float* clip_ = nullptr;
   UpdateArguments arguments_;
   const double* host_norm_ = nullptr;
-  bool stored_ = false;
-  NonFinite ignored_;
 };
 
 }  // namespace

@@ -163,6 +163,15 @@ class Agreement::Dispute {
     return absl::OkStatus();
   }
 
+  // What differs later in the step may follow from another's fault, as through the gradients' norm.
+  static void KeepEarliest(std::vector<v1::Divergence>& findings, const Evidence& order) {
+    const auto first = std::ranges::find_first_of(order, findings, {}, &ArrayRecord::tensor,
+                                                  &v1::Divergence::tensor);
+    if (first == order.end()) return;
+    std::erase_if(findings,
+                  [&](const v1::Divergence& one) { return one.tensor() != first->tensor; });
+  }
+
   // If all found the same, the fault was in a sum that all received.
   void MergeIfAllFound(std::vector<v1::Divergence>& findings) const {
     if (peers_.size() == 1 || std::ssize(findings) < peers_.size()) return;
@@ -185,7 +194,7 @@ class Agreement::Dispute {
   // Stale replicas take the state of one that is not.
   absl::Status RestoreState() {
     const Votes& votes = agreement_.votes_;
-    const auto sound = std::ranges::find(votes, 0U, &Vote::stale);
+    const auto sound = self_.HasCopies() ? std::ranges::find(votes, 0U, &Vote::stale) : votes.end();
     const bool stale = votes[peers_.rank()].stale != 0;
     Finding own;
     if (sound != votes.end()) {
@@ -242,6 +251,7 @@ class Agreement::Dispute {
       ASSIGN_OR_RETURN(auto findings, ShareFindings(FirstDifference(run.own, own)));
       if (findings.empty()) {
         ASSIGN_OR_RETURN(findings, ShareFindings(FirstDifference(run.shared, shared)));
+        KeepEarliest(findings, shared);
         MergeIfAllFound(findings);
       }
       if (findings.empty() && outcome == Outcome::kAgreed) findings.emplace_back();

@@ -54,6 +54,8 @@ class StepRunner {
   // Computes any grain once more.
   virtual absl::StatusOr<Evidence> Recompute(int64_t grain) = 0;
 
+  // Whether the other replicas have the same state, and not other shards of it.
+  virtual bool HasCopies() = 0;
   // The state before the step, and the name of a tensor in it that is stale.
   virtual std::vector<NamedArray> AgreedState() = 0;
   virtual BetaPowers& AgreedPowers() = 0;

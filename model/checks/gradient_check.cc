@@ -33,7 +33,7 @@ absl::StatusOr<Trace> TracePass(const Graph& graph, const Device& device, const 
     trace.parameter_gradients.emplace_back(parameter.size());
   }
   const Layout layout(graph);
-  ASSIGN_OR_RETURN(const auto program, Program::Create(graph, device, layout.shared));
+  ASSIGN_OR_RETURN(const auto program, Program::Create(graph, device, {layout.shared}));
   program->SetParameters(team, [&](int parameter) { return parameters[parameter].data(); });
 
   const double divisor = batch.Divisor(graph);

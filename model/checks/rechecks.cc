@@ -67,16 +67,23 @@ bool Rechecks::SettleOnHost() {
 }
 
 void Rechecks::Repeat(const Layout::Block& block, float* first, absl::FunctionRef<void()> write) {
-  const auto hash = [&](Range range, std::vector<uint64_t>& digests) {
-    HashInShares(device_, threads_,
-                 std::span(first + (range.begin - block.range.begin), range.size()),
-                 digests.data());
+  Repeat(
+      block,
+      [&](const Layout::Array& array) { return first + (array.range.begin - block.range.begin); },
+      write);
+}
+
+void Rechecks::Repeat(const Layout::Block& block,
+                      absl::FunctionRef<float*(const Layout::Array&)> place_of,
+                      absl::FunctionRef<void()> write) {
+  const auto hash = [&](const Layout::Array& array, std::vector<uint64_t>& digests) {
+    HashInShares(device_, threads_, std::span(place_of(array), array.range.size()), digests.data());
   };
   size_t pair = waiting_;
   for (const Layout::Array& array : block.arrays)
-    hash(array.range, NewPair(array.name, array.range.size()).counted);
+    hash(array, NewPair(array.name, array.range.size()).counted);
   write();
-  for (const Layout::Array& array : block.arrays) hash(array.range, pairs_[pair++].again);
+  for (const Layout::Array& array : block.arrays) hash(array, pairs_[pair++].again);
   SettleOnHost();
 }
 

@@ -30,6 +30,9 @@ class Rechecks {
 
   // `write` must give the copy of `block` at `first` the values that it has now.
   void Repeat(const Layout::Block& block, float* first, absl::FunctionRef<void()> write);
+  // The same for a copy whose arrays lie apart.
+  void Repeat(const Layout::Block& block, absl::FunctionRef<float*(const Layout::Array&)> place_of,
+              absl::FunctionRef<void()> write);
   // `tensor` must last until the next Clear.
   void Compare(const std::string& tensor, std::span<float> counted, std::span<float> again);
 

@@ -19,6 +19,9 @@ struct Exposed {
     kPartial,  // A layer's gradient, in a sum of passes or of threads that has just been added up.
     kSum,      // The gradients of all grains, before the update.
     kSaved,    // The first weight of a checkpoint, once it has been checked.
+    // In a sharded job, where those of the state and the sum are the process's own values:
+    kGathered,  // The first weights of a unit that has just arrived.
+    kUpdate,    // On the host: the digest of the first new weights, before the update is repeated.
   };
 
   Site site;

@@ -20,7 +20,7 @@ absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Create(v1::Job job, const Devi
   std::unique_ptr<Decoder> decoder(new Decoder(std::move(graph), team));
   const bool shared = device.place().gpu == nullptr;
   ASSIGN_OR_RETURN(decoder->program_,
-                   Program::Create(decoder->graph_, device, shared, /*decoding=*/true));
+                   Program::Create(decoder->graph_, device, {.shared = shared, .decoding = true}));
   ASSIGN_OR_RETURN(
       decoder->pass_,
       Pass::Create(*decoder->program_, shared ? PassThreads(team) : PassThreads(), kTokensAtOnce));

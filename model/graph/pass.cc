@@ -8,6 +8,40 @@
 #include <vector>
 
 namespace samesum {
+namespace {
+
+bool HasParameters(const Graph& graph, int index) {
+  return index < std::ssize(graph.nodes) && !graph.nodes[index].parameters.empty();
+}
+
+// A gradient that may be deferred follows from the input and the output's gradient alone.
+bool ReadsParametersBackward(const Graph& graph, const PassPlan& plan, int index) {
+  const PassPlan::Step& step = plan.steps[index];
+  return HasParameters(graph, index) &&
+         (!step.input_gradients.empty() ||
+          step.op->signature().deferral == ops::Signature::Deferral::kNever);
+}
+
+}  // namespace
+
+std::vector<Pass::Event> Pass::EventsOf(const Program& program, PassPlan::Mode mode) {
+  const Graph& graph = program.graph();
+  const PassPlan& plan = program.plan(mode);
+  std::vector<Event> events;
+  const auto go_forward = [&](int index) {
+    if (HasParameters(graph, index)) events.push_back({Event::kReadsParameters, index});
+  };
+  const int nodes = static_cast<int>(graph.nodes.size());
+  for (int index = 1; index < nodes; ++index) go_forward(index);
+  for (int index = nodes - 1; index > 0 && mode != PassPlan::kForward; --index) {
+    if (plan.steps[index].output_gradient == PassPlan::kNone) continue;
+    std::ranges::for_each(plan.steps[index].recomputes, go_forward);
+    if (ReadsParametersBackward(graph, plan, index))
+      events.push_back({Event::kReadsParameters, index});
+    if (graph.nodes[index].has_gradients) events.push_back({Event::kHasGradients, index});
+  }
+  return events;
+}
 
 absl::StatusOr<Pass> Pass::Create(const Program& program, PassThreads threads, int64_t max_rows) {
   Pass pass(program, threads);
@@ -106,6 +140,7 @@ void Pass::Run(void (ops::Operator::*phase)(const ops::Call&) const, int index) 
 
 void Pass::GoForward(int index, Turn turn) {
   if (turn == Turn::kForward && plan_->steps[index].value_in_epilogue) return;
+  if (before_reading_ && HasParameters(program_->graph(), index)) before_reading_(index);
   Describe(index, turn);
   if (plan_->steps[index].op->signature().placing != ops::Signature::Output::kIsInput)
     Run(&ops::Operator::Forward, index);
@@ -199,9 +234,19 @@ void Pass::AddReceived(int index) {
   });
 }
 
-void Pass::WriteParameterGradients(std::span<float* const> gradients) {
+void Pass::WriteParameterGradients(std::span<float* const> gradients, Range rows) {
+  const ops::Call whole = call_;
+  const Range part = rows.Shifted(-rows_.begin);
+  some_inputs_.clear();
+  for (const View& input : call_.inputs) some_inputs_.push_back(input.Rows(part));
+  call_.inputs = some_inputs_;
+  call_.output = call_.output.Rows(part);
+  call_.output_gradient = call_.output_gradient.Rows(part);
+  if (call_.saved != nullptr) call_.saved += part.begin * plan_->steps[at_].op->signature().saved;
+  call_.first_row = rows.begin;
   call_.parameter_gradients = gradients;
   Run(&ops::Operator::ParameterGradients, at_);
+  call_ = whole;
 }
 
 void Pass::Backward(absl::FunctionRef<void(int, const View&, const View&)> use,
@@ -211,6 +256,7 @@ void Pass::Backward(absl::FunctionRef<void(int, const View&, const View&)> use,
     const PassPlan::Step& step = plan_->steps[--at_];
     if (step.output_gradient == PassPlan::kNone) continue;
     for (const int node : step.recomputes) GoForward(node, Turn::kAgain);
+    if (before_reading_ && ReadsParametersBackward(graph, *plan_, at_)) before_reading_(at_);
     Describe(at_, Turn::kBackward);
     if (step.received.size() > 1) AddReceived(at_);
     if (graph.nodes[at_].has_gradients) use(at_, call_.inputs[0], call_.output_gradient);

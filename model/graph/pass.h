@@ -63,7 +63,21 @@ class Pass {
                 const Observer& observe = {}, int until = 1);
 
   // Only from `use`: writes that node's gradients, one array for each of its parameters.
-  void WriteParameterGradients(std::span<float* const> gradients);
+  void WriteParameterGradients(std::span<float* const> gradients) {
+    WriteParameterGradients(gradients, rows_);
+  }
+  // The same for some of the pass's grains, which have these `rows` of the batch.
+  void WriteParameterGradients(std::span<float* const> gradients, Range rows);
+
+  // From now on, training and inference call this before a node reads its parameters.
+  void CallBeforeReading(std::function<void(int node)> call) { before_reading_ = std::move(call); }
+
+  // The calls of that, and of Backward's `use`, that a pass makes in turn.
+  struct Event {
+    enum What : uint8_t { kReadsParameters, kHasGradients } what;
+    int node;
+  };
+  static std::vector<Event> EventsOf(const Program& program, PassPlan::Mode mode);
 
   const PassThreads& threads() const { return threads_; }
 
@@ -82,6 +96,8 @@ class Pass {
 
   const Program* program_;
   PassThreads threads_;
+  std::function<void(int)> before_reading_;
+  std::vector<View> some_inputs_;
   DeviceArray memory_;
   std::array<std::vector<float*>, PassPlan::kModes> buffers_;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 
@@ -26,7 +27,8 @@ PassPlan::Again WhatToComputeAgain(const Graph& graph, const Device& device, boo
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Program>> Program::Create(const Graph& graph, const Device& device,
-                                                         bool shared, bool decoding) {
+                                                         Options options) {
+  const auto [shared, decoding, parameters_in_turn] = options;
   std::unique_ptr<Program> program(new Program(graph, device));
   if (decoding) {
     program->plans_.assign(PassPlan::kModes, PassPlan(graph, device, PassPlan::kForward));
@@ -37,12 +39,18 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(const Graph& graph, con
   }
   program->states_.resize(graph.nodes.size() + 1);
   program->parameters_.resize(graph.nodes.size() + 1);
+  std::map<std::pair<std::vector<int64_t>, bool>, size_t> first_users;
   for (size_t index = 1; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     program->parameters_[index].resize(node.parameters.size());
+    const bool input_gradients = !decoding && graph.nodes[node.inputs[0]].trained;
+    if (const std::vector<int64_t> key = node.op->StateKey(); parameters_in_turn && !key.empty()) {
+      const size_t first = first_users.try_emplace({key, input_gradients}, index).first->second;
+      program->states_[index] = program->states_[first];
+      if (first != index) continue;
+    }
     ASSIGN_OR_RETURN(program->states_[index],
-                     node.op->Prepare(device, {!decoding && graph.nodes[node.inputs[0]].trained,
-                                               shared, decoding}));
+                     node.op->Prepare(device, {input_gradients, shared, decoding}));
   }
   return program;
 }
@@ -66,6 +74,17 @@ void Program::SetParameters(Team& team, absl::FunctionRef<float*(int)> place_of)
   if (std::ranges::any_of(graph_.parameters, &Parameter::finished_by_operator))
     call(&ops::OperatorState::DeriveParameters);
   call(&ops::OperatorState::SetParameters);
+}
+
+void Program::SetParametersOf(int node, const PassThreads& threads,
+                              absl::FunctionRef<float*(int)> place_of) {
+  const std::vector<int>& own = graph_.nodes[node].parameters;
+  std::ranges::transform(own, parameters_[node].begin(), place_of);
+  ops::OperatorState* const state = states_[node].get();
+  if (state == nullptr) return;
+  if (std::ranges::any_of(own, [&](int i) { return graph_.parameters[i].finished_by_operator; }))
+    threads.Run([&](Share share) { state->DeriveParameters(parameters_[node], share); });
+  threads.Run([&](Share share) { state->SetParameters(parameters_[node], share); });
 }
 
 }  // namespace samesum

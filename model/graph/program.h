@@ -7,16 +7,22 @@
 #include <vector>
 
 #include "model/graph/plan.h"
+#include "model/graph/threads.h"
 
 namespace samesum {
 
 // A graph on one device: the plans of its passes, and what its operators keep. All passes share it.
 class Program {
  public:
-  // `graph` and `device` must outlive the program. `shared` says that threads share each pass, and
-  // `decoding` that there is none but Pass::Decode.
+  struct Options {
+    bool shared = false;    // Threads share each pass.
+    bool decoding = false;  // There is none but Pass::Decode.
+    // A node gets its parameters before each use, so nodes of one shape can share what they keep.
+    bool parameters_in_turn = false;
+  };
+  // `graph` and `device` must outlive the program.
   static absl::StatusOr<std::unique_ptr<Program>> Create(const Graph& graph, const Device& device,
-                                                         bool shared, bool decoding = false);
+                                                         Options options);
 
   const Graph& graph() const { return graph_; }
   const Device& device() const { return device_; }
@@ -30,6 +36,9 @@ class Program {
 
   // Whenever the parameters have changed or moved. No pass may run meanwhile.
   void SetParameters(Team& team, absl::FunctionRef<float*(int parameter)> place_of);
+  // The same for one node, which no pass may be using.
+  void SetParametersOf(int node, const PassThreads& threads,
+                       absl::FunctionRef<float*(int parameter)> place_of);
 
  private:
   Program(const Graph& graph, const Device& device) : graph_(graph), device_(device) {}
@@ -37,7 +46,7 @@ class Program {
   const Graph& graph_;
   const Device& device_;
   std::vector<PassPlan> plans_;
-  std::vector<std::unique_ptr<ops::OperatorState>> states_;
+  std::vector<std::shared_ptr<ops::OperatorState>> states_;
   std::vector<std::vector<float*>> parameters_;
 };
 

@@ -9,7 +9,7 @@ namespace samesum {
 
 absl::StatusOr<DeviceRoom> DeviceRoom::Of(const Device& device) {
   Gpu* const gpu = device.place().gpu;
-  if (gpu == nullptr) return DeviceRoom(device, UsableMemory());
+  if (gpu == nullptr) return DeviceRoom(device, AllocatableMemory());
   ASSIGN_OR_RETURN(const Gpu::MemoryUse use, gpu->memory_use());
   // The driver rounds allocations up, and needs some memory for graphs.
   return DeviceRoom(device, std::max<int64_t>(use.free_bytes - use.total_bytes / 64, 0));

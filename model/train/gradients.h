@@ -2,72 +2,65 @@
 #define SAMESUM_MODEL_TRAIN_GRADIENTS_H_
 
 #include <cstdint>
-#include <memory>
 #include <optional>
-#include <span>
-#include <vector>
 
-#include "model/checks/sent_digests.h"
-#include "model/checks/sum_audit.h"
-#include "model/train/grain_runner.h"
+#include "model/checks/non_finite.h"
+#include "model/train/peers.h"
+#include "model/train/step_context.h"
 
 namespace samesum {
 
-// Directs a replica's part of a step, from its grains to the sum of all replicas' gradients. What
-// it reports is there after the device's next Wait. Not thread-safe.
+// Directs a replica's passes: in a step, from its grains to the sum of all replicas' gradients.
+// What it reports is there after the device's next Wait. All replicas make the calls that take
+// peers together. Not thread-safe.
 class Gradients {
  public:
-  // What `context` refers to must outlive the result.
-  static absl::StatusOr<std::unique_ptr<Gradients>> Create(const StepContext& context);
+  virtual ~Gradients() = default;
 
-  const StepSizes& sizes() const { return context_.sizes; }
+  virtual const StepSizes& sizes() const = 0;
 
-  // Calls `complete(part, last)` as each part of the sums is, where `last` says that no work is
-  // left. The calls below refer to the latest `task`, whose parts must still be there.
-  absl::Status Compute(const StepTask& task, absl::FunctionRef<void(Range, bool)> complete);
-  // A flat sum for each subtree of the replica's run, and at least one array.
-  std::span<float* const> sums() const { return sums_.sums(); }
-  // Once the first has the sum of all replicas, which call this together: ends the audits, and adds
-  // up the gradients of each tied parameter.
-  absl::Status Finish(Peers& peers);
+  // Comes first in a new group. The calls below refer to these peers.
+  virtual absl::Status Meet(Peers& /*peers*/) { return absl::OkStatus(); }
+  // Once the weights have changed. With `in_doubt`, no copy of any weight is trusted.
+  virtual void FollowWeights(bool in_doubt) = 0;
+
+  // `computed` gets the device's clock when the replica's own grains are through. The calls below
+  // refer to the latest `task`, whose parts must still be there.
+  virtual absl::Status Compute(const StepTask& task, Peers& peers, double* computed) = 0;
+  // On the device: the sum of all rows' losses, and the gradients that Parameters takes.
+  virtual float* loss() const = 0;
+  virtual float* sum() const = 0;
+  // See OperatorState::FinishGradients.
+  virtual absl::Status FinishByOperators(float divisor) = 0;
 
   // What this replica could not repeat.
-  std::optional<v1::Divergence> Unrepeated() const;
-  NonFinite in_data() const;
-  // What a worker waited for the slowest, on average.
-  double idle_seconds() const;
+  virtual std::optional<v1::Divergence> Unrepeated() const = 0;
+  virtual NonFinite in_data() const = 0;
+  // Before `computed`: what a worker waited for the slowest, on average, and for other replicas.
+  struct Waits {
+    double for_workers = 0;
+    double for_peers = 0;
+  };
+  virtual Waits waits() const = 0;
 
   // Calls `use(grain, balance)` for each audit that this replica took part in.
-  void ForEachAudit(absl::FunctionRef<void(int64_t, uint64_t)> use) const;
+  virtual void ForEachAudit(absl::FunctionRef<void(int64_t, uint64_t)> use) const = 0;
   // The audits' digests, and then the partial sums.
-  Evidence CollectEvidence() const;
-  absl::StatusOr<Evidence> Recompute(int64_t grain) { return runners_[0]->Recompute(grain); }
-  void Retrace(SourceFinder& finder);
+  virtual Evidence CollectEvidence() const = 0;
+  // All replicas call these two together.
+  virtual absl::StatusOr<Evidence> Recompute(int64_t grain) = 0;
+  virtual absl::Status Retrace(SourceFinder& finder) = 0;
 
-  // Calls `work(pass, share)` with each pass, all at once.
-  void OnPasses(absl::FunctionRef<void(Pass&, Share)> work);
+  // Takes the rows forward, and calls `use(pass, rows)` after each few, perhaps from several
+  // threads at once. Shards share the rows among them, and then complete their results by
+  // MergeRows.
+  virtual absl::Status Forward(const Batch& batch,
+                               absl::FunctionRef<void(const Pass&, Range)> use) = 0;
+  virtual absl::Status MergeRows(std::span<float> /*results*/) { return absl::OkStatus(); }
 
- private:
-  explicit Gradients(const StepContext& context) : context_(context) {}
-
-  void OnRunners(absl::FunctionRef<void(GrainRunner&, Share)> work);
-  bool HadHelp(Range grains) const;
-  void CompleteSums(const Layout::Stage& stage);
-  void AddTied();
-
-  StepContext context_;
-  Claims claims_{context_.team.size()};
-  DeferredGradients deferred_{context_};
-  std::vector<std::unique_ptr<GrainRunner>> runners_;
-  // By runner.
-  std::vector<const PartialSums*> partial_sums_;
-  std::vector<const PartialSums*> window_sums_;
-  std::vector<double> seconds_;
-  SubtreeSums sums_{context_.device(), context_.layout.size, context_.layout.shared};
-  SumAudit sum_audit_{context_};
-  SentDigests sent_{context_};
-  Rechecks rechecks_{context_.layout, context_.device(), context_.whole_team()};
-  std::vector<Addend> addends_;
+  // Until the weights change, those who say that they `want` them have all at `weights`.
+  virtual absl::Status GatherWeights(bool /*want*/) { return absl::OkStatus(); }
+  virtual float* weights(int parameter) const = 0;
 };
 
 }  // namespace samesum

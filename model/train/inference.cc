@@ -1,7 +1,6 @@
 #include "model/train/inference.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <utility>
@@ -14,23 +13,14 @@
 namespace samesum {
 namespace {
 
-// Calls `use(pass, rows)` after each few rows, on all passes at once. The outputs have canonical
-// NaNs.
+// As Gradients::Forward. The outputs have canonical NaNs.
 absl::Status ForwardAll(const Program& program, Gradients& gradients, const Examples& examples,
                         absl::FunctionRef<void(const Pass&, Range)> use) {
-  const int64_t at_once = gradients.sizes().pass_rows;
-  gradients.OnPasses([&](Pass& pass, Share share) {
+  return gradients.Forward(Batch::All(examples), [&](const Pass& pass, Range rows) {
     thread_local NonFinite ignored;
-    const Range mine = share.Of(examples.rows());
-    for (int64_t row = mine.begin; row < mine.end; row += at_once) {
-      const Range rows{row, std::min(row + at_once, mine.end)};
-      pass.Forward(Batch::All(examples), rows, /*step=*/0, ignored);
-      program.device().Check(rows.size() * program.graph().output().size(), pass.outputs(),
-                             ignored);
-      use(pass, rows);
-    }
+    program.device().Check(rows.size() * program.graph().output().size(), pass.outputs(), ignored);
+    use(pass, rows);
   });
-  return program.device().Wait();
 }
 
 }  // namespace
@@ -52,6 +42,7 @@ absl::StatusOr<Tensor> Predict(const Program& program, Gradients& gradients, con
                                 &outputs[(rows.begin + row) * size]);
     }
   }));
+  RETURN_IF_ERROR(gradients.MergeRows(outputs));
   shape.insert(shape.begin(), examples.rows());
   return Tensor::FromFloats(std::move(shape), std::move(outputs));
 }
@@ -61,7 +52,7 @@ absl::StatusOr<v1::Evaluation> Evaluate(const Program& program, Gradients& gradi
   const Graph& graph = program.graph();
   const Device& device = program.device();
   std::vector<float> losses(examples.rows());
-  std::atomic<int64_t> correct = 0;
+  std::vector<float> correct(graph.classifies() ? examples.rows() : 0);
   const absl::Status done =
       ForwardAll(program, gradients, examples, [&](const Pass& pass, Range rows) {
         device.Download(rows.size(), pass.losses(), &losses[rows.begin]);
@@ -74,11 +65,14 @@ absl::StatusOr<v1::Evaluation> Evaluate(const Program& program, Gradients& gradi
         for (int64_t row = 0; row < rows.size(); ++row) {
           const float* const first = &outputs[row * classes];
           const auto chosen = static_cast<float>(std::max_element(first, first + classes) - first);
-          if (chosen == labels[row] && !std::isnan(losses[rows.begin + row])) ++correct;
+          if (chosen == labels[row] && !std::isnan(losses[rows.begin + row]))
+            correct[rows.begin + row] = 1;
         }
       });
 
   RETURN_IF_ERROR(done);
+  RETURN_IF_ERROR(gradients.MergeRows(losses));
+  RETURN_IF_ERROR(gradients.MergeRows(correct));
   const FloatMode mode;
   float loss = 0;
   FastestCpu().Tree(examples.rows(), losses.data(), &loss);
@@ -86,7 +80,7 @@ absl::StatusOr<v1::Evaluation> Evaluate(const Program& program, Gradients& gradi
   v1::Evaluation evaluation;
   evaluation.set_rows(examples.rows());
   evaluation.set_loss(std::isnan(loss) ? kCanonicalNan : loss);
-  if (graph.classifies()) evaluation.set_correct_rows(correct);
+  if (graph.classifies()) evaluation.set_correct_rows(std::ranges::count(correct, 1));
   return evaluation;
 }
 

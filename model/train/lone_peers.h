@@ -20,6 +20,14 @@ class LonePeers final : public Peers {
     return absl::OkStatus();
   }
 
+  absl::Status ScatterSum(std::span<const int64_t> /*cuts*/, std::span<float* const> /*sums*/,
+                          float* /*own*/, int64_t /*n*/) override {
+    return NoShards();
+  }
+  absl::Status GatherSlices(const float* /*own*/, float* /*all*/, int64_t /*n*/) override {
+    return NoShards();
+  }
+
   absl::Status AllGather(const void* own, void* all, int64_t bytes) override {
     std::memcpy(all, own, bytes);
     return absl::OkStatus();
@@ -31,6 +39,8 @@ class LonePeers final : public Peers {
   absl::Status Total(std::span<int64_t> /*counts*/) override { return absl::OkStatus(); }
 
  private:
+  static absl::Status NoShards() { return absl::InternalError("a lone replica has no shards"); }
+
   int workers_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "formats/runs/ledger.h"
 #include "kernels/float_mode.h"
@@ -15,8 +16,8 @@ uint64_t DigestOfPowers(const BetaPowers& powers) {
   return CombineDigests(std::bit_cast<std::array<uint64_t, 2>>(powers));
 }
 
-bool IsLarge(const Graph& graph, int64_t large_bytes) {
-  return Parameters::StateSize(graph) * int64_t{sizeof(float)} >= large_bytes;
+int64_t StateBytes(const Graph& graph, int shards) {
+  return Parameters::StateSize(graph) * int64_t{sizeof(float)} / shards;
 }
 
 }  // namespace
@@ -27,16 +28,7 @@ Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& d
       device_(&device),
       slots_(SlotPrefixes(graph.job.optimizer())),
       first_blocks_{0},
-      offsets_(graph.parameters.size()) {
-  for (const bool optimized : {true, false}) {
-    slot_sizes_.fill(slot_sizes_[0]);
-    for (size_t i = 0; i < graph.parameters.size(); ++i) {
-      const Parameter& parameter = graph.parameters[i];
-      int64_t& end = parameter.frozen ? frozen_size_ : slot_sizes_[0];
-      if (parameter.optimized() == optimized)
-        offsets_[i] = std::exchange(end, end + RoundUp(parameter.size(), 16));
-    }
-  }
+      held_(graph.parameters.size()) {
   for (const Parameter& parameter : graph.parameters)
     first_blocks_.push_back(first_blocks_.back() + CeilDiv(parameter.size(), kDigestBlock));
   findings_.resize(first_blocks_.back());
@@ -45,13 +37,49 @@ Parameters::Parameters(const Graph& graph, const Layout& layout, const Device& d
     fresh_digests_[slot].resize(first_blocks_.back());
 }
 
+// Those with all slots lie first.
+void Parameters::HoldAll() {
+  for (const bool optimized : {true, false}) {
+    slot_sizes_.fill(slot_sizes_[0]);
+    for (size_t i = 0; i < held_.size(); ++i) {
+      const Parameter& parameter = graph_->parameters[i];
+      if (parameter.optimized() != optimized) continue;
+      int64_t& end = parameter.frozen ? frozen_size_ : slot_sizes_[0];
+      held_[i] = {{0, parameter.size()}, std::exchange(end, end + RoundUp(parameter.size(), 16))};
+      if (!parameter.frozen) held_[i].gradient = layout_->offsets[i][0];
+    }
+  }
+}
+
+void Parameters::Hold(const OwnShard& shard) {
+  slot_sizes_.fill(shard.layout->state_size);
+  frozen_size_ = shard.layout->frozen_size;
+  for (int i = 0; i < std::ssize(held_); ++i) {
+    const ShardLayout::Unit& unit = shard.layout->UnitOf(i);
+    const auto [values, offset] = shard.layout->PieceOf(i, shard.rank);
+    held_[i] = {values, unit.offset + offset};
+    if (unit.gradients > 0) held_[i].gradient = unit.gradient + offset;
+  }
+}
+
 absl::StatusOr<Parameters> Parameters::Create(const Graph& graph, const Layout& layout,
-                                              const Device& device, Team& team,
-                                              int64_t large_bytes) {
+                                              const Device& device, Team& team, int64_t large_bytes,
+                                              std::optional<OwnShard> shard) {
   Parameters parameters(graph, layout, device);
-  parameters.large_ = IsLarge(graph, large_bytes);
-  parameters.in_place_ = UpdatesInPlace(graph, device, large_bytes);
+  shard ? parameters.Hold(*shard) : parameters.HoldAll();
+  std::vector<int64_t> numbers;
+  for (size_t i = 0; i < graph.parameters.size(); ++i) {
+    parameters.held_[i].first_block = std::ssize(numbers);
+    const Range blocks = parameters.HeldBlocks(i);
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) numbers.push_back(block);
+  }
+  const int shards = shard ? shard->layout->ranks : 1;
+  parameters.held_blocks_ = std::ssize(numbers);
+  parameters.held_bytes_ = StateBytes(graph, shards);
+  parameters.large_ = parameters.held_bytes_ >= large_bytes;
+  parameters.in_place_ = UpdatesInPlace(graph, device, large_bytes, shards);
   ASSIGN_OR_RETURN(parameters.updater_, device.NewUpdater(parameters.UpdatedArrays(), team));
+  if (shard) parameters.sharded_.emplace(device, *parameters.updater_, std::move(numbers));
   for (State* state : {&parameters.current_, &parameters.next_}) {
     for (size_t slot = 0; slot < parameters.slots_.size(); ++slot)
       state->block_digests[slot].resize(parameters.first_blocks_.back());
@@ -73,9 +101,21 @@ int64_t Parameters::StateSize(const Graph& graph) {
 }
 
 // On a GPU, block16's packed weights take the room of the second copy.
-bool Parameters::UpdatesInPlace(const Graph& graph, const Device& device, int64_t large_bytes) {
-  return IsLarge(graph, large_bytes) ||
+bool Parameters::UpdatesInPlace(const Graph& graph, const Device& device, int64_t large_bytes,
+                                int shards) {
+  return StateBytes(graph, shards) >= large_bytes ||
          (device.place().gpu != nullptr && graph.job.precision() == v1::Job::block16);
+}
+
+Range Parameters::HeldBlocks(size_t parameter) const {
+  const Range values = HeldOf(parameter);
+  return Range{values.begin / kDigestBlock, CeilDiv(values.end, kDigestBlock)}.Shifted(
+      first_blocks_[parameter]);
+}
+
+const Parameter& Parameters::OwnerOf(int64_t block) const {
+  return graph_
+      ->parameters[std::ranges::upper_bound(first_blocks_, block) - first_blocks_.begin() - 1];
 }
 
 std::vector<UpdatedArray> Parameters::UpdatedArrays() const {
@@ -83,8 +123,9 @@ std::vector<UpdatedArray> Parameters::UpdatedArrays() const {
   for (size_t i = 0; i < graph_->parameters.size(); ++i) {
     UpdatedArray& array =
         arrays.emplace_back(UpdatedArrayOf(graph_->job.optimizer(), graph_->parameters[i]));
-    array.offset = offsets_[i];
-    array.gradient = layout_->offsets[i].empty() ? UpdatedArray::kFrozen : layout_->offsets[i][0];
+    array.size = HeldOf(i).size();
+    array.offset = held_[i].offset;
+    array.gradient = held_[i].gradient;
   }
   return arrays;
 }
@@ -99,28 +140,34 @@ absl::StatusOr<std::array<DeviceArray, kMaxSlots>> Parameters::AllocateState() c
 
 float* Parameters::ArrayOf(const State& state, size_t slot, size_t parameter) const {
   return (graph_->parameters[parameter].frozen ? frozen_ : state.arrays[slot]).get() +
-         offsets_[parameter];
+         held_[parameter].offset;
 }
 
 void Parameters::ForEachArray(absl::FunctionRef<void(size_t, size_t)> use) const {
   for (size_t turn = 1; turn <= slots_.size(); ++turn) {
     for (size_t i = 0; i < graph_->parameters.size(); ++i) {
-      if (turn % slots_.size() < SlotCount(i)) use(turn % slots_.size(), i);
+      if (turn % slots_.size() < SlotCount(i) && !HeldOf(i).empty()) use(turn % slots_.size(), i);
     }
   }
 }
 
 absl::Status Parameters::Load(const Tensors& tensors) {
-  ASSIGN_OR_RETURN(const SavedState saved, SavedState::Find(*graph_, tensors));
+  ASSIGN_OR_RETURN(const SavedState saved,
+                   SavedState::Find(*graph_, tensors, [&](size_t i) { return HeldOf(i); }));
   if (!saved.has_frozen) return absl::InternalError("the state lacks its frozen tensors");
   absl::Status status;
   ForEachArray([&](size_t slot, size_t i) {
-    const int64_t n = graph_->parameters[i].size();
-    device_->Upload(n, committed(slot, i), [&](float* host) {
-      saved.arrays[slot][i].ReadFloats(0, {host, host + n});
-    });
-    DropPages(saved.arrays[slot][i].bytes);
-    device_->DigestBlocks(n, committed(slot, i), &current_.block_digests[slot][first_blocks_[i]]);
+    float* next = committed(slot, i);
+    for (const Piece& piece : saved.arrays[slot][i]) {
+      status.Update(ReadThrough(piece.bytes, [&](std::string_view part) {
+        const int64_t n = std::ssize(part) / int64_t{sizeof(float)};
+        device_->Upload(n, std::exchange(next, next + n),
+                        [&](float* host) { std::memcpy(host, part.data(), part.size()); });
+        return absl::OkStatus();
+      }));
+    }
+    device_->DigestBlocks(HeldOf(i).size(), committed(slot, i),
+                          &current_.block_digests[slot][HeldBlocks(i).begin]);
     status.Update(device_->Wait());
   });
   next_.block_digests = current_.block_digests;  // No update writes those of frozen weights.
@@ -129,30 +176,46 @@ absl::Status Parameters::Load(const Tensors& tensors) {
   return status;
 }
 
+absl::Status Parameters::Meet(Peers& peers) {
+  for (size_t slot = 0; sharded_ && slot < slots_.size(); ++slot) {
+    std::vector<uint64_t> digests(first_blocks_.back());
+    for (size_t i = 0; i < held_.size(); ++i) {
+      const Range held = HeldBlocks(i);
+      std::copy_n(current_.block_digests[slot].begin() + held.begin, held.size(),
+                  digests.begin() + held.begin);
+    }
+    RETURN_IF_ERROR(peers.Merge(std::span(digests)));
+    current_.block_digests[slot] = next_.block_digests[slot] = digests;
+  }
+  return absl::OkStatus();
+}
+
 std::vector<NamedArray> Parameters::Committed() const {
   std::vector<NamedArray> arrays;
   ForEachArray([&](size_t slot, size_t i) {
-    arrays.push_back({slots_[slot] + graph_->parameters[i].name, committed(slot, i),
-                      graph_->parameters[i].size()});
+    arrays.push_back(
+        {slots_[slot] + graph_->parameters[i].name, committed(slot, i), HeldOf(i).size()});
   });
   return arrays;
 }
 
 std::string Parameters::StaleTensor() const {
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
-    const std::vector<uint64_t>& fresh = fresh_digests_[slot];
-    const auto changed = std::ranges::mismatch(fresh, current_.block_digests[slot]).in1;
-    if (changed == fresh.end()) continue;
-    const auto after = std::ranges::upper_bound(first_blocks_, changed - fresh.begin());
-    return slots_[slot] + graph_->parameters[after - first_blocks_.begin() - 1].name;
+    for (size_t i = 0; i < held_.size(); ++i) {
+      const Range held = HeldBlocks(i);
+      const auto fresh = fresh_digests_[slot].begin();
+      if (!std::equal(fresh + held.begin, fresh + held.end,
+                      current_.block_digests[slot].begin() + held.begin))
+        return slots_[slot] + graph_->parameters[i].name;
+    }
   }
   return DigestOfPowers(current_.powers) == current_.powers_digest ? "" : kPowersTensor;
 }
 
 absl::Status Parameters::HashAfresh() {
   ForEachArray([&](size_t slot, size_t i) {
-    device_->DigestBlocks(graph_->parameters[i].size(), committed(slot, i),
-                          &fresh_digests_[slot][first_blocks_[i]]);
+    device_->DigestBlocks(HeldOf(i).size(), committed(slot, i),
+                          &fresh_digests_[slot][HeldBlocks(i).begin]);
   });
   return device_->Wait();
 }
@@ -172,38 +235,55 @@ absl::StatusOr<Tensors> Parameters::Save(Frozen frozen) {
   ForEachArray([&](size_t slot, size_t i) {
     const Parameter& parameter = graph_->parameters[i];
     const float* const array = committed(slot, i);
+    const int64_t n = HeldOf(i).size();
+    uint64_t* const digests = &fresh_digests_[slot][HeldBlocks(i).begin];
     if (parameter.frozen && frozen == Frozen::kLeftOut)
-      return device_->DigestBlocks(parameter.size(), array,
-                                   &fresh_digests_[slot][first_blocks_[i]]);
-    Bytes bytes({reinterpret_cast<const char*>(array), parameter.size() * sizeof(float)}, loan);
+      return device_->DigestBlocks(n, array, digests);
+    Bytes bytes({reinterpret_cast<const char*>(array), n * sizeof(float)}, loan);
     if (!loan) {
-      std::vector<float> values(parameter.size());
-      device_->Download(parameter.size(), array, values.data());
+      std::vector<float> values(n);
+      device_->Download(n, array, values.data());
       bytes = Bytes::Own(std::move(values));
     }
-    FastestCpu().DigestBlocks(parameter.size(), reinterpret_cast<const float*>(bytes.data()),
-                              &fresh_digests_[slot][first_blocks_[i]]);
-    tensors[slots_[slot] + parameter.name] = {v1::F32, parameter.shape, std::move(bytes)};
+    FastestCpu().DigestBlocks(n, reinterpret_cast<const float*>(bytes.data()), digests);
+    const std::string name = slots_[slot] + parameter.name;
+    if (sharded_) return AddPiece(name, {HeldOf(i).begin, std::move(bytes)}, tensors);
+    tensors[name] = {v1::F32, parameter.shape, std::move(bytes)};
   });
   RETURN_IF_ERROR(device_->Wait());
   return tensors;
 }
 
-void Parameters::Prepare(float* sums, float loss_divisor, float rows, int64_t step) {
+absl::Status Parameters::Prepare(float* sums, float loss_divisor, float rows, int64_t step,
+                                 Peers& peers, const Tamper& tamper) {
   const v1::Optimizer& optimizer = graph_->job.optimizer();
   if (in_place_) next_.arrays = {};
   next_.powers = current_.powers;
-  UpdateTask task{RuleOfStep(optimizer, step, next_.powers),
-                  optimizer.clip_norm(),
-                  loss_divisor,
-                  rows,
-                  sums,
-                  frozen_.get()};
+  task_ = {.rule = RuleOfStep(optimizer, step, next_.powers),
+           .clip_norm = optimizer.clip_norm(),
+           .loss_divisor = loss_divisor,
+           .rows = rows,
+           .sums = sums,
+           .frozen = frozen_.get()};
   for (int slot = 0; slot < kMaxSlots; ++slot)
-    task.slots[slot] = {current_.arrays[slot].get(), next_.arrays[slot].get()};
+    task_.slots[slot] = {current_.arrays[slot].get(), next_.arrays[slot].get()};
   next_.powers_digest = DigestOfPowers(next_.powers);
-  sums_ = sums;
-  updater_->Prepare(task, findings_.data(), &clipped_norm_);
+  if (sharded_) {
+    ASSIGN_OR_RETURN(norm_, sharded_->Prepare(task_, peers, findings_, [&](float* digest) {
+      if (tamper) tamper({Exposed::kUpdate, step, digest});
+    }));
+  } else {
+    updater_->SetTask(task_);
+    updater_->Prepare(findings_.data(), &norm_);
+  }
+  return absl::OkStatus();
+}
+
+std::optional<v1::Divergence> Parameters::Unrepeated() const {
+  if (!sharded_ || !sharded_->unrepeated()) return std::nullopt;
+  v1::Divergence finding;
+  finding.set_tensor("new " + slots_[0] + OwnerOf(*sharded_->unrepeated()).name);
+  return finding;
 }
 
 NonFinite Parameters::TakeFindings() {
@@ -225,8 +305,8 @@ NonFinite Parameters::TakeFindings() {
 }
 
 void Parameters::RepeatUpdate(const State& to) {
-  updater_->Repeat({0, first_blocks_.back()},
-                   {to.arrays[0].get(), to.arrays[1].get(), to.arrays[2].get()}, 0);
+  updater_->Repeat({0, held_blocks_}, {to.arrays[0].get(), to.arrays[1].get(), to.arrays[2].get()},
+                   0);
 }
 
 absl::Status Parameters::Reveal() {
@@ -237,8 +317,7 @@ absl::Status Parameters::Reveal() {
 }
 
 absl::Status Parameters::Commit(std::chrono::milliseconds timeout) {
-  const auto deadline = std::chrono::steady_clock::now() +
-                        timeout * CeilDiv(StateSize(*graph_) * int64_t{sizeof(float)}, 64 << 20);
+  const auto deadline = std::chrono::steady_clock::now() + timeout * CeilDiv(held_bytes_, 64 << 20);
   for (const std::future<void>& loan : loans_) {
     if (loan.wait_until(deadline) != std::future_status::ready) RETURN_IF_ERROR(Reveal());
   }
@@ -254,7 +333,7 @@ absl::Status Parameters::Commit(std::chrono::milliseconds timeout) {
 }
 
 absl::StatusOr<double> Parameters::GradientNorm() {
-  if (clips()) return clipped_norm_;
+  if (clips() || sharded_) return norm_;
   std::vector<double> squares(first_blocks_.back());
   updater_->SumSquares(squares.data());
   RETURN_IF_ERROR(device_->Wait());
@@ -265,7 +344,7 @@ absl::StatusOr<Evidence> Parameters::PreparedEvidence() {
   updater_->StoreGradients();
   if (!large_) RETURN_IF_ERROR(Reveal());
   Evidence evidence;
-  for (const NamedArray& array : layout_->ArraysIn(sums_, layout_->size))
+  for (const NamedArray& array : layout_->ArraysIn(task_.sums, layout_->size))
     evidence.push_back(large_ ? ArrayRecord::Hashed(*device_, array)
                               : ArrayRecord::Of(*device_, array));
   ForEachArray([&](size_t slot, size_t i) {
@@ -283,48 +362,63 @@ absl::StatusOr<Evidence> Parameters::PreparedEvidence() {
 absl::StatusOr<std::array<NonFiniteKinds, kMaxSlots>> Parameters::CountPrepared(size_t parameter) {
   constexpr int64_t kAtOnce = 64 * kDigestBlock;
   std::array<NonFiniteKinds, kMaxSlots> kinds;
-  const int64_t size = graph_->parameters[parameter].size();
+  const int64_t size = HeldOf(parameter).size();
   const int64_t room = RoundUp(std::min(size, kAtOnce), 16);
   DeviceArray part;
   for (int64_t at = 0; at < size; at += kAtOnce) {
     const int64_t n = std::min(kAtOnce, size - at);
-    const Range blocks =
-        Range{0, CeilDiv(n, kDigestBlock)}.Shifted(first_blocks_[parameter] + at / kDigestBlock);
-    if (std::ranges::none_of(std::span(findings_).subspan(blocks.begin, blocks.size()),
-                             [](const BlockFindings& in) { return in.nan + in.inf > 0; })) {
+    const Range blocks = Range{0, CeilDiv(n, kDigestBlock)}.Shifted(at / kDigestBlock);
+    if (std::ranges::none_of(
+            std::span(findings_).subspan(HeldBlocks(parameter).begin + blocks.begin, blocks.size()),
+            [](const BlockFindings& in) { return in.nan + in.inf > 0; })) {
       continue;
     }
     if (part == nullptr) {
       ASSIGN_OR_RETURN(part, device_->Allocate(kMaxSlots * room));
     }
     const std::array to = {part.get(), part.get() + room, part.get() + 2 * room};
-    updater_->Repeat(blocks, to, offsets_[parameter] + at);
+    updater_->Repeat(blocks.Shifted(held_[parameter].first_block), to,
+                     held_[parameter].offset + at);
     for (size_t slot = 0; slot < SlotCount(parameter); ++slot)
       kinds[slot] += NonFiniteKinds::Count(*device_, n, to[slot]);
   }
   return kinds;
 }
 
-absl::Status Parameters::ShowPrepared(SourceFinder& finder) {
+absl::Status Parameters::ShowPrepared(SourceFinder& finder, Peers& peers) {
   updater_->StoreGradients();
-  for (size_t i = 0; i < graph_->parameters.size(); ++i) {
+  // For each parameter: three counts for its gradient, and for each of its slots.
+  std::vector<int64_t> counts;
+  for (size_t i = 0; i < held_.size(); ++i) {
+    if (graph_->parameters[i].frozen) continue;
+    const NonFiniteKinds gradient =
+        NonFiniteKinds::Count(*device_, HeldOf(i).size(), GradientOf(i, task_.sums));
+    ASSIGN_OR_RETURN(const auto slots, CountPrepared(i));
+    for (const NonFiniteKinds& kinds : {gradient, slots[0], slots[1], slots[2]})
+      counts.insert(counts.end(), {kinds.nan, kinds.plus_inf, kinds.minus_inf});
+  }
+  if (sharded_) RETURN_IF_ERROR(peers.Total(counts));
+
+  const int64_t* own = counts.data();
+  const auto kinds = [&](size_t k) {
+    return NonFiniteKinds{own[3 * k], own[3 * k + 1], own[3 * k + 2]};
+  };
+  for (size_t i = 0; i < held_.size(); ++i) {
     const Parameter& parameter = graph_->parameters[i];
     if (parameter.frozen) continue;
-    finder.NoteGradient(
-        i, NonFiniteKinds::Count(*device_, parameter.size(), sums_ + layout_->offsets[i][0]));
-    ASSIGN_OR_RETURN(const auto kinds, CountPrepared(i));
+    finder.NoteGradient(i, kinds(0));
     // The state is computed before the weights.
     for (size_t turn = 1; turn <= slots_.size(); ++turn) {
       const size_t slot = turn % slots_.size();
-      finder.NoteUpdate(i, "new " + slots_[slot] + parameter.name, kinds[slot]);
+      finder.NoteUpdate(i, "new " + slots_[slot] + parameter.name, kinds(1 + slot));
     }
+    own += int64_t{3} * (1 + kMaxSlots);
   }
   return absl::OkStatus();
 }
 
 uint64_t Parameters::DigestOf(size_t parameter, std::span<const uint64_t> block_digests) const {
-  const int64_t first = first_blocks_[parameter];
-  return CombineDigests(block_digests.subspan(first, first_blocks_[parameter + 1] - first));
+  return CombineDigests(BlocksIn(parameter, block_digests));
 }
 
 uint64_t Parameters::PreparedDigest() const {
@@ -343,8 +437,8 @@ void Parameters::Describe(v1::StepResult& result) const {
     if (!graph_->parameters[i].frozen)
       result.mutable_tensors(i)->set_gradient(DigestText(DigestOf(i, gradient_digests_)));
   }
-  if (clips() && sums_ != nullptr)
-    result.set_gradient_norm(std::isnan(clipped_norm_) ? kCanonicalNan : clipped_norm_);
+  if (clips() && task_.sums != nullptr)
+    result.set_gradient_norm(std::isnan(norm_) ? kCanonicalNan : norm_);
 }
 
 }  // namespace samesum

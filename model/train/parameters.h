@@ -3,6 +3,7 @@
 
 #include <array>
 #include <future>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,9 +11,12 @@
 #include "formats/tensor.h"
 #include "model/checks/evidence.h"
 #include "model/checks/non_finite.h"
+#include "model/checks/tamper.h"
 #include "model/graph/graph.h"
 #include "model/train/layout.h"
 #include "model/train/optimizer.h"
+#include "model/train/shard_layout.h"
+#include "model/train/sharded_update.h"
 #include "samesum/v1/step.pb.h"
 
 namespace samesum {
@@ -20,19 +24,29 @@ namespace samesum {
 // A checkpoint leaves frozen weights out. A replica that another is made from does not.
 enum class Frozen : uint8_t { kIncluded, kLeftOut };
 
-// A replica's weights and optimizer state. An update writes to a second copy, which counts only
-// once it is committed. A large state does without that copy: its update is computed once to be
-// checked and hashed, and again in place when it is committed.
+// Below this, a second copy of a state costs less than a second update, and shards gain nothing.
+inline constexpr int64_t kLargeStateBytes = 64 << 20;
+
+// A replica's weights and optimizer state, or one shard of them with the digests of all. An update
+// writes to a second copy, which counts only once it is committed. A large state does without that
+// copy: its update is computed once to be checked and hashed, and again in place when it is
+// committed.
 class Parameters {
  public:
+  struct OwnShard {
+    const ShardLayout* layout;
+    int rank;
+  };
   // The references must outlive the result. A state of `large_bytes` or more is large.
   static absl::StatusOr<Parameters> Create(const Graph& graph, const Layout& layout,
-                                           const Device& device, Team& team, int64_t large_bytes);
+                                           const Device& device, Team& team, int64_t large_bytes,
+                                           std::optional<OwnShard> shard = std::nullopt);
 
   // In floats.
   static int64_t StateSize(const Graph& graph);
-  // Whether it does without the second copy.
-  static bool UpdatesInPlace(const Graph& graph, const Device& device, int64_t large_bytes);
+  // Whether one of so many `shards` does without the second copy.
+  static bool UpdatesInPlace(const Graph& graph, const Device& device, int64_t large_bytes,
+                             int shards = 1);
 
   // From and to the tensors of a checkpoint. Those of a large state in host memory are lent, not
   // copied, so a fault can still reach them. The next Commit has a `timeout` for each 64 MiB of
@@ -40,9 +54,24 @@ class Parameters {
   absl::Status Load(const Tensors& tensors);
   absl::StatusOr<Tensors> Save(Frozen frozen);
 
-  // Slot 0 is the weights.
+  // A shard learns the others' digests. All call this together, first in each group.
+  absl::Status Meet(Peers& peers);
+
+  // The values that it has of a parameter, and where they lie. Slot 0 is the weights.
+  Range HeldOf(size_t parameter) const { return held_[parameter].values; }
   float* committed(size_t slot, size_t parameter) const {
     return ArrayOf(current_, slot, parameter);
+  }
+
+  float* SliceOf(size_t slot, const ShardLayout::Unit& unit) const {
+    return (unit.gradients == 0 ? frozen_ : current_.arrays[slot]).get() + unit.offset;
+  }
+  float* GradientOf(size_t parameter, float* sums) const {
+    return sums + held_[parameter].gradient;
+  }
+  // By block, of the whole tensor.
+  std::span<const uint64_t> WeightDigests(size_t parameter) const {
+    return BlocksIn(parameter, std::span(current_.block_digests[0]));
   }
 
   BetaPowers& committed_powers() { return current_.powers; }
@@ -60,14 +89,23 @@ class Parameters {
 
   // Queues the update of `step` from the flat `sums`, which are divided by `loss_divisor`, or for
   // running statistics by `rows`. They must stay as they are while the calls below refer to it.
-  void Prepare(float* sums, float loss_divisor, float rows, int64_t step);
+  // Shards call it together.
+  absl::Status Prepare(float* sums, float loss_divisor, float rows, int64_t step, Peers& peers,
+                       const Tamper& tamper);
   // Comes next, after the device's Wait. Returns what is not finite among the gradients, the new
   // weights and the new state.
   NonFinite TakeFindings();
+  // Of that update.
+  const UpdateTask& task() const { return task_; }
+  std::span<const BlockFindings> FindingsOf(size_t parameter) const {
+    return BlocksIn(parameter, std::span(findings_));
+  }
+  // A tensor of the shard for which it had two results.
+  std::optional<v1::Divergence> Unrepeated() const;
   // Of the latest gradients, before clipping.
   absl::StatusOr<double> GradientNorm();
-  // Tells `finder` about what is not finite in the prepared update.
-  absl::Status ShowPrepared(SourceFinder& finder);
+  // Tells `finder` about what is not finite in the prepared update. Shards do so together.
+  absl::Status ShowPrepared(SourceFinder& finder, Peers& peers);
   // After an error nothing has changed.
   absl::Status Commit(std::chrono::milliseconds timeout);
 
@@ -85,7 +123,25 @@ class Parameters {
     uint64_t powers_digest = 0;
   };
 
+  struct Held {
+    Range values;
+    int64_t offset = 0;  // In a state's arrays, or in frozen_.
+    int64_t gradient = UpdatedArray::kFrozen;
+    int64_t first_block = 0;  // Among the updater's.
+  };
+
   Parameters(const Graph& graph, const Layout& layout, const Device& device);
+  void HoldAll();
+  void Hold(const OwnShard& shard);
+
+  template <typename T>
+  std::span<T> BlocksIn(size_t parameter, std::span<T> all) const {
+    return all.subspan(first_blocks_[parameter],
+                       first_blocks_[parameter + 1] - first_blocks_[parameter]);
+  }
+  // Among those of all tensors.
+  Range HeldBlocks(size_t parameter) const;
+  const Parameter& OwnerOf(int64_t block) const;
 
   size_t SlotCount(size_t parameter) const {
     return SlotsOf(graph_->parameters[parameter], slots_.size());
@@ -94,8 +150,8 @@ class Parameters {
   std::vector<UpdatedArray> UpdatedArrays() const;
   bool clips() const { return graph_->job.optimizer().has_clip_norm(); }
   absl::StatusOr<std::array<DeviceArray, kMaxSlots>> AllocateState() const;
-  // Calls `use(slot, parameter)` for each array. The optimizer's state is computed before the
-  // weights, and comes first.
+  // Calls `use(slot, parameter)` for each array that it holds. The optimizer's state is computed
+  // before the weights, and comes first.
   void ForEachArray(absl::FunctionRef<void(size_t, size_t)> use) const;
 
   void RepeatUpdate(const State& to);
@@ -112,18 +168,20 @@ class Parameters {
   const Device* device_;
   std::vector<std::string> slots_;
   std::vector<int64_t> first_blocks_;  // By parameter, and one past the last.
-  // By parameter: its place in a state's arrays, or in frozen_. Those with all slots lie first.
-  std::vector<int64_t> offsets_;
+  std::vector<Held> held_;             // By parameter.
+  int64_t held_blocks_ = 0;
+  int64_t held_bytes_ = 0;
   std::array<int64_t, kMaxSlots> slot_sizes_{};
   int64_t frozen_size_ = 0;
   DeviceArray frozen_;  // Both states have these weights.
   std::unique_ptr<Updater> updater_;
+  std::optional<ShardedUpdate> sharded_;
   // Of the latest update.
-  float* sums_ = nullptr;
+  UpdateTask task_;
   std::vector<BlockFindings> findings_;
   std::vector<uint64_t> gradient_digests_;                      // By block.
   std::array<std::vector<uint64_t>, kMaxSlots> fresh_digests_;  // Of current_.
-  double clipped_norm_ = 0;                                     // Before it was.
+  double norm_ = 0;  // Before clipping. Known if it clips, or is a shard.
   bool large_ = false;
   bool in_place_ = false;
   std::vector<std::future<void>> loans_;  // Of current_. Each is ready once it has ended.

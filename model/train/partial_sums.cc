@@ -9,6 +9,32 @@
 
 namespace samesum {
 
+absl::Status GrowTo(int64_t count, const Device& device, int64_t floats,
+                    std::vector<DeviceArray>& arrays) {
+  while (std::ssize(arrays) < count) {
+    ASSIGN_OR_RETURN(DeviceArray array, device.Allocate(floats));
+    arrays.push_back(std::move(array));
+  }
+  return absl::OkStatus();
+}
+
+void AddTied(const Device& device, const PassThreads& threads, std::span<float* const> gradients,
+             int64_t n) {
+  if (gradients.size() < 2) return;
+  thread_local std::vector<Addend> addends;
+  addends.clear();
+  for (const float* const gradient : gradients)
+    addends.push_back({gradient, MergesAfter(std::ssize(addends), std::ssize(gradients))});
+  threads.Run(
+      [&, all = std::span(addends)](Share share) { device.Fold(all, share.Of(n), gradients[0]); });
+}
+
+void AddTied(const Device& device, const PassThreads& threads, float* first, int count, int64_t n) {
+  std::vector<float*> gradients(count);
+  for (int i = 0; i < count; ++i) gradients[i] = first + i * n;
+  AddTied(device, threads, gradients, n);
+}
+
 int64_t PartialSums::MaxWaiting(int64_t run) {
   const auto levels = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(run)));
   return std::min(run, 2 * levels);
@@ -26,25 +52,21 @@ int64_t PartialSums::Waiting(Range run, int64_t most, int64_t grains) {
 }
 
 absl::Status PartialSums::Reserve(int64_t waiting) {
-  while (std::ssize(arrays_) < waiting) {
-    ASSIGN_OR_RETURN(DeviceArray array, device_->Allocate(floats_));
-    arrays_.push_back(std::move(array));
-  }
-  return absl::OkStatus();
+  return GrowTo(waiting, *device_, floats_, arrays_);
 }
 
-void PartialSums::Add(Range elements, const float* values) const {
+void PartialSums::Add(Turn turn, Range elements, const float* values) const {
   if (elements.empty()) return;
-  const int bottom = stack_.size() - 1;
+  const auto [bottom, merges] = turn;
   float* const result = sum(bottom) + elements.begin;
-  if (merges_ == 0) {
+  if (merges == 0) {
     if (values != result) device_->Copy(elements.size(), values, result);
     return;
   }
   Addend addends[kMaxTreeDepth];
-  for (int i = 0; i < merges_; ++i) addends[i] = {sum(bottom + i) + elements.begin, 0};
-  addends[merges_] = {values, merges_};
-  device_->Fold({addends, addends + merges_ + 1}, {0, elements.size()}, result);
+  for (int i = 0; i < merges; ++i) addends[i] = {sum(bottom + i) + elements.begin, 0};
+  addends[merges] = {values, merges};
+  device_->Fold({addends, addends + merges + 1}, {0, elements.size()}, result);
 }
 
 }  // namespace samesum

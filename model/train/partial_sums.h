@@ -5,8 +5,19 @@
 #include <vector>
 
 #include "kernels/device.h"
+#include "model/graph/threads.h"
 
 namespace samesum {
+
+// Allocates arrays of `floats`, until there are `count`.
+absl::Status GrowTo(int64_t count, const Device& device, int64_t floats,
+                    std::vector<DeviceArray>& arrays);
+
+// The first of a tensor's `gradients`, one from each reader, gets the tree over them all.
+void AddTied(const Device& device, const PassThreads& threads, std::span<float* const> gradients,
+             int64_t n);
+// The same for `count` that follow each other.
+void AddTied(const Device& device, const PassThreads& threads, float* first, int count, int64_t n);
 
 // One worker's gradients for its run of grains. They are added as soon as the tree allows, so at
 // most 2 log n arrays ever wait.
@@ -27,11 +38,20 @@ class PartialSums {
   void Reset(int64_t grains) { stack_ = SubtreeStack(grains); }
 
   // Says whose values come next. Each element then needs one Add, before the next Push.
-  void Push(Range subtree) { merges_ = stack_.Push(subtree); }
+  // Several may be pushed first, if each element then gets their Adds in order.
+  struct Turn {
+    int sum = 0;     // That takes the values,
+    int merges = 0;  // after so many others from there on.
+  };
+  Turn Push(Range subtree) {
+    const int merges = stack_.Push(subtree);
+    return latest_ = {size() - 1, merges};
+  }
   // The sum in which they have to wait, so that they may be written there. Null if they need not.
-  float* waiting_place() const { return merges_ == 0 ? sum(size() - 1) : nullptr; }
+  float* waiting_place() const { return latest_.merges == 0 ? sum(size() - 1) : nullptr; }
   // `values` starts with the first of `elements`. Threads may add different elements at once.
-  void Add(Range elements, const float* values) const;
+  void Add(Turn turn, Range elements, const float* values) const;
+  void Add(Range elements, const float* values) const { Add(latest_, elements, values); }
 
   // The sums that wait, from left to right.
   int size() const { return stack_.size(); }
@@ -43,7 +63,7 @@ class PartialSums {
   int64_t floats_;
   std::vector<DeviceArray> arrays_;
   SubtreeStack stack_{0};
-  int merges_ = 0;
+  Turn latest_;
 };
 
 }  // namespace samesum

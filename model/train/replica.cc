@@ -8,42 +8,88 @@
 #include "kernels/gpu.h"
 #include "model/train/device_room.h"
 #include "model/train/inference.h"
+#include "model/train/sharded_gradients.h"
+#include "model/train/whole_gradients.h"
 
 namespace samesum {
 
 Replica::Replica(Graph graph, const Device& device, Team& team, ReplicaOptions options)
     : graph_(std::move(graph)),
-      layout_(graph_, options.shared_passes),
+      layout_(graph_, options.shard ? std::optional(true) : options.shared_passes),
       device_(device),
       team_(team),
       options_(std::move(options)) {}
+
+absl::StatusOr<StepSizes> Replica::FitStep() {
+  ASSIGN_OR_RETURN(const DeviceRoom room, DeviceRoom::Of(device_));
+  const int64_t large_bytes = options_.large_state_bytes;
+  const std::optional<Shard>& shard = options_.shard;
+  RETURN_IF_ERROR(
+      room.CheckState(shard ? BytesForEach(graph_, shard->kind, shard->ranks)
+                            : StepSizes::StateBytes(layout_, graph_, device_, large_bytes)));
+  ASSIGN_OR_RETURN(program_,
+                   Program::Create(graph_, device_,
+                                   {.shared = layout_.shared,
+                                    .parameters_in_turn = shard && !shard->keeps_all_weights()}));
+  const auto sizes_within = [&](int64_t pass_grains) {
+    if (shard)
+      return StepSizes(layout_, *program_, team_.size(), *shard, *shards_, shard_audit_->floats(),
+                       large_bytes, pass_grains);
+    return StepSizes(layout_, *program_, team_.size(), audits_.largest_window(), large_bytes,
+                     pass_grains);
+  };
+  StepSizes sizes = sizes_within(options_.pass_grains.value_or(INT64_MAX));
+  while (sizes.pass_grains > 1 && !room.Fits(sizes.memory_bytes))
+    sizes = sizes_within(sizes.pass_grains / 2);
+  RETURN_IF_ERROR(room.CheckStep(sizes.memory_bytes));
+  return sizes;
+}
 
 absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Device& device,
                                                          Team& team, const Checkpoint& start,
                                                          ReplicaOptions options) {
   std::unique_ptr<Replica> replica(new Replica(std::move(graph), device, team, std::move(options)));
   Replica& r = *replica;
-  ASSIGN_OR_RETURN(const DeviceRoom room, DeviceRoom::Of(device));
-  const int64_t large_bytes = r.options_.large_state_bytes;
-  RETURN_IF_ERROR(room.CheckState(StepSizes::StateBytes(r.layout_, r.graph_, device, large_bytes)));
-  ASSIGN_OR_RETURN(r.program_, Program::Create(r.graph_, device, r.layout_.shared));
-  const auto sizes_within = [&](int64_t pass_grains) {
-    return StepSizes(r.layout_, *r.program_, team.size(), r.audits_.largest_window(), large_bytes,
-                     pass_grains);
-  };
-  StepSizes sizes = sizes_within(r.options_.pass_grains.value_or(INT64_MAX));
-  while (sizes.pass_grains > 1 && !room.Fits(sizes.memory_bytes))
-    sizes = sizes_within(sizes.pass_grains / 2);
-  RETURN_IF_ERROR(room.CheckStep(sizes.memory_bytes));
-  ASSIGN_OR_RETURN(r.gradients_, Gradients::Create({r.layout_, *r.program_, team, r.options_.tamper,
-                                                    r.audits_, sizes}));
-  ASSIGN_OR_RETURN(r.parameters_,
-                   Parameters::Create(r.graph_, r.layout_, device, team, large_bytes));
+  const std::optional<Shard>& shard = r.options_.shard;
+  std::optional<Parameters::OwnShard> own;
+  if (shard) {
+    own = {&r.shards_.emplace(r.graph_, shard->ranks), shard->rank};
+    r.shard_audit_.emplace(r.graph_, *r.shards_, device, team, r.options_.audit_share);
+  }
+  ASSIGN_OR_RETURN(const StepSizes sizes, r.FitStep());
+  ASSIGN_OR_RETURN(r.parameters_, Parameters::Create(r.graph_, r.layout_, device, team,
+                                                     r.options_.large_state_bytes, own));
+  const StepContext context{r.layout_, *r.program_, team, r.options_.tamper, r.audits_, sizes};
+  ASSIGN_OR_RETURN(r.gradients_, shard ? ShardedGradients::Create(context, *shard, *r.shards_,
+                                                                  *r.parameters_, *r.shard_audit_)
+                                       : WholeGradients::Create(context, *r.parameters_));
   ASSIGN_OR_RETURN(r.prefetcher_, Prefetcher::Create(r.graph_, device));
   RETURN_IF_ERROR(r.parameters_->Load(start.tensors));
   r.step_ = start.step;
-  r.ShowWeightsToOperators();
+  for (size_t i = 0; i < r.graph_.parameters.size() && !r.exposed_; ++i) {
+    if (r.graph_.parameters[i].optimized() && !r.parameters_->HeldOf(i).empty()) r.exposed_ = i;
+  }
+  r.gradients_->FollowWeights(/*in_doubt=*/true);
   return replica;
+}
+
+void Replica::ForgetPeers() {
+  balancer_.Forget();
+  met_ = false;
+}
+
+absl::Status Replica::Meet(Peers* peers) {
+  if (met_ || !options_.shard) return absl::OkStatus();
+  SAMESUM_CHECK(peers != nullptr);
+  RETURN_IF_ERROR(parameters_->Meet(*peers));
+  RETURN_IF_ERROR(gradients_->Meet(*peers));
+  met_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status Replica::GatherWeights(Peers& peers, bool want) {
+  RETURN_IF_ERROR(Meet(&peers));
+  return gradients_->GatherWeights(want);
 }
 
 // The device may still be about to write to members.
@@ -82,37 +128,19 @@ absl::StatusOr<double> Replica::GradientNorm() {
   return parameters_->GradientNorm();
 }
 
-void Replica::ShowWeightsToOperators() {
-  program_->SetParameters(team_, [&](int parameter) { return weights(parameter); });
-}
-
-void Replica::FinishGradients(float divisor) {
-  if (std::ranges::none_of(graph_.parameters, &Parameter::finished_by_operator)) return;
-  team_.Run([&](Share share) {
-    const FloatMode mode;
-    for (int node = 1; node < std::ssize(graph_.nodes); ++node) {
-      const Layout::Block& block = layout_.blocks[node];
-      if (block.arrays.empty() || program_->state(node) == nullptr) continue;
-      program_->state(node)->FinishGradients(block.PlacesFrom(sum() + block.range.begin), divisor,
-                                             share);
-    }
-  });
-}
-
-void Replica::Expose(Exposed::Site site, float* values) const {
-  if (options_.tamper) options_.tamper({site, step_ + 1, values});
-}
-
-void Replica::ExposePowers() {
-  if (!options_.tamper) return;
+void Replica::ExposeState() {
+  if (!options_.tamper || !exposed_) return;
+  options_.tamper({Exposed::kWeights, step_ + 1, parameters_->committed(0, *exposed_)});
+  options_.tamper({Exposed::kState, step_ + 1, parameters_->committed(1, *exposed_)});
   auto halves = std::bit_cast<std::array<float, 4>>(AgreedPowers());
   options_.tamper({Exposed::kPowers, step_ + 1, halves.data()});
   AgreedPowers() = std::bit_cast<BetaPowers>(halves);
 }
 
 void Replica::ExposeSaved(Tensors& tensors) const {
-  if (!options_.tamper) return;
-  Tensor& first = tensors.at(std::string(kWeightsPrefix) + graph_.parameters[exposed_].name);
+  if (!options_.tamper || !exposed_) return;
+  Tensor& first =
+      tensors.lower_bound(std::string(kWeightsPrefix) + graph_.parameters[*exposed_].name)->second;
   std::vector<float> values = first.ToFloats();
   const auto before = std::bit_cast<uint32_t>(values[0]);
   options_.tamper({Exposed::kSaved, step_, values.data()});
@@ -122,7 +150,8 @@ void Replica::ExposeSaved(Tensors& tensors) const {
 }
 
 void Replica::SendAhead() {
-  if (device_.place().gpu == nullptr || !*next_) return;
+  // A shard's rows do not follow each other.
+  if (device_.place().gpu == nullptr || !*next_ || options_.shard) return;
   std::optional<const Batch*> known = (*next_)();
   if (!known) device_.WhileBusy([&] { return (known = (*next_)()).has_value(); });
   if (known.value_or(nullptr) == nullptr) return;
@@ -141,6 +170,7 @@ absl::Status Replica::CheckOwnRows() {
   if (!batch_.examples->check_intact) return status;
   std::mutex mutex;
   team_.Run([&](Share share) {
+    // Shards take other grains than these, but check all between them.
     const Range run = assignment_->RunOf(peers_->rank());
     const Range mine = share.Of(run.size()).Shifted(run.begin);
     if (mine.empty()) return;
@@ -154,41 +184,36 @@ absl::Status Replica::CheckOwnRows() {
 absl::Status Replica::QueueStep() {
   const HeldWork held(device_);
   device_.ReadClock(&clock_.started);
-  const auto send = [&](Range part, bool last) {
-    background_sum_.Send({peers_, assignment_->cuts(), gradients_->sums()}, part,
-                         /*meanwhile=*/!last);
-  };
   if (keeps_log_probs_) own_log_probs_.assign(batch_.rows() * graph_.target_size(), 0);
   RETURN_IF_ERROR(gradients_->Compute({&batch_, step_ + 1, assignment_, peers_->rank(),
                                        keeps_log_probs_ ? own_log_probs_.data() : nullptr},
-                                      send));
-  device_.ReadClock(&clock_.computed);
-
-  RETURN_IF_ERROR(background_sum_.Finish());
-  device_.Join();
-  RETURN_IF_ERROR(gradients_->Finish(*peers_));
+                                      *peers_, &clock_.computed));
   device_.ReadClock(&clock_.reduced);
-  Expose(Exposed::kSum, sum() + layout_.offsets[exposed_][0]);
+  float* const sum = gradients_->sum();
+  if (options_.tamper && exposed_)
+    options_.tamper({Exposed::kSum, step_ + 1, parameters_->GradientOf(*exposed_, sum)});
 
   const float divisor = batch_.Divisor(graph_);
-  device_.Divide(1, divisor, sum() + Layout::kLoss);
+  device_.Divide(1, divisor, gradients_->loss());
   in_loss_ = {};
-  device_.Check(1, sum() + Layout::kLoss, in_loss_);
-  device_.QueueDownload(1, sum() + Layout::kLoss, &loss_);
-  FinishGradients(divisor);
-  parameters_->Prepare(sum(), divisor, static_cast<float>(batch_.rows()), step_ + 1);
+  device_.Check(1, gradients_->loss(), in_loss_);
+  device_.QueueDownload(1, gradients_->loss(), &loss_);
+  if (finished_by_operators_) RETURN_IF_ERROR(gradients_->FinishByOperators(divisor));
+  RETURN_IF_ERROR(parameters_->Prepare(sum, divisor, static_cast<float>(batch_.rows()), step_ + 1,
+                                       *peers_, options_.tamper));
+  if (shard_audit_) {
+    ASSIGN_OR_RETURN(audited_shards_, shard_audit_->RepeatUpdate(*parameters_, *peers_));
+  }
   device_.ReadClock(&clock_.updated);
   return absl::OkStatus();
 }
 
 absl::StatusOr<Vote> Replica::Run(bool again) {
-  Expose(Exposed::kWeights, parameters_->committed(0, exposed_));
-  Expose(Exposed::kState, parameters_->committed(1, exposed_));
-  ExposePowers();
+  ExposeState();
   // A second run trusts no copy: neither the packed weights, nor the rows that were sent ahead. Nor
   // does it trust any grain, since all replicas would agree on the sum of a wrong one.
   if (again) {
-    ShowWeightsToOperators();
+    gradients_->FollowWeights(/*in_doubt=*/true);
     batch_.arrived = {};
     audits_.Widen(assignment_->grains());
   }
@@ -202,15 +227,18 @@ absl::StatusOr<Vote> Replica::Run(bool again) {
   status.Update(device_.Wait());
   const Readings at = std::exchange(clock_, {});
   RETURN_IF_ERROR(status);
-  times_.compute += at.computed - at.started;
-  times_.idle += gradients_->idle_seconds();
-  times_.reduce += at.reduced - at.computed;
+  const Gradients::Waits waits = gradients_->waits();
+  times_.compute += at.computed - at.started - waits.for_peers;
+  times_.idle += waits.for_workers;
+  times_.reduce += at.reduced - at.computed + waits.for_peers;
   times_.update += (at.committed - at.committing) + (at.updated - at.reduced);
 
   unrepeated_ = gradients_->Unrepeated();
+  if (!unrepeated_) unrepeated_ = parameters_->Unrepeated();
   Vote vote;
   vote.in_results = parameters_->TakeFindings();
   vote.digest = parameters_->PreparedDigest() + std::bit_cast<uint32_t>(loss_);
+  if (shard_audit_) vote.digest += DigestOf(audited_shards_);
   gradients_->ForEachAudit([&](int64_t, uint64_t balance) { vote.audit_balance += balance; });
   vote.stale = parameters_->StaleTensor().empty() ? 0 : 1;
   vote.unrepeated = unrepeated_ ? 1 : 0;
@@ -223,7 +251,7 @@ Pace Replica::OwnPace() {
   constexpr double kLeastSeconds = 1e-9;  // An idle device's clock may not have moved.
   if (!options_.grains_by_speed) return {};
   Pace pace{std::max(times_.compute - compute_before_, kLeastSeconds)};
-  if (!layout_.shared) return pace;
+  if (!layout_.shared || options_.shard) return pace;
   pace.pass_grains = gradients_->sizes().pass_grains;
   // Unlike a process on a host, a worker on a GPU knows what is free. It offers half of that.
   if (Gpu* const gpu = device_.place().gpu; gpu != nullptr && peers_->size() > 1) {
@@ -240,6 +268,7 @@ absl::StatusOr<Evidence> Replica::OwnEvidence() {
 }
 
 absl::StatusOr<Evidence> Replica::SharedEvidence() {
+  if (options_.shard) return audited_shards_;
   ASSIGN_OR_RETURN(Evidence evidence, parameters_->PreparedEvidence());
   RETURN_IF_ERROR(device_.Wait());
   return evidence;
@@ -256,10 +285,10 @@ absl::StatusOr<int64_t> Replica::DisputedGrain() {
 
 absl::StatusOr<v1::NonFiniteSource> Replica::FindSource() {
   SourceFinder finder(graph_, device_, batch_);
-  gradients_->Retrace(finder);
+  RETURN_IF_ERROR(gradients_->Retrace(finder));
   RETURN_IF_ERROR(peers_->Total(finder.findings()));
-  finder.NoteLoss(NonFiniteKinds::Count(device_, 1, sum() + Layout::kLoss));
-  RETURN_IF_ERROR(parameters_->ShowPrepared(finder));
+  finder.NoteLoss(NonFiniteKinds::Count(device_, 1, gradients_->loss()));
+  RETURN_IF_ERROR(parameters_->ShowPrepared(finder, *peers_));
   RETURN_IF_ERROR(device_.Wait());
   return finder.Source();
 }
@@ -283,7 +312,7 @@ absl::Status Replica::GatherLogProbs() {
 absl::Status Replica::Commit() {
   const HeldWork held(device_);
   RETURN_IF_ERROR(parameters_->Commit(options_.loan_timeout));
-  ShowWeightsToOperators();
+  gradients_->FollowWeights(/*in_doubt=*/false);
   return absl::OkStatus();
 }
 
@@ -291,6 +320,7 @@ absl::Status Replica::Advance(const Batch& batch, Peers& peers, const NextBatch&
   SAMESUM_CHECK(batch.rows() >= 1 && batch.rows() <= graph_.job.batch_size());
   SAMESUM_CHECK(peers.workers()[peers.rank()] == team_.size());
   const FloatMode mode;
+  RETURN_IF_ERROR(Meet(&peers));
   const int64_t grains = CeilDiv(batch.rows(), graph_.job.grain());
   assignment_ = &balancer_.Assign(step_ + 1, grains, peers.workers());
   audits_.Draw(graph_.job.seed(), step_ + 1, grains);
@@ -327,11 +357,13 @@ absl::StatusOr<v1::StepResult> Replica::Step(const Batch& batch, Peers& peers,
   return result;
 }
 
-absl::StatusOr<Tensor> Replica::Predict(const Tensor& inputs) {
+absl::StatusOr<Tensor> Replica::Predict(const Tensor& inputs, Peers* peers) {
+  RETURN_IF_ERROR(Meet(peers));
   return samesum::Predict(*program_, *gradients_, inputs);
 }
 
-absl::StatusOr<v1::Evaluation> Replica::Evaluate(const Examples& examples) {
+absl::StatusOr<v1::Evaluation> Replica::Evaluate(const Examples& examples, Peers* peers) {
+  RETURN_IF_ERROR(Meet(peers));
   ASSIGN_OR_RETURN(v1::Evaluation evaluation, samesum::Evaluate(*program_, *gradients_, examples));
   evaluation.set_step(step_);
   return evaluation;

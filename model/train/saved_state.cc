@@ -6,20 +6,24 @@
 #include "formats/io/sha256.h"
 #include "formats/runs/comparison.h"
 #include "formats/runs/ledger.h"
+#include "model/train/shard_layout.h"
 
 namespace samesum {
 namespace {
 
-uint64_t DigestOfSaved(const Bytes& floats) {
+// Pieces begin at blocks.
+uint64_t DigestOfSaved(const Pieces& pieces) {
   std::vector<uint64_t> digests;
-  ReadThrough(floats, [&](std::string_view piece) {
-    for (size_t at = 0; at < piece.size(); at += kDigestBlock * sizeof(float)) {
-      const std::string_view block = piece.substr(at, kDigestBlock * sizeof(float));
-      digests.push_back(DigestBlock(
-          {reinterpret_cast<const float*>(block.data()), block.size() / sizeof(float)}));
-    }
-    return absl::OkStatus();
-  }).IgnoreError();
+  for (const Piece& piece : pieces) {
+    ReadThrough(piece.bytes, [&](std::string_view part) {
+      for (size_t at = 0; at < part.size(); at += kDigestBlock * sizeof(float)) {
+        const std::string_view block = part.substr(at, kDigestBlock * sizeof(float));
+        digests.push_back(DigestBlock(
+            {reinterpret_cast<const float*>(block.data()), block.size() / sizeof(float)}));
+      }
+      return absl::OkStatus();
+    }).IgnoreError();
+  }
   return CombineDigests(digests);
 }
 
@@ -34,29 +38,59 @@ std::string DigestOfFrozen(const Graph& graph, absl::FunctionRef<std::string(int
 }  // namespace
 
 absl::StatusOr<SavedState> SavedState::Find(const Graph& graph, const Tensors& checkpoint) {
-  const auto find = [&](const std::string& name, v1::DType dtype,
-                        const Shape& shape) -> absl::StatusOr<Tensor> {
-    ASSIGN_OR_RETURN(Tensor tensor, FindTensor(checkpoint, name));
-    if (tensor.dtype == dtype && tensor.shape == shape) return tensor;
-    return Invalid("tensor %s must be %s %s", Quoted(name), v1::DType_Name(dtype),
-                   ShapeText(shape));
-  };
+  return Find(graph, checkpoint, [&](size_t i) { return Range{0, graph.parameters[i].size()}; });
+}
+
+absl::StatusOr<SavedState> SavedState::Find(const Graph& graph, const Tensors& checkpoint,
+                                            Wanted wanted) {
   SavedState state;
   for (const std::string& prefix : SlotPrefixes(graph.job.optimizer())) {
-    std::vector<Tensor>& slot = state.arrays.emplace_back();
-    for (const Parameter& parameter : graph.parameters) {
-      slot.emplace_back();
+    std::vector<Pieces>& slot = state.arrays.emplace_back(graph.parameters.size());
+    for (size_t i = 0; i < slot.size(); ++i) {
+      const Parameter& parameter = graph.parameters[i];
       if (state.arrays.size() > 1 && !parameter.optimized()) continue;
-      if (parameter.frozen && !checkpoint.contains(prefix + parameter.name)) {
+      const std::string name = prefix + parameter.name;
+      absl::StatusOr<Pieces> pieces = FindPieces(checkpoint, name, parameter.shape, wanted(i));
+      if (!pieces.ok() && parameter.frozen && !checkpoint.contains(name)) {
         state.has_frozen = false;
         continue;
       }
-      ASSIGN_OR_RETURN(slot.back(), find(prefix + parameter.name, v1::F32, parameter.shape));
+      ASSIGN_OR_RETURN(slot[i], std::move(pieces));
     }
   }
-  ASSIGN_OR_RETURN(const Tensor powers, find(kPowersTensor, v1::F64, {2}));
+  ASSIGN_OR_RETURN(const Tensor powers, FindTensor(checkpoint, kPowersTensor));
+  if (powers.dtype != v1::F64 || powers.shape != Shape{2})
+    return Invalid("tensor %s must be F64 %s", Quoted(kPowersTensor), ShapeText({2}));
   std::memcpy(state.powers.data(), powers.bytes.data(), sizeof(BetaPowers));
   return state;
+}
+
+absl::StatusOr<std::vector<Tensors>> CutIntoShards(const Graph& graph, const Tensors& state,
+                                                   int ranks) {
+  const ShardLayout layout(graph, ranks);
+  const std::vector<std::string> prefixes = SlotPrefixes(graph.job.optimizer());
+  std::vector<Tensors> shards;
+  for (int rank = 0; rank < ranks; ++rank) {
+    ASSIGN_OR_RETURN(const SavedState own, SavedState::Find(graph, state, [&](size_t i) {
+                       return layout.PieceOf(static_cast<int>(i), rank).values;
+                     }));
+    Tensors& tensors = shards.emplace_back(Tensors{{kPowersTensor, state.at(kPowersTensor)}});
+    for (size_t slot = 0; slot < prefixes.size(); ++slot) {
+      for (size_t i = 0; i < graph.parameters.size(); ++i) {
+        for (const Piece& piece : own.arrays[slot][i])
+          AddPiece(prefixes[slot] + graph.parameters[i].name, piece, tensors);
+      }
+    }
+  }
+  return shards;
+}
+
+std::map<std::string, Shape> SavedShapes(const Graph& graph) {
+  std::map<std::string, Shape> shapes;
+  for (const Parameter& parameter : graph.parameters) {
+    if (!parameter.frozen) shapes[parameter.name] = parameter.shape;
+  }
+  return shapes;
 }
 
 std::optional<std::string> SavedState::DifferenceFrom(const Graph& graph,
@@ -65,7 +99,7 @@ std::optional<std::string> SavedState::DifferenceFrom(const Graph& graph,
   own.clear_tensors();
   DescribeArrays(
       graph, arrays.size(), powers,
-      [&](size_t slot, size_t i) { return DigestOfSaved(arrays[slot][i].bytes); }, own);
+      [&](size_t slot, size_t i) { return DigestOfSaved(arrays[slot][i]); }, own);
   for (int i = 0; i < std::min(own.tensors_size(), line.tensors_size()); ++i) {
     own.mutable_tensors(i)->set_gradient(line.tensors(i).gradient());
     if (graph.parameters[i].frozen && !has_frozen)
@@ -81,8 +115,8 @@ std::string FrozenDigest(const Graph& graph, const v1::StepResult& line) {
 
 std::string FrozenDigest(const Graph& graph, const Tensors& state) {
   return DigestOfFrozen(graph, [&](int i) {
-    return DigestText(
-        DigestOfSaved(state.at(std::string(kWeightsPrefix) + graph.parameters[i].name).bytes));
+    return DigestText(DigestOfSaved(
+        {{0, state.at(std::string(kWeightsPrefix) + graph.parameters[i].name).bytes}}));
   });
 }
 

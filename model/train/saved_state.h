@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "formats/runs/pieces.h"
 #include "model/graph/graph.h"
 #include "model/train/optimizer.h"
 #include "samesum/v1/step.pb.h"
@@ -15,14 +16,25 @@ namespace samesum {
 struct SavedState {
   // An error names the tensor that is missing, or is not of the model's shape.
   static absl::StatusOr<SavedState> Find(const Graph& graph, const Tensors& checkpoint);
+  // The same for only some values of each parameter.
+  using Wanted = absl::FunctionRef<Range(size_t parameter)>;
+  static absl::StatusOr<SavedState> Find(const Graph& graph, const Tensors& checkpoint,
+                                         Wanted wanted);
 
   // The first of the line's digests that is not this state's, such as "weights of a.weight".
   std::optional<std::string> DifferenceFrom(const Graph& graph, const v1::StepResult& line) const;
 
-  std::vector<std::vector<Tensor>> arrays;  // By slot and parameter. Empty where it has none.
+  std::vector<std::vector<Pieces>> arrays;  // By slot and parameter. Empty where it has none.
   bool has_frozen = true;                   // If not, they count as the ledger's.
   BetaPowers powers{};
 };
+
+// The pieces that each of so many ranks loads. They share the `state`'s bytes.
+absl::StatusOr<std::vector<Tensors>> CutIntoShards(const Graph& graph, const Tensors& state,
+                                                   int ranks);
+
+// For Checkpoint::Shards.
+std::map<std::string, Shape> SavedShapes(const Graph& graph);
 
 // Checkpoint::frozen, from any line of the run's ledger or from a whole state.
 std::string FrozenDigest(const Graph& graph, const v1::StepResult& line);

@@ -27,7 +27,8 @@ std::function<bool(const Parameter&)> NewAdapters(const Graph& graph, const Tens
   return &Parameter::of_adapter;
 }
 
-absl::StatusOr<Checkpoint> StateWith(const Graph& graph, Tensors tensors, Base base) {
+absl::StatusOr<Checkpoint> StateWith(const Graph& graph, Tensors tensors, Base base,
+                                     const std::optional<Path>& spool_folder) {
   if (graph.job.has_model()) {
     ASSIGN_OR_RETURN(tensors,
                      ParametersAmong(graph, TensorsOrErrors(tensors.begin(), tensors.end())));
@@ -40,18 +41,19 @@ absl::StatusOr<Checkpoint> StateWith(const Graph& graph, Tensors tensors, Base b
       if (parameter.frozen) tensors[parameter.name] = all.at(parameter.name);
     }
   }
-  return InitialState(graph, tensors, NewAdapters(graph, tensors));
+  return InitialState(graph, tensors, NewAdapters(graph, tensors), spool_folder);
 }
 
 absl::StatusOr<Checkpoint> FromFile(const Graph& graph, const Path& path, const v1::Job& expected,
-                                    Base base, Digests& digests) {
+                                    Base base, Digests& digests,
+                                    const std::optional<Path>& spool_folder) {
   ASSIGN_OR_RETURN(const UserFile file, UserFile::Open(path));
   ASSIGN_OR_RETURN(const Bytes content, file.Content());
-  digests[kFileField] = Sha256(content.view());
+  digests[kFileField] = Sha256({&content, 1});
   RETURN_IF_ERROR(Within(path.string(), CheckDigest(expected, kFileField, digests[kFileField])));
   const absl::StatusOr<Safetensors> given = ParseSafetensors(content);
   const absl::StatusOr<Checkpoint> state =
-      given.ok() ? StateWith(graph, given->tensors, base) : given.status();
+      given.ok() ? StateWith(graph, given->tensors, base, spool_folder) : given.status();
   // A change explains whatever else was wrong.
   RETURN_IF_ERROR(file.CheckContentIsIntact());
   if (state.ok() && given->metadata.contains(kFrozenKey) &&
@@ -64,8 +66,8 @@ absl::StatusOr<Checkpoint> FromFile(const Graph& graph, const Path& path, const 
   return Within(path.string(), state);
 }
 
-absl::StatusOr<Checkpoint> FromFolder(const Graph& graph, const PathGuard& guard,
-                                      Digests& digests) {
+absl::StatusOr<Checkpoint> FromFolder(const Graph& graph, const PathGuard& guard, Digests& digests,
+                                      const std::optional<Path>& spool_folder) {
   ASSIGN_OR_RETURN(const auto folder,
                    PretrainedFolder::Find(graph.job.model().pretrained(), guard));
   ASSIGN_OR_RETURN(const PretrainedFolder::Weights weights, folder.ReadWeights());
@@ -74,7 +76,8 @@ absl::StatusOr<Checkpoint> FromFolder(const Graph& graph, const PathGuard& guard
   digests[kPretrainedField] = weights.sha256;
   const absl::StatusOr<Tensors> given = ParametersAmong(graph, weights.tensors);
   const absl::StatusOr<Checkpoint> state =
-      given.ok() ? InitialState(graph, *given, NewAdapters(graph, *given)) : given.status();
+      given.ok() ? InitialState(graph, *given, NewAdapters(graph, *given), spool_folder)
+                 : given.status();
   for (const UserFile& file : weights.files) RETURN_IF_ERROR(file.CheckContentIsIntact());
   return Within(label, state);
 }
@@ -91,18 +94,22 @@ bool StartsFromPretrained(const v1::Job& job) {
 
 absl::StatusOr<StartingWeights> StartingWeights::Read(const Graph& graph,
                                                       const std::optional<Tensors>& sent,
-                                                      const PathGuard& guard) {
+                                                      const PathGuard& guard,
+                                                      const std::optional<Path>& spool_folder) {
   StartingWeights start;
   const auto base = [&] {
-    if (graph.job.model().pretrained().empty()) return InitialState(graph, std::nullopt);
-    return Within(kPretrainedField, FromFolder(graph, guard, start.sha256));
+    if (graph.job.model().pretrained().empty())
+      return InitialState(graph, std::nullopt, nullptr, spool_folder);
+    return Within(kPretrainedField, FromFolder(graph, guard, start.sha256, spool_folder));
   };
   if (const Path named = graph.job.initial_weights(); !named.empty()) {
     ASSIGN_OR_RETURN(const Path path, Within(kFileField, guard ? guard(named) : named));
-    ASSIGN_OR_RETURN(start.state,
-                     Within(kFileField, FromFile(graph, path, graph.job, base, start.sha256)));
+    ASSIGN_OR_RETURN(start.state, Within(kFileField, FromFile(graph, path, graph.job, base,
+                                                              start.sha256, spool_folder)));
   } else {
-    ASSIGN_OR_RETURN(start.state, sent ? Within("weights", StateWith(graph, *sent, base)) : base());
+    ASSIGN_OR_RETURN(
+        start.state,
+        sent ? Within("weights", StateWith(graph, *sent, base, spool_folder)) : base());
   }
   return start;
 }
@@ -115,7 +122,7 @@ absl::StatusOr<Checkpoint> StartOf(const Graph& graph) {
 absl::StatusOr<Checkpoint> StateWithWeights(const Graph& graph, const Path& weights) {
   const auto start = [&] { return StartOf(graph); };
   Digests unwanted;
-  return weights.empty() ? start() : FromFile(graph, weights, {}, start, unwanted);
+  return weights.empty() ? start() : FromFile(graph, weights, {}, start, unwanted, std::nullopt);
 }
 
 bool StartsWith(Graph job, const Tensors& weights, const PathGuard& guard,
@@ -139,11 +146,17 @@ Checkpoint WithoutFrozen(const Graph& graph, Checkpoint checkpoint) {
 }
 
 absl::StatusOr<Checkpoint> WithFrozen(const Graph& graph, Checkpoint checkpoint,
-                                      const PathGuard& guard) {
+                                      const PathGuard& guard,
+                                      const std::optional<Path>& spool_folder) {
   if (!graph.has_frozen()) return checkpoint;
   ASSIGN_OR_RETURN(StartingWeights start,
-                   Within("the frozen tensors", StartingWeights::Read(graph, std::nullopt, guard)));
-  checkpoint.tensors.merge(start.state.tensors);
+                   Within("the frozen tensors",
+                          StartingWeights::Read(graph, std::nullopt, guard, spool_folder)));
+  for (const Parameter& parameter : graph.parameters) {
+    if (parameter.frozen)
+      checkpoint.tensors.insert(
+          start.state.tensors.extract(std::string(kWeightsPrefix) + parameter.name));
+  }
   return checkpoint;
 }
 

@@ -22,9 +22,10 @@ bool StartsFromPretrained(const v1::Job& job);
 struct StartingWeights {
   // What it reads must have the digest that the job has for it, if any. An error starts with the
   // field and the path, and is a NotFound only if that file or folder is not there.
-  static absl::StatusOr<StartingWeights> Read(const Graph& graph,
-                                              const std::optional<Tensors>& sent,
-                                              const PathGuard& guard);
+  // See InitialState for `spool_folder`.
+  static absl::StatusOr<StartingWeights> Read(
+      const Graph& graph, const std::optional<Tensors>& sent, const PathGuard& guard,
+      const std::optional<Path>& spool_folder = std::nullopt);
 
   Checkpoint state;  // Of step 0.
   // Of what was read, by the field that names it.
@@ -46,7 +47,8 @@ bool StartsWith(Graph job, const Tensors& weights, const PathGuard& guard,
 Checkpoint WithoutFrozen(const Graph& graph, Checkpoint checkpoint);
 // The reverse, from the job's start.
 absl::StatusOr<Checkpoint> WithFrozen(const Graph& graph, Checkpoint checkpoint,
-                                      const PathGuard& guard);
+                                      const PathGuard& guard,
+                                      const std::optional<Path>& spool_folder = std::nullopt);
 
 }  // namespace samesum
 

@@ -42,7 +42,7 @@ struct StepContext {
   }
 
   const Layout& layout;
-  const Program& program;
+  Program& program;
   Team& team;
   const Tamper& tamper;
   const AuditPlan& audits;

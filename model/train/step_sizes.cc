@@ -6,24 +6,28 @@
 
 #include "kernels/gpu.h"
 #include "model/data/prefetcher.h"
+#include "model/train/gathered_weights.h"
+#include "model/train/gradient_shard.h"
 #include "model/train/parameters.h"
 #include "model/train/partial_sums.h"
 
 namespace samesum {
 namespace {
 
-int64_t WantedRows(const Layout& layout, const Program& program, int threads) {
+int64_t WantedRows(const Layout& layout, const Program& program, int threads, int shards = 1) {
   const int64_t row_bytes = program.floats_per_row() * int64_t{sizeof(float)};
   const int64_t cache = program.device().working_set_bytes();
   // A GPU is the busier, the more rows it has at once.
   if (program.device().place().gpu != nullptr) return 32 * cache / row_bytes;
   // A thread's own pass stays in the cache, but has enough rows to fill the kernels' tiles if
   // memory allows. A shared pass costs a reading of all weights and a sum of all gradients, which
-  // it spreads over as many rows as take about that much memory again.
+  // it spreads over as many rows as take about that much memory again. That falls with shards.
   if (!layout.shared)
     return std::max(cache / row_bytes, std::min<int64_t>(32 * cache / row_bytes, 48));
-  return std::max(2 * layout.folded_size * int64_t{sizeof(float)},
-                  std::min(threads, 16) * (int64_t{48} << 20)) /
+  const int64_t gradient_bytes = layout.folded_size * int64_t{sizeof(float)};
+  return std::max(
+             shards == 1 ? 2 * gradient_bytes : gradient_bytes / 2 + 2 * gradient_bytes / shards,
+             std::min(threads, 16) * (int64_t{48} << 20)) /
          row_bytes;
 }
 
@@ -99,6 +103,38 @@ StepSizes::StepSizes(const Layout& layout, const Program& program, int threads,
                  sizeof(float) * (real(runners) * each_runner + beside + KeptFloats(layout, graph));
   copies_evidence =
       sizeof(float) * real(runners) * waiting * real(layout.folded_size) < real(large_state_bytes);
+}
+
+StepSizes::StepSizes(const Layout& layout, const Program& program, int threads, const Shard& shard,
+                     const ShardLayout& shards, int64_t audit_window, int64_t large_state_bytes,
+                     int64_t most_pass_grains)
+    : copies_evidence(false) {
+  const Graph& graph = program.graph();
+  const Device& device = program.device();
+  const int64_t grain = graph.job.grain();
+  const int64_t grains = CeilDiv(graph.job.batch_size(), grain);
+  // A fast process may get more than its even share.
+  const int64_t most = std::min({grains, 2 * CeilDiv(grains, shard.ranks),
+                                 std::max<int64_t>(MostRows(graph) / grain, 1), most_pass_grains});
+  pass_grains =
+      std::clamp<int64_t>(WantedRows(layout, program, threads, shard.ranks) / grain, 1, most);
+  pass_rows = std::min<int64_t>(pass_grains * grain, graph.job.batch_size());
+
+  const Assignment even(grains, std::vector(shard.ranks, 1));
+  const GradientShard::Counts counts =
+      GradientShard::CountsFor(Rounds(even, std::vector(shard.ranks, pass_grains)), shard.rank);
+  const int64_t states =
+      Parameters::UpdatesInPlace(graph, device, large_state_bytes, shard.ranks) ? 1 : 2;
+  const int64_t gathered = GatheredWeights::FloatsFor(program, shards, shard);
+  const int64_t floats =
+      states * std::ssize(SlotPrefixes(graph.job.optimizer())) * shards.state_size +
+      shards.frozen_size + gathered + GradientShard::FloatsFor(program, shards, counts) +
+      pass_rows * program.floats_per_row() +
+      (counts.waiting + counts.own_subtrees + counts.sums) * audit_window +
+      Prefetcher::FloatsFor(graph, device);
+  memory_bytes =
+      sizeof(float) * (static_cast<double>(floats) +
+                       PackedCopies(layout, graph, device) * static_cast<double>(gathered));
 }
 
 }  // namespace samesum

@@ -5,6 +5,8 @@
 
 #include "model/graph/program.h"
 #include "model/train/layout.h"
+#include "model/train/shard_layout.h"
+#include "model/train/sharding.h"
 
 namespace samesum {
 
@@ -14,12 +16,17 @@ struct StepSizes {
   StepSizes(const Layout& layout, const Program& program, int threads, int64_t audit_window,
             int64_t large_state_bytes, int64_t most_pass_grains = INT64_MAX);
 
+  // For one of a group that shares the grains evenly. `audit_window` is a ShardAudit's.
+  StepSizes(const Layout& layout, const Program& program, int threads, const Shard& shard,
+            const ShardLayout& shards, int64_t audit_window, int64_t large_state_bytes,
+            int64_t most_pass_grains);
+
   // What grows with the weights alone: they, the optimizer's state, copies of those, and one sum of
   // the gradients.
   static double StateBytes(const Layout& layout, const Graph& graph, const Device& device,
                            int64_t large_state_bytes);
 
-  int64_t pass_grains = 1;  // A power of two.
+  int64_t pass_grains = 1;  // A power of two, except in a shard.
   int64_t pass_rows = 1;
   // For so many passes a thread can stand in for others.
   int spare_sums = 0;

@@ -10,11 +10,7 @@
 namespace samesum {
 
 absl::Status SubtreeSums::Reserve(int count) {
-  while (!in_place_ && std::ssize(arrays_) < count) {
-    ASSIGN_OR_RETURN(DeviceArray array, device_.Allocate(floats_));
-    arrays_.push_back(std::move(array));
-  }
-  return absl::OkStatus();
+  return GrowTo(in_place_ ? 0 : count, device_, floats_, arrays_);
 }
 
 absl::Status SubtreeSums::Plan(int64_t grains, std::span<const PartialSums* const> workers) {

@@ -121,6 +121,13 @@ class DenseOperator final : public LinearOperator {
     return state;
   }
 
+  std::vector<int64_t> StateKey() const override {
+    if (normalized_) return {};  // Its state keeps what FinishGradients needs.
+    std::vector<int64_t> key = LinearOperator::StateKey();
+    key.push_back(transposed_ ? 1 : 0);
+    return key;
+  }
+
   WideCall::Array Wide(const WideCall& call) const override {
     if (!normalized_ && !transposed_) return LinearOperator::Wide(call);
     const int64_t ins = window().in_channels;

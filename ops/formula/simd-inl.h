@@ -39,6 +39,7 @@ class BlockEvaluator {
       ForEachRun(output, [&](int64_t at, int64_t n, int64_t offset, int64_t stride) HWY_ATTR {
         const T* const from = values + at;
         auto* const to = data + offset;
+        if (stride == 1 && n == count_) Prefetch(to + n, n);
         if (stride == 1) return Across(n, [=](int64_t i) HWY_ATTR { StoreValue(from[i], to[i]); });
         for (int64_t i = 0; i < n; ++i) StoreValue(from[i], to[i * stride]);
       });
@@ -51,6 +52,12 @@ class BlockEvaluator {
   static constexpr int64_t kPitch = kBlock + 64 / sizeof(T);
 
   T* Own(int operand) const { return memory_ + operand * kPitch; }
+
+  // The processor's own guesses stop while a block is worked on. No address can be a wrong one.
+  template <typename Element>
+  static HWY_INLINE void Prefetch(const Element* next, int64_t n) {
+    for (int64_t i = 0; i < n; i += 64 / sizeof(Element)) __builtin_prefetch(next + i, 0, 2);
+  }
 
   // Whether the block's elements lie side by side in the array.
   bool IsDense(const StridedArray& array) const {
@@ -89,7 +96,7 @@ class BlockEvaluator {
     constexpr Format kOwn = std::is_same_v<T, float> ? Format::kFloat32 : Format::kFloat64;
     if (array.format == kOwn && IsDense(array)) {
       operands_[input] = static_cast<const T*>(array.data) + array.OffsetOf(*axes_, first_);
-      return;
+      return Prefetch(operands_[input] + count_, count_);
     }
     // One that is the same in every line, such as a bias, may be there from the last block.
     const int64_t last = axes_->count - 1;

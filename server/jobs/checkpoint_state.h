@@ -26,6 +26,15 @@ class CheckpointState {
   // Whether a client waits for the next, or the last is `interval` old.
   bool IsWanted(Clock::duration interval) const;
 
+  // Whether replicas at `step` should save what they have repeated since NoteShardLost.
+  bool SecuresRepeats(int64_t step) const {
+    return repeats_end_ > saved_step_ && step >= repeats_end_ && CanSave(step);
+  }
+  // The workers go back to the checkpoint. They had `reached` a step, and the ledger its `last`.
+  // What they repeat is saved, and sooner if they were repeating already, so that a job gets on
+  // however often it loses a process.
+  void NoteShardLost(int64_t reached, int64_t last);
+
   // For one that is on disk when the job is made.
   void StartFrom(int64_t step, std::string weights_sha256);
   // A client waits for one of this step or a later one.
@@ -47,6 +56,7 @@ class CheckpointState {
   std::string weights_sha256_;
   Clock::time_point saved_at_ = Clock::now();
   int64_t wanted_step_ = 0;
+  int64_t repeats_end_ = 0;
   bool requested_ = false;
   std::optional<int64_t> writing_;  // Its step.
   int refusals_ = 0;                // In a row.

@@ -324,10 +324,13 @@ void ClusterState::Deliver(WorkerConnection& connection, Reply reply) {
   if (reply.report.has_gpu_memory()) connection.gpu_memory = reply.report.gpu_memory();
   if (reply.report.done()) {
     connection.replicas = {reply.report.replicas().begin(), reply.report.replicas().end()};
+    connection.shards = {reply.report.shards().begin(), reply.report.shards().end()};
     connection.cache_bytes = reply.report.cache_bytes();
   }
   if (reply.report.leaving()) {
     connection.leaving = true;
+  } else if (const uint64_t task = reply.report.shard_of_task(); task != 0) {
+    connection.saved_shards[task] = std::move(reply.tensors);
   } else {
     connection.inbox.push_back(std::move(reply));
   }

@@ -82,6 +82,7 @@ class ClusterState {
   const std::string& group_key_prefix() const { return group_key_prefix_; }
 
  private:
+  friend class CheckpointWriter;
   friend class Dispatcher;
   using Lock = std::unique_lock<std::mutex>;
 

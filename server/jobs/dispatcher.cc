@@ -2,12 +2,10 @@
 
 #include <algorithm>
 
-#include "base/out_of_memory.h"
 #include "base/text.h"
-#include "model/checks/provenance.h"
 #include "model/train/saved_state.h"
+#include "model/train/sharding.h"
 #include "server/jobs/recorder.h"
-#include "server/jobs/summary.h"
 
 namespace samesum {
 namespace {
@@ -24,14 +22,20 @@ bool HoldsUpTheNext(const v1::Task& task) {
   return task.has_load() || task.has_form() || task.has_evaluate();
 }
 
+// Returns the marker, or null if the workers will have to send their shards.
+std::shared_ptr<NewFile> OfferFolder(const Path& manifest, v1::Task::Save& save) {
+  std::error_code ignored;
+  absl::StatusOr<NewFile> marker = NewFile::Create(absolute(manifest, ignored));
+  if (!marker.ok()) return nullptr;
+  save.set_manifest(marker->path());
+  save.set_marker(marker->draft());
+  return std::make_shared<NewFile>(*std::move(marker));
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher(ClusterState& cluster, std::chrono::seconds timeout, Log log)
-    : cluster_(cluster),
-      timeout_(timeout),
-      log_(std::move(log)),
-      thread_(&Dispatcher::Run, this),
-      writer_(&Dispatcher::WriteCheckpoints, this) {}
+    : cluster_(cluster), timeout_(timeout), log_(std::move(log)), thread_(&Dispatcher::Run, this) {}
 
 Dispatcher::~Dispatcher() {
   {
@@ -40,8 +44,6 @@ Dispatcher::~Dispatcher() {
     cluster_.changed_.notify_all();
   }
   thread_.join();
-  checkpoints_.Close();
-  writer_.join();
 }
 
 void Dispatcher::WindDown(std::chrono::seconds timeout) {
@@ -67,47 +69,8 @@ void Dispatcher::Run() {
   }
 }
 
-void Dispatcher::WriteCheckpoints() {
-  while (const auto next = checkpoints_.Pop()) {
-    const std::shared_ptr<Job>& job = next->first;
-    const Checkpoint& checkpoint = next->second;
-    absl::Status sound;
-    const auto weights_sha256 =
-        CatchOutOfMemory(kCoordinator, [&]() -> absl::StatusOr<std::string> {
-          // A fault may have struck it after the worker's own check.
-          sound = Within(
-              absl::StrFormat("step %d: in the checkpoint that a worker sent", checkpoint.step),
-              HoldToLedger(checkpoint, job->graph(), job->folder().ledger()));
-          RETURN_IF_ERROR(sound);
-          ASSIGN_OR_RETURN(const auto lines,
-                           job->folder().ledger().Read({checkpoint.step, checkpoint.step + 1}));
-          ASSIGN_OR_RETURN(std::string sha256,
-                           job->folder().Save({checkpoint.step, checkpoint.tensors,
-                                               JobForCheckpoint(job->graph().job),
-                                               FrozenDigest(job->graph(), lines[0])}));
-          v1::Summary summary;
-          cluster_.Read([&](const ClusterState::View&) {
-            summary = job->Summarize(sha256, job->step() == checkpoint.step);
-          });
-          StoreSummary(*job, std::move(summary));
-          return sha256;
-        });
-    const Lock lock(cluster_.mutex_);
-    job->checkpoints().NoteWritingOver(checkpoint.step);
-    if (weights_sha256.ok()) {
-      job->checkpoints().NoteWritten(checkpoint.step, *weights_sha256);
-      job->folder().Log("saved", {{"step", checkpoint.step}});
-    } else if (absl::IsDataLoss(sound) && job->checkpoints().NoteRefused()) {
-      job->Warn(MessageOf(sound) + ", so another is asked for");
-      job->folder().Log("refused", {{"step", checkpoint.step}, {"message", MessageOf(sound)}});
-    } else {
-      Fail(*job, weights_sha256.status());
-    }
-    cluster_.changed_.notify_all();
-  }
-}
-
 bool Dispatcher::Advance(Lock& lock) {
+  if (writer_.Advance(under_way_.empty() ? next_task_id_ : under_way_[0].task.id())) return true;
   if (ReleaseLeavingProcess()) return true;
   if (const std::optional<std::string> name = group_.Dismissed()) {
     Interrupt("worker " + *name + " is sent away", /*repair=*/true);
@@ -160,7 +123,7 @@ ProcessGroup::Connections Dispatcher::WantedConnections() const {
 
 bool Dispatcher::ReleaseLeavingProcess() {
   const auto found = std::ranges::find_if(cluster_.connections_, [&](const auto& connection) {
-    return connection->leaving && !connection->told &&
+    return connection->leaving && !connection->told && !writer_.WaitsFor(*connection) &&
            std::ranges::count(group_.connections(), connection) == 0;
   });
   if (found == cluster_.connections_.end()) return false;
@@ -181,10 +144,11 @@ bool Dispatcher::ReleaseLeavingProcess() {
 }
 
 Scheduler Dispatcher::scheduler() const {
-  return {cluster_.jobs_, group_, under_way_,
-          winding_down_                                 ? Pause::kForGood
-          : WantedConnections() != group_.connections() ? Pause::kForNewGroup
-                                                        : Pause::kNone};
+  ProcessGroup wanted(WantedConnections());
+  const Pause pause = winding_down_                                  ? Pause::kForGood
+                      : wanted.connections() != group_.connections() ? Pause::kForNewGroup
+                                                                     : Pause::kNone;
+  return {cluster_.jobs_, group_, under_way_, pause, std::move(wanted)};
 }
 
 std::optional<ScheduledTask> Dispatcher::NextTask() {
@@ -212,19 +176,31 @@ std::optional<ScheduledTask> Dispatcher::NextTask() {
 void Dispatcher::Send(Lock& lock, ScheduledTask scheduled) {
   v1::Task& task = scheduled.task;
   const bool from_checkpoint = task.has_load() && !task.load().has_source();
-  absl::StatusOr<Tensors> tensors = scheduled.query ? scheduled.query->tensors : Tensors();
+  absl::StatusOr<std::vector<Tensors>> tensors =
+      std::vector{scheduled.query ? scheduled.query->tensors : Tensors()};
+  bool from_shards = false;
   if (from_checkpoint) {
-    tensors = Unlocked(lock, [&]() -> absl::StatusOr<Tensors> {
+    const auto ranks = static_cast<int>(group_.connections().size());
+    tensors = Unlocked(lock, [&]() -> absl::StatusOr<std::vector<Tensors>> {
       ASSIGN_OR_RETURN(Checkpoint checkpoint, scheduled.job->LoadWholeState());
       task.mutable_load()->set_step(checkpoint.step);
-      return std::move(checkpoint.tensors);
+      from_shards = checkpoint.shards.has_value();
+      if (!task.for_shards()) return std::vector{std::move(checkpoint.tensors)};
+      return CutIntoShards(scheduled.job->graph(), checkpoint.tensors, ranks);
     });
   } else if (task.has_train() && !scheduled.job->graph().names_data()) {
-    tensors =
-        Unlocked(lock, [&] { return scheduled.job->folder().LoadBatch(task.train().last_step()); });
+    tensors = Unlocked(lock, [&]() -> absl::StatusOr<std::vector<Tensors>> {
+      ASSIGN_OR_RETURN(Tensors batch, scheduled.job->folder().LoadBatch(task.train().last_step()));
+      return std::vector{std::move(batch)};
+    });
+  } else if (task.has_save() && task.for_shards() && scheduled.job->replicas().granted()) {
+    const Path manifest =
+        scheduled.job->folder().files().checkpoint(*scheduled.job->replicas().granted());
+    scheduled.marker = Unlocked(lock, [&] { return OfferFolder(manifest, *task.mutable_save()); });
   }
   if (!tensors.ok()) return Fail(*scheduled.job, tensors.status());
   if (scheduled.job && !scheduled.job->replicas().granted()) return;  // It has failed meanwhile.
+  if (from_shards) scheduled.job->replicas().NoteShardedCheckpoint();
   if (from_checkpoint) {
     scheduled.job->NoteLatestCheckpoint(task.load().step());
     scheduled.job->replicas().GrantLoad(task.load().step());
@@ -267,6 +243,22 @@ absl::Status Dispatcher::Record(Lock& lock, Job& job, const Reply& reply) {
   return recorded;
 }
 
+// A job that has had enough workers may get them again.
+bool Dispatcher::WaitsForMemory(Job& job, const absl::Status& why) {
+  const std::vector<int64_t> memory = group_.MemoryByRank();
+  const double needed =
+      BytesForEach(job.graph(), job.replicas().sharding(), static_cast<int>(memory.size()));
+  if (!job.definition().keeps_intent || !job.replicas().were_sharded() || job.step() == 0 ||
+      2 * needed < static_cast<double>(std::ranges::min(memory))) {
+    return false;
+  }
+  job.replicas().RequireLoad();
+  job.replicas().NoteLackOfMemory(true);
+  job.Warn("the job waits for more workers: " + MessageOf(why));
+  job.folder().Log("waiting", {{"step", job.step()}, {"message", MessageOf(why)}});
+  return true;
+}
+
 void Dispatcher::Receive(Lock& lock, Reply reply) {
   const v1::Report& report = reply.report;
   const ScheduledTask scheduled = under_way_.front();
@@ -294,13 +286,17 @@ void Dispatcher::Receive(Lock& lock, Reply reply) {
   if (!scheduled.job) return;
   Job& job = *scheduled.job;
   status.Update(Record(lock, job, reply));
-  if (status.ok() && scheduled.task.has_save() && report.step() != job.step())
+  if (status.ok() && scheduled.task.has_save() && report.step() != job.replicas().reported())
     status = absl::InternalError("a checkpoint is of the wrong step");
+  if (!status.ok() && scheduled.task.has_load() && WaitsForMemory(job, status)) return;
   if (!status.ok()) return Fail(job, status);
   if (scheduled.task.has_load()) job.replicas().NoteReached(scheduled.task.load().step());
   if (scheduled.task.has_save()) {
     job.checkpoints().NoteReceived(report.step());
-    checkpoints_.Push({scheduled.job, {report.step(), std::move(reply.tensors)}});
+    scheduled.task.for_shards()
+        ? writer_.WriteWhenSharded(scheduled.job, report.step(), scheduled.task.id(),
+                                   group_.connections(), scheduled.marker)
+        : writer_.Write(scheduled.job, report.step(), std::move(reply.tensors));
   }
 }
 

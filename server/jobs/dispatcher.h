@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/log.h"
-#include "base/queue.h"
+#include "server/jobs/checkpoint_writer.h"
 #include "server/jobs/cluster_state.h"
 #include "server/jobs/scheduler.h"
 #include "server/membership/process_group.h"
@@ -15,11 +15,11 @@
 namespace samesum {
 
 // The one thread that hands out tasks and records their results. Jobs take turns, and reductions
-// get every other one. A second thread writes checkpoints meanwhile.
+// get every other one.
 //
 // Whoever comes or goes, and why, the remedy is the same: a new group forms, and each job is loaded
-// again, from the replica that has come furthest or else from its checkpoint. Steps that the ledger
-// already has must come out the same again.
+// again, from the replica that has come furthest, from shards that are all still in place, or else
+// from its checkpoint. Steps that the ledger already has must come out the same again.
 class Dispatcher {
  public:
   // `cluster` must outlive the dispatcher. A worker that is silent for `timeout` is dropped.
@@ -33,7 +33,6 @@ class Dispatcher {
   using Lock = ClusterState::Lock;
 
   void Run();
-  void WriteCheckpoints();
 
   // All of these are called with the cluster's mutex held. Those that take the lock let go of it
   // for files.
@@ -46,6 +45,7 @@ class Dispatcher {
   void Send(Lock& lock, ScheduledTask scheduled);
   void NoteForming(const absl::Status& outcome);
   void NoteDroppedSpares(const v1::Task::Load& load);
+  bool WaitsForMemory(Job& job, const absl::Status& why);
   void Receive(Lock& lock, Reply reply);
   absl::Status Record(Lock& lock, Job& job, const Reply& reply);
   void Fail(Job& job, const absl::Status& why);
@@ -56,7 +56,6 @@ class Dispatcher {
   ClusterState& cluster_;
   const std::chrono::seconds timeout_;
   const Log log_;
-  Queue<std::pair<std::shared_ptr<Job>, Checkpoint>> checkpoints_;
 
   // All guarded by the cluster's mutex.
   ProcessGroup group_;
@@ -70,8 +69,8 @@ class Dispatcher {
   bool at_rest_ = false;
   bool quit_ = false;
 
+  CheckpointWriter writer_{cluster_, [this](Job& job, const absl::Status& why) { Fail(job, why); }};
   std::thread thread_;
-  std::thread writer_;
 };
 
 }  // namespace samesum

@@ -45,6 +45,7 @@ absl::StatusOr<Tensors> WeightsToStartFrom(const std::string& name, const JobDef
   ASSIGN_OR_RETURN(Checkpoint state, open.ok() ? cluster.AwaitCheckpoint(**open, gave_up)
                                                : LatestCheckpointIn(run, warnings));
   RETURN_IF_ERROR(Within(run.checkpoint(state.step).string(), HoldToJob(state, graph.job)));
+  ASSIGN_OR_RETURN(state, JoinWeights(std::move(state)));
   ASSIGN_OR_RETURN(state, WithFrozen(graph, std::move(state), GuardFor(job.data_root, run)));
   if (graph.job.model().config_json() != job.graph.job.model().config_json())
     warnings.emplace_back("start_from: that run's model has another config.json");

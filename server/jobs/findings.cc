@@ -64,12 +64,15 @@ v1::Checks Findings::Describe() const {
   constexpr size_t kMostListed = 16;
   v1::Checks checks;
   checks.set_replica_steps(replica_steps);
+  checks.set_shard_steps(shard_steps);
   checks.set_audits(audits);
   checks.set_baseline(baseline);
   checks.set_baseline_steps(baseline_steps);
   checks.set_baseline_error(baseline_error);
   std::vector<std::string> compared;
   if (replica_steps > 0) compared.push_back("replicas on " + Counted(replica_steps, "step"));
+  if (shard_steps > 0)
+    compared.push_back("a window of each shard on " + Counted(shard_steps, "step"));
   if (audits > 0) compared.push_back(Counted(audits, "audited grain"));
   if (const int64_t steps = baseline_steps + divergences_by_kind[v1::Divergence::baseline];
       steps > 0) {
@@ -106,6 +109,7 @@ void Findings::Summarize(v1::Summary& summary) const {
   }
   summary.set_baseline_steps(baseline_steps);
   summary.set_replica_steps(replica_steps);
+  summary.set_shard_steps(shard_steps);
   summary.set_audits(audits);
   summary.mutable_divergences()->Assign(divergences.begin(), divergences.end());
   if (unrepaired) *summary.mutable_unrepaired() = *unrepaired;
@@ -116,6 +120,7 @@ void Findings::Summarize(v1::Summary& summary) const {
 
 void Findings::RecallChecks(const v1::Summary& summary) {
   replica_steps = summary.replica_steps();
+  shard_steps = summary.shard_steps();
   audits = summary.audits();
   divergences.assign(summary.divergences().begin(), summary.divergences().end());
   if (summary.has_unrepaired()) unrepaired = summary.unrepaired();

@@ -42,6 +42,7 @@ struct Findings {
   bool RecallNonFinite(const Graph& graph, const v1::Summary& summary);
 
   int64_t replica_steps = 0;
+  int64_t shard_steps = 0;
   int64_t audits = 0;
   std::string baseline;
   int64_t baseline_steps = 0;

@@ -73,7 +73,7 @@ absl::StatusOr<Checkpoint> Job::LoadWholeState() const {
   ASSIGN_OR_RETURN(Checkpoint checkpoint, LoadCheckpoint());
   return CatchOutOfMemory(kCoordinator, [&] {
     return WithFrozen(graph(), std::move(checkpoint),
-                      GuardFor(definition_.data_root, folder_->files()));
+                      GuardFor(definition_.data_root, folder_->files()), folder_->files().folder);
   });
 }
 
@@ -123,6 +123,7 @@ v1::JobStatus::State Job::State(int workers) const {
                        turns_.last() != Clock::time_point();
     return ending.value_or(heard ? Status::RUNNING : Status::IDLE);
   }
+  if (replicas_.lack_memory()) workers = 0;
   const bool under_way = ending != Status::NON_FINITE && replicas_.granted() > step();
   const bool busy =
       under_way || ValidationIsDue(step()) ||
@@ -150,6 +151,7 @@ v1::JobStatus Job::Describe(int workers) const {
   if (!statistics_.validations().empty())
     *status.mutable_validation() = statistics_.validations().back();
   status.set_workers(replicas_.granted() ? workers : intent_.own_model().ranks());
+  status.set_sharding(replicas_.sharding());
   status.set_saved_step(checkpoints_.saved_step());
   status.set_weights_sha256(checkpoints_.weights_sha256());
   status.set_skipped_steps(figures.skipped_steps);
@@ -176,6 +178,7 @@ void Job::CountStep(const v1::StepResult& step, const History::Bucket& bucket,
   statistics_.CountStep(step, graph().job.on_non_finite() == v1::Job::skip, bucket);
   if (step.has_source()) findings_.AddNonFinite(graph(), step);
   findings_.replica_steps += bucket.compared;
+  findings_.shard_steps += replicas_.sharded() && intent_.audit() > 0 ? 1 : 0;
   findings_.audits += audited_grains;
 }
 
@@ -223,6 +226,7 @@ void Job::NoteLatestCheckpoint(int64_t found) {
 
 void Job::NoteNewGroup() {
   replicas_.RequireLoad();
+  replicas_.NoteLackOfMemory(false);
   checkpoints_.NoteRequestLost();
 }
 

@@ -75,17 +75,29 @@ absl::StatusOr<int64_t> CheckData(const Path& root, JobDefinition& job,
   return CeilDiv(*rows + job.graph.job.data().synthetic().rows(), job.graph.job.batch_size());
 }
 
+// For a coordinator whose workers are all on its own host.
+absl::Status CheckFitsHere(const Graph& graph) {
+  return CheckFitsInMemory(sizeof(float) * static_cast<double>(Parameters::StateSize(graph)),
+                           std::string(graph.job.has_model() ? "model" : "layers") +
+                               ": holding the weights and the optimizer's state");
+}
+
 // Also puts the digest of the starting weights into the job. A run that `resumes` gets nothing if
 // its pretrained folder has gone, since its own checkpoints will do.
 absl::StatusOr<std::optional<Checkpoint>> FirstCheckpoint(Graph& graph,
                                                           const std::optional<Tensors>& sent,
-                                                          const PathGuard& guard, bool resumes) {
-  // A checkpoint is held twice while it arrives.
-  RETURN_IF_ERROR(
-      CheckFitsInMemory(2 * sizeof(float) * static_cast<double>(Parameters::StateSize(graph)),
-                        std::string(graph.job.has_model() ? "model" : "layers") +
-                            ": holding the weights and the optimizer's state"));
-  absl::StatusOr<StartingWeights> start = StartingWeights::Read(graph, sent, guard);
+                                                          const PathGuard& guard, bool resumes,
+                                                          const Path& folder) {
+  constexpr double kGiB = 1 << 30;
+  const double bytes = sizeof(float) * static_cast<double>(Parameters::StateSize(graph));
+  if (const auto disk = static_cast<double>(DiskSize(folder)); disk > 0 && 2 * bytes > disk) {
+    return Invalid(
+        "%s: holding the weights and the optimizer's state in two checkpoints would need %.1f GiB, "
+        "but the disk of %s has %.1f GiB",
+        graph.job.has_model() ? "model" : "layers", 2 * bytes / kGiB, folder.string(), disk / kGiB);
+  }
+  absl::StatusOr<StartingWeights> start =
+      StartingWeights::Read(graph, sent, guard, NearestExisting(folder));
   if (resumes && absl::IsNotFound(start.status()) && StartsFromPretrained(graph.job) &&
       !graph.has_frozen() && graph.job.sha256().contains(kPretrainedField)) {
     return std::nullopt;
@@ -149,6 +161,10 @@ absl::StatusOr<v1::Intent> IntentOf(const v1::CreateJobRequest& request) {
   intent.set_name(request.name());
   intent.set_request_id(request.request_id());
   intent.set_baseline(request.baseline());
+  if (!v1::Sharding::Kind_IsValid(request.sharding()))
+    return Invalid("sharding: %d is no kind that this release knows",
+                   static_cast<int>(request.sharding()));
+  intent.set_sharding(request.sharding());
   intent.set_audit(request.has_audit() ? request.audit() : kDefaultAuditShare);
   if (!(intent.audit() >= 0 && intent.audit() <= 1))
     return Invalid("audit: must be a share from 0 to 1, not %g", intent.audit());
@@ -196,8 +212,10 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
         weights, Within("start_from", WeightsToStartFrom(request.start_from(), definition, cluster,
                                                          gave_up, warnings)));
   }
+  const Path folder = options.only_run.value_or(options.state / definition.id);
+  if (options.only_run) RETURN_IF_ERROR(CheckFitsHere(definition.graph));
   ASSIGN_OR_RETURN(std::optional<Checkpoint> start,
-                   FirstCheckpoint(definition.graph, weights, guard, earlier.has_value()));
+                   FirstCheckpoint(definition.graph, weights, guard, earlier.has_value(), folder));
   const std::vector<Bytes> weights_file =
       weights ? NameSentWeights(*weights, definition.graph.job) : std::vector<Bytes>();
   if (start) start->job = JobForCheckpoint(definition.graph.job);
@@ -205,7 +223,6 @@ absl::StatusOr<std::shared_ptr<Job>> SetUpJob(const v1::CreateJobRequest& reques
   auto job = std::make_shared<Job>(std::move(definition), std::move(intent));
   for (const std::string& warning : warnings) job->Warn(warning);
   bool created = false;
-  const Path folder = options.only_run.value_or(options.state / job->id());
   const absl::Status stored = CatchOutOfMemory(kCoordinator, [&]() -> absl::Status {
     if (earlier) {
       RETURN_IF_ERROR(CheckSameJob(*earlier, job->graph().job, request.job()));

@@ -13,10 +13,11 @@ void NoteStep(Job& job, const ProcessGroup& group, const v1::Report& report, int
   const v1::Report::Audits audits =
       index < report.audits_size() ? report.audits(index) : v1::Report::Audits();
   const double rows = static_cast<double>(report.rows()) / report.steps_size();
-  const History::Bucket bucket{.compared = group.connections().size() > 1 ? 1 : 0,
-                               .rows = rows,
-                               .seconds = rows / job.statistics().rows_per_second(),
-                               .audited_workers = audits.workers()};
+  const History::Bucket bucket{
+      .compared = group.connections().size() > 1 && !job.replicas().sharded() ? 1 : 0,
+      .rows = rows,
+      .seconds = rows / job.statistics().rows_per_second(),
+      .audited_workers = audits.workers()};
   job.CountStep(step, bucket, audits.grains());
   constexpr int kMostWarnings = 5;
   const int64_t skipped = job.statistics().figures().skipped_steps;

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "samesum/v1/job.pb.h"
+
 namespace samesum {
 
 // Where the workers' replicas of a job stand. After a recovery they may be behind the ledger.
@@ -16,6 +18,22 @@ class ReplicaPosition {
   // replica that is past it is of no use.
   std::optional<int64_t> reported() const { return reported_; }
 
+  // As they were last loaded.
+  v1::Sharding::Kind sharding() const { return sharding_; }
+  bool sharded() const {
+    return sharding_ == v1::Sharding::state || sharding_ == v1::Sharding::weights;
+  }
+  // Whether they or a checkpoint have ever been.
+  bool were_sharded() const { return were_sharded_; }
+  // Whether the group has too little memory for them, so that the job waits for another.
+  bool lack_memory() const { return lack_memory_; }
+
+  void NoteSharding(v1::Sharding::Kind kind) {
+    sharding_ = kind;
+    were_sharded_ = were_sharded_ || sharded();
+  }
+  void NoteShardedCheckpoint() { were_sharded_ = true; }
+  void NoteLackOfMemory(bool lack) { lack_memory_ = lack; }
   void GrantLoad(int64_t step) { granted_ = step; }
   // For a job that is loaded: `steps` more, but none past `limit`. Returns the last.
   int64_t GrantSteps(int64_t steps, int64_t limit) {
@@ -36,6 +54,9 @@ class ReplicaPosition {
  private:
   std::optional<int64_t> granted_;
   std::optional<int64_t> reported_;
+  v1::Sharding::Kind sharding_ = v1::Sharding::automatic;
+  bool were_sharded_ = false;
+  bool lack_memory_ = false;
 };
 
 }  // namespace samesum

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/train/sharding.h"
+
 namespace samesum {
 namespace {
 
@@ -29,28 +31,47 @@ int64_t LastStepToTake(const Job& job) {
 
 }  // namespace
 
+v1::Sharding::Kind ShardingOn(const ProcessGroup& group, const Job& job) {
+  return ChooseSharding(job.graph(), job.intent().sharding(), group.MemoryByRank());
+}
+
 std::optional<int> Scheduler::SourceFor(const Job& job) const {
-  const auto step = [&](const auto& connection) { return StepHeld(*connection, job); };
-  const auto best = std::ranges::max_element(group.connections(), {}, step);
-  if (best == group.connections().end() || step(*best) < 0) return std::nullopt;
-  return static_cast<int>(best - group.connections().begin());
+  const ProcessGroup::Connections& all = group.connections();
+  const v1::Sharding::Kind kind = ShardingOn(group, job);
+  // Of the replica or the shard that each rank is to have.
+  std::vector<int64_t> steps;
+  for (int rank = 0; rank < std::ssize(all); ++rank) {
+    const auto shard = all[rank]->shards.find(job.id());
+    const bool fits = shard == all[rank]->shards.end()
+                          ? kind == v1::Sharding::none
+                          : shard->second.kind() == kind && shard->second.rank() == rank &&
+                                shard->second.ranks() == std::ssize(all);
+    steps.push_back(fits ? StepHeld(*all[rank], job) : -1);
+  }
+  const auto best = std::ranges::max_element(steps);
+  if (best == steps.end() || *best < 0 ||
+      (kind != v1::Sharding::none && std::ranges::min(steps) < *best))
+    return std::nullopt;
+  return static_cast<int>(best - steps.begin());
 }
 
 bool Scheduler::IsAtRisk(const Job& job) const {
   if (job.checkpoints().requested() || job.checkpoints().secured_step() >= job.step() ||
       job.replicas().granted().value_or(job.step()) != job.step())
     return false;
-  bool held = false;
-  for (const auto& connection : group.connections()) {
-    if (StepHeld(*connection, job) != job.step()) continue;
-    if (pause == Pause::kForNewGroup && !connection->leaving) return false;
-    held = true;
-  }
-  return held;
+  const auto has_it = [&](const auto& connection) {
+    return StepHeld(*connection, job) == job.step();
+  };
+  const std::optional<int> source = SourceFor(job);
+  if (!source || !has_it(group.connections()[*source])) return false;
+  // Only whole replicas are handed over. Shards come from a checkpoint, and go into one.
+  return pause == Pause::kForGood || ShardingOn(group, job) != v1::Sharding::none ||
+         ShardingOn(next_group, job) != v1::Sharding::none ||
+         std::ranges::none_of(next_group.connections(), has_it);
 }
 
 bool Scheduler::NeedsWorkers(const Job& job) const {
-  if (job.progress().failed()) return false;
+  if (job.progress().failed() || job.replicas().lack_memory()) return false;
   if (pause != Pause::kNone) return IsAtRisk(job);
   // The checkpoint to load is about to be there.
   if (!job.replicas().granted() && job.checkpoints().writing() && !SourceFor(job)) return false;
@@ -72,12 +93,17 @@ void Scheduler::PlanLoad(Job& job, v1::Task::Load& load) const {
   *load.mutable_job() = job.graph().job;
   load.set_audit(job.intent().audit());
   load.set_step(job.checkpoints().saved_step());
+  load.set_sharding(ShardingOn(group, job));
+  job.replicas().NoteSharding(load.sharding());
   if (const std::optional<int> source = SourceFor(job)) {
     load.set_source(*source);
     load.set_step(StepHeld(*group.connections()[*source], job));
     load.set_hand_over(std::ranges::any_of(group.connections(), [&](const auto& connection) {
-      return StepHeld(*connection, job) != load.step();
+      return StepHeld(*connection, job) != load.step() ||
+             (!job.replicas().sharded() && connection->shards.contains(job.id()));
     }));
+  } else if (job.replicas().sharded()) {
+    job.checkpoints().NoteShardLost(job.replicas().reported().value_or(0), job.step());
   }
   load.set_will_train(load.step() < LastStepToTake(job));
 
@@ -106,6 +132,7 @@ void Scheduler::PlanLoad(Job& job, v1::Task::Load& load) const {
                                {"from", load.has_source() ? "a worker" : "the checkpoint"},
                                {"workers", int64_t{group.workers()}},
                                {"processes", std::ssize(group.connections())},
+                               {"sharding", v1::Sharding::Kind_Name(load.sharding())},
                                {"device", group.connections()[0]->process.device()}});
 }
 
@@ -116,7 +143,8 @@ ScheduledTask Scheduler::Plan(const std::shared_ptr<Job>& job) const {
     PlanLoad(*job, *scheduled.task.mutable_load());
   } else if (pause == Pause::kNone && job->ValidationIsDue(*job->replicas().granted())) {
     scheduled.task.mutable_evaluate();
-  } else if (caught_up && (job->SaveIsDue() || pause != Pause::kNone)) {
+  } else if ((caught_up && (job->SaveIsDue() || pause != Pause::kNone)) ||
+             job->checkpoints().SecuresRepeats(*job->replicas().granted())) {
     scheduled.task.mutable_save();
     job->checkpoints().NoteRequested();
   } else if (caught_up && job->turns().has_queries() &&
@@ -131,6 +159,7 @@ ScheduledTask Scheduler::Plan(const std::shared_ptr<Job>& job) const {
     scheduled.task.mutable_train()->set_last_step(
         job->replicas().GrantSteps(steps, LastStepToTake(*job)));
   }
+  scheduled.task.set_for_shards(job->replicas().sharded());
   scheduled.task.set_job_id(job->id());
   job->turns().NoteTurn(/*query=*/scheduled.query != nullptr);
   return scheduled;

@@ -17,11 +17,14 @@ struct ScheduledTask {
   v1::Task task;
   std::shared_ptr<Job> job;  // Null for a reduction, for forming the group, and once it has failed.
   std::shared_ptr<Query> query;
+  std::shared_ptr<NewFile> marker;  // See Task.Save.
 };
 
 // While the group is about to change or the coordinator to stop, no step is granted. Only work that
 // would otherwise be lost is saved.
 enum class Pause { kNone, kForNewGroup, kForGood };
+
+v1::Sharding::Kind ShardingOn(const ProcessGroup& group, const Job& job);
 
 struct Scheduler {
   bool NeedsWorkers(const Job& job) const;
@@ -34,6 +37,7 @@ struct Scheduler {
   const ProcessGroup& group;
   const std::deque<ScheduledTask>& under_way;
   const Pause pause;
+  const ProcessGroup next_group;  // During a pause for one.
 
  private:
   bool IsAtRisk(const Job& job) const;

@@ -65,6 +65,20 @@ std::vector<int> ProcessGroup::WorkersByRank() const {
   return workers;
 }
 
+std::vector<int64_t> ProcessGroup::MemoryByRank() const {
+  std::map<std::string_view, int> sharers;
+  for (const auto& connection : connections_) {
+    for (const auto& limit : connection->memory) ++sharers[limit.name()];
+  }
+  sharers[""] = 1;
+  std::vector<int64_t> memory(connections_.size(), INT64_MAX);
+  for (size_t rank = 0; rank < memory.size(); ++rank) {
+    for (const auto& limit : connections_[rank]->memory)
+      memory[rank] = std::min(memory[rank], limit.bytes() / sharers[limit.name()]);
+  }
+  return memory;
+}
+
 std::optional<std::string> ProcessGroup::Missing() const {
   const auto gone = std::ranges::find_if(connections_, &WorkerConnection::gone);
   return gone == connections_.end() ? std::nullopt : std::optional((*gone)->process.name());
@@ -79,12 +93,13 @@ std::span<const std::shared_ptr<WorkerConnection>> ProcessGroup::Recipients(
     const v1::Task& task) const {
   const bool first_alone =
       task.has_save() || task.has_predict() || task.has_evaluate() || task.has_generate();
-  return {connections_.data(), first_alone ? 1 : connections_.size()};
+  return {connections_.data(), first_alone && !task.for_shards() ? 1 : connections_.size()};
 }
 
-void ProcessGroup::Send(const v1::Task& task, const Tensors& tensors) const {
+void ProcessGroup::Send(const v1::Task& task, std::span<const Tensors> all) const {
   const auto recipients = Recipients(task);
   for (int rank = 0; rank < std::ssize(recipients); ++rank) {
+    const Tensors& tensors = all[all.size() == 1 ? 0 : rank];
     v1::Task own = task;
     if (task.has_form()) own.mutable_form()->set_rank(rank);
     const Tensors given = task.has_reduce() ? LeavesFor(tensors, {rank, std::ssize(recipients)},
@@ -135,6 +150,9 @@ std::optional<Reply> ProcessGroup::Receive(const v1::Task& task) {
   int worst = 0;
   for (const auto& connection : recipients) {
     const v1::Report& own = EndOf(task, *connection)->report;
+    // In a step all find the same, but a save is each one's own.
+    if (task.has_save() && connection != recipients[0])
+      reply.report.mutable_divergences()->MergeFrom(own.divergences());
     const auto code = static_cast<absl::StatusCode>(own.error_code());
     const int weight = IsInterruption(code) ? 1 : 2;
     if (code == absl::StatusCode::kOk || weight <= worst) continue;

@@ -22,6 +22,8 @@ class ProcessGroup {
   int workers() const;
   std::vector<std::string> Names() const;
   std::vector<int> WorkersByRank() const;
+  // What each may take, if those that share a limit do so evenly.
+  std::vector<int64_t> MemoryByRank() const;
 
   // The name of a process that has left, if one has.
   std::optional<std::string> Missing() const;
@@ -31,8 +33,9 @@ class ProcessGroup {
   // The task that has the processes form their communicator.
   v1::Task::Form NewGeneration() const;
 
-  // Each process gets its own rank, and its own run of a reduction's leaves.
-  void Send(const v1::Task& task, const Tensors& tensors) const;
+  // Each process gets its own rank, and its own run of a reduction's leaves. There are `tensors`
+  // for each rank, or the same for all.
+  void Send(const v1::Task& task, std::span<const Tensors> tensors) const;
 
   // The next report on `task`, the oldest that is not done. The last comes once all who got the
   // task are through with it, and holds their most telling error. Anyone's reports on older tasks

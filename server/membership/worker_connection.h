@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <vector>
 
 #include "base/queue.h"
 #include "formats/tensor.h"
@@ -33,6 +34,7 @@ struct WorkerConnection {
   WorkerConnection(const v1::Report& first, std::function<void()> hang_up)
       : process(first.hello().process()),
         machine(first.hello().machine()),
+        memory(first.hello().memory().begin(), first.hello().memory().end()),
         gpu_memory(first.gpu_memory()),
         hang_up(std::move(hang_up)) {}
 
@@ -48,13 +50,17 @@ struct WorkerConnection {
 
   const v1::WorkerProcess process;
   const std::string machine;
+  const std::vector<v1::Report::Hello::MemoryLimit> memory;
   // A thread of the connection's sends these, so that a frozen worker holds nobody up.
   Queue<std::pair<v1::Task, Tensors>> outbox;
   std::atomic<bool> heard = true;  // Since the dispatcher last looked.
 
   // Guarded by the cluster's mutex.
   std::deque<Reply> inbox;
-  std::map<std::string, int64_t> replicas;  // Their steps by job, after its last task.
+  std::map<std::string, int64_t> replicas;          // Their steps by job, after its last task.
+  std::map<std::string, v1::Report::Shard> shards;  // Those of them that are shards.
+  // By the task that asked for them. Those that it has written itself have no tensors.
+  std::map<uint64_t, Tensors> saved_shards;
   std::chrono::steady_clock::duration silence{};
   bool proven = false;  // It has been in a group that formed.
   bool leaving = false;

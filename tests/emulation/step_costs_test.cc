@@ -197,7 +197,11 @@ TEST(PtxCostsTest, TheUpdateMovesAtMostElevenWordsForEachWeightAndTheNormOne) {
   const auto bytes_moved = [&](int64_t size, int slots, bool in_place, double clip_norm) {
     std::vector<DeviceArray> memory;
     const auto zeros = [&] { return memory.emplace_back(Must(device.Allocate(size))).get(); };
-    UpdateTask task{UpdateRule::Adam(1, 0.9, 0.999, 1e-8, 0.9, 0.999), clip_norm, 2, 2, zeros()};
+    UpdateTask task{.rule = UpdateRule::Adam(1, 0.9, 0.999, 1e-8, 0.9, 0.999),
+                    .clip_norm = clip_norm,
+                    .loss_divisor = 2,
+                    .rows = 2,
+                    .sums = zeros()};
     const std::array state = {zeros(), zeros(), zeros()};
     for (int slot = 0; slot < slots; ++slot)
       task.slots[slot] = {state[slot], in_place ? nullptr : zeros()};
@@ -205,7 +209,8 @@ TEST(PtxCostsTest, TheUpdateMovesAtMostElevenWordsForEachWeightAndTheNormOne) {
     const Tally before = emulation::TallySoFar();
     BlockFindings findings{};
     double norm = 0;
-    updater->Prepare(task, &findings, &norm);
+    updater->SetTask(task);
+    updater->Prepare(&findings, &norm);
     if (in_place) updater->Repeat({0, 1}, state, 0);
     EXPECT_OK(device.Wait());
     EXPECT_EQ(emulation::TallySoFar().kernels - before.kernels,

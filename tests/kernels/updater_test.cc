@@ -119,7 +119,8 @@ Outcome UpdateOn(const Device& device, const std::vector<UpdatedArray>& arrays, 
   const auto updater = OrDie(device.NewUpdater(arrays, team));
   const size_t blocks = BlocksOf(arrays).size();
   Outcome out{memory, std::vector<BlockFindings>(blocks), std::vector<double>(blocks, -1)};
-  updater->Prepare(task, out.findings.data(), &out.norm);
+  updater->SetTask(task);
+  updater->Prepare(out.findings.data(), &out.norm);
   if (task.clip_norm == 0) updater->SumSquares(out.squares.data());
   if (in_place)
     updater->Repeat({0, static_cast<int64_t>(blocks)},
@@ -150,9 +151,11 @@ TEST_P(UpdaterTest, GivesThePlainUpdateWithItsDigestsAndCounts) {
     memory[3][0] = memory[4][0] = 0x1p-126F;  // Decays to a subnormal.
     for (int i = 0; i < 90 && !finite; ++i)
       memory[0][rng.Between(1, n - 1)] = std::array{kInfinity, -kCanonicalNan, -3e38F}[i % 3];
-    const UpdateTask task{
-        adam ? UpdateRule::Adam(0.7, 0.9, 0.999, 1e-8, 0.81, 0.998001) : UpdateRule::Sgd(0.7, 0.9),
-        seed / 2 % 2 == 1 ? 0.5 : 0, 3, 0.7F};
+    const UpdateTask task{.rule = adam ? UpdateRule::Adam(0.7, 0.9, 0.999, 1e-8, 0.81, 0.998001)
+                                       : UpdateRule::Sgd(0.7, 0.9),
+                          .clip_norm = seed / 2 % 2 == 1 ? 0.5 : 0,
+                          .loss_divisor = 3,
+                          .rows = 0.7F};
 
     const Outcome plain = PlainUpdate(arrays, task, memory);
     const Outcome got =

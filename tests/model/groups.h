@@ -34,11 +34,13 @@ inline Graph StagedGraph(int rows, int grain) {
       rows, grain))));
 }
 
-// Calls `work` for each replica of a group, all at once. `workers` is by rank.
+// Calls `work` for each replica of a group, all at once. `workers` is by rank. Of the options'
+// shard, only the kind counts.
 inline void OnGroup(const Graph& graph, const std::vector<int>& workers,
                     const ReplicaOptions& options,
-                    const std::function<void(Replica&, Peers&)>& work) {
-  const Checkpoint start = Must(InitialState(graph, {}));
+                    const std::function<void(Replica&, Peers&)>& work,
+                    const std::optional<Checkpoint>& saved = std::nullopt) {
+  const Checkpoint start = saved ? *saved : Must(InitialState(graph, {}));
   const std::shared_ptr<Store> store = NewMemoryStore();
   const int size = static_cast<int>(workers.size());
   std::vector<std::jthread> ranks(size);
@@ -51,7 +53,9 @@ inline void OnGroup(const Graph& graph, const std::vector<int>& workers,
                                                 .timeout = std::chrono::seconds(120),
                                                 .transport = TransportKind::kSharedMemory})),
                        workers, FastestCpu());
-      work(*Must(Replica::Create(graph, FastestCpu(), team, start, options)), group);
+      ReplicaOptions own = options;
+      if (own.shard) own.shard = {own.shard->kind, rank, size};
+      work(*Must(Replica::Create(graph, FastestCpu(), team, start, own)), group);
     });
   }
 }
@@ -69,6 +73,13 @@ class WatchedPeers : public Peers {
     return status;
   }
 
+  absl::Status ScatterSum(std::span<const int64_t> cuts, std::span<float* const> sums, float* own,
+                          int64_t n) override {
+    return peers_.ScatterSum(cuts, sums, own, n);
+  }
+  absl::Status GatherSlices(const float* own, float* all, int64_t n) override {
+    return peers_.GatherSlices(own, all, n);
+  }
   absl::Status AwaitSums() override { return peers_.AwaitSums(); }
   int rank() const override { return peers_.rank(); }
   std::span<const int> workers() const override { return peers_.workers(); }

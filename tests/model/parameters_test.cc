@@ -167,7 +167,7 @@ TEST(LayoutTest, ALargeModelsMemoryDoesNotGrowWithItsThreads) {
   const Graph graph = Must(Graph::Build(job));
   ASSERT_EQ(graph.parameter_count(), 124'439'808);
   const Layout layout(graph);
-  const auto program = Must(Program::Create(graph, FastestCpu(), layout.shared));
+  const auto program = Must(Program::Create(graph, FastestCpu(), {layout.shared}));
   const auto sizes = [&](int threads) {
     return StepSizes(layout, *program, threads, 0, ReplicaOptions().large_state_bytes);
   };

@@ -1,5 +1,8 @@
 """Grains on several processes."""
 
+import json
+import os
+
 import pytest
 from harness import ROOT, ledger_of
 from harness import samesum as command
@@ -44,3 +47,15 @@ def test_grains_on_any_ranks_and_a_corrupted_one_on_the_dashboard(coordinator, p
 
 def test_what_goes_wrong_on_one_rank_and_what_is_shared_among_them():
     assert torchrun(3, HERE / "ranks/grains_cases.py").stdout.split() == ["ok"]
+
+
+def test_a_model_under_fully_shard_has_the_bits_of_the_whole_one(tmp_path):
+    script = HERE / "ranks/grains_fsdp.py"
+    path = os.pathsep.join([str(HERE), *filter(None, [os.environ.get("PYTHONPATH")])])
+    one, *more = (
+        json.loads(torchrun(ranks, script, tmp_path, PYTHONPATH=path, timeout=400).stdout)
+        for ranks in (1, 2, 3, 4)
+    )
+    assert more == [one] * 3
+    ledgers = {(tmp_path / f"run-{ranks}/ledger.jsonl").read_text() for ranks in (1, 2, 3, 4)}
+    assert [ledger.count("\n") for ledger in ledgers] == [3]

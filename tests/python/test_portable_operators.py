@@ -60,6 +60,13 @@ def test_so_they_are_on_all_samples(dtype):
     assert check_all(getattr(torch, dtype), math.inf) > 5000
 
 
+def test_distances_by_a_product_are_pytorchs():
+    a, b = torch.randn(2, 90, 16, generator=torch.Generator().manual_seed(0))
+    with samesum.torch.portable():
+        found = torch.cdist(a, b)
+    torch.testing.assert_close(found, torch.cdist(a.double(), b.double()).float())
+
+
 def test_complex_arithmetic_is_pytorchs():
     names = [
         "add",

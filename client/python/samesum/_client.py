@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,12 +74,14 @@ class Client:
         resume: str = "",
         weights: Mapping[str, Any] | None = None,
         start_from: str = "",
+        sharding: Literal["automatic", "none", "state", "weights"] = "automatic",
     ) -> api.JobStatus:
         """`job` is like a job file. Its paths are relative to the coordinator's --data-root.
 
         It starts from `weights`, which are named as `get_weights` names them. An exported job
         brings its own, unless it names a file in `initial_weights`. With `start_from`, a job's id
-        or a run folder, it starts from that run's latest weights.
+        or a run folder, it starts from that run's latest weights. `sharding` says what the worker
+        processes split among themselves, which changes no bit.
         """
         request = api.CreateJobRequest(
             job=job if isinstance(job, Job) else parse_job(job),
@@ -88,6 +90,7 @@ class Client:
             baseline=baseline,
             resume=resume,
             start_from=start_from,
+            sharding=sharding,
             request_id=uuid.uuid4().hex,
         )
         named = request.job.initial_weights or start_from

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, NoReturn, overload
 from weakref import WeakValueDictionary
 
@@ -22,6 +23,8 @@ from samesum.torch._grains.leaves import Leaves
 from samesum.torch._grains.means import RECIPE, Mean
 from samesum.torch._grains.passes import Passes
 from samesum.torch._grains.peers import Peers
+from samesum.torch._grains.sharded_step import ShardedStep
+from samesum.torch._grains.shards import Shards, is_shard, local
 from samesum.torch._grains.step import Outcome, Step, summary_of
 from samesum.torch._grains.sums import Sums
 from samesum.torch._grains.whole_batch import Verdict
@@ -33,7 +36,7 @@ ON_NON_FINITE = ("warn", "stop", "skip", "ignore")
 
 
 class Grains:
-    """Takes the place of DistributedDataParallel.
+    """Takes the place of DistributedDataParallel, and of FSDP's sums under `fully_shard`.
 
     A batch is cut into grains of `grain` rows. Each rank runs `model` on its share of them, one at
     a time, and their gradients are added in the fixed tree.
@@ -84,15 +87,41 @@ class Grains:
         # What has yet to be looked at, once.
         self._seed_unchecked = seed is None
         self._unaudited = self._unchecked = self._terms_unchecked = self._was_finite = True
-        if run:
+        self._shards = Shards.of(model, self._peers)
+        if self._shards and sparse:
+            raise ValueError("sparse=True does not go with fully_shard")
+        # Only for a ledger is it worth gathering each shard to hash it.
+        self._gathers_shards = bool(self._shards) and any(self._peers.gather(lambda: bool(run)))
+        if run and not self._shards:  # One rank alone could not gather the final weights.
             run._watch(self._state)
         self._pin_threads()
         for name, tensor in self._state().items():
+            if self._shards and is_shard(tensor):
+                continue
             if type(tensor.data) is not Tensor:
                 raise TypeError(
-                    f"{name} is a {type(tensor.data).__name__}; each rank needs the whole model"
+                    f"{name} is a {type(tensor.data).__name__}; each rank needs the whole model, "
+                    "or one under fully_shard"
                 )
             self._peers.broadcast(tensor)
+
+    @torch.no_grad()
+    def clip_grad_norm_(self, max_norm: float) -> Tensor:
+        """As `torch.nn.utils.clip_grad_norm_` on the whole model, and with its bits. That one adds
+        a sharded model's squares in an order that follows the ranks.
+        """
+        gradients = [(p, local(p.grad)) for p in self.model.parameters() if p.grad is not None]
+        if not gradients:
+            return torch.tensor(0.0)
+        shards = self._shards
+        norms = [
+            torch.linalg.vector_norm(shards.whole(p, x) if shards else x) for p, x in gradients
+        ]
+        total: Tensor = torch.linalg.vector_norm(torch.stack(norms))
+        factor = (max_norm / (total + 1e-6)).clamp(max=1.0)
+        for _, gradient in gradients:
+            gradient.mul_(factor)
+        return total
 
     def state_dict(self) -> dict[str, int]:
         """What a checkpoint needs, beside the model's and the optimizer's."""
@@ -145,8 +174,11 @@ class Grains:
         with leaves.isolated(), Generators(leaves.device) as generators, torch.enable_grad():
             key = (self.seed, self.step + 1)
             mean = reduction == "mean"
-            passes = Passes(loss, rows, leaves, generators, key, mean, self._strangers)
-            step = Step(passes, self._peers, self._sums, self._audited(rows.grains))
+            passes = Passes(
+                loss, rows, leaves, generators, key, mean, self._strangers, self._shards
+            )
+            parts = passes, self._peers, self._sums, self._audited(rows.grains)
+            step = ShardedStep(*parts, self._shards) if self._shards else Step(*parts)
             step.run(count_cross_entropies=True, watch_generators=self._seed_unchecked)
             self._peers.gather(lambda: self._refuse_changes(start, versions))
             with self._repeats():
@@ -155,10 +187,13 @@ class Grains:
                 self._audit(step, layout)
                 notes += self._check(step, passes)
                 totals = step.totals()
-                found = {name: summary_of(one) for name, one in totals.gradients.items()}
+                found = self._summaries(totals.gradients)
                 self._compare(layout, lambda: _digests(found, "gradient of "))
                 value = totals.loss.item()
                 finite = math.isfinite(value) and not any(any(x.non_finite) for x in found.values())
+                if self._shards:
+                    own = [summary_of(x).non_finite for x in totals.gradients.values()]
+                    finite = all(self._peers.gather(lambda: finite and not any(map(any, own))))
                 trouble = "" if finite else self._trace(step, passes)
         reported = [one.metrics for one in step.outcomes if one.metrics is not None]
         numbers = metrics.of_batch(reported, leaves.device)
@@ -176,6 +211,17 @@ class Grains:
 
     def _state(self) -> dict[str, Tensor]:
         return dict([*self.model.named_parameters(), *self.model.named_buffers()])
+
+    def _summaries(self, tensors: Mapping[str, Tensor]) -> dict[str, Summary]:
+        """Of whole tensors, which are named as the model's. Shards count only if they are gathered."""
+        if self._shards is None:
+            return {name: summary_of(x) for name, x in tensors.items()}
+        state = self._state()
+        return {
+            name: summary_of(self._shards.whole(state[name], local(x)))
+            for name, x in tensors.items()
+            if self._gathers_shards or not is_shard(state[name])
+        }
 
     def _pin_threads(self) -> int | None:
         """Returns their number, if the bits follow it."""
@@ -207,14 +253,15 @@ class Grains:
                 batch = WholeBatch(arguments, self.grain, self._lists_of_rows)
             if batch.grain != self.grain:
                 raise ValueError(f"the loader's grain is {batch.grain}, not {self.grain}")
-            leaves = Leaves(self.model, self.sparse)
-            # Without peers or a ledger, nothing would read the parameters' digests.
-            compared = self._run or self._peers.size > 1
-            state = self._state() if compared else dict(self.model.named_buffers())
-            prepared.append((batch, leaves, {name: summary_of(x) for name, x in state.items()}))
+            prepared.append((batch, Leaves(self.model, self.sparse)))
 
+        if self._shards:
+            self._shards.reshard()
         self._peers.gather(prepare)
-        return prepared[0]
+        # Without peers or a ledger, nothing would read the parameters' digests.
+        compared = self._run or self._peers.size > 1
+        state = self._state() if compared else dict(self.model.named_buffers())
+        return *prepared[0], self._summaries(state)
 
     def _layout(self, batch: Batch, leaves: Leaves) -> Layout:
         settings = {"grain": self.grain, "seed": self.seed, "torch.manual_seed": self._torch_seed}
@@ -285,7 +332,7 @@ class Grains:
             tensor = f"gradient of {name}" if name in layout.parameters else name or "loss"
             owner = step.owner_of(index)
             text = (
-                f'grain {index} gave another "{tensor}" when rank {(owner + 1) % layout.ranks} '
+                f'grain {index} gave another "{tensor}" when rank {step.auditor_of(index)} '
                 f"repeated it than on rank {owner}, so the run would follow the number of ranks. "
                 "Look for state that Grains cannot see, such as a counter or a generator of the "
                 "model's own; for kernels that need torch.use_deterministic_algorithms(True); or "
@@ -304,9 +351,10 @@ class Grains:
         weights = [one.weight for one in step.outcomes]
         portable = current_portable()
         rounds = portable is not None and portable.precision != "float32"
-        finding = self._peers.on_first(
-            lambda: whole_batch.check(self.model, passes, weights, rounds)
-        )
+        room = min(self._peers.gather(lambda: whole_batch.room_on(passes.leaves.device)))
+        check = partial(whole_batch.check, self.model, passes, weights, rounds, room)
+        # Under FSDP no rank can take a pass alone.
+        finding = self._peers.gather(check)[0] if self._shards else self._peers.on_first(check)
         verdict, head = finding.verdict, f"step {self.step + 1}: {finding.text}"
         meant = "If the loss is meant to be taken within each grain, pass per_grain=True"
         if verdict is Verdict.WRONG_WEIGHTS or (suspect and verdict is Verdict.COUPLED):
@@ -332,7 +380,7 @@ class Grains:
         policy = self.on_non_finite
         if policy == "ignore" or not (self._was_finite or policy == "stop"):
             return ""
-        counted = [index for index in step.own if step.outcomes[index].weight]
+        counted = [index for index in step.to_trace if step.outcomes[index].weight]
         sources = self._peers.gather(lambda: non_finite.first_source(self.model, passes, counted))
         empty = not any(one.weight for one in step.outcomes)
         otherwise = "since the loss is a mean over nothing" if empty else "in the sum of the grains"

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from samesum.torch._grains.shards import as_shard_of, local
+
 
 @contextmanager
 def gradients_set_aside(parameters: Iterable[Tensor]) -> Iterator[None]:
@@ -29,7 +31,8 @@ class Totals:
 
 class Leaves:
     """A leaf has a part for the loss, for each parameter's gradient, and for the change in each
-    running statistic. With `sparse`, the gradients of sparse embeddings are not in it.
+    running statistic. With `sparse`, the gradients of sparse embeddings are not in it. Of a
+    sharded parameter it has this rank's part.
     """
 
     LOSS = ""  # The name of its part, which no tensor of a model has.
@@ -60,7 +63,9 @@ class Leaves:
         self._before = {name: buffer.clone() for name, buffer in self._statistics.items()}
         tensors = {name: p for name, p in self.parameters.items() if name not in self.sparse}
         self.shapes: dict[str, tuple[int, ...]] = {self.LOSS: ()}
-        self.shapes |= {name: tuple(x.shape) for name, x in (tensors | self._statistics).items()}
+        self.shapes |= {
+            name: tuple(local(x).shape) for name, x in (tensors | self._statistics).items()
+        }
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
@@ -88,9 +93,11 @@ class Leaves:
             if name not in used or name in self.sparse:
                 continue
             if p.dtype == torch.float32:
-                result.gradients[name] = torch.div(sums[name], divisor, out=torch.empty_like(p))
+                result.gradients[name] = torch.div(
+                    sums[name], divisor, out=torch.empty_like(local(p))
+                )
             else:
-                result.gradients[name] = torch.empty_like(p).copy_(sums[name].div_(divisor))
+                result.gradients[name] = torch.empty_like(local(p)).copy_(sums[name].div_(divisor))
         for name, before in self._before.items():
             change = sums[name].div_(rows)
             change = change if before.is_floating_point() else change.round()
@@ -101,6 +108,9 @@ class Leaves:
     def apply(self, totals: Totals) -> None:
         for name, gradient in totals.gradients.items():
             p = self.parameters[name]
-            p.grad = gradient if p.grad is None else p.grad.add_(gradient)
+            if p.grad is None:
+                p.grad = as_shard_of(p, gradient)
+            else:
+                local(p.grad).add_(gradient)
         for name, value in totals.statistics.items():
             self._statistics[name].copy_(value)

@@ -17,6 +17,7 @@ from samesum.torch._grains.batches import Batch
 from samesum.torch._grains.generators import Generators
 from samesum.torch._grains.leaves import Leaves
 from samesum.torch._grains.means import CrossEntropies, Mean, MeanByDefault
+from samesum.torch._grains.shards import Gradients, Shards
 
 # Gets each parameter's name and gradient once, or None if the pass has not used it.
 Sink = Callable[[str, Tensor | None], None]
@@ -49,11 +50,14 @@ class Passes:
         key: tuple[int, int],
         mean: bool,
         strangers: WeakValueDictionary[int, Tensor],
+        shards: Shards | None,
     ) -> None:
         """`key` is the seed and the step. `strangers` is kept from step to step."""
         self.batch, self.leaves, self.generators, self.mean = batch, leaves, generators, mean
         self.key, self._loss, self._strangers = key, loss, strangers
+        self.shards = shards
         self._own = {id(p) for p in leaves.parameters.values()}
+        self._came_twice = ""
 
     @staticmethod
     @contextmanager
@@ -102,7 +106,10 @@ class Passes:
             return Forward(loss, metrics, found[1], found[0])
         return Forward(loss, metrics, other_counts=means.total)
 
-    def backward(self, forward: Forward, sink: Sink) -> None:
+    def backward(
+        self, forward: Forward, sink: Sink, after_module: Callable[[], None] = lambda: None
+    ) -> None:
+        """`after_module` follows the gradients of each module that FSDP has sharded."""
         parameters = self.leaves.parameters
         waiting = dict(parameters)
 
@@ -116,8 +123,19 @@ class Passes:
         def note_factor(slopes: Any) -> None:
             forward.factor = slopes[0].item()
 
+        def hand_over_module(gradients: Gradients) -> None:
+            for name, gradient in gradients.items():
+                if waiting.pop(name, None) is not None:
+                    sink(name, gradient)
+                elif gradient is not None:
+                    self._came_twice = name
+            after_module()
+
         with ExitStack() as hooks:
-            if not self._inspect(forward.loss):
+            if self.shards:
+                self._own.update(map(id, self.shards.gathered()))
+                hooks.enter_context(self.shards.handing_over(parameters, hand_over_module))
+            if not self._inspect(forward.loss) and not self.shards:
                 for name, p in parameters.items():
                     if p.numel() >= LEAST_VALUES_FOR_A_HOOK:
                         hook = partial(hand_over, name)
@@ -132,6 +150,14 @@ class Passes:
             finally:
                 for p in waiting.values():
                     p.grad = None
+
+    def check_passes(self) -> None:
+        """Only after them all, since a rank that left them would leave the others waiting."""
+        if self._came_twice:
+            raise ValueError(
+                f"FSDP gives the gradient of {self._came_twice} in pieces, as for a module that is "
+                "called twice; apply fully_shard only to a module that holds both calls"
+            )
 
     def _inspect(self, loss: Tensor) -> bool:
         """Refuses a loss that trains a tensor outside the model, which would get the gradients of

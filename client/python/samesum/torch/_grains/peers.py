@@ -53,6 +53,13 @@ class Peers:
     def broadcast(self, tensor: Tensor) -> None:
         self._run(lambda: self._wire.broadcast(tensor, 0), tensor)
 
+    def all_gather(self, table: Tensor, row: Tensor) -> None:
+        self._run(lambda: self._wire.all_gather(table, row), table)
+
+    def all_to_all(self, table: Tensor) -> None:
+        """In place."""
+        self._run(lambda: self._wire.all_to_all(table, table), table)
+
     def gather(self, work: Callable[[], T]) -> list[T]:
         """What `work` returns on each rank. If it raises on any, all raise the lowest one's error,
         and stay in step for further calls.

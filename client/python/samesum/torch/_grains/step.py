@@ -1,7 +1,7 @@
 """Shares a step's grains among the ranks, and adds them up."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ from samesum.torch._grains.generators import number_for
 from samesum.torch._grains.leaves import Leaves, Totals
 from samesum.torch._grains.passes import Forward, Passes
 from samesum.torch._grains.peers import Peers
+from samesum.torch._grains.shards import local
 from samesum.torch._grains.sparse import SparseSum
 from samesum.torch._grains.sums import Sums
 
@@ -32,6 +33,8 @@ class Outcome:
 
 
 def summary_of(tensor: Tensor) -> Summary:
+    """Of a shard, only of this rank's part."""
+    tensor = local(tensor)
     if not tensor.is_sparse:
         return Summary.of(tensor)
     indices, values = Summary.of(tensor._indices()), Summary.of(tensor._values())
@@ -67,11 +70,11 @@ class Step:
             return forward.count if count_cross_entropies or not forward.cross_entropy else None
 
         def start() -> float | None:
-            if not self.own:
+            if (first := self._first()) is None:
                 return None
-            started.append(passes.forward(self.own[0]))
+            started.append(passes.forward(first))
             if watch_generators:
-                self.drew = passes.has_drawn(self.own[0])
+                self.drew = passes.has_drawn(first)
             return count_of(started[0])
 
         # A grain weighs as many rows as have its count, at the first grain's count for each row.
@@ -83,19 +86,38 @@ class Step:
                 return rows if passes.mean else 1
             return float(np.float32(count * batch.rows_of(0) / (first_count or batch.rows_of(0))))
 
-        def finish() -> tuple[list[Outcome], set[str]]:
-            outcomes, used = [], set[str]()
-            for index, merges in zip(self.own, self._merges, strict=True):
-                forward = started.pop() if started else passes.forward(index)
-                self._sums.begin_leaf(merges)
-                weight = weight_of(count_of(forward), batch.rows_of(index))
-                outcomes.append(self._add(index, forward, weight, used))
-                del forward
-            return outcomes, used
+        used: set[str] = set()
 
-        gathered = self._peers.gather(finish)
-        self.outcomes = [one for outcomes, _ in gathered for one in outcomes]
+        def take(index: int, forward: Forward) -> Outcome:
+            weight = weight_of(count_of(forward), batch.rows_of(index))
+            return self._add(index, forward, weight, used)
+
+        gathered = self._peers.gather(lambda: (self._take_all(started, take), used))
+        outcomes = {index: one for own, _ in gathered for index, one in own.items()}
+        self.outcomes = [outcomes[index] for index in range(batch.grains)]
         self._used = {name for _, used in gathered for name in used}
+
+    def _first(self) -> int | None:
+        return self.own[0] if self.own else None
+
+    def _take_all(
+        self, started: list[Forward], take: Callable[[int, Forward], Outcome]
+    ) -> dict[int, Outcome]:
+        """This rank's grains. The first one's forward pass is `started`."""
+        outcomes = {}
+        for index, merges in zip(self.own, self._merges, strict=True):
+            self._sums.begin_leaf(merges)
+            outcomes[index] = take(index, started.pop() if started else self._passes.forward(index))
+        return outcomes
+
+    def _add_part(self, name: str, value: Tensor | None, weight: float) -> None:
+        if name in self._sparse:
+            self._sparse[name].add(value, weight)
+        else:
+            self._sums.add(name, value, weight)
+
+    def _send(self) -> None:
+        """Follows the parts of each module that FSDP has sharded."""
 
     def _add(self, index: int, forward: Forward, weight: float, used: set[str]) -> Outcome:
         passes, rows = self._passes, self._passes.batch.rows_of(index)
@@ -107,13 +129,10 @@ class Step:
                 used.add(name)
                 if index in self._audited:
                     outcome.digests[name] = summary_of(value).digest
-            if name in self._sparse:
-                self._sparse[name].add(value, weight)
-            else:
-                self._sums.add(name, value, weight)
+            self._add_part(name, value, weight)
 
         add(Leaves.LOSS, forward.loss.detach().reshape(()).to(passes.leaves.device))
-        passes.backward(forward, add)
+        passes.backward(forward, add, self._send)
         for name, change in passes.leaves.take_changes().items():
             add(name, change, rows)
         outcome.factor = forward.factor
@@ -123,6 +142,14 @@ class Step:
 
     def owner_of(self, index: int) -> int:
         return int(np.searchsorted(self._cuts, index, side="right")) - 1
+
+    def auditor_of(self, index: int) -> int:
+        return (self.owner_of(index) + 1) % self._peers.size
+
+    @property
+    def to_trace(self) -> Iterable[int]:
+        """The grains that this rank searches for a NaN."""
+        return self.own
 
     @property
     def counted_wrongly(self) -> bool:
@@ -163,9 +190,9 @@ class Step:
 
         if not self._audited:
             return None
-        own = [i for i in self._audited if (self.owner_of(i) + 1) % peers.size == peers.rank]
+        own = [i for i in self._audited if self.auditor_of(i) == peers.rank]
         # The last one first: state that only alternates could otherwise come round again.
-        gathered = peers.gather(lambda: {index: repeat(index) for index in reversed(own)})
+        gathered = peers.gather(lambda: self._repeat_all(own[::-1], repeat))
         again = {index: digests for one in gathered for index, digests in one.items()}
         for index in self._audited:
             first, second = self.outcomes[index].digests, again[index]
@@ -174,11 +201,18 @@ class Step:
                     return index, name
         return None
 
+    def _repeat_all(
+        self, own: list[int], repeat: Callable[[int], dict[str, int]]
+    ) -> dict[int, dict[str, int]]:
+        return {index: repeat(index) for index in own}
+
     def totals(self) -> Totals:
+        return self._totals_from(self._sums.total(self._peers, self._cuts))
+
+    def _totals_from(self, sums: dict[str, Tensor]) -> Totals:
         passes, peers = self._passes, self._peers
         divisor = math.fsum(one.weight for one in self.outcomes) / self._unit
         divisor = divisor if passes.mean else 1
-        sums = self._sums.total(peers, self._cuts)
         totals = passes.leaves.totals(sums, self._used, divisor, passes.batch.rows)
         for name, table in self._sparse.items():
             if name in self._used:

@@ -18,6 +18,10 @@ class _Sum:
         self.parts = {name: part.view(shape) for (name, shape), part in parts}
 
 
+# The sums that a leaf is added to in turn, or if there are none, the one that it starts.
+Leaf = tuple[list[_Sum], _Sum]
+
+
 class Sums:
     """It holds about log n sums for n leaves, and keeps their memory from step to step.
 
@@ -29,30 +33,37 @@ class Sums:
         self.shapes, self.device = shapes, device
         self._sums: list[_Sum] = []
         self._depth = 0  # The sums before it are in use.
-        self._chain: list[_Sum] = []  # The leaf is added to the first, that to the next, and so on.
+        self._latest: Leaf | None = None
         self._scratch = torch.zeros(0, dtype=torch.float32, device=device)
 
     def clear(self) -> None:
         self._depth = 0
 
-    def begin_leaf(self, merges: int) -> None:
-        """`merges` is how often the tree adds its top two sums after this leaf."""
-        self._chain = self._sums[self._depth - merges : self._depth][::-1]
+    def begin_leaf(self, merges: int) -> Leaf:
+        """`merges` is how often the tree adds its top two sums after this leaf. Several may be
+        begun at once, if each part then gets their values in order.
+        """
+        chain = self._sums[self._depth - merges : self._depth][::-1]
         self._depth += 1 - merges
         if len(self._sums) < self._depth:
             self._sums.append(_Sum(self.shapes, self.device))
+        self._latest = chain, self._sums[self._depth - 1]
+        return self._latest
 
-    def add(self, name: str, value: Tensor | None, weight: float) -> None:
-        """Each part of the leaf comes once. None stands for zeros."""
-        if not self._chain:
-            _weigh(value, weight, self._sums[self._depth - 1].parts[name])
+    def add(self, name: str, value: Tensor | None, weight: float, leaf: Leaf | None = None) -> None:
+        """Each part of a leaf, by default the latest, comes once. None stands for zeros."""
+        leaf = leaf or self._latest
+        assert leaf is not None
+        chain, start = leaf
+        if not chain:
+            weigh(value, weight, start.parts[name])
             return
         if value is None or weight != 1 or value.dtype != torch.float32:
             size = prod(self.shapes[name])
             if len(self._scratch) < size:
                 self._scratch = self._scratch.new_empty(size)
-            value = _weigh(value, weight, self._scratch[:size].view(self.shapes[name]))
-        for one in self._chain:
+            value = weigh(value, weight, self._scratch[:size].view(self.shapes[name]))
+        for one in chain:
             value = one.parts[name].add_(value)
 
     def total(self, peers: Peers, cuts: list[int]) -> dict[str, Tensor]:
@@ -61,10 +72,14 @@ class Sums:
             self._sums.append(_Sum(self.shapes, self.device))
         held = [one.whole for one in self._sums[: self._depth]]
         peers.sum_subtrees(held, self._sums[0].whole, cuts)
+        return self.lone_total()
+
+    def lone_total(self) -> dict[str, Tensor]:
+        """The same for one who has had all leaves."""
         return self._sums[0].parts
 
 
-def _weigh(value: Tensor | None, weight: float, out: Tensor) -> Tensor:
+def weigh(value: Tensor | None, weight: float, out: Tensor) -> Tensor:
     if value is None or weight == 0:  # What has no weight may be NaN.
         return out.zero_()
     if weight == 1:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from samesum import _native
 from samesum._arrays import to_numpy
 from samesum.torch._grains.passes import Passes
+from samesum.torch._grains.shards import local
 
 MOST_GRAINS = 256
 MOST_BYTES = 4 << 30  # Of what a pass saves for its backward pass.
@@ -37,14 +38,23 @@ class Finding:
     text: str = ""
 
 
-def check(model: nn.Module, passes: Passes, weights: Sequence[float], rounds: bool) -> Finding:
+def room_on(device: torch.device) -> int:
+    """For the activations that the check keeps."""
+    on_gpu = device.type == "cuda"
+    free = torch.cuda.mem_get_info(device)[0] // 2 if on_gpu else _native.usable_memory() // 8
+    return min(free, MOST_BYTES)
+
+
+def check(
+    model: nn.Module, passes: Passes, weights: Sequence[float], rounds: bool, room: int
+) -> Finding:
     """`weights` are those that the step has given its grains. `rounds` says that products are taken
     in 16 bits, where the types of the tensors do not show that.
     """
     batch = passes.batch
     if any(_always_mixes_rows(module) for module in model.modules()):
         return Finding(Verdict.UNKNOWN)
-    sampler = _Sampler(model, passes)
+    sampler = _Sampler(model, passes, room)
     try:
         with _in_evaluation(model), passes.uncompiled():
             grains = [sampler.of_grain(0)]
@@ -54,6 +64,8 @@ def check(model: nn.Module, passes: Passes, weights: Sequence[float], rounds: bo
             whole = sampler.of_leading(count)
             grains += [sampler.of_grain(index) for index in range(1, count)]
     except Exception:  # Too large, random, or not meant to run so. The step itself has worked.
+        if passes.shards:
+            passes.shards.forget_pass()
         return Finding(Verdict.UNKNOWN)
     tolerance = TOLERANCE_IN_16_BITS if rounds or sampler.narrow else TOLERANCE
     with np.errstate(all="ignore"):
@@ -93,13 +105,9 @@ def _in_evaluation(model: nn.Module) -> Iterator[None]:
 class _Sampler:
     """Gives a pass's loss, followed by evenly spaced values of each gradient."""
 
-    def __init__(self, model: nn.Module, passes: Passes) -> None:
-        self._passes = passes
-        self._state = {x.untyped_storage().data_ptr() for x in model.parameters()}
-        device = passes.leaves.device
-        on_gpu = device.type == "cuda"
-        free = torch.cuda.mem_get_info(device)[0] // 2 if on_gpu else _native.usable_memory() // 8
-        self.room = min(free, MOST_BYTES)
+    def __init__(self, model: nn.Module, passes: Passes, room: int) -> None:
+        self._passes, self.room = passes, room
+        self._state = {local(x).untyped_storage()._cdata for x in model.parameters()}
         self.saved, self.narrow = 0, False  # The last pass's bytes; whether any were in 16 bits.
 
     def of_grain(self, index: int) -> np.ndarray:
@@ -119,11 +127,8 @@ class _Sampler:
 
         def count(tensor: Tensor) -> Tensor:
             self.narrow |= tensor.is_floating_point() and tensor.element_size() < 4
-            if (
-                not tensor.is_sparse
-                and (storage := tensor.untyped_storage()).data_ptr() not in seen
-            ):
-                seen.add(storage.data_ptr())
+            if not tensor.is_sparse and (storage := tensor.untyped_storage())._cdata not in seen:
+                seen.add(storage._cdata)
                 self.saved += storage.nbytes()
             if self.saved > self.room:
                 raise MemoryError

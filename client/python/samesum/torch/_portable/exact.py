@@ -54,3 +54,5 @@ MOVES_BYTES = frozenset(
     broadcast_ gather_ monitored_barrier_ recv_ recv_any_source_ scatter_ send wait_tensor
     """.split()  # noqa: SIM905
 )
+
+COPIES_OF_FSDP = frozenset(["all_gather_copy_in", "split_with_sizes_copy"])

@@ -11,7 +11,7 @@ from torch._C import DispatchKey
 from torch._ops import OpOverload
 
 from samesum.torch._portable.evaluate import evaluate, promoted
-from samesum.torch._portable.exact import EXACT, MOVES_BYTES
+from samesum.torch._portable.exact import COPIES_OF_FSDP, EXACT, MOVES_BYTES
 from samesum.torch._portable.registry import (
     COMPOSITIONS,
     DEFINITIONS,
@@ -60,6 +60,7 @@ def _route_below_autograd(operator: OpOverload) -> Route:
     if (
         (operator.namespace == "aten" and base in EXACT)
         or (operator.namespace in ("c10d", "_c10d_functional") and name in MOVES_BYTES)
+        or (operator.namespace == "fsdp" and name in COPIES_OF_FSDP)
         or operator.namespace in ("prim", "profiler")
         or operator.is_view
         or not _ONLY_MOVES.isdisjoint(operator.tags)

@@ -96,7 +96,7 @@ class _OnKernels(_Plain):
         kernels_for(x, dy).layer_weight_gradient(
             self._layer(), x.data_ptr(), dy.data_ptr(), dw.data_ptr()
         )
-        return dw.movedim((-1, -2), (0, 1))
+        return _transposed(dw.view(1, -1, dw.shape[-1])).view(-1, *dw.shape[:-1]).movedim(-1, 1)
 
     def _layer(self) -> _native.Layer:
         window = self.window
@@ -114,13 +114,38 @@ class _OnKernels(_Plain):
         )
 
 
+def _transposed(x: Tensor) -> Tensor:
+    """A copy of `x.mT` without gaps. PyTorch's own takes one value at a time."""
+    if not (x.is_cpu and x.dtype == torch.float32 and x.is_contiguous() and x.data_ptr()):
+        return x.mT.contiguous()
+    count, rows, columns = x.shape
+    result = x.new_empty(count, columns, rows)
+    kernels_for(x).transpose(count, rows, columns, x.data_ptr(), result.data_ptr())
+    return result
+
+
+def _with_channels_last(x: Tensor) -> Tensor:
+    moved = x.movedim(1, -1)
+    if moved.is_contiguous() or not x.is_contiguous():
+        return moved.contiguous()
+    return _transposed(x.flatten(2)).view(moved.shape)
+
+
 def _channels_last(x: Tensor) -> Tensor:
     described(x)
-    return x.movedim(1, -1).contiguous().float()
+    return _with_channels_last(x).float()
 
 
 def _taps_first(weight: Tensor) -> Tensor:
-    return weight.movedim((0, 1), (-1, -2)).contiguous().float()
+    lines = _channels_last(weight)
+    return _transposed(lines.view(1, len(weight), -1)).view(*lines.shape[1:], len(weight))
+
+
+def _in_format(x: Tensor, memory_format: torch.memory_format) -> Tensor:
+    moved = x.movedim(1, -1)
+    if memory_format == torch.contiguous_format and moved.is_contiguous() and not x.is_contiguous():
+        return _transposed(moved.flatten(1, -2)).view(x.shape)
+    return x.contiguous(memory_format=memory_format)
 
 
 @dataclass(frozen=True)
@@ -200,13 +225,13 @@ class Convolution:
         else:
             y, bias = self.plain.output(x, weight, bias), None
         y = y if bias is None else y + bias.view(-1, *[1] * (y.dim() - 2))
-        return y.to(x.dtype).contiguous(memory_format=self.memory_format)
+        return _in_format(y, self.memory_format).to(x.dtype)
 
     def gradients(self, dy: Tensor, x: Tensor, weight: Tensor, wanted: Sequence[bool]) -> Gradients:
         if list(dy.shape) != (self.plain.inputs if self.transposed else self.plain.outputs):
             raise RuntimeError(f"a gradient of {list(dy.shape)} is not that of this convolution")
         dx = dw = db = None
-        dy = dy.movedim(1, -1).contiguous().movedim(-1, 1)
+        dy = _with_channels_last(dy).movedim(-1, 1)
         if wanted[0] and self._is_empty():
             dx = torch.zeros_like(x)
         elif wanted[0]:
@@ -215,11 +240,12 @@ class Convolution:
                 if self.transposed
                 else self.plain.input_gradient(dy, weight)
             )
-            dx = dx.to(x.dtype).contiguous(memory_format=self.memory_format)
+            dx = _in_format(dx, self.memory_format).to(x.dtype)
         if wanted[1]:
             pair = (dy, x) if self.transposed else (x, dy)
-            dw = torch.empty_like(weight)
-            dw = dw.zero_() if self._is_empty() else dw.copy_(self.plain.weight_gradient(*pair))
+            dw = torch.zeros_like(weight) if self._is_empty() else self.plain.weight_gradient(*pair)
+            if (dw.stride(), dw.dtype) != (weight.stride(), weight.dtype):
+                dw = torch.empty_like(weight).copy_(dw)
         if wanted[2]:
             db = dy.sum((0, *range(2, dy.dim())))
         return dx, dw, db

@@ -165,7 +165,8 @@ def linalg_cross(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
 @composition()
 @in_float32
 def cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: int | None = None) -> Any:
-    if p == 2 and (compute_mode == 1 or (not compute_mode and max(a.shape[-2], b.shape[-2]) > 25)):
+    # A product cancels, so it serves only where the differences would take much memory.
+    if p == 2 and compute_mode != 2 and a.shape[-2] * b.shape[-2] * a.shape[-1] > 1 << 16:
         squares = (
             a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * (a @ b.mT)
         )

@@ -176,7 +176,8 @@ def _within(point: Tensor, length: int, padding: int, corners: bool) -> Tensor:
     """`padding` is 0 for zeros, 1 for the border and 2 for a mirror."""
     if padding == 2:
         low, span = (0, length - 1) if corners else (-0.5, length)
-        point = low + span - ((point - low).abs() % max(2 * span, 1) - span).abs()
+        point = (point - low).abs() % max(2 * span, 1)
+        point = torch.where(point < span, point, 2 * span - point) + low
     inside = (point > 0) & (point < length - 1)
     return torch.where(inside, point, point.detach().clamp(0, length - 1)) if padding else point
 
@@ -185,7 +186,10 @@ def _neighbours(
     grid: Tensor, length: int, mode: int, padding: int, corners: bool
 ) -> list[tuple[Tensor, Any]]:
     """`mode` is 0 for linear, 1 for the nearest and 2 for cubic."""
-    point = (grid + 1) / 2 * (length - 1) if corners else ((grid + 1) * length - 1) / 2
+    if corners:
+        point = (grid + 1) / 2 * (length - 1)
+    else:
+        point = grid.new_full((), -1).add(grid + 1, alpha=length) / 2  # With one rounding.
     point = point if mode == 2 else _within(point, length, padding, corners)
     if mode == 1:
         return [(point.round(), 1 + 0 * point.sign())]

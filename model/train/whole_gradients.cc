@@ -1,4 +1,4 @@
-#include "model/train/gradients.h"
+#include "model/train/whole_gradients.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -13,9 +13,10 @@
 
 namespace samesum {
 
-absl::StatusOr<std::unique_ptr<Gradients>> Gradients::Create(const StepContext& context) {
-  std::unique_ptr<Gradients> gradients(new Gradients(context));
-  Gradients& g = *gradients;
+absl::StatusOr<std::unique_ptr<Gradients>> WholeGradients::Create(const StepContext& context,
+                                                                  const Parameters& parameters) {
+  std::unique_ptr<WholeGradients> gradients(new WholeGradients(context, parameters));
+  WholeGradients& g = *gradients;
   // Now, so that a replica that does not fit fails while room can still be made for it.
   RETURN_IF_ERROR(g.sums_.Reserve(1));
   RETURN_IF_ERROR(g.deferred_.Allocate());
@@ -28,7 +29,7 @@ absl::StatusOr<std::unique_ptr<Gradients>> Gradients::Create(const StepContext& 
   return gradients;
 }
 
-void Gradients::OnRunners(absl::FunctionRef<void(GrainRunner&, Share)> work) {
+void WholeGradients::OnRunners(absl::FunctionRef<void(GrainRunner&, Share)> work) {
   const auto run = [&](Share share) {
     const FloatMode mode;
     work(*runners_[share.index], share);
@@ -36,18 +37,48 @@ void Gradients::OnRunners(absl::FunctionRef<void(GrainRunner&, Share)> work) {
   context_.layout.shared ? run({}) : context_.team.Run(run);
 }
 
-void Gradients::OnPasses(absl::FunctionRef<void(Pass&, Share)> work) {
-  OnRunners([&](GrainRunner& runner, Share share) { work(runner.pass(), share); });
+void WholeGradients::FollowWeights(bool /*in_doubt*/) {
+  context_.program.SetParameters(context_.team, [&](int parameter) { return weights(parameter); });
 }
 
-bool Gradients::HadHelp(Range grains) const {
+absl::Status WholeGradients::Forward(const Batch& batch,
+                                     absl::FunctionRef<void(const Pass&, Range)> use) {
+  const int64_t at_once = sizes().pass_rows;
+  OnRunners([&](GrainRunner& runner, Share share) {
+    thread_local NonFinite ignored;
+    const Range mine = share.Of(batch.rows());
+    for (int64_t row = mine.begin; row < mine.end; row += at_once) {
+      const Range rows{row, std::min(row + at_once, mine.end)};
+      runner.pass().Forward(batch, rows, /*step=*/0, ignored);
+      use(runner.pass(), rows);
+    }
+  });
+  return context_.device().Wait();
+}
+
+bool WholeGradients::HadHelp(Range grains) const {
   return std::ranges::any_of(runners_,
                              [&](const auto& runner) { return runner->HelpedWith(grains); });
 }
 
-absl::Status Gradients::Compute(const StepTask& task,
-                                absl::FunctionRef<void(Range, bool)> complete) {
+absl::Status WholeGradients::Compute(const StepTask& task, Peers& peers, double* computed) {
   context_.task = task;
+  peers_ = &peers;
+  RETURN_IF_ERROR(RunStages());
+  context_.device().ReadClock(computed);
+  RETURN_IF_ERROR(queue_.Finish());
+  RETURN_IF_ERROR(sum_audit_.Compare(peers, sum(), rechecks_));
+  AddAllTied();
+  return absl::OkStatus();
+}
+
+absl::Status WholeGradients::Send(Range part) {
+  sent_parts_.clear();
+  for (float* const array : sums_.sums()) sent_parts_.push_back(array + part.begin);
+  return peers_->Sum(context_.task.assignment->cuts(), sent_parts_, part.size());
+}
+
+absl::Status WholeGradients::RunStages() {
   rechecks_.Clear();
   seconds_.assign(runners_.size(), 0);
   for (const auto& runner : runners_) RETURN_IF_ERROR(runner->Prepare());
@@ -69,12 +100,13 @@ absl::Status Gradients::Compute(const StepTask& task,
       RETURN_IF_ERROR(sum_audit_.Plan(window_sums_));
     }
     CompleteSums(stage);
-    for (const Range part : stage.parts) complete(part, &stage == &stages.back());
+    for (const Range& part : stage.parts)
+      queue_.Push([this, &part] { return Send(part); }, /*meanwhile=*/&stage != &stages.back());
   }
   return absl::OkStatus();
 }
 
-void Gradients::CompleteSums(const Layout::Stage& stage) {
+void WholeGradients::CompleteSums(const Layout::Stage& stage) {
   context_.team.Run([&](Share share) {
     const FloatMode mode;
     for (const Range part : stage.parts) {
@@ -90,28 +122,29 @@ void Gradients::CompleteSums(const Layout::Stage& stage) {
   }
 }
 
-void Gradients::AddTied() {
-  float* const total = sums()[0];
+void WholeGradients::AddAllTied() {
   for (size_t parameter = 0; parameter < context_.layout.offsets.size(); ++parameter) {
-    const std::vector<int64_t>& offsets = context_.layout.offsets[parameter];
-    if (offsets.size() < 2) continue;
-    addends_.clear();
-    for (const int64_t offset : offsets)
-      addends_.push_back({total + offset, MergesAfter(std::ssize(addends_), std::ssize(offsets))});
-    context_.whole_team().Run([&](Share share) {
-      context_.device().Fold(addends_, share.Of(context_.graph().parameters[parameter].size()),
-                             total + offsets[0]);
-    });
+    tied_.clear();
+    for (const int64_t offset : context_.layout.offsets[parameter]) tied_.push_back(sum() + offset);
+    AddTied(context_.device(), context_.whole_team(), tied_,
+            context_.graph().parameters[parameter].size());
   }
 }
 
-absl::Status Gradients::Finish(Peers& peers) {
-  RETURN_IF_ERROR(sum_audit_.Compare(peers, sums()[0], rechecks_));
-  AddTied();
+absl::Status WholeGradients::FinishByOperators(float divisor) {
+  context_.team.Run([&](Share share) {
+    const FloatMode mode;
+    for (int node = 1; node < std::ssize(context_.layout.blocks); ++node) {
+      const Layout::Block& block = context_.layout.blocks[node];
+      const ops::OperatorState* const state = context_.program.state(node);
+      if (block.arrays.empty() || state == nullptr) continue;
+      state->FinishGradients(block.PlacesFrom(sum() + block.range.begin), divisor, share);
+    }
+  });
   return absl::OkStatus();
 }
 
-std::optional<v1::Divergence> Gradients::Unrepeated() const {
+std::optional<v1::Divergence> WholeGradients::Unrepeated() const {
   for (const auto& runner : runners_) {
     std::optional<v1::Divergence> finding = runner->rechecks().FirstFinding();
     if (!finding) continue;
@@ -121,18 +154,18 @@ std::optional<v1::Divergence> Gradients::Unrepeated() const {
   return rechecks_.FirstFinding();
 }
 
-NonFinite Gradients::in_data() const {
+NonFinite WholeGradients::in_data() const {
   NonFinite total;
   for (const auto& runner : runners_) total += runner->in_data();
   return total;
 }
 
-double Gradients::idle_seconds() const {
-  return std::ranges::max(seconds_) - std::accumulate(seconds_.begin(), seconds_.end(), 0.0) /
-                                          static_cast<double>(seconds_.size());
+Gradients::Waits WholeGradients::waits() const {
+  const double total = std::accumulate(seconds_.begin(), seconds_.end(), 0.0);
+  return {std::ranges::max(seconds_) - total / static_cast<double>(seconds_.size())};
 }
 
-void Gradients::ForEachAudit(absl::FunctionRef<void(int64_t, uint64_t)> use) const {
+void WholeGradients::ForEachAudit(absl::FunctionRef<void(int64_t, uint64_t)> use) const {
   for (const auto& runner : runners_) {
     const GrainDigests& digests = runner->digests();
     for (size_t audit = 0; audit < digests.audits().size(); ++audit)
@@ -140,7 +173,7 @@ void Gradients::ForEachAudit(absl::FunctionRef<void(int64_t, uint64_t)> use) con
   }
 }
 
-Evidence Gradients::CollectEvidence() const {
+Evidence WholeGradients::CollectEvidence() const {
   Evidence evidence;
   for (const auto& runner : runners_) {
     for (size_t audit = 0; audit < runner->digests().audits().size(); ++audit)
@@ -162,8 +195,9 @@ Evidence Gradients::CollectEvidence() const {
   return evidence;
 }
 
-void Gradients::Retrace(SourceFinder& finder) {
+absl::Status WholeGradients::Retrace(SourceFinder& finder) {
   OnRunners([&](GrainRunner& runner, Share) { runner.Retrace(finder); });
+  return absl::OkStatus();
 }
 
 }  // namespace samesum
