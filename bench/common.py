@@ -29,12 +29,9 @@ def output_of(command: Sequence[object], environment: Mapping[str, str] | None =
 
 
 @contextmanager
-def running(
-    *arguments: object, stdout: int = subprocess.DEVNULL, limit: int | None = None
-) -> Iterator[Process]:
-    """A samesum command, which is killed at the end of the block. `limit` is on its memory."""
-    limiter = [] if limit is None else ["prlimit", f"--data={limit}"]
-    command = [str(word) for word in (*limiter, SAMESUM, *arguments)]
+def running(*arguments: object, stdout: int = subprocess.DEVNULL) -> Iterator[Process]:
+    """A samesum command, which is killed at the end of the block."""
+    command = [str(word) for word in (SAMESUM, *arguments)]
     with subprocess.Popen(command, cwd=ROOT, stdout=stdout, stderr=subprocess.DEVNULL) as process:
         try:
             yield process

@@ -2,9 +2,10 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
@@ -14,6 +15,12 @@ from bench.common import PROGRAMS, SAMESUM, Process, figure, on_two_cores, outpu
 from bench.language_models import gpt2, job_for, train, write_tokens
 
 GIB = 1 << 30
+# Runs a command, and prints the peak of its largest process.
+WITH_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 Job = dict[str, Any]
 
 
@@ -41,12 +48,11 @@ def dense(width: int, layers: int, rows: int) -> Job:
     }
 
 
-class Peaks(NamedTuple):
-    """In bytes."""
-
-    worker: int  # The largest.
+class Outcome(NamedTuple):
+    worker: int  # The largest one's peak, in bytes.
     coordinator: int
-    said: str  # The kind of sharding.
+    weights: float
+    ledger: bytes
 
 
 def peak_of(process: Process) -> int:
@@ -68,44 +74,27 @@ def folder_for(job: Job) -> Iterator[Path]:
         yield folder
 
 
-def on_workers(
-    folder: Path,
-    processes: int,
-    flags: Sequence[object],
-    limit: int | None = None,
-    saves: bool = True,
-) -> Peaks:
-    """Trains on new workers, which share 2 threads if they can. `limit` is on each one's memory."""
+def weights_in(run: Path) -> float:
+    return (run / "weights.safetensors").stat().st_size / 4
+
+
+def on_workers(folder: Path, processes: int, kind: str) -> Outcome:
+    """Three steps on new workers, which share 2 threads if they can."""
     with ExitStack() as stack:
-        state = stack.enter_context(tempfile.TemporaryDirectory(dir=folder))
+        state = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
         serve = ["serve", "--listen", "127.0.0.1:0", "--http", "", "--json", "--timeout", 120]
-        serve += [
-            "--state",
-            state,
-            "--data-root",
-            folder,
-            *(["--checkpoint-every", 1] if saves else []),
-        ]
+        serve += ["--state", state, "--data-root", folder, "--checkpoint-every", 1]
         coordinator = stack.enter_context(running(*serve, stdout=subprocess.PIPE))
         assert coordinator.stdout
         address = ["--coordinator", json.loads(coordinator.stdout.readline())["listen"]]
         threads = max(2 // processes, 1)
         work = ["worker", *address, "--threads", threads, "--cache", folder / "cache"]
-        workers = [stack.enter_context(running(*work, limit=limit)) for _ in range(processes)]
-        command = [
-            SAMESUM,
-            "train",
-            folder / "job.json",
-            *address,
-            "--workers",
-            processes * threads,
-        ]
-        status = json.loads(output_of([*command, *flags, "--json"]))
-        return Peaks(max(map(peak_of, workers)), peak_of(coordinator), status["sharding"])
-
-
-def weights_in(run: Path) -> float:
-    return (run / "weights.safetensors").stat().st_size / 4
+        workers = [stack.enter_context(running(*work)) for _ in range(processes)]
+        flags = ["--workers", processes * threads, "--steps", 3, "--shard", kind]
+        output_of([SAMESUM, "train", folder / "job.json", *address, *flags])
+        (run,) = state.iterdir()
+        peaks = max(map(peak_of, workers)), peak_of(coordinator)
+        return Outcome(*peaks, weights_in(run), (run / "ledger.jsonl").read_bytes())
 
 
 def measure_memory(_rounds: int) -> str:
@@ -113,25 +102,20 @@ def measure_memory(_rounds: int) -> str:
     columns = []
     for job in (llama(512, 13, 8000, rows=8, length=128), dense(2048, 12, rows=64)):
         with folder_for(job) as folder:
-            run = folder / "run"
-            flags = ["--steps", 3, "--out", run, "--overwrite", "--shard"]
-            peaks, ledgers = [], set()
-            for processes, kind in ways:
-                peaks.append(on_workers(folder, processes, [*flags, kind]))
-                ledgers.add((run / "ledger.jsonl").read_bytes())
-            if len(ledgers) != 1:
-                raise SystemExit("the ledgers differ")
-            columns.append([f"{one.worker / weights_in(run):.1f}" for one in peaks])
-            coordinator = [figure(one.coordinator / 2**20) for one in peaks]
-    header = [
-        "Processes",
-        "Sharded",
-        "Llama: bytes for each weight",
-        "Dense layers",
-        "Coordinator, MiB",
-    ]
-    rows = zip(ways, *columns, coordinator, strict=True)
-    return table(header, ([str(count), f"`{kind}`", *rest] for (count, kind), *rest in rows))
+            columns.append([on_workers(folder, *way) for way in ways])
+        if len({one.ledger for one in columns[-1]}) != 1:
+            raise SystemExit("the ledgers differ")
+    rows = (
+        [
+            str(count),
+            f"`{kind}`",
+            *(f"{one.worker / one.weights:.1f}" for one in both),
+            figure(max(one.coordinator for one in both) / 2**20),
+        ]
+        for (count, kind), *both in zip(ways, *columns, strict=True)
+    )
+    models = ["Llama: bytes for each weight", "Dense layers"]
+    return table(["Processes", "Sharded", *models, "Coordinator, MiB"], rows)
 
 
 def run_speed(rounds: int) -> str:
@@ -157,17 +141,12 @@ def run_large(_rounds: int) -> str:
 
         def row(title: str, processes: int, *flags: object) -> list[str]:
             began = time.monotonic()
-            peaks = on_workers(
-                folder, processes, flags, limit if processes > 1 else None, saves=False
-            )
-            sizes = [f"{peaks.worker / GIB:.2f}", figure(peaks.coordinator / 2**20)]
-            return [
-                title,
-                str(processes),
-                f"`{peaks.said}`",
-                *sizes,
-                figure(time.monotonic() - began),
-            ]
+            limiter = ["prlimit", f"--data={limit}"] if processes > 1 else []
+            command = [*limiter, SAMESUM, "train", folder / "job.json", "--processes", processes]
+            timed = [sys.executable, "-c", WITH_PEAK, *command, *flags, "--timeout", 120, "--json"]
+            status, peak = map(json.loads, output_of(timed).splitlines())
+            figures = figure(peak / GIB), figure(time.monotonic() - began)
+            return [title, str(processes), f"`{status['sharding']}`", *figures]
 
         rows = [
             row("Steps 1 and 2", 4, "--steps", 2, "--out", broken),
@@ -176,10 +155,10 @@ def run_large(_rounds: int) -> str:
         ]
         output_of([SAMESUM, "diff", broken, unbroken])
         weights = weights_in(broken)
-    header = ["Run", "Processes", "Sharded", "Largest worker, GiB", "Coordinator, MiB", "Seconds"]
     return (
-        f"{table(header, rows)}\n\nThe model has {weights / 1e6:.0f} million weights, and a state of "
-        f"{12 * weights / GIB:.1f} GiB. Each limit is {limit / GIB:.0f} GiB. The two runs are identical."
+        table(["Run", "Processes", "Sharded", "Largest process, GiB", "Seconds"], rows)
+        + f"\n\nThe model has {weights / 1e6:.0f} million weights, and a state of "
+        f"{12 * weights / GIB:.1f} GiB. Each limit is {limit // GIB} GiB. The runs are identical."
     )
 
 

@@ -251,7 +251,9 @@ class ClientService final : public v1::Coordinator::Service {
         for (int64_t at = 0; at == 0 || at < bytes.size(); at += kChunkBytes) {
           v1::FileChunk chunk;
           if (at == 0) chunk.set_path(path);
-          chunk.set_data(std::string(bytes.view().substr(at, kChunkBytes)));
+          const Bytes piece = bytes.Slice(at, kChunkBytes);
+          chunk.set_data(std::string(piece.view()));
+          DropPages(piece);
           if (!stream->Write(chunk)) return ClientIsGone();
         }
       }

@@ -95,7 +95,7 @@ absl::StatusOr<std::vector<int64_t>> Verification::CheckWeights() {
     if (unborn) return Invalid("%s: has saved nothing yet", run_.folder.string());
     return Damaged("%s: has no checkpoint", run_.folder.string());
   }
-  const std::string weights_sha256 = files_.weights.ok() ? Sha256(files_.weights->view()) : "";
+  const std::string weights_sha256 = files_.weights.ok() ? Sha256({&*files_.weights, 1}) : "";
   for (size_t i = 0; i < checkpoints.size(); ++i) {
     const int64_t step = checkpoints[i];
     const std::string path = run_.checkpoint(step);

@@ -158,7 +158,7 @@ absl::StatusOr<PretrainedFolder::Weights> PretrainedFolder::ReadWeights() const 
     if (!file) return Invalid("%s: is missing, though %s names it", label, kIndex);
     ASSIGN_OR_RETURN(const Bytes content, file->Content());
     RETURN_IF_ERROR(Within(label, AddShard(content, promised, weights.tensors)));
-    absl::StrAppendFormat(&sums, "%s  %s\n", Sha256(content.view()), name);
+    absl::StrAppendFormat(&sums, "%s  %s\n", Sha256({&content, 1}), name);
     weights.files.push_back(*std::move(file));
   }
   weights.sha256 = Sha256(sums);

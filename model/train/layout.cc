@@ -31,8 +31,8 @@ bool IsDeferred(const Graph& graph, const Node& node, bool shared) {
                         levels * WeightsOf(graph, node);
 }
 
-// Either a row alone is work enough to share, or a thread's own gradients would take too much
-// memory.
+// Either a row alone is work enough to share, or too much memory would go to a thread's own
+// gradients or to the packed weights.
 bool SuitsSharedPasses(const Graph& graph) {
   int64_t folded = 0;
   for (const Node& node : graph.nodes) {
@@ -40,7 +40,8 @@ bool SuitsSharedPasses(const Graph& graph) {
       folded += WeightsOf(graph, node);
   }
   const int64_t parameters = graph.parameter_count();
-  return (parameters >= 4 << 20 && graph.multiply_adds() / 32 >= parameters) || folded >= 16 << 20;
+  return (parameters >= 4 << 20 && graph.multiply_adds() / 32 >= parameters) ||
+         folded >= 16 << 20 || parameters >= 32 << 20;
 }
 
 }  // namespace

@@ -124,10 +124,15 @@ TEST_P(ResultsTest, SumsOfSubtreesGiveTheWholeTree) {
     std::vector<float*> sums(arrays.size());
     std::ranges::transform(arrays, sums.begin(),
                            [](Array& a) { return reinterpret_cast<float*>(a.data()); });
+    const Array whole = sum_of({0, 23});
+    Array own(whole.size() / 5);
+    EXPECT_OK(group.ScatterSubtrees({sums.data(), sums.size()}, reinterpret_cast<float*>(own.data()), 220, cuts));
+    EXPECT_EQ(std::memcmp(own.data(), &whole[group.rank() * own.size()], own.size()), 0);
+
     if (arrays.empty()) arrays.push_back(leaves[0]);
     EXPECT_OK(group.SumSubtrees({sums.data(), sums.size()},
                                 reinterpret_cast<float*>(arrays[0].data()), 1100, cuts));
-    EXPECT_TRUE(SameBytes(arrays[0], sum_of({0, 23})));
+    EXPECT_TRUE(SameBytes(arrays[0], whole));
   });
 }
 

@@ -13,6 +13,7 @@ from tiny_gpt2 import packed_rows
 from tiny_llama import LORA, write_job
 
 import samesum
+from samesum.v1.job_pb2 import Sharding
 
 SETTINGS = {"temperature": 1.3, "top_k": 50, "top_p": 0.9, "seed": 5}
 LONG = {"ignore_eos": True, "temperature": 1}
@@ -146,3 +147,24 @@ def test_a_job_starts_from_anothers_latest_step(tmp_path, coordinator, client, s
     second = create(client, path, start_from=first)
     assert bits(client.predict(second, [[1, 2]])) == bits(client.predict(first, [[1, 2]]))
     assert all("lora_" in name for name in client.get_weights(second))
+
+
+def test_shards_answer_each_call_as_the_whole_model_does(tmp_path, coordinator, client, start):
+    for _ in range(3):
+        start("worker", *coordinator.flag, "--threads", 1)
+    eventually(lambda: len(client.list_workers()) == 3)
+    path = write_job(tmp_path, config={"hidden_size": 72})
+
+    def answers(sharding):
+        job = create(client, path, sharding=sharding)
+        for step in (1, 2):
+            made = client.generate(job, PROMPTS, 9, logits=True, **SETTINGS)
+            result = client.submit_step(job, step, *packed_rows(5), return_log_probs=True)
+            yield bits(made.logits), result.chain, list(result.log_probs)
+            yield bits(client.predict(job, [[1, 2]]))
+            with pytest.raises(samesum.Error, match="131"):
+                client.predict(job, [[131]])
+        yield {name: bits(array) for name, array in client.get_weights(job).items()}
+        assert Sharding.Kind.Name(client.get_job(job).sharding) == sharding
+
+    assert list(answers("none")) == list(answers("state")) == list(answers("weights"))

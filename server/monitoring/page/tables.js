@@ -109,10 +109,12 @@ export function renderGpus(processes) {
 
 function wordsFor(event) {
   const { step, message } = event;
+  const shards = { state: ", in shards of the state", weights: ", in shards of the weights" }[event.sharding] ?? "";
   const words = {
     created: () => "Created",
     started: () => `Asked to run to step ${whole(event.last_step)}`,
-    loading: () => `Step ${whole(step)} loaded on ${counted(event.workers, "worker")}`,
+    loading: () => `Step ${whole(step)} loaded on ${counted(event.workers, "worker")}${shards}`,
+    abandoned: () => `Step ${whole(step)} was not saved, since ${event.worker} is gone`,
     saved: () => `Saved step ${whole(step)}`,
     interrupted: () => `Interrupted after step ${whole(step)}: ${message}`,
     ended: () => `Ended: ${message}`,

@@ -213,7 +213,7 @@ class Grains:
         return dict([*self.model.named_parameters(), *self.model.named_buffers()])
 
     def _summaries(self, tensors: Mapping[str, Tensor]) -> dict[str, Summary]:
-        """Of whole tensors, which are named as the model's. Shards count only if they are gathered."""
+        """Of whole tensors, named as the model's. Shards count only if they are gathered."""
         if self._shards is None:
             return {name: summary_of(x) for name, x in tensors.items()}
         state = self._state()

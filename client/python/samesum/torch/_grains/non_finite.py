@@ -38,7 +38,9 @@ def _trace(model: nn.Module, passes: Passes, index: int) -> str | None:
     def after(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         label = f"{name or 'the model'} ({type(module).__name__})"
         if not places and _is_non_finite(output):
-            own = [key for key, x in module.named_parameters(name, False) if _is_non_finite(x)]
+            # Copies, since FSDP could not free a tensor that NumPy has seen.
+            copies = {key: x.detach().clone() for key, x in module.named_parameters(name, False)}
+            own = [key for key, x in copies.items() if _is_non_finite(x)]
             side = "input" if _is_non_finite(inputs) else "output"
             places.append(f"the parameter {own[0]}" if own else f"the {side} of {label}")
         for value in values_in(output):

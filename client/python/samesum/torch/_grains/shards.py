@@ -40,7 +40,7 @@ def as_shard_of(parameter: Any, own: Tensor) -> Tensor:
 
 
 class Shards:
-    """It only reads FSDP's state, and stands in for its reduce-scatter. FSDP gathers the weights."""
+    """FSDP gathers the weights as it always does. This stands in for its reduce-scatter."""
 
     @staticmethod
     def of(model: nn.Module, peers: Peers) -> "Shards | None":

@@ -49,6 +49,7 @@ EXACT = frozenset(
 # Of torch.distributed. The samesum backend's own calls never come by.
 MOVES_BYTES = frozenset(
     """
+    _wrap_tensor_autograd
     _allgather_base_ all_gather_into_tensor allgather_ allgather_coalesced_
     allgather_into_tensor_coalesced_ all_to_all_single alltoall_ alltoall_base_ barrier broadcast
     broadcast_ gather_ monitored_barrier_ recv_ recv_any_source_ scatter_ send wait_tensor

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 from samesum.torch._portable.kernels import processor
@@ -26,6 +27,8 @@ class Portable(TorchDispatchMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
+        if FakeTensor in types:  # It has no values. DTensor finds its shapes so.
+            return func(*args, **(kwargs or {}))
         # A subclass comes back here with its plain tensors.
         if types and any(
             kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types
