@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -140,13 +139,11 @@ def run_large(_rounds: int) -> str:
         broken, unbroken = folder / "broken", folder / "unbroken"
 
         def row(title: str, processes: int, *flags: object) -> list[str]:
-            began = time.monotonic()
             limiter = ["prlimit", f"--data={limit}"] if processes > 1 else []
             command = [*limiter, SAMESUM, "train", folder / "job.json", "--processes", processes]
             timed = [sys.executable, "-c", WITH_PEAK, *command, *flags, "--timeout", 120, "--json"]
             status, peak = map(json.loads, output_of(timed).splitlines())
-            figures = figure(peak / GIB), figure(time.monotonic() - began)
-            return [title, str(processes), f"`{status['sharding']}`", *figures]
+            return [title, str(processes), f"`{status['sharding']}`", figure(peak / GIB)]
 
         rows = [
             row("Steps 1 and 2", 4, "--steps", 2, "--out", broken),
@@ -156,7 +153,7 @@ def run_large(_rounds: int) -> str:
         output_of([SAMESUM, "diff", broken, unbroken])
         weights = weights_in(broken)
     return (
-        table(["Run", "Processes", "Sharded", "Largest process, GiB", "Seconds"], rows)
+        table(["Run", "Processes", "Sharded", "Largest process, GiB"], rows)
         + f"\n\nThe model has {weights / 1e6:.0f} million weights, and a state of "
         f"{12 * weights / GIB:.1f} GiB. Each limit is {limit // GIB} GiB. The runs are identical."
     )

@@ -36,10 +36,12 @@ bool IsVacant(const RunFiles& run) {
          !error;
 }
 
-void RemoveDraftsIn(const Path& folder) {
+void RemoveDraftsIn(const Path& folder, std::filesystem::file_time_type before =
+                                            std::filesystem::file_time_type::max()) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    if (NewFile::IsDraft(entry.path())) unlink(entry.path().c_str());
+    if (NewFile::IsDraft(entry.path()) && entry.last_write_time(ignored) < before)
+      unlink(entry.path().c_str());
   }
 }
 
@@ -148,6 +150,7 @@ absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
     RETURN_IF_ERROR(ledger_.Sync());
     RETURN_IF_ERROR(WriteCheckpoint(files_.checkpoint(checkpoint.step), checkpoint));
     checkpoints_.insert(checkpoint.step);
+    RemoveOtherShardsOf(checkpoint);
     RETURN_IF_ERROR(WriteFile(files_.weights(), weights));
   } else if (const auto there = MapFile(files_.weights());
              !there.ok() || Sha256({&*there, 1}) != sha256) {
@@ -157,7 +160,10 @@ absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
     unlink(files_.checkpoint(*checkpoints_.begin()).c_str());
     checkpoints_.erase(checkpoints_.begin());
   }
-  RemoveUnlistedShards(checkpoint);
+  // Those of a later step may be on their way to a manifest.
+  for (const auto& [step, path] : files_.Shards()) {
+    if (step < checkpoint.step && !checkpoints_.contains(step)) unlink(path.c_str());
+  }
   std::error_code ignored;
   if (exists(files_.batches(), ignored)) {
     while (oldest_batch_ <= *checkpoints_.begin()) {
@@ -168,19 +174,17 @@ absl::StatusOr<std::string> RunFolder::Save(const Checkpoint& checkpoint) {
   return sha256;
 }
 
-void RunFolder::RemoveUnlistedShards(const Checkpoint& latest) const {
-  const int ranks = latest.shards ? static_cast<int>(latest.shards->checksums.size()) : 0;
+void RunFolder::RemoveOtherShardsOf(const Checkpoint& written) const {
+  const int ranks = written.shards ? static_cast<int>(written.shards->checksums.size()) : 0;
   std::set<Path> listed;
   for (int rank = 0; rank < ranks; ++rank)
-    listed.insert(ShardPath(files_.checkpoint(latest.step), rank, ranks));
+    listed.insert(ShardPath(files_.checkpoint(written.step), rank, ranks));
   for (const auto& [step, path] : files_.Shards()) {
-    // Those of a later step may be on their way to a manifest.
-    if (step == latest.step ? !listed.contains(path)
-                            : step < latest.step && !checkpoints_.contains(step))
-      unlink(path.c_str());
+    if (step == written.step && !listed.contains(path)) unlink(path.c_str());
   }
-  // Those of workers that died while they wrote.
-  if (latest.shards) RemoveDraftsIn(files_.checkpoints());
+  // What has stood still since then is from a worker that died while it wrote.
+  std::error_code ignored;
+  if (ranks > 0) RemoveDraftsIn(files_.checkpoints(), last_write_time(*listed.begin(), ignored));
 }
 
 absl::StatusOr<Checkpoint> RunFolder::LatestCheckpoint() {

@@ -89,8 +89,8 @@ class RunFolder {
  private:
   RunFolder(const Path& folder, Descriptor ledger, const LedgerSurvey& content);
 
-  // With save_mutex_.
-  void RemoveUnlistedShards(const Checkpoint& latest) const;
+  // What earlier attempts at that step have left.
+  void RemoveOtherShardsOf(const Checkpoint& written) const;
 
   const RunFiles files_;
   Ledger ledger_;

@@ -82,6 +82,7 @@ void GatheredWeights::StartPass(PassPlan::Mode mode) {
   plan_ = &plans_[mode];
   now_ = 0;
   tickets_.clear();
+  in_use_.clear();
   arrived_ = 0;
 }
 

@@ -57,6 +57,7 @@ void GradientShard::StartRound(const Rounds::Round& round) {
   turns_.clear();
   for (const Rounds::Sum& sum : round.sums) turns_.push_back(sums_.Push(sum.grains));
   sent_ = 0;
+  travelling_.reset();
 }
 
 std::span<float* const> GradientShard::PlacesOf(size_t subtree, int node) {

@@ -1,6 +1,7 @@
 #ifndef SAMESUM_MODEL_TRAIN_PEER_QUEUE_H_
 #define SAMESUM_MODEL_TRAIN_PEER_QUEUE_H_
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/status/status.h>
 
 #include <condition_variable>
@@ -8,6 +9,7 @@
 #include <functional>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "kernels/device.h"
@@ -32,6 +34,11 @@ class PeerQueue {
   void Await(Ticket ticket);
   // Awaits all, and returns the first failure. Only now may the caller use the peers itself.
   absl::Status Finish();
+
+  // Ends with Finish, so that no call outlives its caller when memory runs out.
+  [[nodiscard]] auto FinishAtExit() {
+    return absl::Cleanup([this] { Finish().IgnoreError(); });
+  }
 
   // That a processor has spent in those two, since the last call.
   double TakeWaitedSeconds() { return std::exchange(waited_seconds_, 0); }

@@ -158,6 +158,7 @@ absl::Status ShardedGradients::Train(const Rounds::Round& round) {
 }
 
 absl::Status ShardedGradients::Compute(const StepTask& task, Peers& peers, double* computed) {
+  const auto finish = queue_.FinishAtExit();
   const Device& device = context_.device();
   context_.task = task;
   rounds_.emplace(*task.assignment, pass_grains_);
@@ -228,6 +229,7 @@ Evidence ShardedGradients::CollectEvidence() const {
 }
 
 absl::StatusOr<Evidence> ShardedGradients::Recompute(int64_t grain) {
+  const auto finish = queue_.FinishAtExit();
   digests_.Clear();
   digests_.Add(grain, /*owner=*/false);
   RETURN_IF_ERROR(Audit(0));
@@ -238,6 +240,7 @@ absl::StatusOr<Evidence> ShardedGradients::Recompute(int64_t grain) {
 }
 
 absl::Status ShardedGradients::Retrace(SourceFinder& finder) {
+  const auto finish = queue_.FinishAtExit();
   for (const Rounds::Round& round : rounds_->all()) {
     const Range grains = round.RunOf(context_.shard.rank);
     const Range rows = grains.empty() ? Range() : context_.RowsOf(grains);
@@ -254,6 +257,7 @@ absl::Status ShardedGradients::Retrace(SourceFinder& finder) {
 
 absl::Status ShardedGradients::Forward(const Batch& batch,
                                        absl::FunctionRef<void(const Pass&, Range)> use) {
+  const auto finish = queue_.FinishAtExit();
   const FloatMode mode;
   const v1::Job& job = context_.graph().job;
   const int64_t at_once =
@@ -273,6 +277,7 @@ absl::Status ShardedGradients::Forward(const Batch& batch,
 }
 
 absl::Status ShardedGradients::GatherWeights(bool want) {
+  const auto finish = queue_.FinishAtExit();
   RETURN_IF_ERROR(weights_.GatherAll(want));
   return Wait();
 }

@@ -64,6 +64,7 @@ bool WholeGradients::HadHelp(Range grains) const {
 absl::Status WholeGradients::Compute(const StepTask& task, Peers& peers, double* computed) {
   context_.task = task;
   peers_ = &peers;
+  const auto finish = queue_.FinishAtExit();
   RETURN_IF_ERROR(RunStages());
   context_.device().ReadClock(computed);
   RETURN_IF_ERROR(queue_.Finish());

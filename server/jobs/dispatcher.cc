@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "model/train/saved_state.h"
-#include "model/train/sharding.h"
 #include "server/jobs/recorder.h"
 
 namespace samesum {
@@ -178,13 +177,11 @@ void Dispatcher::Send(Lock& lock, ScheduledTask scheduled) {
   const bool from_checkpoint = task.has_load() && !task.load().has_source();
   absl::StatusOr<std::vector<Tensors>> tensors =
       std::vector{scheduled.query ? scheduled.query->tensors : Tensors()};
-  bool from_shards = false;
   if (from_checkpoint) {
     const auto ranks = static_cast<int>(group_.connections().size());
     tensors = Unlocked(lock, [&]() -> absl::StatusOr<std::vector<Tensors>> {
       ASSIGN_OR_RETURN(Checkpoint checkpoint, scheduled.job->LoadWholeState());
       task.mutable_load()->set_step(checkpoint.step);
-      from_shards = checkpoint.shards.has_value();
       if (!task.for_shards()) return std::vector{std::move(checkpoint.tensors)};
       return CutIntoShards(scheduled.job->graph(), checkpoint.tensors, ranks);
     });
@@ -200,7 +197,6 @@ void Dispatcher::Send(Lock& lock, ScheduledTask scheduled) {
   }
   if (!tensors.ok()) return Fail(*scheduled.job, tensors.status());
   if (scheduled.job && !scheduled.job->replicas().granted()) return;  // It has failed meanwhile.
-  if (from_shards) scheduled.job->replicas().NoteShardedCheckpoint();
   if (from_checkpoint) {
     scheduled.job->NoteLatestCheckpoint(task.load().step());
     scheduled.job->replicas().GrantLoad(task.load().step());
@@ -245,13 +241,9 @@ absl::Status Dispatcher::Record(Lock& lock, Job& job, const Reply& reply) {
 
 // A job that has had enough workers may get them again.
 bool Dispatcher::WaitsForMemory(Job& job, const absl::Status& why) {
-  const std::vector<int64_t> memory = group_.MemoryByRank();
-  const double needed =
-      BytesForEach(job.graph(), job.replicas().sharding(), static_cast<int>(memory.size()));
-  if (!job.definition().keeps_intent || !job.replicas().were_sharded() || job.step() == 0 ||
-      2 * needed < static_cast<double>(std::ranges::min(memory))) {
+  const bool has_run = job.step() > 0 || job.replicas().ranks();
+  if (!job.definition().keeps_intent || !has_run || job.intent().sharding() == v1::Sharding::none)
     return false;
-  }
   job.replicas().RequireLoad();
   job.replicas().NoteLackOfMemory(true);
   job.Warn("the job waits for more workers: " + MessageOf(why));
@@ -288,9 +280,12 @@ void Dispatcher::Receive(Lock& lock, Reply reply) {
   status.Update(Record(lock, job, reply));
   if (status.ok() && scheduled.task.has_save() && report.step() != job.replicas().reported())
     status = absl::InternalError("a checkpoint is of the wrong step");
-  if (!status.ok() && scheduled.task.has_load() && WaitsForMemory(job, status)) return;
+  if (!status.ok() && report.lacks_memory() && WaitsForMemory(job, status)) return;
   if (!status.ok()) return Fail(job, status);
-  if (scheduled.task.has_load()) job.replicas().NoteReached(scheduled.task.load().step());
+  if (scheduled.task.has_load()) {
+    job.replicas().NoteReached(scheduled.task.load().step());
+    job.replicas().NoteLoadedOn(static_cast<int>(group_.connections().size()));
+  }
   if (scheduled.task.has_save()) {
     job.checkpoints().NoteReceived(report.step());
     scheduled.task.for_shards()

@@ -185,8 +185,13 @@ void Job::CountStep(const v1::StepResult& step, const History::Bucket& bucket,
 void Job::NoteDivergence(v1::Divergence& divergence) {
   findings_.Add(divergence);
   if (divergence.repaired()) statistics_.CountRepair();
-  Warn(divergence.message() +
-       (divergence.repaired() ? ". The step is run again, so no bit of the run changes" : ""));
+  // A shard's window may come late to a fault that stays.
+  const bool maybe_late = replicas_.sharded() && divergence.repeated();
+  Warn(divergence.message() + (!divergence.repaired() ? ""
+                               : maybe_late
+                                   ? ". The step is run again, but earlier ones may be wrong; "
+                                     "check them with `samesum verify`"
+                                   : ". The step is run again, so no bit of the run changes"));
   folder_->Log("diverged", {{"step", divergence.step()},
                             {"kind", v1::Divergence::Kind_Name(divergence.kind())},
                             {"tensor", divergence.tensor()},

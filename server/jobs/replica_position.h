@@ -23,16 +23,13 @@ class ReplicaPosition {
   bool sharded() const {
     return sharding_ == v1::Sharding::state || sharding_ == v1::Sharding::weights;
   }
-  // Whether they or a checkpoint have ever been.
-  bool were_sharded() const { return were_sharded_; }
+  // Of the last group that has loaded them, if one has.
+  std::optional<int> ranks() const { return ranks_; }
   // Whether the group has too little memory for them, so that the job waits for another.
   bool lack_memory() const { return lack_memory_; }
 
-  void NoteSharding(v1::Sharding::Kind kind) {
-    sharding_ = kind;
-    were_sharded_ = were_sharded_ || sharded();
-  }
-  void NoteShardedCheckpoint() { were_sharded_ = true; }
+  void NoteSharding(v1::Sharding::Kind kind) { sharding_ = kind; }
+  void NoteLoadedOn(int ranks) { ranks_ = ranks; }
   void NoteLackOfMemory(bool lack) { lack_memory_ = lack; }
   void GrantLoad(int64_t step) { granted_ = step; }
   // For a job that is loaded: `steps` more, but none past `limit`. Returns the last.
@@ -55,7 +52,7 @@ class ReplicaPosition {
   std::optional<int64_t> granted_;
   std::optional<int64_t> reported_;
   v1::Sharding::Kind sharding_ = v1::Sharding::automatic;
-  bool were_sharded_ = false;
+  std::optional<int> ranks_;
   bool lack_memory_ = false;
 };
 

@@ -95,6 +95,10 @@ void Scheduler::PlanLoad(Job& job, v1::Task::Load& load) const {
   load.set_step(job.checkpoints().saved_step());
   load.set_sharding(ShardingOn(group, job));
   job.replicas().NoteSharding(load.sharding());
+  if (job.replicas().sharded()) {
+    const auto ranks = static_cast<int>(group.connections().size());
+    load.set_least_ranks(job.replicas().ranks().value_or(job.step() > 0 ? ranks : 1));
+  }
   if (const std::optional<int> source = SourceFor(job)) {
     load.set_source(*source);
     load.set_step(StepHeld(*group.connections()[*source], job));

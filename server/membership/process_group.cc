@@ -158,6 +158,7 @@ std::optional<Reply> ProcessGroup::Receive(const v1::Task& task) {
     if (code == absl::StatusCode::kOk || weight <= worst) continue;
     worst = weight;
     reply.report.set_error_code(own.error_code());
+    reply.report.set_lacks_memory(own.lacks_memory());
     reply.report.set_error_message(
         absl::StrFormat("%s (on worker %s)", own.error_message(), connection->process.name()));
   }
@@ -165,8 +166,10 @@ std::optional<Reply> ProcessGroup::Receive(const v1::Task& task) {
   const auto code_of = [&](const auto& connection) {
     return static_cast<absl::StatusCode>(EndOf(task, *connection)->report.error_code());
   };
+  // But the fewer there are, the larger their shards.
+  const int64_t least = reply.report.lacks_memory() ? std::max(task.load().least_ranks(), 1) : 1;
   if (task.has_load() && worst == 2 &&
-      std::ranges::count(recipients, absl::StatusCode::kOk, code_of) > 0) {
+      std::ranges::count(recipients, absl::StatusCode::kOk, code_of) >= least) {
     for (const auto& connection : recipients) {
       if (code_of(connection) == absl::StatusCode::kOk || IsInterruption(code_of(connection)))
         continue;

@@ -125,8 +125,9 @@ TEST_P(ResultsTest, SumsOfSubtreesGiveTheWholeTree) {
     std::ranges::transform(arrays, sums.begin(),
                            [](Array& a) { return reinterpret_cast<float*>(a.data()); });
     const Array whole = sum_of({0, 23});
-    Array own(whole.size() / 5);
-    EXPECT_OK(group.ScatterSubtrees({sums.data(), sums.size()}, reinterpret_cast<float*>(own.data()), 220, cuts));
+    Array own(whole.size() / 5, '\0');
+    EXPECT_OK(group.ScatterSubtrees({sums.data(), sums.size()},
+                                    reinterpret_cast<float*>(own.data()), 220, cuts));
     EXPECT_EQ(std::memcmp(own.data(), &whole[group.rank() * own.size()], own.size()), 0);
 
     if (arrays.empty()) arrays.push_back(leaves[0]);

@@ -59,11 +59,14 @@ def test_a_coordinator_that_is_out_of_memory_says_so(coordinator):
     with grpc.insecure_channel(coordinator.listen, NO_PROXY) as channel:
         api = Api(channel)
         allow_more(coordinator.process, 100 << 20)
+        # Only a tensor that starts as another's transpose is ever whole in its memory.
+        layers = [{"dense": {"units": 6000}}, {"name": "a", "dense": {"units": 6000}}]
+        turned = {"dense": {"units": 6000, "transpose_of": "a"}}
         with pytest.raises(grpc.RpcError, match="the coordinator is out of memory") as error:
-            api.call("CreateJob", job=LINE | {"layers": [*wide(8000), *LINE["layers"]]})
+            api.call("CreateJob", job=LINE | {"layers": [*layers, turned, *LINE["layers"]]})
         assert error.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
         assert [job.job_id for job in api.call("ListJobs").jobs] == []
-        assert api.call("CreateJob", job=LINE).job_id
+        assert api.call("CreateJob", job=LINE | {"layers": [*layers, *LINE["layers"]]}).job_id
 
 
 def test_workers_meet_though_clients_have_filled_the_store(coordinator, start):

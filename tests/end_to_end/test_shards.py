@@ -4,7 +4,6 @@ import json
 import os
 import resource
 import shutil
-import signal
 import time
 
 import numpy as np
@@ -159,49 +158,36 @@ def test_a_wrong_bit_in_a_shard_is_blamed_and_repaired(job, coordinator, start, 
     assert bits_of(tmp_path / "run") == calm(job, 5)
 
 
-def limited_to(mib):
-    return lambda: resource.setrlimit(resource.RLIMIT_DATA, (mib << 20, mib << 20))
+def limit(process, mib):
+    resource.prlimit(process.pid, resource.RLIMIT_DATA, (mib << 20, resource.RLIM_INFINITY))
 
 
-def test_workers_that_are_too_small_share_the_weights_and_wait_for_more(
-    coordinator, start, tmp_path
-):
+def test_workers_that_are_too_small_share_the_weights_and_wait_for_more(start, tmp_path):
     layers = [{"dense": {"units": 1500}} for _ in range(13)] + [{"dense": {"units": 3}}]
-    job = write_job(
-        tmp_path,
-        layers=layers,
-        optimizer={"adam": {"learning_rate": 1e-5}},
-        batch_size=4,
-        epochs=99,
-    )
-    flags = ["worker", *coordinator.flag, "--threads", 1, "--cache", tmp_path / "cache"]
-    # The state and the gradients take 412 MiB.
-    workers = [start(*flags, preexec_fn=limited_to(450)) for _ in range(3)]
-    client = start(
-        "train",
-        job,
-        *coordinator.flag,
-        "--workers",
-        3,
-        "--steps",
-        10**9,
-        "--out",
-        tmp_path / "copy",
-    )
-    eventually(lambda: "a shard of the weights" in client.errors() or client.poll() is not None)
-    (run,) = coordinator.state.iterdir()
-    eventually(lambda: last_step_of(run) or client.poll() is not None)
-    for worker in workers[:2]:
-        worker.kill()
-    eventually(
-        lambda: "the job waits for more workers" in client.errors() or client.poll() is not None
-    )
-    reached = last_step_of(run)
-    workers += [start(*flags, preexec_fn=limited_to(450)) for _ in range(2)]
-    eventually(lambda: last_step_of(run) > reached or client.poll() is not None)
-    client.send_signal(signal.SIGINT)
-    assert client.wait(TIMEOUT) == 130, client.errors()
-    assert bits_of(tmp_path / "copy") == calm(job, last_step_of(run))
+    adam = {"adam": {"learning_rate": 1e-5}}
+    job = write_job(tmp_path, layers=layers, optimizer=adam, batch_size=4)
+    cluster = Cluster(start, tmp_path, job=job, timeout=20, checkpoint_every=600)
+
+    def worker():
+        program = ["prlimit", f"--data={480 << 20}:", SAMESUM]
+        return start("worker", *cluster.flag, "--threads", 1, "--cache", tmp_path, program=program)
+
+    # The state and the gradients take 412 MiB, and the program some more.
+    first, second, third = worker(), worker(), worker()
+    cluster.train(3)
+    assert "a shard of the weights" in cluster.client.errors()
+    limit(second, 300)  # The third could hold half, but must not be left alone.
+    first.kill()
+    eventually(lambda: "the job waits for more workers" in cluster.client.errors())
+    # It has yet to be saved in shards.
+    cluster.coordinator.kill()
+    cluster.serve()
+    eventually(lambda: len(events_of(cluster.run, "waiting")) > 1)
+    limit(second, 480)
+    worker()
+    cluster.advance(3)
+    assert (second.poll(), third.poll()) == (None, None)
+    cluster.finish()
 
 
 @needs_cuda

@@ -69,7 +69,8 @@ class EagerTest : public DeviceTest {
 
   static void ExpectTheReferencesBits(int cases, absl::FunctionRef<absl::Status(Arrays&)> run) {
     const auto digests = [&](const Device& on, int threads, uint32_t seed) {
-      static std::map<const Device*, std::unique_ptr<eager::Executor>> executors;
+      // Never destroyed, since a GPU's driver is gone by then.
+      static auto& executors = *new std::map<const Device*, std::unique_ptr<eager::Executor>>;
       auto& executor = executors[&on];
       if (executor == nullptr) {
         executor = OrDie(eager::Executor::Open(

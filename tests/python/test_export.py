@@ -377,3 +377,19 @@ def test_a_refusal_is_one_line_with_the_operator_and_its_module(message, capfd):
         samesum.torch.export(REFUSALS[message], (4,))
     assert "\n" not in str(refusal.value)
     assert capfd.readouterr() == ("", "")
+
+
+class Reversing(nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        y.register_hook(lambda gradient: -gradient)
+        return y
+
+
+def test_hooks_on_gradients_are_refused():
+    masked, old_style = nn.Linear(3, 2), nn.Linear(3, 2)
+    masked.weight.register_hook(lambda gradient: 0 * gradient)
+    old_style.register_backward_hook(lambda *_: None)
+    for layer in (masked, old_style, Reversing(3, 2)):
+        with pytest.raises(ValueError, match=r"backward hook"):
+            samesum.torch.export(nn.Sequential(layer), (3,), loss="mean_squared_error")

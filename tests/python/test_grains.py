@@ -523,3 +523,37 @@ def test_the_check_collates_a_loaders_rows_as_one():
 def test_importing_leaves_the_trainers_libraries_alone():
     code = "import sys, samesum.torch; print({'transformers', 'lightning'} & set(sys.modules))"
     assert python("-c", code).stdout == "set()\n"
+
+
+def test_a_batch_that_is_nearly_even_does_not_use_up_the_check():
+    torch.manual_seed(0)
+    model, x = nn.Linear(4, 6), torch.randn(4, 4000, 4)
+    labels = torch.randint(3, (4, 4000))
+    grains = samesum.torch.Grains(model, 2)
+
+    def loss(x, labels):
+        heads = model(x).mT.chunk(2, 1)
+        return sum(nn.functional.cross_entropy(one, labels) for one in heads)
+
+    labels[0, 0] = -100
+    grains.backward(loss, x, labels)
+    labels[:2, 10:] = -100
+    with pytest.raises(ValueError, match="not a mean over the rows"):
+        grains.backward(loss, x, labels)
+
+
+def test_noise_does_not_hide_a_wrong_mean():
+    torch.manual_seed(0)
+    model, x = nn.Linear(4, 9), torch.randn(4, 9, 4)
+    mask = torch.arange(9) < torch.tensor([[1], [2], [9], [8]])
+
+    def loss(x, mask):
+        noisy = x + torch.randn_like(x) * torch.randint(1, 3, (len(x), 1, 1))
+        return nn.functional.dropout(model(noisy)).square().sum(-1)[mask].mean()
+
+    with pytest.raises(ValueError, match="not a mean over the rows"):
+        samesum.torch.Grains(model, 2, seed=1).backward(loss, x, mask)
+    with pytest.warns(UserWarning, match="could not be held to the whole batch's"):
+        samesum.torch.Grains(model, 2, seed=1).backward(
+            lambda x: model(x[:, torch.randperm(9)]).mean(), x
+        )

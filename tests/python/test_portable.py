@@ -458,3 +458,19 @@ def test_wrong_settings_are_named():
         SAMESUM_ISA="sse",
     )
     assert 'SAMESUM_ISA: instruction set "sse" is not available' in run.stderr
+
+
+def test_autograd_sees_what_a_foreach_operator_has_changed():
+    with portable():
+        weight = nn.Parameter(torch.ones(2))
+        loss = (weight * weight).sum()
+        with torch.no_grad():
+            torch._foreach_mul_([weight], 3)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+def test_a_sum_has_the_precision_of_its_out():
+    x = mixed(300, 3).bfloat16()
+    with portable():
+        assert same_bits(torch.sum(x, 0, out=torch.empty(3)), x.sum(0, dtype=torch.float32))

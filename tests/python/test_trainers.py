@@ -17,7 +17,7 @@ from support import HERE, python, torchrun
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from samesum import Run
-from samesum.torch import Grains
+from samesum.torch import Grains, Mean
 from samesum.transformers import Trainer
 
 pytestmark = pytest.mark.filterwarnings(r"error:step \d+")
@@ -157,3 +157,23 @@ ours, theirs = trained(strategy=GrainsStrategy(4), plugins=scaled()), trained(pl
 torch.testing.assert_close(ours, theirs, rtol=0.02, atol=0.02)
 """
     python("-c", code)
+
+
+def test_a_loss_that_is_no_mean_over_its_labels_is_found_late_and_can_say_so(tmp_path):
+    class BySequence(Trainer):
+        states_it = False
+
+        def compute_loss(self, model, inputs, **_):
+            labels = inputs["labels"][:, 1:]
+            logits = model(inputs["input_ids"]).logits[:, :-1].mT
+            losses = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+            mean = (losses.sum(1) / (labels >= 0).sum(1)).mean()
+            return Mean(mean, len(labels)) if self.states_it else mean
+
+    # The first batch has no padding.
+    rows = [{"input_ids": [3, 1, 4, 1, 5 + row]} for row in range(8)] + texts(8)
+    settings = arguments(tmp_path, num_train_epochs=1, train_sampling_strategy="sequential")
+    with pytest.raises(ValueError, match=r"step 2: .* not a mean over its labels"):
+        BySequence(llama(0), settings, pad, rows).train()
+    BySequence.states_it = True
+    assert BySequence(llama(0), settings, pad, rows).train().global_step == 2

@@ -87,6 +87,7 @@ TEST_F(RecoveryTest, ARestartReadsNoFinishedRunUntilItIsAskedForAndKeepsItsCheck
   const auto lasting = [](v1::JobStatus status) {
     status.clear_rows_per_second();
     status.clear_workers();
+    status.clear_sharding();
     return status.DebugString();
   };
   const v1::JobStatus before = Must(client.GetJob(id));

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset, RandomSampler
 from samesum._run import Run
 from samesum.torch import GrainLoader, Grains
 from samesum.torch._grains.loader import Share
-from samesum.torch._grains.means import MeanByDefault
+from samesum.torch._grains.means import Mean, MeanByDefault
 
 __all__ = ["Trainer"]
 
@@ -140,6 +140,8 @@ class Trainer(transformers.Trainer):
                 weight = count
             with self.compute_loss_context_manager():
                 value: Any = self.compute_loss(model, grain, num_items_in_batch=count)
+            if isinstance(value, Mean):
+                return value if scaler is None else Mean(scaler.scale(value.value), value.count)
             value = value if scaler is None else scaler.scale(value)
             return value if weight is None else MeanByDefault(value, weight)
 

@@ -96,7 +96,6 @@ with samesum.torch.portable():
     assert trained("gpt2", shard=True, resume=FOLDER / "checkpoint") == digests["gpt2"]
     with samesum.Run(FOLDER / f"run-{RANKS}") as run:
         trained("gpt2", shard=RANKS > 1, run=run)
-digests["without portable"] = trained("gpt2", shard=RANKS > 1)
 is_loud()
 if dist.get_rank() == 0:
     print(json.dumps(digests))

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._higher_order_ops.wrap
@@ -153,10 +154,31 @@ def _failure(model: nn.Module, error: Exception) -> str:
     return f"cannot trace {paths[id(where)] or 'the model'} ({type(where).__name__}): {reason}"
 
 
+@contextlib.contextmanager
+def _refusing_hooks(model: nn.Module) -> Iterator[None]:
+    """A trace has only the forward pass, so a job would train without them."""
+    for path, module in model.named_modules():
+        hooked = [
+            name
+            for name, p in module.named_parameters(path, recurse=False)
+            if p._backward_hooks or p._post_accumulate_grad_hooks
+        ]
+        if hooked or module._backward_hooks or module._backward_pre_hooks:
+            raise ValueError(
+                f"cannot export the backward hook of {(*hooked, path or 'the model')[0]}"
+            )
+
+    def refuse(*_: Any) -> None:
+        raise ValueError("it registers a backward hook")
+
+    with mock.patch.object(torch.Tensor, "register_hook", refuse):
+        yield
+
+
 def trace(model: nn.Module, input_shape: Shape) -> Trace:
     sample = _sample(model, input_shape)
     whole = _OneOutput(model)
-    with _keeping_modes(model), _quietly(), torch.enable_grad():
+    with _keeping_modes(model), _refusing_hooks(model), _quietly(), torch.enable_grad():
         # A norm that is in eval() while its model trains is meant to keep its statistics.
         norms = (m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
         held = [norm for norm in norms if model.training and not norm.training]

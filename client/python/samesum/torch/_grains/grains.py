@@ -86,7 +86,9 @@ class Grains:
         self._strangers: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         # What has yet to be looked at, once.
         self._seed_unchecked = seed is None
-        self._unaudited = self._unchecked = self._terms_unchecked = self._was_finite = True
+        self._unaudited = self._unchecked = self._was_finite = True
+        # The most that has been checked. See `Step`.
+        self._uneven_terms = self._uneven_assumptions = 1e-6
         self._shards = Shards.of(model, self._peers)
         if self._shards and sparse:
             raise ValueError("sparse=True does not go with fully_shard")
@@ -342,11 +344,12 @@ class Grains:
         self._unaudited = False
 
     def _check(self, step: Step, passes: Passes) -> list[str]:
-        """Against the whole batch: the first step with several grains, and the first whose
-        cross-entropies suggest a wrong mean. Returns warnings.
+        """Against the whole batch: the first step with several grains, and each in which a wrong
+        mean would show twice as much as in those before. Returns warnings.
         """
-        suspect = self._terms_unchecked and step.has_uneven_terms
-        if self.per_grain or len(step.outcomes) < 2 or not (self._unchecked or suspect):
+        suspect = step.uneven_terms > 2 * self._uneven_terms
+        assumes = step.uneven_assumptions > 2 * self._uneven_assumptions
+        if self.per_grain or len(step.outcomes) < 2 or not (self._unchecked or suspect or assumes):
             return []
         weights = [one.weight for one in step.outcomes]
         portable = current_portable()
@@ -358,9 +361,17 @@ class Grains:
         verdict, head = finding.verdict, f"step {self.step + 1}: {finding.text}"
         meant = "If the loss is meant to be taken within each grain, pass per_grain=True"
         if verdict is Verdict.WRONG_WEIGHTS or (suspect and verdict is Verdict.COUPLED):
-            raise ValueError(f"{head}: the loss is not a mean over the rows. {RECIPE}. {meant}")
-        self._unchecked = False
-        self._terms_unchecked &= not suspect
+            what = "its labels" if step.uneven_assumptions else "the rows"
+            raise ValueError(f"{head}: the loss is not a mean over {what}. {RECIPE}. {meant}")
+        first, self._unchecked = self._unchecked, False
+        # Where nothing can be compared, trying again would only repeat the warning.
+        unknown = verdict is Verdict.UNKNOWN
+        self._uneven_terms = (
+            1 if unknown and suspect else max(self._uneven_terms, step.uneven_terms)
+        )
+        self._uneven_assumptions = max(self._uneven_assumptions, step.uneven_assumptions)
+        if not (first or suspect):
+            return []
         if verdict is Verdict.WRONG_REDUCTION:
             return [f'{head}: pass reduction="{"sum" if passes.mean else "mean"}" for this loss']
         if verdict is Verdict.COUPLED:
@@ -368,12 +379,12 @@ class Grains:
                 f"{head}: the loss couples rows, or is a mean over only some of them (see "
                 f"samesum.torch.Mean). {meant}"
             ]
-        if verdict is Verdict.UNKNOWN and suspect:
+        if unknown and suspect:
             return [
                 f"step {self.step + 1}: the loss has cross-entropies whose counts do not go with "
                 f"the rows, so its gradient is probably not the whole batch's. {RECIPE}. {meant}"
             ]
-        return []
+        return [f"{head}. {meant}"] if unknown and finding.text else []
 
     def _trace(self, step: Step, passes: Passes) -> str:
         """What to say of a non-finite step. Of several in a row, only the first is traced."""

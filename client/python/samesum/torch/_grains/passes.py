@@ -36,6 +36,7 @@ class Forward:
     cross_entropy: Node | None = None  # Where the count is from, unless the user has stated it.
     other_counts: float = 0  # Those of the cross-entropies in a loss that is more than one.
     factor: float | None = None  # The loss over that cross-entropy, after the backward pass.
+    assumed: bool = False  # Whether nothing but a default says that the count is right.
 
 
 class Passes:
@@ -101,6 +102,10 @@ class Passes:
         if isinstance(value, Mean) and not (found and isinstance(value, MeanByDefault)):
             if not self.mean:
                 raise ValueError('a loss that is a Mean cannot have reduction="sum"')
+            if isinstance(value, MeanByDefault):
+                return Forward(
+                    loss, metrics, value.checked_count(), None, means.total, assumed=True
+                )
             return Forward(loss, metrics, value.checked_count())
         if found:
             return Forward(loss, metrics, found[1], found[0])

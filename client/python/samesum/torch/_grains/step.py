@@ -26,8 +26,9 @@ class Outcome:
     rows: int
     weight: float  # That of its loss and gradients in the batch's.
     stated: bool  # Whether that follows a count which the user has stated.
-    factor: float | None = None  # These two as in `Forward`.
+    factor: float | None = None  # These three as in `Forward`.
     other_counts: float = 0
+    assumed: bool = False
     metrics: "metrics.Metrics | None" = None
     digests: dict[str, int] = field(default_factory=dict)  # Only if it is audited.
 
@@ -39,6 +40,10 @@ def summary_of(tensor: Tensor) -> Summary:
         return Summary.of(tensor)
     indices, values = Summary.of(tensor._indices()), Summary.of(tensor._values())
     return Summary(number_for(indices.digest, values.digest), values.non_finite)
+
+
+def _unevenness(shares: list[float]) -> float:
+    return 1 - min(shares) / max(shares) if max(shares) else 0
 
 
 class Step:
@@ -122,7 +127,9 @@ class Step:
     def _add(self, index: int, forward: Forward, weight: float, used: set[str]) -> Outcome:
         passes, rows = self._passes, self._passes.batch.rows_of(index)
         stated = forward.count is not None and forward.cross_entropy is None
-        outcome = Outcome(rows, weight, stated, other_counts=forward.other_counts)
+        outcome = Outcome(
+            rows, weight, stated, other_counts=forward.other_counts, assumed=forward.assumed
+        )
 
         def add(name: str, value: Tensor | None, weight: float = weight / self._unit) -> None:
             if value is not None:
@@ -164,10 +171,16 @@ class Step:
         )
 
     @property
-    def has_uneven_terms(self) -> bool:
-        """Whether grains that weigh by their rows have cross-entropies which do not."""
-        shares = [one.other_counts / one.rows for one in self.outcomes]
-        return not math.isclose(min(shares), max(shares), rel_tol=1e-6)
+    def uneven_terms(self) -> float:
+        """From 0 to 1: how far the counts of cross-entropies within a larger loss are from going
+        with the rows.
+        """
+        return _unevenness([one.other_counts / one.rows for one in self.outcomes])
+
+    @property
+    def uneven_assumptions(self) -> float:
+        """Likewise for counts that are only assumed."""
+        return _unevenness([one.weight / one.rows for one in self.outcomes if one.assumed] or [1])
 
     def audit(self) -> tuple[int, str] | None:
         """Runs the audited grains again, each on the rank after its own. Returns the first that

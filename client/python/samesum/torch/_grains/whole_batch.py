@@ -2,7 +2,7 @@
 is the mean or the sum that it is taken for. It changes no bit of the run.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from samesum import _native
 from samesum._arrays import to_numpy
+from samesum.torch._grains.generators import Generators
 from samesum.torch._grains.passes import Passes
 from samesum.torch._grains.shards import local
 
@@ -63,10 +65,10 @@ def check(
                 return Finding(Verdict.UNKNOWN)
             whole = sampler.of_leading(count)
             grains += [sampler.of_grain(index) for index in range(1, count)]
-    except Exception:  # Too large, random, or not meant to run so. The step itself has worked.
+    except Exception as error:  # Too large, or not meant to run so. The step itself has worked.
         if passes.shards:
             passes.shards.forget_pass()
-        return Finding(Verdict.UNKNOWN)
+        return Finding(Verdict.UNKNOWN, str(error) if isinstance(error, _DrawsError) else "")
     tolerance = TOLERANCE_IN_16_BITS if rounds or sampler.narrow else TOLERANCE
     with np.errstate(all="ignore"):
         finding = _judge(np.stack(grains), whole, np.array(weights[:count]), passes.mean, tolerance)
@@ -100,6 +102,35 @@ def _in_evaluation(model: nn.Module) -> Iterator[None]:
             if len(table) != len(content) or any(table.get(k) is not v for k, v in content.items()):
                 table.clear()
                 table.update(content)
+
+
+class _DrawsError(Exception):
+    """The grains would get other numbers than the whole batch."""
+
+
+class _WithoutNoise(TorchFunctionMode):
+    """PyTorch's usual draws give every row the same, and use up no random number."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is nn.functional.dropout:
+            return args[0]
+        if func not in (torch.rand, torch.randn, torch.rand_like, torch.randn_like, torch.randint):
+            return func(*args, **kwargs)
+        with Generators(self._device), torch.no_grad():
+            drawn = func(*args, **kwargs)
+            if func is not torch.randint:
+                return drawn.fill_(0.5)
+            low = (
+                args[0] if len(args) + ("high" in kwargs) + ("size" in kwargs) == 3 and args else 0
+            )
+            return drawn.fill_(kwargs.get("low", low))
 
 
 class _Sampler:
@@ -142,10 +173,13 @@ class _Sampler:
             else:
                 values[name] = to_numpy(gradient.reshape(-1)[::stride]).astype(np.float64)
 
-        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+        saving = torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor)
+        with saving, _WithoutNoise(passes.leaves.device):
             forward = passes.forward_on(arguments)
         if passes.has_drawn(0):
-            raise ValueError("the grains would draw other numbers than the whole batch")
+            raise _DrawsError(
+                "the loss draws random numbers, so its mean could not be held to the whole batch's"
+            )
         passes.backward(forward, keep)
         return np.concatenate([[forward.loss.item()], *(values[name] for name in parameters)])
 

@@ -27,6 +27,7 @@ Keywords = dict[str, Any]
 Route = Callable[[Mode, Arguments, Keywords], Any]
 
 _ONLY_MOVES = {torch.Tag.inplace_view, torch.Tag.view_copy}
+_ADD_IN_TYPE_OF_OUT = ("sum", "nansum", "mean", "prod", "cumsum", "cumprod")
 
 
 @cache
@@ -178,6 +179,8 @@ def _run_kernel(
     settings = {name: value for name, value in kwargs.items() if name not in outs}
     if outs and len(tensors) == len(outs):
         settings |= {"dtype": tensors[0].dtype, "device": tensors[0].device}
+    elif len(outs) == 1 and not asked and operator.overloadpacket.__name__ in _ADD_IN_TYPE_OF_OUT:
+        settings["dtype"] = kwargs[outs[0]].dtype
     with mode:
         result = definition.function(*args, **settings)
         if result is not NotImplemented:
@@ -210,4 +213,7 @@ def _run_on_each(name: str, mode: Mode, args: Arguments, kwargs: Keywords) -> An
             operator(*row[:3], value=row[3]) if takes_value else operator(*row, **kwargs)
             for row in zip(*columns, strict=True)
         ]
-    return results if name == base else None
+    if name == base:
+        return results
+    torch.autograd.graph.increment_version(args[0])  # PyTorch leaves that to these kernels.
+    return None
