@@ -11,16 +11,22 @@ absl::StatusOr<DeviceArray> AllocateOnHost(int64_t n) {
   // Huge pages spare the kernels most of their TLB misses, but only aligned ones can be had.
   constexpr size_t kHugePage = 2 << 20;
   const size_t bytes = n * sizeof(float);
-  const size_t alignment = bytes >= kHugePage ? kHugePage : 64;
-  size_t space = bytes + alignment;
-  void* const block = std::calloc(space, 1);
-  if (block == nullptr) {
+  const bool huge = bytes >= kHugePage;
+  const size_t alignment = huge ? kHugePage : 64;
+  const size_t size = bytes + alignment;
+  // The heap would keep a freed block, which would then count against the process's limit.
+  void* const block =
+      huge ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+           : std::calloc(size, 1);
+  if (block == (huge ? MAP_FAILED : nullptr)) {
     return absl::ResourceExhaustedError(absl::StrFormat("cannot allocate %d bytes", bytes));
   }
-  void* start = block;
-  std::align(alignment, bytes, start, space);
-  if (alignment == kHugePage) madvise(start, bytes, MADV_HUGEPAGE);
-  return DeviceArray(static_cast<float*>(start), [block](float*) { std::free(block); });
+  void* aligned = block;
+  size_t space = size;
+  auto* const start = static_cast<float*>(std::align(alignment, bytes, aligned, space));
+  if (!huge) return DeviceArray(start, [block](float*) { std::free(block); });
+  madvise(start, bytes, MADV_HUGEPAGE);
+  return DeviceArray(start, [block, size](float*) { munmap(block, size); });
 }
 
 // About one core's L2 cache.

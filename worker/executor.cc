@@ -95,12 +95,17 @@ absl::Status Executor::Form(const v1::Task& task) {
   // Every process gets this task at once, so one that takes long is out of reach.
   constexpr std::chrono::milliseconds kLongestJoin = std::chrono::seconds(60);
   peers_.reset();
+  const v1::Task::Form& form = task.form();
   // A step that broke off has changed nothing, so replicas carry over, unless they have gone bad.
-  std::erase_if(jobs_, [](const auto& entry) { return !entry.second.replica->IsIntact(); });
+  // A shard for another place is of no use, and its successor will need the room to arrive.
+  std::erase_if(jobs_, [&](const auto& entry) {
+    const auto& shard = entry.second.replica->shard();
+    return !entry.second.replica->IsIntact() ||
+           (shard && (shard->rank != form.rank() || shard->ranks != form.workers_size()));
+  });
   // Their next turns may go to another process.
   for (const auto& [id, job] : jobs_) job.generations->Clear();
   for (const auto& [id, job] : jobs_) job.replica->ForgetPeers();
-  const v1::Task::Form& form = task.form();
   GroupOptions options = group_;
   options.store = std::make_shared<PrefixedStore>(group_.store, form.key_prefix());
   options.rank = form.rank();

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import time
 
@@ -158,34 +157,30 @@ def test_a_wrong_bit_in_a_shard_is_blamed_and_repaired(job, coordinator, start, 
     assert bits_of(tmp_path / "run") == calm(job, 5)
 
 
-def limit(process, mib):
-    resource.prlimit(process.pid, resource.RLIMIT_DATA, (mib << 20, resource.RLIM_INFINITY))
-
-
 def test_workers_that_are_too_small_share_the_weights_and_wait_for_more(start, tmp_path):
     layers = [{"dense": {"units": 1500}} for _ in range(13)] + [{"dense": {"units": 3}}]
     adam = {"adam": {"learning_rate": 1e-5}}
     job = write_job(tmp_path, layers=layers, optimizer=adam, batch_size=4)
     cluster = Cluster(start, tmp_path, job=job, timeout=20, checkpoint_every=600)
 
-    def worker():
-        program = ["prlimit", f"--data={480 << 20}:", SAMESUM]
+    def worker(mib):
+        program = ["prlimit", f"--data={mib << 20}", SAMESUM]
         return start("worker", *cluster.flag, "--threads", 1, "--cache", tmp_path, program=program)
 
-    # The state and the gradients take 412 MiB, and the program some more.
-    first, second, third = worker(), worker(), worker()
+    # A process needs about 350 MiB for a third of the job, and 420 for half of it.
+    first, second, third = worker(480), worker(385), worker(480)
     cluster.train(3)
     assert "a shard of the weights" in cluster.client.errors()
-    limit(second, 300)  # The third could hold half, but must not be left alone.
-    first.kill()
+    first.kill()  # The third could hold half, but the second must not be dropped for that.
     eventually(lambda: "the job waits for more workers" in cluster.client.errors())
     # It has yet to be saved in shards.
     cluster.coordinator.kill()
     cluster.serve()
     eventually(lambda: len(events_of(cluster.run, "waiting")) > 1)
-    limit(second, 480)
-    worker()
-    cluster.advance(3)
+    # The heap keeps some of what the failed loads took, so a third may now be too much.
+    worker(480)
+    worker(480)
+    cluster.advance(4)
     assert (second.poll(), third.poll()) == (None, None)
     cluster.finish()
 
@@ -212,6 +207,7 @@ def test_chaos_changes_no_bit(job, hosts, start, tmp_path):
     sharded = [load for load in cluster.loads() if load["sharding"] == "weights"]
     assert sharded
     print(f"{count} faults in {cluster.finish()} steps, with {len(sharded)} sharded groups")
+    print(f"UCX ended {chaos.aborted_by_ucx} workers")
 
 
 def usage_of(process):

@@ -32,7 +32,7 @@ Checkpoint InShards(const RunFiles& run, int64_t step, int ranks) {
 }
 
 TEST(ShardFilesTest, JoinToTheWeightsOfTheWholeAndGoWithTheirManifest) {
-  const Scratch scratch;
+  const TempFolder scratch;
   const auto folder = Must(RunFolder::Create(scratch / "run", false, {}));
   const RunFiles& run = folder->files();
   const std::string whole = Must(folder->Save({0, {{"weights/a@1.weight", Counting({3, 4})}}}));
@@ -52,7 +52,7 @@ TEST(ShardFilesTest, JoinToTheWeightsOfTheWholeAndGoWithTheirManifest) {
 }
 
 TEST(ShardFilesTest, AShardThatTheManifestDoesNotListIsDamage) {
-  const Scratch scratch;
+  const TempFolder scratch;
   const auto folder = Must(RunFolder::Create(scratch / "run", false, {}));
   const Path manifest = folder->files().checkpoint(1);
   Must(folder->Save(InShards(folder->files(), 1, 2)));

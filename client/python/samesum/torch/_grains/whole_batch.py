@@ -74,6 +74,8 @@ def check(
         finding = _judge(np.stack(grains), whole, np.array(weights[:count]), passes.mean, tolerance)
     if finding.verdict is Verdict.RIGHT and count < batch.grains:
         return Finding(Verdict.UNKNOWN)
+    if not finding.text:
+        return finding
     what = "the whole batch" if count == batch.grains else f"its first {count} grains taken as one"
     return Finding(finding.verdict, f"{what} {finding.text}")
 
