@@ -78,7 +78,7 @@ void TryFormats(Trial& t) {
 // Along lines and across them, whole and in parts.
 template <typename T>
 void TryReductions(Trial& t) {
-  constexpr int64_t kFloats = sizeof(T) / sizeof(float);
+  constexpr int64_t kFloats = std::is_same_v<T, double> ? 2 : 1;
   Formula<T> formula = TrialFormula<T>(Code::kMultiply, t.In(kTrialValues), t.In(kTrialValues));
   for (const Op op : {Op::kSum, Op::kProd, Op::kMax, Op::kMin}) {
     for (const int64_t part : {16, 64}) {

@@ -33,9 +33,9 @@ class ProcessGroup {
   // The task that has the processes form their communicator.
   v1::Task::Form NewGeneration() const;
 
-  // Each process gets its own rank, and its own run of a reduction's leaves. There are `tensors`
+  // Each process gets its own rank, and its own run of a reduction's leaves. `all` has tensors
   // for each rank, or the same for all.
-  void Send(const v1::Task& task, std::span<const Tensors> tensors) const;
+  void Send(const v1::Task& task, std::span<const Tensors> all) const;
 
   // The next report on `task`, the oldest that is not done. The last comes once all who got the
   // task are through with it, and holds their most telling error. Anyone's reports on older tasks

@@ -49,7 +49,7 @@ class Shards:
 
     def __init__(self, model: nn.Module, modules: list[Any], peers: Peers) -> None:
         self._model, self._modules, self._peers = model, modules, peers
-        groups = []
+        groups: list[Any] = []
         for state in (module._get_fsdp_state() for module in modules):
             several = getattr(state, "_fsdp_param_groups", None)
             groups += filter(None, [state._fsdp_param_group] if several is None else several)
