@@ -4,6 +4,7 @@ import sys
 from statistics import median
 
 from bench.common import figure, on_two_cores, output_of, table
+from bench.training import TUNED_MALLOC
 
 WORKLOADS = {
     "gpt2": "GPT-2, 8 grains of 256 tokens",
@@ -15,7 +16,8 @@ WORKLOADS = {
 def run(rounds: int) -> str:
     def row(name: str) -> list[str]:
         with on_two_cores():
-            output = output_of([sys.executable, "-m", "bench.torch_grains", name, rounds, 2])
+            command = [sys.executable, "-m", "bench.torch_grains", name, rounds, 2]
+            output = output_of(command, TUNED_MALLOC)
         times = [[float(word) for word in line.split()] for line in output.splitlines()]
         added = [median(one[way] / one[0] - 1 for one in times) for way in (1, 2)]
         plain = figure(1000 * median(one[0] for one in times))

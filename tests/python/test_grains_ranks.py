@@ -49,13 +49,14 @@ def test_what_goes_wrong_on_one_rank_and_what_is_shared_among_them():
     assert torchrun(3, HERE / "ranks/grains_cases.py").stdout.split() == ["ok"]
 
 
-def test_a_model_under_fully_shard_has_the_bits_of_the_whole_one(tmp_path):
+@pytest.mark.parametrize("counts", [(1, 3), pytest.param((1, 2, 4), marks=pytest.mark.slow)])
+def test_a_model_under_fully_shard_has_the_bits_of_the_whole_one(tmp_path, counts):
     script = HERE / "ranks/grains_fsdp.py"
     path = os.pathsep.join([str(HERE), *filter(None, [os.environ.get("PYTHONPATH")])])
     one, *more = (
         json.loads(torchrun(ranks, script, tmp_path, PYTHONPATH=path, timeout=400).stdout)
-        for ranks in (1, 2, 3, 4)
+        for ranks in counts
     )
-    assert more == [one] * 3
-    ledgers = {(tmp_path / f"run-{ranks}/ledger.jsonl").read_text() for ranks in (1, 2, 3, 4)}
+    assert more == [one] * (len(counts) - 1)
+    ledgers = {(tmp_path / f"run-{ranks}/ledger.jsonl").read_text() for ranks in counts}
     assert [ledger.count("\n") for ledger in ledgers] == [3]
