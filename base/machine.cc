@@ -8,10 +8,16 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <utility>
 
 #include "base/cgroup.h"
 
 namespace samesum {
+namespace {
+
+constexpr const char* kLackOfMemory = "samesum/lack-of-memory";
+
+}  // namespace
 
 int UsableCpus() {
   cpu_set_t mask;
@@ -33,12 +39,33 @@ int64_t AllocatableMemory() {
   return static_cast<int64_t>(bytes);
 }
 
+bool LimitsAllowMore(int64_t bytes) {
+  constexpr int64_t kReserve = 32 << 20;
+  // With the column of statm that counts what each limits.
+  for (const auto& [resource, column] : {std::pair{RLIMIT_AS, 0}, {RLIMIT_DATA, 5}}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
+    std::ifstream statm("/proc/self/statm");
+    int64_t pages = 0;
+    for (int i = 0; i <= column; ++i) statm >> pages;
+    if (std::cmp_greater(pages * sysconf(_SC_PAGESIZE) + bytes + kReserve, limit.rlim_cur))
+      return false;
+  }
+  return true;
+}
+
 absl::Status CheckFitsInMemory(double bytes, std::string_view what) {
   constexpr double kGiB = 1 << 30;
   static const auto usable = static_cast<double>(UsableMemory());
   if (bytes <= usable) return absl::OkStatus();
-  return Invalid("%s would need %.1f GiB of memory, but host %s has %.1f GiB", std::string(what),
-                 bytes / kGiB, HostName(), usable / kGiB);
+  absl::Status refusal = Invalid("%s would need %.1f GiB of memory, but host %s has %.1f GiB",
+                                 std::string(what), bytes / kGiB, HostName(), usable / kGiB);
+  refusal.SetPayload(kLackOfMemory, {});
+  return refusal;
+}
+
+bool IsLackOfMemory(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) || status.GetPayload(kLackOfMemory).has_value();
 }
 
 void AllowAllOpenFiles() {

@@ -24,8 +24,14 @@ int64_t AllocatableMemory();
 // With no regard for limits.
 int64_t MachineMemory();
 
+// Whether the limits of `ulimit` allow `bytes` more, and still leave enough for new threads and for
+// gRPC's buffers. Those end the process if they are refused.
+bool LimitsAllowMore(int64_t bytes);
+
 // Refuses `bytes` that could never be held, before the kernel would kill the process for trying.
 absl::Status CheckFitsInMemory(double bytes, std::string_view what);
+// Whether that has made `status`, or an allocation has failed.
+bool IsLackOfMemory(const absl::Status& status);
 
 std::string HostName();
 

@@ -5,28 +5,46 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/machine.h"
+
 namespace samesum {
+namespace {
+
+// Huge pages spare the kernels most of their TLB misses, but only aligned ones can be had.
+constexpr size_t kHugePage = 2 << 20;
+
+float* AlignedIn(void* block, size_t alignment, size_t bytes) {
+  size_t space = bytes + alignment;
+  return static_cast<float*>(std::align(alignment, bytes, block, space));
+}
+
+DeviceArray FromHeap(size_t bytes) {
+  constexpr size_t kLine = 64;
+  void* const block = std::calloc(bytes + kLine, 1);
+  if (block == nullptr) return nullptr;
+  return {AlignedIn(block, kLine, bytes), [block](float*) { std::free(block); }};
+}
+
+// The heap would keep a freed block, which would then count against the process's limit.
+DeviceArray FromHugePages(size_t bytes) {
+  const size_t size = bytes + kHugePage;
+  void* const block =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (block == MAP_FAILED) return nullptr;
+  float* const start = AlignedIn(block, kHugePage, bytes);
+  madvise(start, bytes, MADV_HUGEPAGE);
+  return {start, [block, size](float*) { munmap(block, size); }};
+}
+
+}  // namespace
 
 absl::StatusOr<DeviceArray> AllocateOnHost(int64_t n) {
-  // Huge pages spare the kernels most of their TLB misses, but only aligned ones can be had.
-  constexpr size_t kHugePage = 2 << 20;
   const size_t bytes = n * sizeof(float);
-  const bool huge = bytes >= kHugePage;
-  const size_t alignment = huge ? kHugePage : 64;
-  const size_t size = bytes + alignment;
-  // The heap would keep a freed block, which would then count against the process's limit.
-  void* const block =
-      huge ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-           : std::calloc(size, 1);
-  if (block == (huge ? MAP_FAILED : nullptr)) {
-    return absl::ResourceExhaustedError(absl::StrFormat("cannot allocate %d bytes", bytes));
+  if (LimitsAllowMore(static_cast<int64_t>(bytes))) {
+    if (DeviceArray array = bytes < kHugePage ? FromHeap(bytes) : FromHugePages(bytes))
+      return array;
   }
-  void* aligned = block;
-  size_t space = size;
-  auto* const start = static_cast<float*>(std::align(alignment, bytes, aligned, space));
-  if (!huge) return DeviceArray(start, [block](float*) { std::free(block); });
-  madvise(start, bytes, MADV_HUGEPAGE);
-  return DeviceArray(start, [block, size](float*) { munmap(block, size); });
+  return absl::ResourceExhaustedError(absl::StrFormat("cannot allocate %d bytes", bytes));
 }
 
 // About one core's L2 cache.

@@ -177,8 +177,7 @@ void Executor::MakeRoom(const v1::Task::Load& load, double more_bytes) {
   }
 }
 
-absl::Status Executor::Prepare(const v1::Task::Load& load, const Tensors& state, LoadedJob& job,
-                               v1::Report& report) {
+absl::Status Executor::Prepare(const v1::Task::Load& load, const Tensors& state, LoadedJob& job) {
   ASSIGN_OR_RETURN(Graph graph, Graph::Build(load.job()));
   if (load.will_train()) RETURN_IF_ERROR(OpenTrainingData(graph, job));
   // Only now, so that their data could be shared.
@@ -198,19 +197,13 @@ absl::Status Executor::Prepare(const v1::Task::Load& load, const Tensors& state,
   // The others wait for this process meanwhile.
   options.loan_timeout =
       std::min<std::chrono::milliseconds>(options.loan_timeout, group_.timeout / 4);
-  auto made = CatchOutOfMemory(kWorker, [&] {
-    return Replica::Create(std::move(graph), device_, team_, {load.step(), state},
-                           std::move(options));
-  });
-  // The coordinator has checked all else that could be refused.
-  report.set_lacks_memory(absl::IsResourceExhausted(made.status()) ||
-                          absl::IsInvalidArgument(made.status()));
-  ASSIGN_OR_RETURN(job.replica, std::move(made));
+  ASSIGN_OR_RETURN(job.replica, Replica::Create(std::move(graph), device_, team_,
+                                                {load.step(), state}, std::move(options)));
   job.generations = std::make_unique<Generations>(*job.replica, device_, team_);
   return absl::OkStatus();
 }
 
-absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint, v1::Report& report) {
+absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint) {
   const v1::Task::Load& load = task.load();
   absl::StatusOr<Tensors> state = checkpoint;
   if (load.hand_over()) state = CatchOutOfMemory(kWorker, [&] { return StateFromSource(task); });
@@ -228,7 +221,7 @@ absl::Status Executor::Load(const v1::Task& task, const Tensors& checkpoint, v1:
   }
   // A replica that is made anew knows no speeds, and all must know the same.
   if (job.replica && load.hand_over()) job.replica->ForgetPeers();
-  const auto prepare = [&] { return Prepare(load, *state, job, report); };
+  const auto prepare = [&] { return Prepare(load, *state, job); };
   absl::Status prepared = CatchOutOfMemory(kWorker, prepare);
   if (absl::IsResourceExhausted(prepared) && !jobs_.empty()) {
     MakeRoom(load, std::numeric_limits<double>::infinity());
@@ -301,7 +294,7 @@ absl::StatusOr<Tensors> Executor::Dispatch(const v1::Task& task, const Tensors& 
   }
   if (!peers_) return absl::UnavailableError("an earlier task has broken up the group");
   if (task.has_reduce()) return Reduce(task.reduce(), tensors);
-  if (task.has_load()) RETURN_IF_ERROR(Load(task, tensors, report));
+  if (task.has_load()) RETURN_IF_ERROR(Load(task, tensors));
   const auto found = jobs_.find(task.job_id());
   if (found == jobs_.end()) return absl::InternalError("the job is not loaded");
   Replica& replica = *found->second.replica;
@@ -364,6 +357,7 @@ void Executor::Execute(const v1::Task& task, const Tensors& tensors, Send send, 
   }
   TellGpuMemory(/*changed=*/task.has_load() || task.has_save(), report);
   report.set_done(true);
+  report.set_lacks_memory(task.has_load() && IsLackOfMemory(results.status()));
   report.set_error_code(static_cast<int>(results.status().code()));
   report.set_error_message(ValidUtf8(MessageOf(results.status())));
   send(std::move(report), results.value_or(Tensors()));

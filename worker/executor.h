@@ -74,9 +74,8 @@ class Executor {
   absl::StatusOr<Tensors> StateFromSource(const v1::Task& task);
   // Drops spare jobs while the loaded ones and `more_bytes` take over half of the memory.
   void MakeRoom(const v1::Task::Load& load, double more_bytes);
-  absl::Status Load(const v1::Task& task, const Tensors& checkpoint, v1::Report& report);
-  absl::Status Prepare(const v1::Task::Load& load, const Tensors& state, LoadedJob& job,
-                       v1::Report& report);
+  absl::Status Load(const v1::Task& task, const Tensors& checkpoint);
+  absl::Status Prepare(const v1::Task::Load& load, const Tensors& state, LoadedJob& job);
   absl::Status Train(LoadedJob& job, const v1::Task& task, const Tensors& batch, Send send,
                      Tasks& arrivals, v1::Report& report);
 
