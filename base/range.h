@@ -18,6 +18,7 @@ struct Range {
 
   SAMESUM_PORTABLE constexpr int64_t size() const { return end - begin; }
   constexpr bool empty() const { return end <= begin; }
+  constexpr bool Has(int64_t i) const { return i >= begin && i < end; }
   constexpr Range Shifted(int64_t by) const { return {begin + by, end + by}; }
   // The part that lies in `other`.
   constexpr Range Within(Range other) const {

@@ -13,10 +13,15 @@ WORKLOADS = {
 }
 
 
+# Short steps vary more, and cost little to repeat.
+TURNS_IN_A_ROUND = {"gpt2": 1, "resnet18": 5, "cnn": 25}
+
+
 def run(rounds: int) -> str:
     def row(name: str) -> list[str]:
         with on_two_cores():
-            command = [sys.executable, "-m", "bench.torch_grains", name, rounds, 2]
+            turns = rounds * TURNS_IN_A_ROUND[name]
+            command = [sys.executable, "-m", "bench.torch_grains", name, turns, 2]
             output = output_of(command, TUNED_MALLOC)
         times = [[float(word) for word in line.split()] for line in output.splitlines()]
         added = [median(one[way] / one[0] - 1 for one in times) for way in (1, 2)]

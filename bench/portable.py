@@ -11,6 +11,7 @@ PAIRS = {"float32": ("portable", "eager"), "block16": ("portable, block16", "aut
 
 
 def row(title: str, model: Path | str, precision: str, rounds: int) -> list[str]:
+    rounds *= 5 if model == "resnet18" else 1  # Its steps are short, and so vary more.
     with on_two_cores():
         turns = [
             [run_peer(way, model, TUNED_MALLOC) for way in PAIRS[precision]] for _ in range(rounds)

@@ -99,20 +99,49 @@ class RowBlock {
         if (packed_ == nullptr) problem_.b.terms.WriteOffsets(block.terms, b_terms_);
         offsets_for_ = block.terms;
       }
-      tile.b = BlockOfB(block.terms, columns, width);
       tile.b_terms = in_place_ ? b_terms_ : PackedTerms(width);
       tile.chains = block.chains;
+      int64_t terms = block.terms.size();
+      if (problem_.nonzero_terms != nullptr) terms = DropZeros(block, width, tile);
+      tile.b = BlockOfB(block.terms.begin, terms, columns, width);
       tile.depth = block.depth_before;
       RunTiles(tile, remaining.empty(), columns, vectors);
     }
   }
 
  private:
-  const float* BlockOfB(Range terms, Range columns, int64_t width) const {
+  // Shortens the chains and the offsets to the terms that are not zero, and returns their number.
+  int64_t DropZeros(const TermBlock& block, int64_t width, Tile& tile) {
+    const auto& [outer, middle, inner] = *problem_.nonzero_terms;
+    const auto& counts = problem_.a_terms.counts;
+    thread_local std::vector<Chain> chains;
+    chains.assign(block.chains.begin(), block.chains.end());
+    int64_t kept = 0;
+    Range terms{0, block.terms.begin};
+    for (Chain& chain : chains) {
+      terms = {terms.end, terms.end + chain.length};
+      const int64_t before = kept;
+      for (int64_t line = terms.begin / counts[2]; line * counts[2] < terms.end; ++line) {
+        if (!outer.Has(line / counts[1]) || !middle.Has(line % counts[1])) continue;
+        const Range run = inner.Shifted(line * counts[2]).Within(terms).Shifted(-block.terms.begin);
+        for (int64_t k = run.begin; k < run.end; ++k, ++kept) {
+          a_terms_[kept] = a_terms_[k];
+          b_terms_[kept] = packed_ != nullptr ? k * width : b_terms_[k];
+        }
+      }
+      chain.length = static_cast<int32_t>(kept - before);
+    }
+    offsets_for_ = {};
+    tile.chains = chains;
+    if (packed_ != nullptr) tile.b_terms = b_terms_;
+    return kept;
+  }
+
+  const float* BlockOfB(int64_t first_term, int64_t terms, Range columns, int64_t width) const {
     const RightMatrix& b = problem_.b;
     if (in_place_) return b.values + columns.begin;
-    if (packed_ != nullptr) return packed_ + columns.begin * b.terms.size() + terms.begin * width;
-    kernels_.pack(b.values + columns.begin * b.column_stride, {b_terms_, b_terms_ + terms.size()},
+    if (packed_ != nullptr) return packed_ + columns.begin * b.terms.size() + first_term * width;
+    kernels_.pack(b.values + columns.begin * b.column_stride, {b_terms_, b_terms_ + terms},
                   b.column_stride, columns.size(), width, panel_);
     return panel_;
   }

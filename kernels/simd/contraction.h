@@ -1,4 +1,4 @@
-// C = A B in the order of `dot`, with every term.
+// C = A B in the order of `dot`.
 
 #ifndef SAMESUM_KERNELS_SIMD_CONTRACTION_H_
 #define SAMESUM_KERNELS_SIMD_CONTRACTION_H_
@@ -32,6 +32,9 @@ struct Contraction {
 
   // If not zero, C(i, j) = c[j * transposed_pitch + i] instead, and there is no bias.
   int64_t transposed_pitch = 0;
+
+  // If given, the part of each loop of `a_terms` outside which A is zero, and is not read.
+  const std::array<Range, 3>* nonzero_terms = nullptr;
 };
 
 inline int64_t PanelColumns(const TileKernels& kernels) {

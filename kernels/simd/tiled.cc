@@ -27,6 +27,8 @@ struct Staging {
   bool pads() const { return h.padded() != h.size || w.padded() != w.size; }
   bool copies() const { return pads() || pixel() != all_channels; }
 
+  Staging Unpadded() const { return {{h.size}, {w.size}, all_channels, channels}; }
+
   // Where each output pixel's patch starts.
   Grid PatchOrigins(const Window& window, int64_t rows) const {
     return {{rows, window.h.out, window.w.out},
@@ -68,6 +70,67 @@ struct Staging {
   }
 };
 
+// Along one axis of the images, row i and term j of a contraction read the pixel
+// first + i * row_step + j * term_step, which is padding unless it is below `size`.
+struct Reach {
+  // The terms that lie inside. They follow each other.
+  Range TermsOf(int64_t row, int64_t terms) const {
+    const auto is_inside = [&](int64_t term) {
+      return Range{0, size}.Has(first + row * row_step + term * term_step);
+    };
+    Range inside{0, terms};
+    while (!inside.empty() && !is_inside(inside.begin)) ++inside.begin;
+    while (!inside.empty() && !is_inside(inside.end - 1)) --inside.end;
+    return inside;
+  }
+
+  // Calls `use(rows, terms)` for each run of rows that have the same terms inside.
+  template <typename Use>
+  void ForEachRun(int64_t rows, int64_t terms, Use use) const {
+    for (Range run; run.end < rows;) {
+      const Range inside = TermsOf(run.begin = run.end, terms);
+      while (run.end < rows && TermsOf(run.end, terms) == inside) ++run.end;
+      use(run, inside);
+    }
+  }
+
+  int64_t size;
+  int64_t first;
+  int64_t row_step;
+  int64_t term_step;
+};
+
+// Does `whole`, whose A is unpadded images, in parts that each leave out their padding. The two
+// axes are the loops from `row_loop` on of its rows, and the other two of its terms.
+void ContractInside(const TileKernels& kernels, const Contraction& whole, int row_loop,
+                    const Reach& h, const Reach& w) {
+  const int term_loop = 1 - row_loop;
+  const auto& rows = whole.a_rows.counts;
+  const auto& terms = whole.a_terms.counts;
+  std::array inside = {Range{0, terms[0]}, Range{0, terms[1]}, Range{0, terms[2]}};
+  const auto narrow = [&](Contraction problem, int axis, Range run, Range its_terms) {
+    const int loop = row_loop + axis;
+    problem.a += run.begin * problem.a_rows.strides[loop];
+    problem.c += run.begin * problem.c_rows.strides[loop];
+    problem.a_rows.counts[loop] = problem.c_rows.counts[loop] = run.size();
+    inside[term_loop + axis] = its_terms;
+    problem.nonzero_terms = &inside;
+    return problem;
+  };
+  h.ForEachRun(rows[row_loop], terms[term_loop], [&](Range lines, Range line_terms) {
+    const Contraction band = narrow(whole, 0, lines, line_terms);
+    w.ForEachRun(rows[row_loop + 1], terms[term_loop + 1], [&](Range pixels, Range pixel_terms) {
+      Contract(kernels, narrow(band, 1, pixels, pixel_terms));
+    });
+  });
+}
+
+// Leaving the padding out saves a third of the work on images of 4 x 4, and the staged copy. But
+// each corner is a contraction of its own, which needs enough `rows`, and long runs of terms.
+bool LeavesOutPadding(const Staging& staging, int64_t rows) {
+  return staging.pads() && staging.all_channels >= 32 && rows >= 12;
+}
+
 Staging StagingOfInputs(const Window& window, Range channels) {
   return {PaddedAxis::OfInput(window.h), PaddedAxis::OfInput(window.w), window.in_channels,
           channels};
@@ -108,21 +171,29 @@ absl::Status TiledForward::Allocate() {
 }
 
 void TiledForward::Run(int64_t rows, const float* x, const float* bias, float* y) const {
-  const Staging inputs = StagingOfInputs(window_, {0, window_.in_channels});
+  const auto& [h, w, ins, outs] = window_;
+  const Staging inputs = StagingOfInputs(window_, {0, ins});
+  Contraction problem{
+      .b = weights_.unpacked(), .packed_b = &weights_, .chains = chains_, .c = y, .bias = bias};
+  if (LeavesOutPadding(inputs, rows)) {
+    const Staging whole = inputs.Unpadded();
+    problem.a = x - inputs.h.before * whole.line() - inputs.w.before * ins;
+    problem.a_rows = whole.PatchOrigins(window_, rows);
+    problem.a_terms = {{h.size, w.size, ins}, {whole.line(), ins, 1}};
+    problem.c_rows = {{rows, h.out, w.out}, {window_.out_size(), w.out * outs, outs}};
+    return ContractInside(kernels_, problem, 1, {h.in, -inputs.h.before, h.stride, 1},
+                          {w.in, -inputs.w.before, w.stride, 1});
+  }
+  problem.a_terms = inputs.Patch(window_);
   const int64_t at_once = inputs.RowsAtOnce(rows);
   for (int64_t row = 0; row < rows; row += at_once) {
     const int64_t count = std::min(at_once, rows - row);
-    Contract(kernels_, {.a = inputs.Stage(count, x + row * window_.in_size()),
-                        .a_rows = IsDense(window_) ? Grid::Line(count * window_.out_pixels(),
-                                                                window_.in_channels)
-                                                   : inputs.PatchOrigins(window_, count),
-                        .a_terms = inputs.Patch(window_),
-                        .b = weights_.unpacked(),
-                        .packed_b = &weights_,
-                        .chains = chains_,
-                        .c = y + row * window_.out_size(),
-                        .c_rows = Grid::Line(count * window_.out_pixels(), window_.out_channels),
-                        .bias = bias});
+    problem.a = inputs.Stage(count, x + row * window_.in_size());
+    problem.a_rows = IsDense(window_) ? Grid::Line(count * window_.out_pixels(), ins)
+                                      : inputs.PatchOrigins(window_, count);
+    problem.c = y + row * window_.out_size();
+    problem.c_rows = Grid::Line(count * window_.out_pixels(), outs);
+    Contract(kernels_, problem);
   }
 }
 
@@ -178,46 +249,69 @@ bool TiledInputGradient::pads() const { return StagingOfOutputs(window_).pads();
 void TiledInputGradient::Run(int64_t rows, const float* dy, float* dx) const {
   const int64_t ins = window_.in_channels;
   const int64_t outs = window_.out_channels;
-  const Staging outputs = StagingOfOutputs(window_);
+  Staging outputs = StagingOfOutputs(window_);
+  const bool inside = LeavesOutPadding(outputs, rows);
+  if (inside) outputs = outputs.Unpadded();
   const int64_t line = outputs.line();
   const int64_t dx_line = window_.w.in * ins;
   for (int64_t row = 0; row < rows; row += outputs.RowsAtOnce(rows)) {
     const int64_t count = std::min(outputs.RowsAtOnce(rows), rows - row);
     const float* const staged = outputs.Stage(count, dy + row * window_.out_size());
     for (const auto& [h, w, chains, weights] : phases_) {
-      Contract(
-          kernels_,
-          {.a = staged + (outputs.h.before + h.first_output) * line +
-                (outputs.w.before + w.first_output) * outs,
-           .a_rows = {{count, h.inputs, w.inputs}, {outputs.image(), line, outs}},
-           .a_terms = {{h.taps, w.taps, outs}, {-line, -outs, 1}},
-           .b = weights.unpacked(),
-           .packed_b = &weights,
-           .chains = chains,
-           .c = dx + row * window_.in_size() + h.first_input * dx_line + w.first_input * ins,
-           .c_rows = {{count, h.inputs, w.inputs},
-                      {window_.in_size(), window_.h.stride * dx_line, window_.w.stride * ins}}});
+      const Contraction problem{
+          .a = staged + (outputs.h.before + h.first_output) * line +
+               (outputs.w.before + w.first_output) * outs,
+          .a_rows = {{count, h.inputs, w.inputs}, {outputs.image(), line, outs}},
+          .a_terms = {{h.taps, w.taps, outs}, {-line, -outs, 1}},
+          .b = weights.unpacked(),
+          .packed_b = &weights,
+          .chains = chains,
+          .c = dx + row * window_.in_size() + h.first_input * dx_line + w.first_input * ins,
+          .c_rows = {{count, h.inputs, w.inputs},
+                     {window_.in_size(), window_.h.stride * dx_line, window_.w.stride * ins}}};
+      if (inside) {
+        ContractInside(kernels_, problem, 1, {window_.h.out, h.first_output, 1, -1},
+                       {window_.w.out, w.first_output, 1, -1});
+      } else {
+        Contract(kernels_, problem);
+      }
     }
   }
 }
 
 void TiledWeightGradient(const TileKernels& kernels, const WeightGradient& problem) {
   const Window& window = problem.window;
-  const int64_t outs = window.out_channels;
+  const auto& [h, w, ins, outs] = window;
   const Range mine = problem.channels;
+  const RightMatrix dy{problem.dy, Grid::Line(problem.pixels(), outs), outs, 1};
+  // Each tap then packs all of dy for its channels alone.
+  if (const Staging inputs = StagingOfInputs(window, mine);
+      LeavesOutPadding(inputs, mine.size() / 8)) {
+    const int64_t line = w.in * ins;
+    return ContractInside(
+        kernels,
+        {.a = problem.x + mine.begin - inputs.h.before * line - inputs.w.before * ins,
+         .a_rows = {{h.size, w.size, mine.size()}, {line, ins, 1}},
+         .a_terms = {{problem.rows, h.out, w.out},
+                     {window.in_size(), h.stride * line, w.stride * ins}},
+         .b = dy,
+         .chains = problem.chains,
+         .c = problem.dw + mine.begin * outs,
+         .c_rows = {{h.size, w.size, mine.size()}, {w.size * ins * outs, ins * outs, outs}}},
+        0, {h.in, -inputs.h.before, 1, h.stride}, {w.in, -inputs.w.before, 1, w.stride});
+  }
   const int64_t slices = CeilDiv(mine.size(), std::max<int64_t>(kGradientRows / window.taps(), 1));
   for (int64_t slice = 0; slice < slices; ++slice) {
     const Range part = Share{slice, slices}.Of(mine.size());
     const Staging inputs =
         StagingOfInputs(window, {mine.begin + part.begin, mine.begin + part.end});
-    Contract(kernels,
-             {.a = inputs.Stage(problem.rows, problem.x),
-              .a_rows = inputs.Patch(window),
-              .a_terms = inputs.PatchOrigins(window, problem.rows),
-              .b = {problem.dy, Grid::Line(problem.pixels(), outs), outs, 1},
-              .chains = problem.chains,
-              .c = problem.dw + inputs.channels.begin * outs,
-              .c_rows = {{1, window.taps(), part.size()}, {0, window.in_channels * outs, outs}}});
+    Contract(kernels, {.a = inputs.Stage(problem.rows, problem.x),
+                       .a_rows = inputs.Patch(window),
+                       .a_terms = inputs.PatchOrigins(window, problem.rows),
+                       .b = dy,
+                       .chains = problem.chains,
+                       .c = problem.dw + inputs.channels.begin * outs,
+                       .c_rows = {{1, window.taps(), part.size()}, {0, ins * outs, outs}}});
   }
 }
 

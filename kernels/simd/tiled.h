@@ -1,5 +1,5 @@
 // The general case: any convolution or dense layer as contractions, with the output channels across
-// the lanes. Padding is made of real zeros, in a staged copy of the images.
+// the lanes. Padding is left out, or made of real zeros in a staged copy of the images.
 
 #ifndef SAMESUM_KERNELS_SIMD_TILED_H_
 #define SAMESUM_KERNELS_SIMD_TILED_H_

@@ -87,6 +87,18 @@ TEST_P(LinearTest, MatchesTheReferenceWhereRowsAreWholeVectors) {
   ExpectPlainBits({{{9, 5, 3, 2, 1}, {12, 12, 3, 1, 1}, 32, 64}, 5, rng}, 1);
 }
 
+// With so many rows and channels, a processor leaves out the terms that lie on padding.
+TEST_P(LinearTest, ConvolutionMatchesTheReferenceWherePaddingIsLeftOut) {
+  Rng rng(7);
+  const Axis same{3, 3, 3, 1, 1};
+  const Axis strided{4, 2, 3, 2, 1};
+  const Axis beyond{1, 4, 2, 1, 2};  // Its first and last outputs see only padding.
+  for (const Window& window : {Window{same, strided, 100, 33}, Window{strided, beyond, 97, 80},
+                               Window{beyond, same, 96, 32}}) {
+    ExpectPlainBits({window, 13, rng}, 1);
+  }
+}
+
 // On a GPU these are several of the widest tiles, each over three chains, in one block and in many.
 TEST_P(LinearTest, MatchesTheReferenceOnLargeTiles) {
   Rng rng(6);
