@@ -1,8 +1,8 @@
 samesum_part(collective
   SOURCES
-    arguments.cc c_api.cc call.cc communicator.cc engine.cc environment.cc hierarchy.cc launch.cc
-    mesh.cc network.cc rendezvous.cc ring_writer.cc rings.cc routes.cc schedule.cc secret.cc segments.cc
-    shares.cc stores.cc waiter.cc
+    arguments.cc c_api.cc c_requests.cc call.cc call_queue.cc communicator.cc engine.cc environment.cc
+    hierarchy.cc launch.cc loans.cc mesh.cc messenger.cc network.cc rendezvous.cc ring_writer.cc rings.cc
+    routes.cc schedule.cc secret.cc segments.cc shared_buffers.cc shares.cc stores.cc transfers.cc waiter.cc
     gpu/gate.cc gpu/gpu_rank.cc gpu/nccl_engine.cc gpu/pattern.cc gpu/staging.cc gpu/watchdog.cc
   PUBLIC samesum_kernels
   PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})

@@ -12,7 +12,8 @@ constexpr int64_t kMaxBytes = int64_t{1} << 57;
 }  // namespace
 
 absl::Status CheckCall(const Call& call, int ranks) {
-  RETURN_IF_ERROR(Reducer::Find(call.type, call.op).status());
+  if (SizeOf(call.type) == 0) return Invalid("there is no %s", NameOf(call.type));
+  if (Reduces(call.kind)) RETURN_IF_ERROR(Reducer::Find(call.type, call.op).status());
   if (call.root < 0 || call.root >= ranks) {
     return Invalid("the root must be from 0 to %d, not %d", ranks - 1, call.root);
   }
@@ -27,8 +28,8 @@ absl::Status CheckCall(const Call& call, int ranks) {
 
 Extents ExtentsOf(const Call& call, int rank, int ranks, int64_t leaves) {
   const int64_t block = call.count * SizeOf(call.type);
-  const bool sends = call.kind != Kind::kBroadcast || rank == call.root;
-  const bool receives = call.kind != Kind::kReduce || rank == call.root;
+  const bool sends = !OnlyRootSends(call.kind) || rank == call.root;
+  const bool receives = !OnlyRootReceives(call.kind) || rank == call.root;
   return {sends ? block * (SendsBlocks(call.kind) ? ranks : 1) * leaves : 0,
           receives ? block * (ReceivesBlocks(call.kind) ? ranks : 1) : 0};
 }
@@ -47,9 +48,8 @@ Fault CheckBuffers(const Call& call, int rank, int ranks, const void* send, int6
 
   const auto gap = static_cast<int64_t>(reinterpret_cast<uintptr_t>(receive) -
                                         reinterpret_cast<uintptr_t>(send));
-  const int64_t in_place = call.kind == Kind::kReduceScatter ? rank * block
-                           : call.kind == Kind::kAllGather   ? -rank * block
-                                                             : 0;
+  const int64_t in_place =
+      rank * block * ((SendsBlocks(call.kind) ? 1 : 0) - (ReceivesBlocks(call.kind) ? 1 : 0));
   const bool apart = sent == 0 || received == 0 || gap >= sent || gap <= -received;
   return apart || gap == in_place ? Fault::kNone : Fault::kOverlap;
 }

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "base/version.h"
+#include "collective/c_bridge.h"
 #include "collective/environment.h"
 #include "kernels/gpu.h"
 #include "samesum/communicator.h"
@@ -11,11 +12,6 @@
 
 namespace samesum::collective {
 namespace {
-
-static_assert(static_cast<int>(DataType::kBool) == samesumBool);
-static_assert(static_cast<int>(Op::kExactSum) == samesumExactSum);
-
-thread_local std::string last_error;
 
 class CallbackStore final : public Store {
  public:
@@ -43,52 +39,6 @@ class CallbackStore final : public Store {
  private:
   const samesumStore_t callbacks_;
 };
-
-// No exception may reach C.
-template <typename Work>
-samesumResult_t ResultOf(Work work) try {
-  const absl::Status status = work();
-  if (status.ok()) return samesumSuccess;
-  last_error = MessageOf(status);
-  if (absl::IsInvalidArgument(status)) return samesumInvalidArgument;
-  if (absl::IsFailedPrecondition(status)) return samesumMismatch;
-  if (absl::IsUnavailable(status)) return samesumPeerLost;
-  if (absl::IsDeadlineExceeded(status)) return samesumTimeout;
-  return absl::IsCancelled(status) ? samesumAborted : samesumSystemError;
-} catch (const std::exception& error) {
-  last_error = error.what();
-  return samesumSystemError;
-}
-
-Communicator* Unwrap(samesumComm_t comm) { return reinterpret_cast<Communicator*>(comm); }
-samesumComm_t Wrap(std::unique_ptr<Communicator> communicator) {
-  return reinterpret_cast<samesumComm_t>(communicator.release());
-}
-
-template <typename Work>
-samesumResult_t On(samesumComm_t comm, Work work) {
-  return ResultOf(
-      [&] { return comm != nullptr ? work(*Unwrap(comm)) : Invalid("the communicator is null"); });
-}
-
-template <typename T>
-absl::Status Put(T* place, T value) {
-  if (place == nullptr) return Invalid("the pointer for the result is null");
-  *place = value;
-  return absl::OkStatus();
-}
-
-// A number that is too large stays so, and is refused with the other arguments.
-int64_t Count(size_t count) { return static_cast<int64_t>(std::min<size_t>(count, INT64_MAX)); }
-std::vector<int64_t> Counts(const size_t* counts, int ranks) {
-  std::vector<int64_t> result(ranks, -1);
-  if (counts != nullptr) std::transform(counts, counts + ranks, result.begin(), Count);
-  return result;
-}
-DataType Type(samesumDataType_t type) {
-  return static_cast<DataType>(std::min<unsigned>(type, 255));
-}
-Op Operation(samesumRedOp_t op) { return static_cast<Op>(std::min<unsigned>(op, 255)); }
 
 // `config` on top of the environment.
 absl::StatusOr<GroupOptions> OptionsFrom(const samesumConfig_t* config,
@@ -281,6 +231,46 @@ samesumResult_t samesumAllToAll(const void* sendbuff, void* recvbuff, size_t cou
   return On(comm, [&](Communicator& c) {
     return c.AllToAll(sendbuff, recvbuff, Count(count), Type(datatype));
   });
+}
+
+samesumResult_t samesumGather(const void* sendbuff, void* recvbuff, size_t sendcount,
+                              samesumDataType_t datatype, int root, samesumComm_t comm) {
+  return On(comm, [&](Communicator& c) {
+    return c.Gather(sendbuff, recvbuff, Count(sendcount), Type(datatype), root);
+  });
+}
+
+samesumResult_t samesumScatter(const void* sendbuff, void* recvbuff, size_t recvcount,
+                               samesumDataType_t datatype, int root, samesumComm_t comm) {
+  return On(comm, [&](Communicator& c) {
+    return c.Scatter(sendbuff, recvbuff, Count(recvcount), Type(datatype), root);
+  });
+}
+
+samesumResult_t samesumSend(const void* sendbuff, size_t count, samesumDataType_t datatype,
+                            int peer, int tag, samesumComm_t comm) {
+  return On(comm, [&](Communicator& c) {
+    return c.Send(sendbuff, Count(count), Type(datatype), peer, tag);
+  });
+}
+
+samesumResult_t samesumRecv(void* recvbuff, size_t count, samesumDataType_t datatype, int peer,
+                            int tag, samesumComm_t comm) {
+  return On(comm, [&](Communicator& c) {
+    return c.Receive(recvbuff, Count(count), Type(datatype), peer, tag);
+  });
+}
+
+samesumResult_t samesumMemAlloc(void** ptr, size_t size) {
+  return ResultOf([&]() -> absl::Status {
+    RETURN_IF_ERROR(Put<void*>(ptr, nullptr));
+    ASSIGN_OR_RETURN(*ptr, AllocateShared(Count(size)));
+    return absl::OkStatus();
+  });
+}
+
+samesumResult_t samesumMemFree(void* ptr) {
+  return ResultOf([&] { return FreeShared(ptr); });
 }
 
 samesumResult_t samesumBarrier(samesumComm_t comm) {

@@ -19,13 +19,15 @@ std::string FaultText(Fault fault) {
 
 std::string Call::Text() const {
   constexpr std::array kNames = {"barrier",    "all-reduce", "reduce",     "reduce-scatter",
-                                 "all-gather", "broadcast",  "all-to-all", "split"};
+                                 "all-gather", "broadcast",  "all-to-all", "split",
+                                 "gather",     "scatter"};
   std::string text = kNames[static_cast<size_t>(kind) % kNames.size()];
   if (kind == Kind::kBarrier || kind == Kind::kSplit) return text;
+  if (count < 0) return text + " with arguments that are not valid";
   if (Reduces(kind)) text += " (" + NameOf(op) + ")";
   text += absl::StrFormat(" of %d %s", count, NameOf(type));
-  if (kind == Kind::kReduce) text += absl::StrFormat(" to root %d", root);
-  if (kind == Kind::kBroadcast) text += absl::StrFormat(" from root %d", root);
+  if (OnlyRootReceives(kind)) text += absl::StrFormat(" to root %d", root);
+  if (OnlyRootSends(kind)) text += absl::StrFormat(" from root %d", root);
   if (input != Input::kOneLeaf) text += " over runs of leaves";
   if (leaves > 0) text += absl::StrFormat(" (%d in all, cut as %04x)", leaves, runs & 0xFFFF);
   if (over_nccl != 0) text += " on GPUs";

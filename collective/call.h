@@ -18,6 +18,8 @@ enum class Kind : uint8_t {
   kBroadcast,
   kAllToAll,
   kSplit,
+  kGather,
+  kScatter,
 };
 
 // What each rank brings to a reduction.
@@ -29,6 +31,9 @@ enum class Input : uint8_t {
 
 // Why a rank cannot do its part. The others learn of it from the call that it announces.
 enum class Fault : uint8_t { kNone, kNullBuffer, kOverlap, kLeaves, kNoGpu, kNotOnGpu, kCapturing };
+
+// What follows the header of a message. See Loans.
+enum class Payload : uint16_t { kBytes, kLoans, kLoansReturned };
 
 // All that ranks must agree on in one call. Every message carries it, as these very bytes.
 struct Call {
@@ -48,7 +53,7 @@ struct Call {
   int32_t leaves = 0;
   Fault fault = Fault::kNone;
   uint8_t over_nccl = 0;
-  uint16_t unused = 0;  // So that no byte is padding.
+  Payload payload = Payload::kBytes;  // Of one message, so ranks may differ in this alone.
 };
 static_assert(sizeof(Call) == 32);
 
@@ -59,10 +64,20 @@ constexpr bool Reduces(Kind kind) {
 }
 // Whether that buffer has a block of `count` elements for each rank.
 constexpr bool SendsBlocks(Kind kind) {
-  return kind == Kind::kReduceScatter || kind == Kind::kAllToAll;
+  return kind == Kind::kReduceScatter || kind == Kind::kAllToAll || kind == Kind::kScatter;
 }
 constexpr bool ReceivesBlocks(Kind kind) {
-  return kind == Kind::kAllGather || kind == Kind::kAllToAll;
+  return kind == Kind::kAllGather || kind == Kind::kAllToAll || kind == Kind::kGather;
+}
+constexpr bool OnlyRootSends(Kind kind) {
+  return kind == Kind::kBroadcast || kind == Kind::kScatter;
+}
+constexpr bool OnlyRootReceives(Kind kind) {
+  return kind == Kind::kReduce || kind == Kind::kGather;
+}
+// Whether each block goes straight to the one rank that wants it.
+constexpr bool GoesStraight(Kind kind) {
+  return kind == Kind::kAllToAll || kind == Kind::kGather || kind == Kind::kScatter;
 }
 
 }  // namespace samesum::collective

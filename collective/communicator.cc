@@ -5,8 +5,10 @@
 #include <numeric>
 
 #include "collective/arguments.h"
+#include "collective/call_queue.h"
 #include "collective/engine.h"
 #include "collective/gpu/gpu_rank.h"
+#include "collective/messenger.h"
 #include "collective/schedule.h"
 #include "collective/secret.h"
 #include "kernels/digest.h"
@@ -32,14 +34,19 @@ class Group final : public Communicator {
     std::unique_ptr<Group> group(new Group(std::move(mesh), std::move(options), rendezvous.key()));
     // This also connects the links by which news of a failure will travel.
     RETURN_IF_ERROR(group->mesh_.WithRouteAdvice(group->gpu_.Connect(*group)));
+    RETURN_IF_ERROR(group->FitChunksToTheDelay());
     return group;
   }
+
+  ~Group() override { started_.Drain(); }
 
   absl::Status FirstBarrier() { return mesh_.WithRouteAdvice(Barrier()); }
 
   int rank() const override { return options_.rank; }
   int size() const override { return options_.size; }
-  int64_t sent_bytes() const override { return engine_.sent_bytes() + gpu_.sent_bytes(); }
+  int64_t sent_bytes() const override {
+    return engine_.sent_bytes() + gpu_.sent_bytes() + messenger_.sent_bytes();
+  }
   std::string WhyNoNccl() const override { return gpu_.why_no_nccl(); }
 
   absl::Status AllReduce(const void* send, void* receive, int64_t count, DataType type, Op op,
@@ -86,13 +93,40 @@ class Group final : public Communicator {
     return Perform({.kind = Kind::kAllToAll, .type = type, .count = count}, send, receive, stream);
   }
 
+  absl::Status Gather(const void* send, void* receive, int64_t count, DataType type,
+                      int root) override {
+    return Perform({.kind = Kind::kGather, .type = type, .root = root, .count = count}, send,
+                   receive, {});
+  }
+
+  absl::Status Scatter(const void* send, void* receive, int64_t count, DataType type,
+                       int root) override {
+    return Perform({.kind = Kind::kScatter, .type = type, .root = root, .count = count}, send,
+                   receive, {});
+  }
+
+  absl::StatusOr<std::unique_ptr<Request>> Start(Calls calls) override {
+    if (!calls) return Invalid("there are no calls to start");
+    return started_.Push([this, calls = std::move(calls)] { return calls(*this); });
+  }
+
+  absl::StatusOr<std::unique_ptr<Request>> StartSend(const void* send, int64_t count, DataType type,
+                                                     int to, int tag) override {
+    return messenger_.Start(/*sends=*/true, const_cast<void*>(send), count, type, to, tag);
+  }
+
+  absl::StatusOr<std::unique_ptr<Request>> StartReceive(void* receive, int64_t count, DataType type,
+                                                        int from, int tag) override {
+    return messenger_.Start(/*sends=*/false, receive, count, type, from, tag);
+  }
+
   absl::Status Barrier() override {
-    RETURN_IF_ERROR(gpu_.Synchronize());
+    RETURN_IF_ERROR(Synchronize());
     return Meet({});
   }
 
   absl::StatusOr<std::unique_ptr<Communicator>> Split(int color, int key) override {
-    RETURN_IF_ERROR(gpu_.Synchronize());
+    RETURN_IF_ERROR(Synchronize());
     using Wish = std::array<int, 2>;
     ASSIGN_OR_RETURN(const std::vector<Wish> wishes, GatherFor({Kind::kSplit}, Wish{color, key}));
     std::vector<int> members;
@@ -174,7 +208,10 @@ class Group final : public Communicator {
     return Queue({.kind = Kind::kAllToAll, .type = type, .count = count}, send, receive, stream);
   }
 
-  absl::Status Synchronize() override { return gpu_.Synchronize(); }
+  absl::Status Synchronize() override {
+    started_.Drain();
+    return gpu_.Synchronize();
+  }
   absl::Status AsyncError() const override { return waiter_.failure(); }
 
  private:
@@ -210,9 +247,27 @@ class Group final : public Communicator {
   Group(Mesh mesh, GroupOptions options, std::string key)
       : mesh_(std::move(mesh)), options_(std::move(options)), key_(std::move(key)) {}
 
+  // Two chunks travel at once, so they must cover a network's delay. Larger ones leave the cache.
+  absl::Status FitChunksToTheDelay() {
+    constexpr int64_t kLeastBytes = 64 << 10;
+    constexpr int64_t kBytesPerNanosecond = 8;
+    if (!mesh_.network || mesh_.link_bytes <= kLeastBytes) return absl::OkStatus();
+    std::array<Clock::duration, 3> delays{};
+    for (Clock::duration& delay : delays) {
+      const Clock::time_point start = Clock::now();
+      RETURN_IF_ERROR(Meet({}));
+      delay = Clock::now() - start;
+    }
+    std::ranges::sort(delays);
+    int64_t bytes = std::chrono::nanoseconds(delays[1]).count() * kBytesPerNanosecond;
+    RETURN_IF_ERROR(AllReduce(&bytes, &bytes, 1, DataType::kInt64, Op::kMax, {}, {}));
+    chunk_link_bytes_ = std::clamp(bytes, kLeastBytes, mesh_.link_bytes);
+    return absl::OkStatus();
+  }
+
   absl::Status Perform(Call call, const void* send, void* receive, Stream stream,
                        Leaves leaves = {}) {
-    RETURN_IF_ERROR(gpu_.Synchronize());
+    RETURN_IF_ERROR(Synchronize());
     const Buffers buffers{{&send, 1}, receive};
     if (const absl::Status sound = Examine(call, buffers, leaves, stream); !sound.ok())
       return Refuse(call, sound);
@@ -227,6 +282,7 @@ class Group final : public Communicator {
   // The watchdog sends the very messages that Perform does, so a peer may do either.
   absl::Status Queue(Call call, const void* send, void* receive, GpuStream stream,
                      LeavesByRank by_rank = {}) {
+    started_.Drain();
     RETURN_IF_ERROR(AsyncError());
     const Buffers buffers{{&send, 1}, receive};
     const auto is_count = [](int64_t leaves) { return leaves >= 0 && leaves <= kMaxLeaves; };
@@ -246,7 +302,7 @@ class Group final : public Communicator {
 
   absl::Status PerformOnSubtrees(Kind kind, std::span<const float* const> sums, float* receive,
                                  int64_t count, std::span<const int64_t> cuts, Stream stream) {
-    RETURN_IF_ERROR(gpu_.Synchronize());
+    RETURN_IF_ERROR(Synchronize());
     Call call{kind, DataType::kFloat32, Op::kSum, Input::kSubtrees, 0, count};
     inputs_.assign(sums.begin(), sums.end());
     const Buffers buffers{inputs_, receive};
@@ -257,6 +313,7 @@ class Group final : public Communicator {
 
   absl::Status QueueOnSubtrees(Kind kind, std::span<const float* const> sums, float* receive,
                                int64_t count, std::span<const int64_t> cuts, GpuStream stream) {
+    started_.Drain();
     RETURN_IF_ERROR(AsyncError());
     Call call{kind, DataType::kFloat32, Op::kSum, Input::kSubtrees, 0, count};
     inputs_.assign(sums.begin(), sums.end());
@@ -402,7 +459,8 @@ class Group final : public Communicator {
     constexpr size_t kMostPlans = 256;
     auto found = plans_.find(done);
     if (found == plans_.end()) {
-      absl::StatusOr<Plan> plan = MakePlan(hierarchy_, rank(), done, cuts, mesh_.link_bytes);
+      absl::StatusOr<Plan> plan = MakePlan(hierarchy_, rank(), done, cuts, chunk_link_bytes_);
+      if (!plan.ok()) plan = MakePlan(hierarchy_, rank(), done, cuts, mesh_.link_bytes);
       if (!plan.ok()) return Refuse(announced, plan.status());
       // A plan's size grows with the ranks.
       if (plans_.size() >= std::clamp<size_t>(kMostPlans * 16 / size(), 8, kMostPlans))
@@ -418,11 +476,14 @@ class Group final : public Communicator {
   const Hierarchy hierarchy_{mesh_.hosts};
   Waiter waiter_{mesh_, options_};
   Engine engine_{mesh_, waiter_};
+  int64_t chunk_link_bytes_ = mesh_.link_bytes;  // The same on all ranks.
   std::map<Call, Plan> plans_;
   std::vector<const void*> inputs_;
   int splits_ = 0;
-  // Last, since its watchdog drives the waiter, the engine and the plans while calls are queued.
+  // Last, since their threads drive the waiter, the engine and the plans.
+  Messenger messenger_{mesh_, waiter_};
   GpuRank gpu_{options_, waiter_};
+  CallQueue started_;
 };
 
 }  // namespace

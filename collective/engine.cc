@@ -16,6 +16,11 @@ Call Announced(std::span<const std::byte> message) {
   return call;
 }
 
+Call With(Call call, Payload payload) {
+  call.payload = payload;
+  return call;
+}
+
 }  // namespace
 
 // In each tick, every chunk under way finishes one stage and sends for the next. So a message has a
@@ -37,18 +42,27 @@ absl::Status Engine::Run(const Call& call, const Plan& plan, const Buffers& buff
       const int64_t stage = tick - index;
       if (stage > 0 && !chunk.plan.stages[stage - 1].empty()) {
         if (!mode) mode.emplace();
-        RETURN_IF_ERROR(Receive(call, chunk.plan.stages[stage - 1]));
+        RETURN_IF_ERROR(Receive(call, chunk.plan.stages[stage - 1].exchanges));
         Work(*plan.reducer, chunk, chunk.plan.stages[stage - 1]);
       }
       if (stage < stages && !chunk.plan.stages[stage].empty())
         RETURN_IF_ERROR(Send(call, chunk, chunk.plan.stages[stage]));
     }
   }
+  if (!loans_.lenders().empty() || !loans_.borrowers().empty()) RETURN_IF_ERROR(ReturnLoans(call));
   return waiter_.Flush();
 }
 
 const std::byte* Engine::From(const Chunk& chunk, const Place& place) const {
-  if (place.space == Place::kFrame) return messages_[place.index] + place.offset;
+  if (place.space == Place::kFrame) {
+    const Arrival& arrival = arrivals_[place.index];
+    if (arrival.first_borrowed < 0) return arrival.bytes + place.offset;
+    // Nothing is read across the end of a piece.
+    size_t offset = place.offset;
+    const Loans::Bytes* piece = &borrowed_[arrival.first_borrowed];
+    while (offset >= piece->size()) offset -= piece++->size();
+    return piece->data() + offset;
+  }
   if (place.space != Place::kInput) return To(chunk, place);
   return static_cast<const std::byte*>(chunk.buffers.inputs[place.index]) + chunk.offset +
          place.offset;
@@ -60,50 +74,92 @@ std::byte* Engine::To(const Chunk& chunk, const Place& place) {
 }
 
 absl::Status Engine::Send(const Call& call, const Chunk& chunk, const Stage& stage) {
+  const auto& [inputs, output] = chunk.buffers;
   for (const Exchange& exchange : stage.exchanges) {
-    Link& link = *mesh_.links[exchange.peer];
-    std::byte* message = link.TryReserve(kHeaderBytes + exchange.sent_bytes);
-    if (message == nullptr) {
-      RETURN_IF_ERROR(waiter_.Wait([&](std::vector<int>& late) {
-        message = link.TryReserve(kHeaderBytes + exchange.sent_bytes);
-        if (message == nullptr) late.push_back(exchange.peer);
-      }));
+    pieces_.clear();
+    for (const Exchange::Piece& piece : exchange.pieces)
+      pieces_.emplace_back(From(chunk, piece.from), piece.bytes);
+    Loans::Bytes loans;
+    if (loans_.AreWorthIt(exchange.peer, exchange.sent_bytes) &&
+        (!stage.overwrites_what_it_sends || std::ranges::find(inputs, output) == inputs.end())) {
+      loans = loans_.Lend(exchange.peer, pieces_);
     }
-    std::memcpy(message, &call, kHeaderBytes);
-    message += kHeaderBytes;
-    for (const Exchange::Piece& piece : exchange.pieces) {
-      link.Fill(message, From(chunk, piece.from), piece.bytes);
-      message += piece.bytes;
-    }
-    link.Commit();
+    RETURN_IF_ERROR(loans.empty() ? Post(call, exchange.peer, exchange.sent_bytes, pieces_)
+                                  : Post(With(call, Payload::kLoans), exchange.peer,
+                                         std::ssize(loans), {&loans, 1}));
     // One thread at a time writes, and a locked addition would wait for the message's stores.
     sent_bytes_.store(sent_bytes() + kHeaderBytes + exchange.sent_bytes, std::memory_order_relaxed);
   }
   return absl::OkStatus();
 }
 
-absl::Status Engine::Receive(const Call& call, const Stage& stage) {
-  if (stage.exchanges.empty()) return absl::OkStatus();
-  messages_.assign(stage.exchanges.size(), nullptr);
-  absl::Status agreed;
+absl::Status Engine::Post(const Call& header, int peer, int64_t bytes,
+                          std::span<const Loans::Bytes> pieces) {
+  Link& link = *mesh_.links[peer];
+  std::byte* message = link.TryReserve(kHeaderBytes + bytes);
+  if (message == nullptr) {
+    RETURN_IF_ERROR(waiter_.Wait([&](std::vector<int>& late) {
+      message = link.TryReserve(kHeaderBytes + bytes);
+      if (message == nullptr) late.push_back(peer);
+    }));
+  }
+  std::memcpy(message, &header, kHeaderBytes);
+  message += kHeaderBytes;
+  for (const Loans::Bytes piece : pieces) {
+    link.Fill(message, piece.data(), std::ssize(piece));
+    message += piece.size();
+  }
+  link.Commit();
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Receive(const Call& call, std::span<const Exchange> exchanges) {
+  if (exchanges.empty()) return absl::OkStatus();
+  arrivals_.assign(exchanges.size(), {});
+  borrowed_.clear();
+  absl::Status accepted;
   // Each is checked as it comes: if one peer made another call, some others may never send.
   RETURN_IF_ERROR(waiter_.Wait([&](std::vector<int>& late) {
-    for (size_t i = 0; i < messages_.size() && agreed.ok(); ++i) {
-      if (messages_[i] != nullptr) continue;
-      const Exchange& exchange = stage.exchanges[i];
-      const std::span<const std::byte> message = mesh_.links[exchange.peer]->TryPeek();
+    for (size_t i = 0; i < arrivals_.size() && accepted.ok(); ++i) {
+      if (arrivals_[i].bytes != nullptr) continue;
+      const Loans::Bytes message = mesh_.links[exchanges[i].peer]->TryPeek();
       if (message.empty()) {
-        late.push_back(exchange.peer);
-      } else if (std::ssize(message) == kHeaderBytes + exchange.received_bytes &&
-                 Announced(message) == call) {
-        messages_[i] = message.data() + kHeaderBytes;
-      } else {
-        agreed = Disagreement(call, exchange.peer, message);
+        late.push_back(exchanges[i].peer);
+      } else if (!(accepted = Accept(call, exchanges[i], message, arrivals_[i])).ok()) {
         late.clear();
       }
     }
   }));
-  return agreed.ok() ? agreed : waiter_.Fail(agreed);
+  return accepted.ok() ? accepted : waiter_.Fail(accepted);
+}
+
+absl::Status Engine::Accept(const Call& call, const Exchange& exchange, Loans::Bytes message,
+                            Arrival& arrival) {
+  const Call theirs = Announced(message);
+  arrival.bytes = message.data() + kHeaderBytes;
+  if (theirs == call && std::ssize(message) == kHeaderBytes + exchange.received_bytes)
+    return absl::OkStatus();
+  if (theirs != With(call, Payload::kLoans)) return Disagreement(call, exchange.peer, message);
+  arrival.first_borrowed = static_cast<int>(borrowed_.size());
+  return loans_.Borrow(exchange.peer, message.subspan(kHeaderBytes), borrowed_);
+}
+
+absl::Status Engine::ReturnLoans(const Call& call) {
+  const Call header = With(call, Payload::kLoansReturned);
+  // A lender that has failed waits no more, and may have changed its buffer while it was read.
+#ifndef __SANITIZE_THREAD__
+  std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+  for (const int peer : loans_.lenders()) {
+    RETURN_IF_ERROR(waiter_.CheckHasNotFailed(peer));
+    RETURN_IF_ERROR(Post(header, peer, 0, {}));
+  }
+  returns_.clear();
+  for (const int peer : loans_.borrowers()) returns_.push_back({peer});
+  RETURN_IF_ERROR(Receive(header, returns_));
+  for (const int peer : loans_.borrowers()) mesh_.links[peer]->Release();
+  loans_.EndCall();
+  return absl::OkStatus();
 }
 
 void Engine::Work(const Reducer& reducer, const Chunk& chunk, const Stage& stage) {

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "collective/call.h"
+#include "collective/loans.h"
 #include "collective/plan.h"
 #include "collective/waiter.h"
 
@@ -35,17 +36,32 @@ class Engine {
     std::byte* scratch;
   };
 
+  // The payload of a message that has come: its own bytes, or those of some of `borrowed_`.
+  struct Arrival {
+    const std::byte* bytes = nullptr;
+    int first_borrowed = -1;
+  };
+
   const std::byte* From(const Chunk& chunk, const Place& place) const;
   static std::byte* To(const Chunk& chunk, const Place& place);
   absl::Status Send(const Call& call, const Chunk& chunk, const Stage& stage);
-  absl::Status Receive(const Call& call, const Stage& stage);
+  absl::Status Post(const Call& header, int peer, int64_t bytes,
+                    std::span<const Loans::Bytes> pieces);
+  absl::Status Receive(const Call& call, std::span<const Exchange> exchanges);
+  absl::Status Accept(const Call& call, const Exchange& exchange, Loans::Bytes message,
+                      Arrival& arrival);
+  absl::Status ReturnLoans(const Call& call);
   void Work(const Reducer& reducer, const Chunk& chunk, const Stage& stage);
   absl::Status Disagreement(const Call& call, int peer, std::span<const std::byte> message) const;
 
   const Mesh& mesh_;
   Waiter& waiter_;
   std::vector<std::byte> scratch_;
-  std::vector<const std::byte*> messages_;  // Of the stage at hand, past their headers.
+  Loans loans_{mesh_};
+  std::vector<Loans::Bytes> pieces_;
+  std::vector<Arrival> arrivals_;  // Of the stage at hand.
+  std::vector<Loans::Bytes> borrowed_;
+  std::vector<Exchange> returns_;
   std::vector<Term> terms_;
   std::atomic<int64_t> sent_bytes_ = 0;
 };

@@ -18,6 +18,7 @@ Hierarchy::Hierarchy(std::span<const int> hosts) {
     teams.push_back(UniteAll(std::move(neighbours)));
     neighbours.clear();
   }
+  for (Node& node : nodes_) node.on_one_host = true;
   UniteAll(std::move(teams));
   if (size == 1) Unite(std::vector{0});
 }

@@ -25,6 +25,7 @@ class Hierarchy {
     Range ranks;
     int height = 0;  // Zero for a single rank.
     int parent = -1;
+    bool on_one_host = false;
     std::vector<int> children;
     // When the team splits an array, slice i belongs to rank owners[i]. As far as the children's
     // sizes allow, a rank's slice lies inside the one that it had in its child.

@@ -15,14 +15,25 @@
 #include "collective/routes.h"
 #include "collective/secret.h"
 #include "collective/segments.h"
+#include "collective/shared_buffers.h"
 
 namespace samesum::collective {
 namespace {
 
 // The fields of the first info that ranks swap.
-enum : uint8_t { kMachine, kHost, kMemory, kProcess, kThreadsOnly, kAddresses, kPlaceFields };
+enum : uint8_t {
+  kMachine,
+  kHost,
+  kMemory,
+  kProcess,
+  kThreadsOnly,
+  kAddresses,
+  kProbe,
+  kPlaceFields
+};
 
-std::string PlaceInfo(const GroupOptions& options, const Routes& routes) {
+std::string PlaceInfo(const GroupOptions& options, const Routes& routes,
+                      const SharingProbe& probe) {
   // Containers reuse process ids, and a forked child inherits the key.
   static const std::string library = RandomKey();
   const std::string own = absl::StrFormat("rank %d", options.rank);
@@ -30,7 +41,8 @@ std::string PlaceInfo(const GroupOptions& options, const Routes& routes) {
       {MachineId(), options.transport == TransportKind::kUcx ? own : "host " + options.host,
        options.transport == TransportKind::kSharedMemory ? own : library + std::to_string(getpid()),
        Printable(absl::StrFormat("process %d on %s", getpid(), HostName())),
-       options.transport == TransportKind::kThreads ? "yes" : "", Pack(routes.addresses())});
+       options.transport == TransportKind::kThreads ? "yes" : "", Pack(routes.addresses()),
+       probe.Text()});
 }
 
 // Chunks that stay in the second-level cache are fastest in shared memory, and larger ones save
@@ -102,11 +114,16 @@ absl::StatusOr<std::unique_ptr<Network>> ConnectHosts(Mesh& mesh, const std::vec
                            Prove(rendezvous.key(), "network"), one_machine, interfaces});
   }
   const std::string address = network.ok() && *network ? (*network)->address() : "";
-  ASSIGN_OR_RETURN(Fields addresses, rendezvous.Swap(Pack({address, MessageOf(network.status())})));
+  const bool borrows = std::ranges::find(mesh.process_ids, 0) == mesh.process_ids.end();
+  ASSIGN_OR_RETURN(
+      Fields addresses,
+      rendezvous.Swap(Pack({address, MessageOf(network.status()), borrows ? "yes" : ""})));
   for (int peer = 0; peer < std::ssize(addresses); ++peer) {
-    const Fields info = Unpack(addresses[peer], 2);
+    const Fields info = Unpack(addresses[peer], 3);
     if (!info[1].empty()) return absl::InternalError(mesh.NameOf(peer) + ": " + info[1]);
-    addresses[peer] = mesh.hosts[peer] == mesh.hosts[mesh.rank] ? "" : info[0];
+    const bool here = mesh.hosts[peer] == mesh.hosts[mesh.rank];
+    addresses[peer] = here ? "" : info[0];
+    mesh.borrows.push_back(here && !info[2].empty() ? 1 : 0);
   }
   if (*network) (*network)->SetAddresses(std::move(addresses));
   return network;
@@ -126,7 +143,8 @@ absl::Status Mesh::WithRouteAdvice(const absl::Status& status) const {
 
 absl::StatusOr<Mesh> Mesh::Connect(Rendezvous& rendezvous, const GroupOptions& options) {
   const Routes routes;
-  ASSIGN_OR_RETURN(const Fields infos, rendezvous.Swap(PlaceInfo(options, routes)));
+  const SharingProbe probe;
+  ASSIGN_OR_RETURN(const Fields infos, rendezvous.Swap(PlaceInfo(options, routes, probe)));
   Mesh mesh{.rank = options.rank};
   std::vector<Fields> places;
   std::map<Fields, int> hosts;
@@ -135,6 +153,10 @@ absl::StatusOr<Mesh> Mesh::Connect(Rendezvous& rendezvous, const GroupOptions& o
     const auto next = static_cast<int>(hosts.size());
     mesh.hosts.push_back(hosts.try_emplace({place[kMachine], place[kHost]}, next).first->second);
     mesh.processes.push_back(place[kProcess]);
+  }
+  for (int peer = 0; peer < options.size; ++peer) {
+    const bool here = mesh.hosts[peer] == mesh.hosts[mesh.rank];
+    mesh.process_ids.push_back(here ? SharingProbe::ProcessOf(places[peer][kProbe]) : -1);
   }
   mesh.link_bytes = LinkBytes(mesh.hosts);
   ASSIGN_OR_RETURN(mesh.network, ConnectHosts(mesh, places, routes, rendezvous));
@@ -148,7 +170,8 @@ absl::StatusOr<Mesh> Mesh::Connect(Rendezvous& rendezvous, const GroupOptions& o
   }
   ASSIGN_OR_RETURN(mesh.local, ConnectHost(mesh, places, rendezvous.key(), options));
   for (int peer = 0; peer < options.size; ++peer) {
-    mesh.links.push_back(peer == mesh.rank ? nullptr : &mesh.TransportTo(peer).LinkTo(peer));
+    mesh.links.push_back(peer == mesh.rank ? nullptr
+                                           : &mesh.TransportTo(peer).LinkTo(peer, kCollectives));
   }
   return mesh;
 }

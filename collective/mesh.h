@@ -26,7 +26,11 @@ struct Mesh {
   // By rank.
   std::vector<int> hosts;
   std::vector<std::string> processes;
-  std::vector<Link*> links;  // Null for this rank.
+  std::vector<Link*> links;  // Those of kCollectives. Null for this rank.
+  // That of a peer on this host, by which its shared buffers are opened.
+  std::vector<int> process_ids;
+  // Whether the peer can open this rank's.
+  std::vector<uint8_t> borrows;
   // What a chunk may put on a link. The same on all ranks.
   int64_t link_bytes = 0;
   // Either may be null.

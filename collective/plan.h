@@ -54,6 +54,9 @@ struct Stage {
   std::vector<Exchange> exchanges;
   std::vector<Copy> copies;
   std::vector<Fold> folds;
+  // Whether a call in place may write to what is sent here, before it hears from the receiver
+  // again.
+  bool overwrites_what_it_sends = false;
 };
 
 // For one chunk. A stage has the same number on every rank.

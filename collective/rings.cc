@@ -25,13 +25,21 @@ void PrefetchToWrite(const std::byte* line) {
 #endif
 }
 
-// What a rank shows to all others.
-struct RankSignals {
+struct alignas(kApart) Sleeper {
   void Wake() {
     if (asleep.load() != 0 && asleep.exchange(0) != 0) FutexWakeAll(asleep);
   }
 
-  alignas(kApart) std::atomic<uint32_t> asleep;
+  std::atomic<uint32_t> asleep;
+};
+
+// What a rank shows to all others.
+struct RankSignals {
+  void WakeAll() {
+    for (Sleeper& sleeper : sleepers) sleeper.Wake();
+  }
+
+  Sleeper sleepers[kChannels];
   alignas(kApart) std::atomic<uint64_t> beat;  // A count in the upper half, a suspect in the lower.
   std::atomic<bool> left;
   std::atomic<absl::StatusCode> failure;  // Set once, after the next two.
@@ -69,8 +77,13 @@ struct RingEnd {
 
 class RingLink final : public Link {
  public:
-  RingLink(RingEnd out, RingEnd in, RankSignals& signals, std::function<bool()> alive)
-      : out_(out), in_(in), peer_signals_(signals), alive_(std::move(alive)) {}
+  RingLink(RingEnd out, RingEnd in, RankSignals& signals, Channel channel,
+           std::function<bool()> alive)
+      : out_(out),
+        in_(in),
+        peer_signals_(signals),
+        peer_sleeper_(signals.sleepers[channel]),
+        alive_(std::move(alive)) {}
 
   std::byte* TryReserve(int64_t bytes) override {
     const int64_t record = RecordBytes(bytes);
@@ -98,8 +111,10 @@ class RingLink final : public Link {
     out_ = reserved_.After(RecordBytes(reserved_bytes_));
     // Takes the lines that the next two short messages will need, so that they need not wait.
     for (const int ahead : {64, 128, 192, 256}) PrefetchToWrite(out_.After(ahead).Record());
-    peer_signals_.Wake();
+    peer_sleeper_.Wake();
   }
+
+  bool HasSent() override { return true; }
 
   std::span<const std::byte> TryPeek() override {
     __builtin_prefetch(in_.Record() + 64);
@@ -113,7 +128,7 @@ class RingLink final : public Link {
     // This fence is worth saving: the writer never needs the last sixteenth of the ring.
     if (in_.position - told_read_ < in_.capacity / 16) return;
     in_.head->read.store(told_read_ = in_.position);
-    peer_signals_.Wake();
+    peer_sleeper_.Wake();
   }
 
   std::optional<Notice> TakeNotice() override {
@@ -136,6 +151,7 @@ class RingLink final : public Link {
   int64_t told_read_ = 0;
   int64_t seen_read_ = 0;  // A look at the real one costs a cache miss.
   RankSignals& peer_signals_;
+  Sleeper& peer_sleeper_;
   uint64_t seen_beat_ = 0;
   const std::function<bool()> alive_;
 };
@@ -149,35 +165,42 @@ class RingTransport final : public Transport {
         own_(signals_[IndexOf(rank)]) {
     const int size = static_cast<int>(ranks_.size());
     const int self = IndexOf(rank);
-    const auto end = [&](int64_t from, int64_t to) {
+    const auto end = [&](int64_t channel, int64_t from, int64_t to) {
       std::byte* const rings = segment_.memory.get() + signals_.size_bytes();
       const int64_t stride = int64_t{sizeof(RingHead)} + RingBytes(link_bytes);
-      return RingEnd{reinterpret_cast<RingHead*>(rings + (from * size + to) * stride),
-                     RingBytes(link_bytes)};
+      return RingEnd{
+          reinterpret_cast<RingHead*>(rings + ((channel * size + from) * size + to) * stride),
+          RingBytes(link_bytes)};
     };
-    links_.reserve(size);
-    for (int peer = 0; peer < size; ++peer) {
-      links_.emplace_back(end(self, peer), end(peer, self), signals_[peer],
-                          [this, peer] { return segment_.alive(peer); });
+    links_.reserve(kChannels * ranks_.size());
+    for (const Channel channel : {kCollectives, kMessages}) {
+      for (int peer = 0; peer < size; ++peer) {
+        links_.emplace_back(end(channel, self, peer), end(channel, peer, self), signals_[peer],
+                            channel, [this, peer] { return segment_.alive(peer); });
+      }
     }
   }
 
   ~RingTransport() override {
     if (getpid() != process_) return;  // A forked child's copy is not the rank.
     own_.left.store(true);
-    for (RankSignals& signals : signals_) signals.Wake();
+    for (RankSignals& signals : signals_) signals.WakeAll();
   }
 
-  Link& LinkTo(int peer) override { return links_[IndexOf(peer)]; }
+  Link& LinkTo(int peer, Channel channel) override {
+    return links_[channel * ranks_.size() + IndexOf(peer)];
+  }
 
   void Progress() override {}
   int Unsent() const override { return -1; }
 
-  void Sleep(std::chrono::microseconds longest, absl::FunctionRef<bool()> ready) override {
+  void Sleep(Channel channel, std::chrono::microseconds longest,
+             absl::FunctionRef<bool()> ready) override {
     // Either `ready` sees what a peer has just done, or that peer sees this flag.
-    own_.asleep.store(1);
-    if (!ready()) FutexWait(own_.asleep, 1, longest);
-    own_.asleep.store(0);
+    std::atomic<uint32_t>& asleep = own_.sleepers[channel].asleep;
+    asleep.store(1);
+    if (!ready()) FutexWait(asleep, 1, longest);
+    asleep.store(0);
   }
 
   void Announce(const Notice& notice) override {
@@ -188,7 +211,7 @@ class RingTransport final : public Transport {
     notice.failure.message().copy(own_.message, sizeof own_.message - 1);
     own_.failed_call = notice.call;
     own_.failure.store(notice.failure.code());
-    for (RankSignals& signals : signals_) signals.Wake();
+    for (RankSignals& signals : signals_) signals.WakeAll();
   }
 
  private:
@@ -209,7 +232,7 @@ class RingTransport final : public Transport {
 
 int64_t SegmentBytes(int ranks, int64_t link_bytes) {
   return ranks * (int64_t{sizeof(RankSignals)} +
-                  ranks * (int64_t{sizeof(RingHead)} + RingBytes(link_bytes)));
+                  int64_t{kChannels} * ranks * (int64_t{sizeof(RingHead)} + RingBytes(link_bytes)));
 }
 
 std::unique_ptr<Transport> NewRingTransport(Segment segment, std::vector<int> ranks, int rank,

@@ -54,8 +54,8 @@ class ChunkPlanner {
       Greet(*path[i], *path[i - 1]);
       if (total_ > 0 && shares_.leaves() > 0) GoUp(*path[i]);
     }
-    if (total_ > 0 && call_.kind == Kind::kAllToAll) SwapBlocks(plan_.stages[top]);
-    if (total_ > 0 && call_.kind != Kind::kAllToAll && call_.kind != Kind::kReduceScatter) {
+    if (total_ > 0 && GoesStraight(call_.kind)) SwapBlocks(plan_.stages[top]);
+    if (total_ > 0 && !GoesStraight(call_.kind) && call_.kind != Kind::kReduceScatter) {
       // With nothing to send up, the way down can start along with the last greeting.
       const int turn = shares_.leaves() > 0 ? 2 * top + 1 : 2 * top;
       for (size_t i = path.size() - 1; i > 0; --i) {
@@ -165,7 +165,7 @@ class ChunkPlanner {
   // Stage 0 adds what this rank can add alone.
   void Prepare() {
     const Range own = Slice(teams_.root(), rank_);
-    if (call_.kind == Kind::kReduceScatter) {
+    if (call_.kind == Kind::kReduceScatter || call_.kind == Kind::kScatter) {
       result_ = {{Place::kOutput}, own.begin, reducer_.size};
     } else if (shares_.Wants({rank_, rank_ + 1})) {
       result_ = {{Place::kOutput}, 0, reducer_.size, ReceivesBlocks(call_.kind)};
@@ -214,6 +214,7 @@ class ChunkPlanner {
   void GoUp(const Node& node) {
     Stage& stage = plan_.stages[node.height];
     const Node& home = shares_.ChildWith(node, rank_);
+    stage.overwrites_what_it_sends = !shares_.Splits(node);
     std::vector<Operand> operands;
     for (const int index : node.children) {
       const Node& child = teams_[index];
@@ -255,17 +256,24 @@ class ChunkPlanner {
     }
   }
 
-  // All-to-all sends each block straight to its owner.
   void SwapBlocks(Stage& stage) {
-    const Array input{{Place::kInput}, 0, reducer_.size, /*in_blocks=*/true};
     const Range own = Slice(teams_.root(), rank_);
-    CopyOver(stage, input, result_, own);
+    const bool gathers = call_.kind == Kind::kGather;
+    const bool scatters = call_.kind == Kind::kScatter;
+    const Array input{{Place::kInput}, own.begin, reducer_.size, /*in_blocks=*/!gathers};
+    const auto sends = [&](int from, int to) {
+      return (!gathers || to == call_.root) && (!scatters || from == call_.root);
+    };
+    if (sends(rank_, rank_)) CopyOver(stage, input, result_, own);
     for (int step = 1; step < teams_.size(); ++step) {
       const int peer = (rank_ + step) % teams_.size();
       const Range theirs = Slice(teams_.root(), peer);
-      Send(stage, peer, input, theirs);
-      CopyOver(stage, Receive(stage, peer, theirs, reducer_.size), result_, theirs);
+      if (sends(rank_, peer)) Send(stage, peer, input, gathers ? own : theirs);
+      const Range taken = scatters ? own : theirs;
+      if (sends(peer, rank_))
+        CopyOver(stage, Receive(stage, peer, taken, reducer_.size), result_, taken);
     }
+    stage.overwrites_what_it_sends = !gathers && !scatters;
   }
 
   const Shares& shares_;
@@ -284,14 +292,14 @@ class ChunkPlanner {
 
 absl::StatusOr<Plan> MakePlan(const Hierarchy& hierarchy, int rank, const Call& call,
                               std::span<const int64_t> cuts, int64_t link_bytes) {
-  ASSIGN_OR_RETURN(const Reducer* const reducer, Reducer::Find(call.type, call.op));
   // What is only moved must not be changed, as a NaN or a bool would be by a reduction.
   if (!Reduces(call.kind) && call.type != DataType::kUint8) {
     Call bytes = call;
     bytes.type = DataType::kUint8;
-    bytes.count *= reducer->size;
+    bytes.count *= SizeOf(call.type);
     return MakePlan(hierarchy, rank, bytes, cuts, link_bytes);
   }
+  ASSIGN_OR_RETURN(const Reducer* const reducer, Reducer::Find(call.type, call.op));
   const Shares shares(hierarchy, call, cuts, *reducer);
   const int64_t chunk = shares.ChunkCount(link_bytes);
   if (chunk == 0) {

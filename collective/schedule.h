@@ -1,4 +1,5 @@
-// Turns a call into a plan. There is one method for all collectives but all-to-all.
+// Turns a call into a plan. There is one method for all collectives but those whose blocks go
+// straight to one rank.
 //
 // On the way up the hierarchy, each team splits the elements among its ranks, and each rank gathers
 // and adds the children's partial sums for its slice. On the way down, each rank collects the

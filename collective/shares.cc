@@ -9,6 +9,7 @@ namespace {
 
 // Up to this size, sending everything to everyone costs less than a second round.
 constexpr int64_t kSmallBytes = 4096;
+constexpr int64_t kSplitInMemoryBytes = 32 << 10;
 // For all the chunks that are under way.
 constexpr double kScratchBytes = 8 << 20;
 // For what one chunk of an all-to-all sends to all peers together.
@@ -60,6 +61,9 @@ bool Shares::AddsAlone(const Node& rank) const {
 bool Shares::Splits(const Node& node) const {
   if (all_keep_everything_) return false;
   if (blocks() > 1 || node.parent >= 0 || node.children.size() != 2) return true;
+  // In shared memory a second round costs little. It halves the additions, and lets a call in place
+  // lend its buffer.
+  if (node.on_one_host && call_.count * reducer_.size >= kSplitInMemoryBytes) return true;
   // Two halves that swap all they have send as much as if each finished half and sent it back.
   return std::ranges::any_of(
       node.children, [&](int child) { return PartialBytes(hierarchy_[child]) > reducer_.size; });
@@ -105,7 +109,7 @@ int64_t Shares::ChunkCount(int64_t link_bytes) const {
   }
   const auto limit = static_cast<double>(link_bytes);
   const double elements =
-      call_.kind == Kind::kAllToAll
+      GoesStraight(call_.kind)
           ? std::min(limit * hierarchy_.size(), kAllToAllBytes)
           : std::min(limit / std::max(on_link, 1e-9), kScratchBytes / (2 * top + 2) / in_scratch);
   const int64_t count = static_cast<int64_t>(elements) / blocks();

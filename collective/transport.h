@@ -16,6 +16,10 @@ namespace samesum::collective {
 // Every message starts with this many bytes of header. What follows is aligned to a cache line.
 inline constexpr int64_t kHeaderBytes = 32;
 
+// Two ranks have a link in each, so that neither holds up the other. Each channel may be driven by
+// a thread of its own.
+enum Channel : uint8_t { kCollectives, kMessages, kChannels };
+
 // What a rank tells its peers outside the order of messages.
 struct Notice {
   // Why the group is broken. While this is OK, the rank is alive and waits because of `suspect`.
@@ -35,30 +39,33 @@ class Link {
   // A memcpy into that room.
   virtual void Fill(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual void Commit() = 0;
+  // Whether all that was committed is on its way, and needs no more Progress.
+  virtual bool HasSent() = 0;
 
   // The oldest message, or an empty span. It stays valid until Release.
   virtual std::span<const std::byte> TryPeek() = 0;
   virtual void Release() = 0;
 
-  // The peer's latest notice, if it is new.
+  // The peer's latest notice, if it is new, or tells of a failure.
   virtual std::optional<Notice> TakeNotice() = 0;
   // Whether the peer has left or died. All that it sent before is there to be read.
   virtual bool Gone() = 0;
 };
 
-// One rank's links of one kind. Not thread-safe.
+// One rank's links of one kind.
 class Transport {
  public:
   virtual ~Transport() = default;
 
-  virtual Link& LinkTo(int peer) = 0;
+  virtual Link& LinkTo(int peer, Channel channel) = 0;
 
   // Moves what can be moved.
   virtual void Progress() = 0;
-  // A peer whose message needs more Progress before it is on its way, or -1.
+  // A peer whose message of a collective needs more Progress before it is on its way, or -1.
   virtual int Unsent() const = 0;
   // Sleeps until something may have happened, unless it has been `ready` all along.
-  virtual void Sleep(std::chrono::microseconds longest, absl::FunctionRef<bool()> ready) = 0;
+  virtual void Sleep(Channel channel, std::chrono::microseconds longest,
+                     absl::FunctionRef<bool()> ready) = 0;
   // Reaches at least the peers that this rank has exchanged messages with.
   virtual void Announce(const Notice& notice) = 0;
 };

@@ -26,11 +26,11 @@ absl::Status Waiter::Wait(Poll poll) {
   // Spinning is best while the peer runs on another processor. Yielding costs little more, and lets
   // it run on this one. Both use up a CPU quota, so they end soon.
   constexpr microseconds kYield(500);
-  const int spins = mesh_.network ? 16 : 64;  // A look at the network is a system call.
+  constexpr int kSpins = 64;
   late_.clear();
   poll(late_);
   if (late_.empty()) return absl::OkStatus();
-  for (int spin = 0; spin < spins; ++spin) {
+  for (int spin = 0; spin < kSpins; ++spin) {
     if (Ready(poll)) return absl::OkStatus();
     SpinPause();
   }
@@ -60,7 +60,8 @@ absl::Status Waiter::WaitLong(Poll poll) {
     if (waited >= timeout()) {
       const std::vector<int> suspects = Suspects();
       std::string text = absl::StrFormat(
-          "%s has not answered for %s: it is frozen, cut off, or yet to make this call",
+          "%s has not answered for %s, and the timeout has passed: it is frozen, cut off, or yet "
+          "to make this call",
           mesh_.NameOf(suspects[0]), SecondsText(timeout()));
       for (size_t i = 1; i < std::min<size_t>(suspects.size(), 8); ++i)
         text += "; so is " + mesh_.NameOf(suspects[i]);
@@ -76,7 +77,7 @@ absl::Status Waiter::WaitLong(Poll poll) {
     const bool sending =
         mesh_.network && mesh_.network->Unsent() >= 0 && &transport != mesh_.network.get();
     const size_t awaited = late_.size();
-    transport.Sleep(sending ? kWhileSending : microseconds(kLookInterval),
+    transport.Sleep(kCollectives, sending ? kWhileSending : microseconds(kLookInterval),
                     [&] { return Ready(poll) || late_.size() != awaited; });
   }
 }
@@ -88,8 +89,12 @@ absl::Status Waiter::Judge(int gone) {
   RETURN_IF_ERROR(Check());
   if (gone < 0) return absl::OkStatus();
   if (!notices_[gone].notice.failure.ok()) return Fail(notices_[gone].notice.failure);
+  return FailWithout(gone);
+}
+
+absl::Status Waiter::FailWithout(int peer) {
   return Fail(absl::UnavailableError(
-      mesh_.NameOf(gone) + " is gone: it has ended, left the group, or cannot be reached"));
+      mesh_.NameOf(peer) + " is gone: it has ended, left the group, or cannot be reached"));
 }
 
 absl::Status Waiter::CheckAllAreThere() {
@@ -97,6 +102,11 @@ absl::Status Waiter::CheckAllAreThere() {
   const auto gone =
       std::ranges::find_if(mesh_.links, [](Link* link) { return link && link->Gone(); });
   return Judge(gone == mesh_.links.end() ? -1 : static_cast<int>(gone - mesh_.links.begin()));
+}
+
+absl::Status Waiter::CheckHasNotFailed(int peer) {
+  const std::optional<Notice> notice = mesh_.links[peer]->TakeNotice();
+  return notice && !notice->failure.ok() ? Fail(notice->failure) : absl::OkStatus();
 }
 
 absl::Status Waiter::Flush() {
@@ -135,7 +145,8 @@ void Waiter::Announce(const Notice& notice) {
 }
 
 absl::Status Waiter::Fail(const absl::Status& cause) {
-  if (failure_.ok()) {
+  const std::lock_guard lock(failing_);
+  if (!failed_) {
     failure_ = cause;
     failed_ = true;
     Announce(
@@ -145,14 +156,14 @@ absl::Status Waiter::Fail(const absl::Status& cause) {
 }
 
 absl::Status Waiter::StartCall() {
-  ++call_;
+  call_.store(call_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   return Check();
 }
 
 absl::Status Waiter::Check() {
-  if (aborted_ && failure_.ok())
+  if (aborted_ && !failed_)
     return Fail(absl::CancelledError(mesh_.NameOf(mesh_.rank) + " gave up"));
-  return failure_;
+  return failure();
 }
 
 }  // namespace samesum::collective

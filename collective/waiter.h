@@ -2,6 +2,7 @@
 #define SAMESUM_COLLECTIVE_WAITER_H_
 
 #include <atomic>
+#include <mutex>
 
 #include "collective/backoff.h"
 #include "collective/mesh.h"
@@ -25,16 +26,22 @@ class Waiter {
   // Until the network has taken all that was sent, since nothing moves between calls.
   absl::Status Flush();
 
-  // Breaks the group, and tells the peers. Returns the first cause.
-  absl::Status Fail(const absl::Status& cause);
   // Fails if the group is broken.
   absl::Status StartCall();
 
   // For a rank that waits on something else, while all of this group must stay: fails if one has
   // not.
   absl::Status CheckAllAreThere();
+  // Fails as that peer has, if it has.
+  absl::Status CheckHasNotFailed(int peer);
 
   // These are thread-safe.
+  // Breaks the group, and tells the peers. Returns the first cause.
+  absl::Status Fail(const absl::Status& cause);
+  // Fails if the group is broken, or this rank has given up.
+  absl::Status Check();
+  // Breaks the group because that peer is gone.
+  absl::Status FailWithout(int peer);
   void Abort() { aborted_ = true; }
   absl::Status failure() const { return failed_ ? failure_ : absl::OkStatus(); }
   std::chrono::milliseconds timeout() const { return timeout_; }
@@ -48,7 +55,6 @@ class Waiter {
     Clock::time_point heard;
   };
 
-  absl::Status Check();
   bool Ready(Poll poll);
   absl::Status WaitLong(Poll poll);
   absl::Status ReadNotices();
@@ -60,7 +66,8 @@ class Waiter {
   const GroupOptions& options_;
   std::vector<int> late_;
   std::vector<LatestNotice> notices_;  // By peer.
-  int64_t call_ = 0;
+  std::atomic<int64_t> call_ = 0;
+  std::mutex failing_;
   absl::Status failure_;  // Set once, before failed_.
   std::atomic<bool> failed_ = false;
   std::atomic<std::chrono::milliseconds> timeout_;

@@ -71,6 +71,9 @@ struct IntegerRule {
   static SAMESUM_PORTABLE T Combine(T a, T b) {
     if constexpr (kOp == Op::kMin) return a < b ? a : b;
     if constexpr (kOp == Op::kMax) return a > b ? a : b;
+    if constexpr (kOp == Op::kAnd) return a & b;
+    if constexpr (kOp == Op::kOr) return a | b;
+    if constexpr (kOp == Op::kXor) return a ^ b;
     const auto x = static_cast<std::make_unsigned_t<T>>(a);
     const auto y = static_cast<std::make_unsigned_t<T>>(b);
     return static_cast<T>(kOp == Op::kProd ? x * y : x + y);
@@ -82,6 +85,12 @@ struct IntegerRule {
 template <Op kOp>
 struct BoolRule : IntegerRule<uint8_t, kOp> {
   static SAMESUM_PORTABLE uint8_t Finish(uint8_t x, int64_t /*leaves*/) { return x != 0 ? 1 : 0; }
+};
+
+struct BoolXorRule : BoolRule<Op::kXor> {
+  static SAMESUM_PORTABLE uint8_t Combine(uint8_t a, uint8_t b) {
+    return (a != 0) != (b != 0) ? 1 : 0;
+  }
 };
 
 template <typename T, int kFraction, typename Visit>
@@ -100,6 +109,9 @@ SAMESUM_PORTABLE void VisitIntegerRule(Op op, Visit& visit) {
   if (op == Op::kProd) visit(IntegerRule<T, Op::kProd>());
   if (op == Op::kMin) visit(IntegerRule<T, Op::kMin>());
   if (op == Op::kMax) visit(IntegerRule<T, Op::kMax>());
+  if (op == Op::kAnd) visit(IntegerRule<T, Op::kAnd>());
+  if (op == Op::kOr) visit(IntegerRule<T, Op::kOr>());
+  if (op == Op::kXor) visit(IntegerRule<T, Op::kXor>());
 }
 
 // Calls `visit` with the rule of a reduction, if there is such a reduction.
@@ -114,7 +126,9 @@ SAMESUM_PORTABLE void VisitRule(DataType type, Op op, Visit visit) {
   if (type == DataType::kInt32) VisitIntegerRule<int32_t>(op, visit);
   if (type == DataType::kInt64) VisitIntegerRule<int64_t>(op, visit);
   if (type != DataType::kBool || op == Op::kAvg) return;
-  op == Op::kProd || op == Op::kMin ? visit(BoolRule<Op::kMin>()) : visit(BoolRule<Op::kMax>());
+  if (op == Op::kXor) return visit(BoolXorRule());
+  op == Op::kProd || op == Op::kMin || op == Op::kAnd ? visit(BoolRule<Op::kMin>())
+                                                      : visit(BoolRule<Op::kMax>());
 }
 
 }  // namespace samesum

@@ -9,9 +9,12 @@
 namespace samesum {
 namespace {
 
-constexpr std::array kTypeNames = {"float32", "float64", "float16", "bfloat16", "int8",
-                                   "uint8",   "int32",   "int64",   "bool"};
-constexpr std::array kOpNames = {"sum", "prod", "avg", "min", "max", "exact_sum"};
+constexpr std::array kTypeNames = {
+    "float32", "float64",       "float16",     "bfloat16",  "int8",      "uint8",
+    "int32",   "int64",         "bool",        "int16",     "uint16",    "uint32",
+    "uint64",  "float8_e4m3fn", "float8_e5m2", "complex64", "complex128"};
+constexpr std::array kOpNames = {"sum",       "prod", "avg", "min", "max",
+                                 "exact_sum", "and",  "or",  "xor"};
 
 // A stack of blocks that is small enough to stay in the first-level cache.
 class BlockStack {
@@ -96,14 +99,16 @@ absl::StatusOr<const Reducer*> Reducer::Find(DataType type, Op op) {
   if (static_cast<size_t>(op) >= kOpNames.size()) return Invalid("there is no %s", NameOf(op));
   const Reducer& reducer = table[static_cast<size_t>(type)][static_cast<size_t>(op)];
   if (reducer.size > 0) return &reducer;
-  return Invalid("%s needs a floating-point type, not %s", NameOf(op), NameOf(type));
+  if (type > DataType::kBool) return Invalid("%s can be moved, but not reduced", NameOf(type));
+  return Invalid("%s needs %s type, not %s", NameOf(op),
+                 op == Op::kAvg ? "a floating-point" : "an integer", NameOf(type));
 }
 
 void Reducer::Fold(std::span<const Term> terms, int64_t n, int64_t leaves, std::byte* out) const {
-  // Two arrays that need no widening need no stack either.
-  if (widen == nullptr && leaves > 0 && terms.size() == 2 &&
-      terms[0].leaves + terms[1].leaves == 2) {
-    return finish(n, terms[0].data, terms[1].data, leaves, out);
+  // Two arrays need no stack.
+  if (leaves > 0 && terms.size() == 2 && terms[0].leaves + terms[1].leaves == 2 &&
+      (widen == nullptr || (!terms[0].wide && !terms[1].wide))) {
+    return finish_pair(n, terms[0].data, terms[1].data, leaves, out);
   }
   thread_local BlockStack this_threads;
   BlockStack& stack = this_threads;

@@ -43,6 +43,9 @@ struct Reducer {
   // Combines first, unless `b` is null.
   void (*finish)(int64_t n, const std::byte* a, const std::byte* b, int64_t leaves,
                  std::byte* y) = nullptr;
+  // All three at once, on two arrays that are not wide.
+  void (*finish_pair)(int64_t n, const std::byte* a, const std::byte* b, int64_t leaves,
+                      std::byte* y) = nullptr;
 };
 
 // The reducer as compiled for each instruction set of this processor, fastest first. Its `size` is

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "formats/runs/ledger.h"
 #include "kernels/gpu.h"
+#include "kernels/host_device.h"
 #include "worker/prefixed_store.h"
 #include "worker/reduction.h"
 #include "worker/state_broadcast.h"
@@ -19,6 +20,13 @@ namespace samesum {
 namespace {
 
 constexpr const char* kWorker = "the worker";
+
+absl::StatusOr<DeviceArray> SharedArray(int64_t floats) {
+  const absl::StatusOr<void*> memory = AllocateShared(floats * int64_t{sizeof(float)});
+  if (!memory.ok()) return AllocateOnHost(floats);
+  return DeviceArray(static_cast<float*>(*memory),
+                     [](float* start) { FreeShared(start).IgnoreError(); });
+}
 
 v1::Report::Audits AuditsOf(const Replica& replica) {
   v1::Report::Audits audits;
@@ -194,6 +202,7 @@ absl::Status Executor::Prepare(const v1::Task::Load& load, const Tensors& state,
   options.audit_share = load.audit();
   if (load.sharding() != v1::Sharding::none)
     options.shard = {load.sharding(), peers_->rank(), peers_->size()};
+  if (peers_->size() > 1 && device_.place().gpu == nullptr) options.allocate_sent = SharedArray;
   // The others wait for this process meanwhile.
   options.loan_timeout =
       std::min<std::chrono::milliseconds>(options.loan_timeout, group_.timeout / 4);

@@ -1,10 +1,11 @@
 // Links over UCX's active messages.
 //
-// UCX never sees a caller's memory, so a failed call leaves nothing pointing there. Nor does this
-// need flow control: a plan answers each message with one, so no peer can run ahead.
+// UCX never sees a caller's memory, so a failed call leaves nothing pointing there. Nor do
+// collectives need flow control: a plan answers each message with one, so no peer can run ahead.
 
 #include <absl/strings/str_join.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <ucp/api/ucp.h>
 
 #include <cstring>
@@ -12,7 +13,9 @@
 #include <filesystem>
 #include <list>
 #include <map>
+#include <mutex>
 
+#include "base/descriptor.h"
 #include "base/status.h"
 #include "base/version.h"
 #include "collective/backoff.h"
@@ -28,7 +31,8 @@ constexpr unsigned kMessageId = 0;
 // Comes before each message and notice.
 struct Envelope {
   char token[16];
-  uint32_t sender;
+  uint32_t sender : 24;
+  uint32_t channel : 8;
   // Zero for a message, 1 + the suspect for a rank that waits, and minus the code for a failure.
   int32_t kind;
   int64_t number;  // Of the message, since UCX may reorder them, or of the call that failed.
@@ -96,6 +100,9 @@ class UcxNetwork final : public Network {
   }
 
   absl::Status Start() {
+    for (const Sleeper& sleeper : sleepers_) {
+      if (!sleeper.alarm.valid()) return SystemError(errno, "an eventfd");
+    }
     RETURN_IF_ERROR(StartContext());
     const ucp_worker_params_t parameters{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                          .thread_mode = UCS_THREAD_MODE_SERIALIZED};
@@ -131,43 +138,49 @@ class UcxNetwork final : public Network {
     }
   }
 
-  Link& LinkTo(int peer) override { return peers_[peer]; }
+  Link& LinkTo(int peer, Channel channel) override { return peers_[peer].links[channel]; }
 
   void Progress() override {
-    ucp_worker_progress(worker_);
-    for (auto it = sending_.begin(); it != sending_.end();) {
-      const ucs_status_t status = ucp_request_check_status(it->request);
-      if (status == UCS_INPROGRESS) {
-        ++it;
-        continue;
-      }
-      if (status != UCS_OK) peers_[it->peer].Lose();
-      ucp_request_free(it->request);
-      buffers_.Give(std::move(it->buffer));
-      it = sending_.erase(it);
-    }
+    const Lock lock(mutex_);
+    TakeEvents();
   }
 
   int Unsent() const override {
-    const auto awaited = std::ranges::find(sending_, false, &Sending::notice);
-    return awaited == sending_.end() ? -1 : awaited->peer;
+    const Lock lock(mutex_);
+    const auto awaited = std::ranges::find_if(
+        sending_, [](const Sending& one) { return one.link == &one.peer->links[kCollectives]; });
+    return awaited == sending_.end() ? -1 : awaited->peer->rank;
   }
 
-  void Sleep(std::chrono::microseconds longest, absl::FunctionRef<bool()> ready) override {
-    if (ucp_worker_progress(worker_) > 0 || ready() || ucp_worker_arm(worker_) != UCS_OK) return;
-    pollfd wanted{events_, POLLIN};
-    const timespec timeout{longest.count() / 1'000'000, longest.count() % 1'000'000 * 1000};
-    ppoll(&wanted, 1, &timeout, nullptr);
+  // The other channel's thread may take the event that this one waits for. It then sounds the
+  // alarm.
+  void Sleep(Channel channel, std::chrono::microseconds longest,
+             absl::FunctionRef<bool()> ready) override {
+    Sleeper& sleeper = sleepers_[channel];
+    Lock lock(mutex_);
+    if (TakeEvents()) return;
+    sleeper.asleep = true;
+    lock.unlock();
+    const bool awake = ready();
+    lock.lock();
+    if (!awake && ucp_worker_arm(worker_) == UCS_OK) {
+      lock.unlock();
+      Poll(longest, sleeper.alarm.get());
+      lock.lock();
+    }
+    if (eventfd_t count = 0; !std::exchange(sleeper.asleep, false))
+      eventfd_read(sleeper.alarm.get(), &count);
   }
 
   void Announce(const Notice& notice) override {
+    const Lock lock(mutex_);
     const std::string text = MessageOf(notice.failure);
     const int kind = notice.failure.ok() ? 1 + notice.suspect : -notice.failure.raw_code();
     for (Peer& peer : peers_) {
-      if (peer.endpoint == nullptr && peer.arrived.empty()) continue;
+      if (peer.endpoint == nullptr && !peer.has_spoken) continue;
       Buffer buffer = buffers_.Take(sizeof(Envelope) + text.size());
       std::memcpy(buffer.data() + sizeof(Envelope), text.data(), text.size());
-      Send(peer, std::move(buffer), kind, notice.call);
+      Send(peer, nullptr, std::move(buffer), {.kind = kind, .number = notice.call});
     }
     if (notice.failure.ok()) return;
     // Nobody will call Progress again. A frozen peer may never take its copy.
@@ -177,41 +190,75 @@ class UcxNetwork final : public Network {
   }
 
  private:
-  struct Peer final : Link {
-    Peer(UcxNetwork& network, int rank) : network(network), rank(rank) {}
+  using Lock = std::unique_lock<std::mutex>;
+  struct Peer;
+
+  struct PeerLink final : Link {
+    PeerLink(UcxNetwork& network, Peer& peer, Channel channel)
+        : network(network), peer(peer), channel(channel) {}
 
     std::byte* TryReserve(int64_t bytes) override {
+      constexpr int kMostUnsentMessages = 2;
+      const Lock lock(network.mutex_);
+      if (channel == kMessages && (unsent >= kMostUnsentMessages || peer.lost)) return nullptr;
       reserved = network.buffers_.Take(sizeof(Envelope) + bytes);
       return reserved.data() + sizeof(Envelope);
     }
     void Fill(std::byte* to, const std::byte* from, int64_t bytes) override {
       std::memcpy(to, from, bytes);
     }
-    void Commit() override { network.Send(*this, std::move(reserved), 0, sent++); }
+    void Commit() override {
+      const Lock lock(network.mutex_);
+      network.Send(peer, this, std::move(reserved), {.channel = channel, .number = sent++});
+    }
+    bool HasSent() override {
+      const Lock lock(network.mutex_);
+      return unsent == 0;
+    }
 
     std::span<const std::byte> TryPeek() override {
+      const Lock lock(network.mutex_);
       if (arrived.empty() || arrived.begin()->first != released) return {};
       Buffer& oldest = arrived.begin()->second;
       return {oldest.data() + sizeof(Envelope), oldest.size - sizeof(Envelope)};
     }
     void Release() override {
+      const Lock lock(network.mutex_);
       network.buffers_.Give(std::move(arrived.extract(released++).mapped()));
     }
 
-    std::optional<Notice> TakeNotice() override { return std::exchange(notice, std::nullopt); }
+    std::optional<Notice> TakeNotice() override {
+      const Lock lock(network.mutex_);
+      return peer.has_failed ? notice : std::exchange(notice, std::nullopt);
+    }
 
     // Its last words may come by another connection than the one that broke.
-    bool Gone() override { return lost && Clock::now() - *lost > std::chrono::milliseconds(100); }
-    void Lose() { lost = lost.value_or(Clock::now()); }
+    bool Gone() override {
+      const Lock lock(network.mutex_);
+      return peer.lost && Clock::now() - *peer.lost > std::chrono::milliseconds(100);
+    }
 
     UcxNetwork& network;
-    const int rank;
-    ucp_ep_h endpoint = nullptr;
+    Peer& peer;
+    const Channel channel;
     Buffer reserved;
+    int unsent = 0;
     int64_t sent = 0;
     int64_t released = 0;
     std::map<int64_t, Buffer> arrived;  // By number.
     std::optional<Notice> notice;
+  };
+
+  struct Peer {
+    Peer(UcxNetwork& network, int rank)
+        : rank(rank), links{{network, *this, kCollectives}, {network, *this, kMessages}} {}
+
+    void Lose() { lost = lost.value_or(Clock::now()); }
+
+    const int rank;
+    PeerLink links[kChannels];
+    ucp_ep_h endpoint = nullptr;
+    bool has_spoken = false;
     bool has_failed = false;
     std::optional<Clock::time_point> lost;
   };
@@ -219,9 +266,41 @@ class UcxNetwork final : public Network {
   struct Sending {
     void* request;
     Buffer buffer;
-    int peer;
-    bool notice;
+    Peer* peer;
+    PeerLink* link;  // Null for a notice.
   };
+
+  struct Sleeper {
+    Descriptor alarm{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    bool asleep = false;  // Until the alarm is sounded.
+  };
+
+  // Returns whether there were any.
+  bool TakeEvents() {
+    const bool any = ucp_worker_progress(worker_) > 0;
+    for (auto it = sending_.begin(); it != sending_.end();) {
+      const ucs_status_t status = ucp_request_check_status(it->request);
+      if (status == UCS_INPROGRESS) {
+        ++it;
+        continue;
+      }
+      if (status != UCS_OK) it->peer->Lose();
+      if (it->link != nullptr) --it->link->unsent;
+      ucp_request_free(it->request);
+      buffers_.Give(std::move(it->buffer));
+      it = sending_.erase(it);
+    }
+    for (Sleeper& sleeper : sleepers_) {
+      if (any && std::exchange(sleeper.asleep, false)) eventfd_write(sleeper.alarm.get(), 1);
+    }
+    return any;
+  }
+
+  void Poll(std::chrono::microseconds longest, int alarm) const {
+    pollfd wanted[] = {{events_, POLLIN}, {alarm, POLLIN}};
+    const timespec timeout{longest.count() / 1'000'000, longest.count() % 1'000'000 * 1000};
+    ppoll(wanted, std::size(wanted), &timeout, nullptr);
+  }
 
   absl::Status StartContext() {
     ucp_config_t* config = nullptr;
@@ -261,10 +340,10 @@ class UcxNetwork final : public Network {
   }
 
   // A message that cannot be sent shows as a peer that is gone.
-  void Send(Peer& peer, Buffer buffer, int kind, int64_t number) {
+  void Send(Peer& peer, PeerLink* link, Buffer buffer, Envelope envelope) {
     if (peer.endpoint == nullptr && !peer.lost) Connect(peer);
     if (peer.lost) return;
-    Envelope envelope{{}, static_cast<uint32_t>(options_.rank), kind, number};
+    envelope.sender = options_.rank;
     options_.token.copy(envelope.token, sizeof envelope.token);
     std::memcpy(buffer.data(), &envelope, sizeof envelope);
     const ucp_request_param_t parameters{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
@@ -272,7 +351,8 @@ class UcxNetwork final : public Network {
     void* const request = ucp_am_send_nbx(peer.endpoint, kMessageId, nullptr, 0, buffer.data(),
                                           buffer.size, &parameters);
     if (UCS_PTR_IS_PTR(request)) {
-      sending_.push_back({request, std::move(buffer), peer.rank, kind != 0});
+      sending_.push_back({request, std::move(buffer), &peer, link});
+      if (link != nullptr) ++link->unsent;
       return;
     }
     if (UCS_PTR_IS_ERR(request)) peer.Lose();
@@ -292,16 +372,21 @@ class UcxNetwork final : public Network {
     std::memcpy(&envelope, message.data(), sizeof envelope);
     const std::string_view token(envelope.token, sizeof envelope.token);
     if (!SameProof(token, {options_.token.data(), token.size()})) return;
-    if (envelope.sender >= peers_.size()) return;
+    if (envelope.sender >= peers_.size() || envelope.channel >= kChannels) return;
     Peer& peer = peers_[envelope.sender];
-    peer.has_failed = peer.has_failed || envelope.kind < 0;
+    peer.has_spoken = true;
     if (envelope.kind == 0) {
-      Buffer& buffer = peer.arrived[envelope.number] = buffers_.Take(message.size());
+      Buffer& buffer = peer.links[envelope.channel].arrived[envelope.number] =
+          buffers_.Take(message.size());
       std::memcpy(buffer.data(), message.data(), message.size());
-    } else if (!peer.notice || peer.notice->failure.ok()) {
+    } else if (!peer.has_failed) {
+      peer.has_failed = envelope.kind < 0;
       const auto code = static_cast<absl::StatusCode>(std::max(-envelope.kind, 0));
-      peer.notice = {
-          {code, std::string(message.substr(sizeof envelope))}, envelope.kind - 1, envelope.number};
+      for (PeerLink& link : peer.links) {
+        link.notice = {{code, std::string(message.substr(sizeof envelope))},
+                       envelope.kind - 1,
+                       envelope.number};
+      }
     }
   }
 
@@ -313,12 +398,14 @@ class UcxNetwork final : public Network {
 
   void ProgressUntil(std::chrono::milliseconds longest, absl::FunctionRef<bool()> done) {
     const Clock::time_point deadline = Clock::now() + longest;
-    for (Progress(); !done() && Clock::now() < deadline; Progress()) {
-      Sleep(std::chrono::milliseconds(1), done);
+    for (bool busy = TakeEvents(); !done() && Clock::now() < deadline; busy = TakeEvents()) {
+      if (!busy && ucp_worker_arm(worker_) == UCS_OK) Poll(std::chrono::milliseconds(1), -1);
     }
   }
 
   const NetworkOptions options_;
+  mutable std::mutex mutex_;  // Guards UCX, and all that follows.
+  Sleeper sleepers_[kChannels];
   ucp_context_h context_ = nullptr;
   ucp_worker_h worker_ = nullptr;
   int events_ = -1;

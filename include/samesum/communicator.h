@@ -53,9 +53,31 @@ struct SAMESUM_EXPORT GroupOptions {
   std::optional<int> gpu;
 };
 
+// Memory that the other ranks of this host read where it lies, which spares a collective its staged
+// copies. It starts as zeros, serves any group, and holds a file descriptor. A forked child shares
+// it with its parent.
+SAMESUM_EXPORT absl::StatusOr<void*> AllocateShared(int64_t bytes);
+// Null is allowed.
+SAMESUM_EXPORT absl::Status FreeShared(void* memory);
+
+// Work that goes on in the background. Its buffers are in use until it has ended.
+class SAMESUM_EXPORT Request {
+ public:
+  // Waits first.
+  virtual ~Request() = default;
+
+  // Whether it has ended, well or not.
+  virtual bool Test() = 0;
+  // Returns what the blocking call would have, as often as it is asked. The timeout of a send or a
+  // receive counts from here.
+  virtual absl::Status Wait() = 0;
+  // The other rank of a send or a receive that has ended well. Otherwise negative.
+  virtual int peer() const { return -1; }
+};
+
 // One rank of a group. All ranks make the same calls in the same order, each from one thread at a
-// time. But for the Async ones, a call returns once this rank's result is complete, and its buffers
-// are free again.
+// time. But for the Async and Start ones, a call returns once this rank's result is complete, and
+// its buffers are free again.
 //
 // Counts are in elements. Buffers may have any alignment, and may be null where they are not used.
 //
@@ -199,6 +221,50 @@ class SAMESUM_EXPORT Communicator {
                                             int64_t count, std::span<const int64_t> cuts,
                                             GpuStream stream) {
     return ScatterSubtrees(sums, receive, count, cuts, stream);
+  }
+
+  // As AllGather, but only the root receives.
+  virtual absl::Status Gather(const void* /*send*/, void* /*receive*/, int64_t /*count*/,
+                              DataType /*type*/, int /*root*/) {
+    return absl::UnimplementedError("this communicator has no Gather");
+  }
+  // Rank r receives block r of the root's `send`. In place if the root's `receive` is its block.
+  virtual absl::Status Scatter(const void* /*send*/, void* /*receive*/, int64_t /*count*/,
+                               DataType /*type*/, int /*root*/) {
+    return absl::UnimplementedError("this communicator has no Scatter");
+  }
+
+  // Has another thread do `calls` on this communicator, after all that was started before. Later
+  // collectives wait for them. Another rank may make the same calls without this.
+  using Calls = std::function<absl::Status(Communicator&)>;
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps them.
+  virtual absl::StatusOr<std::unique_ptr<Request>> Start(Calls /*calls*/) {
+    return absl::UnimplementedError("this communicator has no Start");
+  }
+
+  // Messages between two ranks, in host memory. They have no order with the collectives, and any
+  // thread may start one at any time. A receive takes the oldest message that has its tag, and
+  // both sides must give the same count and type. A send ends only once a receive has taken it.
+  // Leaving the group cancels those that are under way.
+  static constexpr int kAnyRank = -1;
+  virtual absl::StatusOr<std::unique_ptr<Request>> StartSend(const void* /*send*/,
+                                                             int64_t /*count*/, DataType /*type*/,
+                                                             int /*to*/, int /*tag*/ = 0) {
+    return absl::UnimplementedError("this communicator has no messages");
+  }
+  virtual absl::StatusOr<std::unique_ptr<Request>> StartReceive(void* /*receive*/,
+                                                                int64_t /*count*/,
+                                                                DataType /*type*/, int /*from*/,
+                                                                int /*tag*/ = 0) {
+    return absl::UnimplementedError("this communicator has no messages");
+  }
+  absl::Status Send(const void* send, int64_t count, DataType type, int to, int tag = 0) {
+    const auto request = StartSend(send, count, type, to, tag);
+    return request.ok() ? (*request)->Wait() : request.status();
+  }
+  absl::Status Receive(void* receive, int64_t count, DataType type, int from, int tag = 0) {
+    const auto request = StartReceive(receive, count, type, from, tag);
+    return request.ok() ? (*request)->Wait() : request.status();
   }
 
  protected:

@@ -1,7 +1,7 @@
 /* Collectives whose results are the same bits on every run, transport and placement of the ranks.
  *
  * This is the C face of samesum/communicator.h, which describes each call in full. Arguments come
- * in the order that NCCL has them. All calls block, but for the Async ones. */
+ * in the order that NCCL has them. All calls block, but for the Async and Start ones. */
 
 #ifndef SAMESUM_INCLUDE_SAMESUM_SAMESUM_H_
 #define SAMESUM_INCLUDE_SAMESUM_SAMESUM_H_
@@ -37,7 +37,16 @@ typedef enum {
   samesumUint8 = 5,
   samesumInt32 = 6,
   samesumInt64 = 7,
-  samesumBool = 8
+  samesumBool = 8,
+  /* These can be moved, but not reduced. */
+  samesumInt16 = 9,
+  samesumUint16 = 10,
+  samesumUint32 = 11,
+  samesumUint64 = 12,
+  samesumFloat8e4m3 = 13,
+  samesumFloat8e5m2 = 14,
+  samesumComplex64 = 15,
+  samesumComplex128 = 16
 } samesumDataType_t;
 
 typedef enum {
@@ -46,7 +55,10 @@ typedef enum {
   samesumAvg = 2,
   samesumMin = 3,
   samesumMax = 4,
-  samesumExactSum = 5
+  samesumExactSum = 5,
+  samesumAnd = 6,
+  samesumOr = 7,
+  samesumXor = 8
 } samesumRedOp_t;
 
 /* A key-value store of the host program's, where ranks find each other. Neither function waits for
@@ -127,7 +139,72 @@ samesumResult_t samesumBroadcast(const void* sendbuff, void* recvbuff, size_t co
 /* `count` is for each peer. */
 samesumResult_t samesumAllToAll(const void* sendbuff, void* recvbuff, size_t count,
                                 samesumDataType_t datatype, samesumComm_t comm);
+samesumResult_t samesumGather(const void* sendbuff, void* recvbuff, size_t sendcount,
+                              samesumDataType_t datatype, int root, samesumComm_t comm);
+samesumResult_t samesumScatter(const void* sendbuff, void* recvbuff, size_t recvcount,
+                               samesumDataType_t datatype, int root, samesumComm_t comm);
 samesumResult_t samesumBarrier(samesumComm_t comm);
+
+/* Messages between two ranks. A receive takes the oldest one that has its tag, from `peer` or from
+ * SAMESUM_ANY_RANK. A send ends only once a receive has taken it. */
+#define SAMESUM_ANY_RANK (-1)
+samesumResult_t samesumSend(const void* sendbuff, size_t count, samesumDataType_t datatype,
+                            int peer, int tag, samesumComm_t comm);
+samesumResult_t samesumRecv(void* recvbuff, size_t count, samesumDataType_t datatype, int peer,
+                            int tag, samesumComm_t comm);
+
+/* The same calls, but these return at once, with a request that must be waited for once. */
+typedef struct samesumRequest* samesumRequest_t;
+samesumResult_t samesumAllReduceStart(const void* sendbuff, void* recvbuff, size_t count,
+                                      samesumDataType_t datatype, samesumRedOp_t op,
+                                      samesumComm_t comm, samesumRequest_t* request);
+samesumResult_t samesumReduceStart(const void* sendbuff, void* recvbuff, size_t count,
+                                   samesumDataType_t datatype, samesumRedOp_t op, int root,
+                                   samesumComm_t comm, samesumRequest_t* request);
+samesumResult_t samesumReduceScatterStart(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                          samesumDataType_t datatype, samesumRedOp_t op,
+                                          samesumComm_t comm, samesumRequest_t* request);
+samesumResult_t samesumAllReduceLeavesStart(const void* sendbuff, void* recvbuff, size_t count,
+                                            size_t leaves, samesumDataType_t datatype,
+                                            samesumRedOp_t op, samesumComm_t comm,
+                                            samesumRequest_t* request);
+samesumResult_t samesumReduceLeavesStart(const void* sendbuff, void* recvbuff, size_t count,
+                                         size_t leaves, samesumDataType_t datatype,
+                                         samesumRedOp_t op, int root, samesumComm_t comm,
+                                         samesumRequest_t* request);
+samesumResult_t samesumReduceScatterLeavesStart(const void* sendbuff, void* recvbuff,
+                                                size_t recvcount, size_t leaves,
+                                                samesumDataType_t datatype, samesumRedOp_t op,
+                                                samesumComm_t comm, samesumRequest_t* request);
+samesumResult_t samesumAllGatherStart(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                      samesumDataType_t datatype, samesumComm_t comm,
+                                      samesumRequest_t* request);
+samesumResult_t samesumBroadcastStart(const void* sendbuff, void* recvbuff, size_t count,
+                                      samesumDataType_t datatype, int root, samesumComm_t comm,
+                                      samesumRequest_t* request);
+samesumResult_t samesumAllToAllStart(const void* sendbuff, void* recvbuff, size_t count,
+                                     samesumDataType_t datatype, samesumComm_t comm,
+                                     samesumRequest_t* request);
+samesumResult_t samesumGatherStart(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                   samesumDataType_t datatype, int root, samesumComm_t comm,
+                                   samesumRequest_t* request);
+samesumResult_t samesumScatterStart(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                    samesumDataType_t datatype, int root, samesumComm_t comm,
+                                    samesumRequest_t* request);
+samesumResult_t samesumBarrierStart(samesumComm_t comm, samesumRequest_t* request);
+samesumResult_t samesumSendStart(const void* sendbuff, size_t count, samesumDataType_t datatype,
+                                 int peer, int tag, samesumComm_t comm, samesumRequest_t* request);
+samesumResult_t samesumRecvStart(void* recvbuff, size_t count, samesumDataType_t datatype, int peer,
+                                 int tag, samesumComm_t comm, samesumRequest_t* request);
+/* Sets `ended` to 1 if samesumRequestWait would return at once, and else to 0. */
+samesumResult_t samesumRequestTest(samesumRequest_t request, int* ended);
+/* Returns the call's result, and frees the request. `peer` may be NULL. It gets the other rank of a
+ * send or a receive. */
+samesumResult_t samesumRequestWait(samesumRequest_t request, int* peer);
+
+/* Host memory that the other ranks of this host read where it lies, with no staged copy. */
+samesumResult_t samesumMemAlloc(void** ptr, size_t size);
+samesumResult_t samesumMemFree(void* ptr);
 
 /* The same calls, for buffers on the GPU that the config named. Each follows the work that is on
  * `stream`, a cudaStream_t, and returns when its result is complete. */

@@ -24,6 +24,15 @@ enum class DataType : uint8_t {
   kInt32,
   kInt64,
   kBool,  // One byte. Anything but 0 is true.
+  // These can be moved, but not reduced.
+  kInt16,
+  kUint16,
+  kUint32,
+  kUint64,
+  kFloat8E4M3,
+  kFloat8E5M2,
+  kComplex64,
+  kComplex128,
 };
 
 enum class Op : uint8_t {
@@ -33,23 +42,36 @@ enum class Op : uint8_t {
   kMin,
   kMax,
   kExactSum,  // The true sum, rounded once.
+  // Bit by bit, for integers. For bools they are logical.
+  kAnd,
+  kOr,
+  kXor,
 };
 
 // In bytes. Zero for a value that is none of the above.
 constexpr int SizeOf(DataType type) {
   switch (type) {
+    case DataType::kComplex128:
+      return 16;
+    case DataType::kComplex64:
+    case DataType::kUint64:
     case DataType::kFloat64:
     case DataType::kInt64:
       return 8;
     case DataType::kFloat32:
     case DataType::kInt32:
+    case DataType::kUint32:
       return 4;
     case DataType::kFloat16:
     case DataType::kBFloat16:
+    case DataType::kInt16:
+    case DataType::kUint16:
       return 2;
     case DataType::kInt8:
     case DataType::kUint8:
     case DataType::kBool:
+    case DataType::kFloat8E4M3:
+    case DataType::kFloat8E5M2:
       return 1;
   }
   return 0;

@@ -62,9 +62,21 @@ struct Loops {
     });
   }
 
+  static HWY_FLATTEN void FinishPair(int64_t n, const std::byte* a, const std::byte* b,
+                                     int64_t leaves, std::byte* y) {
+    Fill(n, y, [=](int64_t i) {
+      return Rule::Finish(
+          Rule::Combine(Rule::Widen(At<Element>(a, i)), Rule::Widen(At<Element>(b, i))), leaves);
+    });
+  }
+
   static Reducer Make() {
-    const auto widen = std::is_same_v<Element, Wide> ? nullptr : &Widen;
-    return {sizeof(Element), sizeof(Wide), Rule::kOrderFree, widen, &Combine, &Finish};
+    if constexpr (std::is_same_v<Element, Wide>) {
+      return {sizeof(Element), sizeof(Wide), Rule::kOrderFree, nullptr, &Combine, &Finish, &Finish};
+    } else {
+      return {sizeof(Element), sizeof(Wide), Rule::kOrderFree, &Widen,
+              &Combine,        &Finish,      &FinishPair};
+    }
   }
 };
 

@@ -2,12 +2,15 @@
 #define SAMESUM_MODEL_TRAIN_PARTIAL_SUMS_H_
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "kernels/device.h"
 #include "model/graph/threads.h"
 
 namespace samesum {
+
+using Allocator = std::function<absl::StatusOr<DeviceArray>(int64_t floats)>;
 
 // Allocates arrays of `floats`, until there are `count`.
 absl::Status GrowTo(int64_t count, const Device& device, int64_t floats,

@@ -59,7 +59,8 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(Graph graph, const Devi
   ASSIGN_OR_RETURN(const StepSizes sizes, r.FitStep());
   ASSIGN_OR_RETURN(r.parameters_, Parameters::Create(r.graph_, r.layout_, device, team,
                                                      r.options_.large_state_bytes, own));
-  const StepContext context{r.layout_, *r.program_, team, r.options_.tamper, r.audits_, sizes};
+  const StepContext context{
+      r.layout_, *r.program_, team, r.options_.tamper, r.options_.allocate_sent, r.audits_, sizes};
   ASSIGN_OR_RETURN(r.gradients_, shard ? ShardedGradients::Create(context, *shard, *r.shards_,
                                                                   *r.parameters_, *r.shard_audit_)
                                        : WholeGradients::Create(context, *r.parameters_));

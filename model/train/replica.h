@@ -32,6 +32,9 @@ struct ReplicaOptions {
   bool grains_by_speed = false;
   // Without one, it holds the whole model. With one, it works only among the other shards.
   std::optional<Shard> shard;
+  // For the sums that go to other replicas, in place of the device's own memory. Not for those of a
+  // large model, which gain more from huge pages.
+  Allocator allocate_sent;
 };
 
 // Seconds of steps, by what a replica was doing. On a GPU they are by its own clock, and `reduce`

@@ -8,6 +8,7 @@
 #include "model/data/examples.h"
 #include "model/graph/threads.h"
 #include "model/train/assignment.h"
+#include "model/train/partial_sums.h"
 #include "model/train/step_sizes.h"
 
 namespace samesum {
@@ -45,6 +46,7 @@ struct StepContext {
   Program& program;
   Team& team;
   const Tamper& tamper;
+  const Allocator& allocate_sent;
   const AuditPlan& audits;
   const StepSizes sizes;
   StepTask task;

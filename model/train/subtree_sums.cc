@@ -10,7 +10,11 @@
 namespace samesum {
 
 absl::Status SubtreeSums::Reserve(int count) {
-  return GrowTo(in_place_ ? 0 : count, device_, floats_, arrays_);
+  while (!in_place_ && std::ssize(arrays_) < count) {
+    ASSIGN_OR_RETURN(DeviceArray array, allocate_ ? allocate_(floats_) : device_.Allocate(floats_));
+    arrays_.push_back(std::move(array));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status SubtreeSums::Plan(int64_t grains, std::span<const PartialSums* const> workers) {

@@ -15,8 +15,9 @@ class SubtreeSums {
  public:
   // `device` must outlive the object. A sum has `floats` values. `in_place` is for one worker,
   // whose partial sums then are these.
-  SubtreeSums(const Device& device, int64_t floats, bool in_place)
-      : device_(device), floats_(floats), in_place_(in_place) {}
+  // Others come from `allocate`, if there is one.
+  SubtreeSums(const Device& device, int64_t floats, bool in_place, Allocator allocate = {})
+      : device_(device), floats_(floats), in_place_(in_place), allocate_(std::move(allocate)) {}
 
   absl::Status Reserve(int count);
 
@@ -34,6 +35,7 @@ class SubtreeSums {
   const Device& device_;
   const int64_t floats_;
   const bool in_place_;
+  const Allocator allocate_;
   std::vector<DeviceArray> arrays_;
   std::vector<float*> sums_;
   SubtreeStack subtrees_{0};

@@ -67,7 +67,8 @@ class WholeGradients final : public Gradients {
   std::vector<const PartialSums*> partial_sums_;
   std::vector<const PartialSums*> window_sums_;
   std::vector<double> seconds_;
-  SubtreeSums sums_{context_.device(), context_.layout.size, context_.layout.shared};
+  SubtreeSums sums_{context_.device(), context_.layout.size, context_.layout.shared,
+                    context_.allocate_sent};
   SumAudit sum_audit_{context_};
   SentDigests sent_{context_};
   Rechecks rechecks_{context_.layout, context_.device(), context_.whole_team()};

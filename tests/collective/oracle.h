@@ -22,10 +22,12 @@ inline const std::initializer_list<DataType> kAllTypes = {
     DataType::kFloat32,  DataType::kFloat64, DataType::kFloat16,
     DataType::kBFloat16, DataType::kInt8,    DataType::kUint8,
     DataType::kInt32,    DataType::kInt64,   DataType::kBool};
-inline const std::initializer_list<Op> kAllOps = {Op::kSum, Op::kProd, Op::kAvg,
-                                                  Op::kMin, Op::kMax,  Op::kExactSum};
+inline const std::initializer_list<Op> kAllOps = {
+    Op::kSum, Op::kProd, Op::kAvg, Op::kMin, Op::kMax, Op::kExactSum, Op::kAnd, Op::kOr, Op::kXor};
 
 inline bool IsFloat(DataType type) { return type <= DataType::kBFloat16; }
+
+inline bool Suits(Op op, DataType type) { return IsFloat(type) ? op < Op::kAnd : op != Op::kAvg; }
 
 template <typename T>
 Array ArrayOf(const std::vector<T>& values) {
@@ -109,10 +111,13 @@ inline uint64_t ReduceOne(std::vector<uint64_t> leaves, DataType type, Op op) {
   }
   if (type == DataType::kBool) {
     const auto zeros = std::ranges::count(leaves, 0U);
-    return op == Op::kProd || op == Op::kMin ? zeros == 0 : zeros < std::ssize(leaves);
+    if (op == Op::kXor) return (std::ssize(leaves) - zeros) % 2;
+    return op == Op::kProd || op == Op::kMin || op == Op::kAnd ? zeros == 0
+                                                               : zeros < std::ssize(leaves);
   }
   const uint64_t sign = type == DataType::kUint8 ? 0 : uint64_t{1} << (8 * SizeOf(type) - 1);
   return PairUp(leaves, [&](uint64_t a, uint64_t b) {
+    if (op >= Op::kAnd) return op == Op::kAnd ? a & b : op == Op::kOr ? a | b : a ^ b;
     if (op != Op::kMin && op != Op::kMax) return op == Op::kProd ? a * b : a + b;
     return ((a ^ sign) < (b ^ sign)) == (op == Op::kMin) ? a : b;
   });

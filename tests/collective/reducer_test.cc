@@ -60,7 +60,7 @@ TEST(ReducerTest, MatchesTheOracleOnEveryInstructionSet) {
   Rng rng(1);
   for (const DataType type : kAllTypes) {
     for (const Op op : kAllOps) {
-      if (op == Op::kAvg && !IsFloat(type)) continue;
+      if (!Suits(op, type)) continue;
       for (const auto& [total, count, rarity] :
            {std::tuple{1, 67, 2}, {2, 300, 1}, {3, 1100, 3}, {13, 131, 40}}) {
         std::vector<Array> leaves(total);

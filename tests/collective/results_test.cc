@@ -29,6 +29,20 @@ TEST_P(ResultsTest, RandomCallsMatchTheOracle) {
   for (const int ranks : {1, 2, 3, 4, 7, 19}) RunTrials(ranks, 48);
 }
 
+TEST_P(ResultsTest, RandomCallsOnSharedBuffersMatchTheOracle) {
+  for (const int ranks : {2, 3, 11}) {
+    std::vector<Trial> trials;
+    for (int i = 0; i < 120 / ranks + 18; ++i) trials.emplace_back(3000 * ranks + i, ranks);
+    OnRanks(ranks, [&](Communicator& group) {
+      Array memory, wanted;
+      // Now and then a rank brings the heap's.
+      for (int turn = group.rank(); const Trial& trial : trials)
+        (turn++ % 7 == 0 ? trial.Check(group, memory, wanted)
+                         : trial.CheckShared(group, memory, wanted));
+    });
+  }
+}
+
 TEST_P(ResultsTest, SixtyFourRanksMatchTheOracle) { RunTrials(64, 18); }
 
 TEST_P(ResultsTest, TheEightValuesHaveOneSumOnAnyRanksUnderRandomDelays) {

@@ -103,7 +103,7 @@ TEST(ScheduleTest, AHostAddsWhatItCanBeforeItSends) {
 
 TEST(ScheduleTest, ChunksReachTheEndOfACountPast32Bits) {
   const int64_t count = (int64_t{1} << 31) + 5;
-  for (const Plan& plan : PlansOf({0, 0}, {.kind = Kind::kAllReduce, .count = count})) {
+  for (const Plan& plan : PlansOf({0, 1}, {.kind = Kind::kAllReduce, .count = count})) {
     EXPECT_EQ(SentBytes(plan, [](int) { return true; }), count);
     const Fold& last = plan.last.stages[1].folds.back();
     EXPECT_EQ((plan.chunks - 1) * plan.chunk_bytes + last.to.offset + last.count, count);

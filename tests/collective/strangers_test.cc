@@ -61,12 +61,12 @@ TEST(StrangersTest, GetNoMessageThroughTheNetwork) {
   };
   for (const int sender : {1, 2}) {
     ends[sender]->SetAddresses({ends[0]->address(), "", ""});
-    ASSERT_NE(ends[sender]->LinkTo(0).TryReserve(kHeaderBytes), nullptr);
-    ends[sender]->LinkTo(0).Commit();
+    ASSERT_NE(ends[sender]->LinkTo(0, kCollectives).TryReserve(kHeaderBytes), nullptr);
+    ends[sender]->LinkTo(0, kCollectives).Commit();
     progress_until([&] { return ends[sender]->Unsent() < 0; });
   }
-  progress_until([&] { return !ends[0]->LinkTo(2).TryPeek().empty(); });
-  EXPECT_TRUE(ends[0]->LinkTo(1).TryPeek().empty());
+  progress_until([&] { return !ends[0]->LinkTo(2, kCollectives).TryPeek().empty(); });
+  EXPECT_TRUE(ends[0]->LinkTo(1, kCollectives).TryPeek().empty());
 }
 
 }  // namespace

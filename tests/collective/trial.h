@@ -17,7 +17,7 @@ struct Trial {
     kind = static_cast<Kind>(seed % 6 + 1);
     type = rng.OneOf(kAllTypes);
     op = rng.OneOf(kAllOps);
-    if (op == Op::kAvg && !IsFloat(type)) op = Op::kSum;
+    if (!Suits(op, type)) op = Op::kSum;
     root = static_cast<int>(rng.Between(0, ranks - 1));
     in_place = rng.Between(0, 1) == 1;
     const int blocks = collective::SendsBlocks(kind) ? ranks : 1;
@@ -101,6 +101,17 @@ struct Trial {
   void Check(Communicator& group, Array& memory, Array& wanted) const {
     const auto [send, receive] = LayOut(group, memory, wanted);
     EXPECT_OK(Call(group, send, receive));
+    Compare(group, memory, wanted);
+  }
+
+  // The same in a shared buffer, which is spoilt at once: no peer may still be reading it.
+  void CheckShared(Communicator& group, Array& memory, Array& wanted) const {
+    const auto [send, receive] = LayOut(group, memory, wanted);
+    char* const shared = static_cast<char*>(OrDie(AllocateShared(std::ssize(memory))));
+    memory.copy(shared, memory.size());
+    EXPECT_OK(Call(group, shared + (send - memory.data()), shared + (receive - memory.data())));
+    std::copy_n(shared, memory.size(), memory.data());
+    EXPECT_OK(FreeShared(shared));
     Compare(group, memory, wanted);
   }
 

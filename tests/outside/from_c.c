@@ -70,6 +70,42 @@ static void* Rank(void* argument) {
   OK(samesumAllToAll(x, y, 1, samesumInt32, comm));
   CHECK(y[0] == (rank == 0 ? 1 : 10) && y[1] == y[0] + 1);
 
+  OK(samesumGather(x, y, 1, samesumInt32, 1, comm));
+  CHECK(rank == 0 || (y[0] == 1 && y[1] == 2));
+  OK(samesumScatter(x, y, 2, samesumInt32, 0, comm));
+  CHECK(y[1] == (rank == 0 ? 10 : 1000));
+  OK(rank == 0 ? samesumSend(x, 2, samesumInt32, 1, 5, comm)
+               : samesumRecv(y, 2, samesumInt32, 0, 5, comm));
+  CHECK(rank == 0 || (y[0] == 1 && y[1] == 10));
+
+  int32_t* z = NULL;
+  OK(samesumMemAlloc((void**)&z, 32 * sizeof *z));
+  samesumRequest_t requests[14];
+  const samesumDataType_t type = samesumInt32;
+  OK(samesumRecvStart(z, 1, type, SAMESUM_ANY_RANK, 0, comm, &requests[0]));
+  OK(samesumSendStart(x, 1, type, 1 - rank, 0, comm, &requests[1]));
+  OK(samesumAllReduceStart(x, z + 1, 1, type, samesumXor, comm, &requests[2]));
+  OK(samesumReduceStart(x, z + 2, 1, type, samesumSum, 1, comm, &requests[3]));
+  OK(samesumReduceScatterStart(x, z + 3, 1, type, samesumSum, comm, &requests[4]));
+  OK(samesumAllReduceLeavesStart(x, z + 4, 1, 2, type, samesumSum, comm, &requests[5]));
+  OK(samesumReduceLeavesStart(x, z + 5, 1, 3, type, samesumMax, 0, comm, &requests[6]));
+  OK(samesumReduceScatterLeavesStart(x, z + 6, 1, 2, type, samesumSum, comm, &requests[7]));
+  OK(samesumAllGatherStart(x, z + 7, 1, type, comm, &requests[8]));
+  OK(samesumBroadcastStart(x + 2, z + 9, 1, type, 1, comm, &requests[9]));
+  OK(samesumAllToAllStart(x, z + 10, 1, type, comm, &requests[10]));
+  OK(samesumGatherStart(x, z + 12, 1, type, 0, comm, &requests[11]));
+  OK(samesumScatterStart(x, z + 14, 1, type, 1, comm, &requests[12]));
+  OK(samesumBarrierStart(comm, &requests[13]));
+  for (int ended = 0; !ended;) OK(samesumRequestTest(requests[0], &ended));
+  for (int i = 0, peer = 0; i < 14; ++i) {
+    OK(samesumRequestWait(requests[i], &peer));
+    CHECK(peer == (i < 2 ? 1 - rank : -1));
+  }
+  const int32_t wanted[2][15] = {{2, 3, 0, 3, 24, 101, 204, 1, 2, 101, 1, 2, 1, 2, 2},
+                                 {1, 3, 3, 21, 24, 0, 2022, 1, 2, 101, 10, 11, 0, 0, 11}};
+  CHECK(memcmp(z, wanted[rank], sizeof wanted[rank]) == 0);
+  OK(samesumMemFree(z));
+
   /* Both refuse this at once, and their watchdogs find that they have done so alike. */
   CHECK(samesumAllReduceAsync(x, y, 2, samesumInt32, samesumSum, comm, NULL) ==
         samesumInvalidArgument);
