@@ -18,6 +18,7 @@ from bench import (
     recovery,
     scaling,
     sharding,
+    slow_links,
     training,
     workers,
 )
@@ -42,6 +43,8 @@ BENCHMARKS = {
     "recovery": recovery.run,
     "scaling": scaling.run,
     "allreduce": allreduce.run,
+    "other-calls": allreduce.run_other_calls,
+    "slow-links": slow_links.run,
     "crowded": allreduce.run_crowded,
     "backend": allreduce.run_backend,
     "memory": allreduce.measure_memory,

@@ -30,11 +30,14 @@ class Mpi(NamedTuple):
         headers = PREFIXES / self.header_from / "include"
         flags = ["-std=c++20", "-O2", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX", "-I", headers]
         linking = [libraries / "libmpi.so", f"-Wl,-rpath,{libraries}"]
+        ours = ROOT / "build" / "lib"
+        flags += ["-I", ROOT / "include"]
+        linking += [ours / "libsamesum.so", f"-Wl,-rpath,{ours}"]
         output_of(["c++", *flags, ROOT / "bench" / "mpi_allreduce.cc", "-o", program, *linking])
         settings = self.settings | (self.over_tcp if tcp else {})
         settings["PATH"] = f"{self.prefix / 'bin'}:{os.environ['PATH']}"
         words = [f"{name}={value}" for name, value in settings.items()]
-        return ["env", *words, "mpiexec", "-n", 2, program]
+        return ["env", *words, "mpiexec", "-n", 2, program, "ucx" if tcp else "shm"]
 
 
 INTEL = PREFIXES / "impi_rt"

@@ -2,6 +2,7 @@
 // check the arrays and keep them alive. samesum/_native.pyi describes the interface.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -207,27 +208,52 @@ void BindQueuedCalls(nb::class_<Communicator>& bound) {
              });
            })
       .def("all_gather_async",
-           [](Communicator& group, Address send, Address receive, int64_t bytes, Address stream) {
+           [](Communicator& group, Address send, Address receive, int64_t count, uint8_t type,
+              Address stream) {
              Released([&] {
-               return group.AllGatherAsync(At(send), At(receive), bytes, DataType::kUint8,
+               return group.AllGatherAsync(At(send), At(receive), count, DataType{type},
                                            At<CUstream_st>(stream));
              });
            })
       .def("broadcast_async",
-           [](Communicator& group, Address send, Address receive, int64_t bytes, int root,
-              Address stream) {
+           [](Communicator& group, Address send, Address receive, int64_t count, uint8_t type,
+              int root, Address stream) {
              Released([&] {
-               return group.BroadcastAsync(At(send), At(receive), bytes, DataType::kUint8, root,
+               return group.BroadcastAsync(At(send), At(receive), count, DataType{type}, root,
                                            At<CUstream_st>(stream));
              });
            })
-      .def("all_to_all_async",
-           [](Communicator& group, Address send, Address receive, int64_t bytes, Address stream) {
-             Released([&] {
-               return group.AllToAllAsync(At(send), At(receive), bytes, DataType::kUint8,
-                                          At<CUstream_st>(stream));
-             });
-           });
+      .def("all_to_all_async", [](Communicator& group, Address send, Address receive, int64_t count,
+                                  uint8_t type, Address stream) {
+        Released([&] {
+          return group.AllToAllAsync(At(send), At(receive), count, DataType{type},
+                                     At<CUstream_st>(stream));
+        });
+      });
+}
+
+void BindMessages(nb::module_& module, nb::class_<Communicator>& bound) {
+  nb::class_<Request>(module, "Request")
+      .def("test", &Request::Test)
+      .def("wait", [](Request& request) { Released([&] { return request.Wait(); }); })
+      .def_prop_ro("peer", &Request::peer);
+  bound
+      .def("start_send",
+           [](Communicator& group, Address send, int64_t count, uint8_t type, int to, int tag) {
+             return Released(
+                 [&] { return group.StartSend(At(send), count, DataType{type}, to, tag); });
+           })
+      .def("start_receive", [](Communicator& group, Address receive, int64_t count, uint8_t type,
+                               int from, int tag) {
+        return Released(
+            [&] { return group.StartReceive(At(receive), count, DataType{type}, from, tag); });
+      });
+}
+
+nb::ndarray<nb::numpy, uint8_t> SharedBytes(int64_t bytes) {
+  void* const memory = Released([&] { return AllocateShared(bytes); });
+  const nb::capsule owner(memory, [](void* start) noexcept { FreeShared(start).IgnoreError(); });
+  return {memory, {static_cast<size_t>(bytes)}, owner};
 }
 
 void BindGroup(nb::module_& module) {
@@ -236,9 +262,24 @@ void BindGroup(nb::module_& module) {
   const auto stream = arg("stream").none() = nb::none();
   nb::class_<Communicator> bound(module, "Group");
   BindQueuedCalls(bound);
+  BindMessages(module, bound);
   bound.def_prop_ro("rank", &Communicator::rank)
       .def_prop_ro("size", &Communicator::size)
       .def("abort", &Communicator::Abort)
+      .def("set_timeout",
+           [](Communicator& group, double seconds) { group.SetTimeout(Timeout(seconds)); })
+      .def("gather",
+           [](Communicator& group, Address send, Address receive, int64_t count, uint8_t type,
+              int root) {
+             Released(
+                 [&] { return group.Gather(At(send), At(receive), count, DataType{type}, root); });
+           })
+      .def("scatter",
+           [](Communicator& group, Address send, Address receive, int64_t count, uint8_t type,
+              int root) {
+             Released(
+                 [&] { return group.Scatter(At(send), At(receive), count, DataType{type}, root); });
+           })
       .def("barrier", [](Communicator& group) { Released([&] { return group.Barrier(); }); })
       .def("split", [](Communicator& group, int color,
                        int key) { return Released([&] { return group.Split(color, key); }); })
@@ -286,34 +327,33 @@ void BindGroup(nb::module_& module) {
           arg("sums"), arg("receive"), arg("count"), arg("cuts"), stream)
       .def(
           "all_gather",
-          [](Communicator& group, Address send, Address receive, int64_t bytes,
+          [](Communicator& group, Address send, Address receive, int64_t count, uint8_t type,
              StreamHandle stream) {
             Released([&] {
-              return group.AllGather(At(send), At(receive), bytes, DataType::kUint8,
+              return group.AllGather(At(send), At(receive), count, DataType{type},
                                      StreamOf(stream));
             });
           },
-          arg("send"), arg("receive"), arg("nbytes"), stream)
+          arg("send"), arg("receive"), arg("count"), arg("type"), stream)
       .def(
           "broadcast",
-          [](Communicator& group, Address send, Address receive, int64_t bytes, int root,
-             StreamHandle stream) {
+          [](Communicator& group, Address send, Address receive, int64_t count, uint8_t type,
+             int root, StreamHandle stream) {
             Released([&] {
-              return group.Broadcast(At(send), At(receive), bytes, DataType::kUint8, root,
+              return group.Broadcast(At(send), At(receive), count, DataType{type}, root,
                                      StreamOf(stream));
             });
           },
-          arg("send"), arg("receive"), arg("nbytes"), arg("root"), stream)
+          arg("send"), arg("receive"), arg("count"), arg("type"), arg("root"), stream)
       .def(
           "all_to_all",
-          [](Communicator& group, Address send, Address receive, int64_t bytes,
+          [](Communicator& group, Address send, Address receive, int64_t count, uint8_t type,
              StreamHandle stream) {
             Released([&] {
-              return group.AllToAll(At(send), At(receive), bytes, DataType::kUint8,
-                                    StreamOf(stream));
+              return group.AllToAll(At(send), At(receive), count, DataType{type}, StreamOf(stream));
             });
           },
-          arg("send"), arg("receive"), arg("nbytes"), stream);
+          arg("send"), arg("receive"), arg("count"), arg("type"), stream);
   module.def("join", Join, arg("place").none(), arg("store").none(), arg("name").none(),
              arg("secret").none(), arg("timeout").none(), arg("transport").none(),
              arg("gpu").none());
@@ -324,6 +364,7 @@ void Bind(nb::module_& module) {
   module.attr("version") = kVersion;
   BindGroup(module);
   BindOperators(module);
+  module.def("shared_bytes", SharedBytes);
   module.def("reduce_rows", ReduceRows);
   module.def("usable_memory", UsableMemory);
   module.def("digest_if_finite", DigestIfFinite, nb::call_guard<nb::gil_scoped_release>());

@@ -92,6 +92,13 @@ def test_every_collective(tmp_path, transport):
         assert bits(group.all_gather(x[rank].astype("c8"))) == bits(x.astype("c8"))
         assert bits(group.broadcast(x[rank], root=2)) == bits(x[2])
         assert bits(group.all_to_all(x[rank])) == bits(x[:, rank])
+        gathered = group.gather(x[rank], root=1)
+        assert bits(gathered) == bits(x) if rank == 1 else gathered is None
+        assert bits(group.scatter(x[rank], root=2)) == bits(x[2, rank])
+        if rank == 0:
+            group.send(x[0].T, 2, tag=3)
+        elif rank == 2:
+            assert bits(group.receive(x[2].T, tag=3)) == bits(x[0].T)
         group.barrier()
         part = group.split(None if rank == 1 else 0, key=-rank)
         return part and part.all_gather(np.int32(rank)).tolist()

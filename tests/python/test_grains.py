@@ -24,6 +24,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # As Grains leaves it, and as a reference must be computed.
 
 
 def values(*shape, seed=1):

@@ -2,13 +2,14 @@
 
 import os
 import re
+import sys
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import ledger_of, mixed
+from harness import TIMEOUT, free_address, ledger_of, mixed
 from jax import lax
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
@@ -247,3 +248,36 @@ import samesum.jax
 samesum.jax.value_and_grad(sum, grain=1)"""
     assert "set PJRT_NPROC=16 before Python starts" in python("-c", code, status=1).stderr
     python("-c", code, PJRT_NPROC=16)
+
+
+def test_an_array_may_be_sharded_over_another_axis():
+    x = mixed(1, 4, 3, 6)
+    with jax.set_mesh(jax.make_mesh((4, 2), ("i", "model"), (jax.sharding.AxisType.Explicit,) * 2)):
+
+        def over(total):
+            return jax.shard_map(
+                partial(total, axis_name="i"), in_specs=P("i"), out_specs=P(), axis_names={"i"}
+            )
+
+        def slopes(total):
+            whole = jax.device_put(
+                np.arange(72, dtype="f4").reshape(x.shape), P("i", None, "model")
+            )
+            return bits(jax.jit(jax.grad(lambda v: (over(total)(v) ** 2).sum()))(whole))
+
+        result = jax.jit(over(psum))(jax.device_put(x, P("i", None, "model")))
+        assert (bits(result), result.sharding.spec) == (bits(tree(x)[None]), P(None, None, "model"))
+        assert slopes(psum) == slopes(lax.psum)
+
+
+def test_processes_have_the_bits_of_one_and_find_a_difference(start, tmp_path):
+    script, address = HERE / "ranks/jax_processes.py", free_address()
+    pair = [
+        start(script, rank, 2, address, tmp_path / "two", program=[sys.executable]) for rank in (0, 1)
+    ]
+    alone = python(script, 0, 1, address, tmp_path / "one").stdout.split()
+    for process in pair:
+        assert process.wait(TIMEOUT) != 0
+        assert re.findall(r"^[0-9a-f]{200}$", process.output(), re.M) == alone[:3]
+        assert 'the processes differ in "params.w"' in process.errors()
+    assert ledger_of(tmp_path / "two")[:3] == ledger_of(tmp_path / "one")[:3]

@@ -13,6 +13,24 @@ def test_the_backend_has_the_trees_bits_under_ddp_and_fsdp():
     assert torchrun(3, HERE / "ranks/backend.py").stdout.split()[-1] == "ddp_and_fsdp"
 
 
+def test_what_scripts_for_gloo_do_works(tmp_path):
+    output = torchrun(3, HERE / "ranks/drop_in.py", tmp_path).stdout
+    assert output.split()[-1] == "a_trainer_takes_the_group_that_is_there"
+
+
+@pytest.mark.slow
+def test_pytorchs_own_suite_passes_where_it_does_on_gloo():
+    def outcomes(*arguments):
+        lines = python(HERE / "pytorch_suite.py", *arguments, timeout=1200).stdout.splitlines()
+        return dict(line.split(" ", 1) for line in lines)
+
+    control = [name for name, outcome in outcomes("gloo").items() if outcome == "passed"]
+    assert len(control) > 150
+    # PyTorch's monitored_barrier refuses every backend whose name is not "gloo".
+    wanted = [name for name in control if not name.startswith("test_monitored_barrier_gloo")]
+    assert outcomes("samesum", *wanted) == dict.fromkeys(wanted, "passed")
+
+
 def test_the_script_that_checks_ranks_on_gpus_passes_on_the_processor():
     output = python(ROOT / "bench/gpu/ranks.py", "--device", "cpu").stdout
     assert output.endswith("asynchronous_work: ok\nddp_steps: ok\ndisagreement: ok\n")

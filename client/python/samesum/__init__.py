@@ -5,7 +5,7 @@ imported by themselves, since they need other libraries.
 """
 
 from samesum._client import Client
-from samesum._communicator import Communicator, Store, tree_sum
+from samesum._communicator import Communicator, Store, shared_array, tree_sum
 from samesum._errors import Code, Divergence, Error
 from samesum._generation import Generated
 from samesum._native import version as __version__
@@ -21,5 +21,6 @@ __all__ = [
     "Run",
     "Store",
     "__version__",
+    "shared_array",
     "tree_sum",
 ]

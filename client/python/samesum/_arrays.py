@@ -8,11 +8,22 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Op = Literal["sum", "prod", "avg", "min", "max", "exact_sum"]
+Op = Literal["sum", "prod", "avg", "min", "max", "exact_sum", "and", "or", "xor"]
 
 # In the order of samesum.h.
-OPS = ("sum", "prod", "avg", "min", "max", "exact_sum")
+OPS = ("sum", "prod", "avg", "min", "max", "exact_sum", "and", "or", "xor")
 TYPES = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32", "int64", "bool")
+MOVED_TYPES = (
+    *TYPES,
+    "int16",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "complex64",
+    "complex128",
+)
 
 
 def op_number(op: str) -> int:
@@ -26,6 +37,14 @@ def type_number(dtype: object) -> int:
     if name not in TYPES:
         raise TypeError(f"samesum reduces {', '.join(TYPES)}, not {name}")
     return TYPES.index(name)
+
+
+def as_moved(count: int, dtype: Any) -> tuple[int, int]:
+    """A count and a type, by which ranks compare what they move. Rare types count as bytes."""
+    name = str(dtype).removeprefix("torch.")
+    if name in MOVED_TYPES:
+        return count, MOVED_TYPES.index(name)
+    return count * dtype.itemsize, TYPES.index("uint8")
 
 
 def is_tensor(array: object) -> bool:
@@ -80,8 +99,8 @@ class Buffer:
         return prod(self.shape)
 
     @property
-    def nbytes(self) -> int:
-        return int(self.data.nbytes)
+    def moved(self) -> tuple[int, int]:
+        return as_moved(self.count, self.data.dtype)
 
     @property
     def type(self) -> int:

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any, Literal, Protocol
 
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
 from samesum import _native
 from samesum._arrays import Buffer, Op, is_tensor, op_number
 
@@ -25,6 +28,16 @@ def _leaf_shape(buffer: Buffer, leaves: bool) -> tuple[int, ...]:
     return buffer.shape[1:] if leaves else buffer.shape
 
 
+def shared_array(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Zeros that the other ranks of this host read where they lie, with no staged copy."""
+    kind, sizes = np.dtype(dtype), np.broadcast_shapes(shape)
+    return _native.shared_bytes(prod(sizes) * kind.itemsize).view(kind).reshape(sizes)
+
+
+def _result_beside(argument: Any, out: Buffer) -> Any:
+    return out.data.to(argument.device) if is_tensor(argument) else out.result()
+
+
 def tree_sum(leaves: Any, op: Op = "sum") -> Any:
     """Reduces along the first axis, in the fixed tree. The result is of the argument's library."""
     rows = Buffer.of(leaves, on_host=True)
@@ -32,7 +45,7 @@ def tree_sum(leaves: Any, op: Op = "sum") -> Any:
     _native.reduce_rows(
         rows.address, out.address, rows.shape[0], out.count, rows.type, op_number(op)
     )
-    return out.data.to(leaves.device) if is_tensor(leaves) else out.result()
+    return _result_beside(leaves, out)
 
 
 class Communicator:
@@ -70,6 +83,11 @@ class Communicator:
         self._gpu = gpu
         self._lock = threading.Lock()
 
+    def _open_group(self) -> _native.Group:
+        if self._group is None:
+            raise ValueError("the communicator is closed")
+        return self._group
+
     @contextmanager
     def _using(self, buffer: Buffer | None = None) -> Iterator[_native.Group]:
         if buffer is not None and buffer.gpu not in (None, self._gpu):
@@ -77,9 +95,7 @@ class Communicator:
         if not self._lock.acquire(blocking=False):
             raise RuntimeError("another thread is in a call on this communicator")
         try:
-            if self._group is None:
-                raise ValueError("the communicator is closed")
-            yield self._group
+            yield self._open_group()
         finally:
             self._lock.release()
 
@@ -124,7 +140,7 @@ class Communicator:
         x = Buffer.of(array)
         y = x.empty((self.size, *x.shape))
         with self._using(x) as group:
-            group.all_gather(x.address, y.address, x.nbytes, x.stream)
+            group.all_gather(x.address, y.address, *x.moved, x.stream)
         return y.result()
 
     def broadcast(self, array: Any, root: int = 0) -> Any:
@@ -132,17 +148,45 @@ class Communicator:
         x = Buffer.of(array)
         y = x.empty(x.shape)
         with self._using(x) as group:
-            group.broadcast(x.address, y.address, x.nbytes, root, x.stream)
+            group.broadcast(x.address, y.address, *x.moved, root, x.stream)
         return y.result()
 
     def all_to_all(self, array: Any) -> Any:
         """Rank i's `array[j]` becomes rank j's `result[i]`."""
         x = Buffer.of(array)
         self._block_shape(x.shape)
-        y = x.empty(x.shape)
+        y, (count, kind) = x.empty(x.shape), x.moved
         with self._using(x) as group:
-            group.all_to_all(x.address, y.address, x.nbytes // self.size, x.stream)
+            group.all_to_all(x.address, y.address, count // self.size, kind, x.stream)
         return y.result()
+
+    def gather(self, array: Any, root: int = 0) -> Any:
+        """As `all_gather`, but other ranks than `root` get None."""
+        x = Buffer.of(array, on_host=True)
+        y = x.empty((self.size, *x.shape) if self.rank == root else (0,))
+        with self._using() as group:
+            group.gather(x.address, y.address, *x.moved, root)
+        return _result_beside(array, y) if self.rank == root else None
+
+    def scatter(self, array: Any, root: int = 0) -> Any:
+        """Rank r gets the root's `array[r]`. The others' arrays only give the shape and the type."""
+        x = Buffer.of(array, on_host=True)
+        y = x.empty(self._block_shape(x.shape))
+        with self._using() as group:
+            group.scatter(x.address, y.address, *y.moved, root)
+        return _result_beside(array, y)
+
+    def send(self, array: Any, to: int, tag: int = 0) -> None:
+        """Returns once that rank has received it. Any thread may send and receive at any time."""
+        x, group = Buffer.of(array, on_host=True), self._open_group()
+        group.start_send(x.address, *x.moved, to, tag).wait()
+
+    def receive(self, like: Any, source: int | None = None, tag: int = 0) -> Any:
+        """The oldest array with that tag, from `source` or any rank. `like` gives its shape and type."""
+        x, group = Buffer.of(like, on_host=True), self._open_group()
+        y = x.empty(x.shape)
+        group.start_receive(y.address, *y.moved, -1 if source is None else source, tag).wait()
+        return _result_beside(like, y)
 
     def barrier(self) -> None:
         with self._using() as group:

@@ -59,8 +59,25 @@ def reductions():
     same(out, total[rank])
     dist.reduce_scatter(out.zero_(), list(x[rank]))
     same(out, total[rank])
-    with pytest.raises(ValueError, match="no BAND"):
-        dist.all_reduce(own, dist.ReduceOp.BAND)
+    words = x.view(torch.int32)
+    for op, combine in [
+        ("BAND", torch.bitwise_and),
+        ("BOR", torch.bitwise_or),
+        ("BXOR", torch.bitwise_xor),
+    ]:
+        own = words[rank].clone()
+        dist.all_reduce(own, getattr(dist.ReduceOp, op))
+        same(own, combine(combine(words[0], words[1]), words[2]))
+    with pytest.raises(ValueError, match="and needs an integer type, not float32"):
+        dist.all_reduce(x[rank].clone(), dist.ReduceOp.BAND)
+    own = torch.from_numpy(samesum.shared_array((1000, size, 40))).copy_(x[rank])
+    dist.all_reduce(own)
+    same(own, total.expand_as(own))
+    kept = torch.arange(size * size * 40).view_as(x) % 7 < 3
+    own = (x * kept)[rank].to_sparse()
+    dist.all_reduce(own)
+    same(own.to_dense(), samesum.tree_sum(x * kept) + 0)
+    assert own._nnz() == kept.any(0).sum()
 
 
 def strides():

@@ -73,6 +73,15 @@ def _collective(x: Any, axis_name: Any, groups: Groups, mean: bool) -> Any:
             # Integers add exactly, and a Python number stays one, as in psum(1, axis).
             own: Any = lax.pmean if mean else lax.psum
             leaves[index] = own(leaf, axes, axis_index_groups=groups)
+        elif any(spec := jax.typeof(leaf).sharding.spec):
+            # Each element has a sum of its own, so each shard can be taken by itself.
+            on_shards = jax.shard_map(
+                partial(_collective, axis_name=axes, groups=groups, mean=mean),
+                in_specs=spec,
+                out_specs=spec,
+                axis_names=set(jax.tree.leaves(tuple(spec))),
+            )
+            leaves[index] = on_shards(leaf)
         elif jnp.iscomplexobj(leaf):
             leaves[index] = lax.complex(*_collective((leaf.real, leaf.imag), axes, groups, mean))
         else:

@@ -1,5 +1,6 @@
 """Gradients that do not depend on the number of devices."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +13,16 @@ from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from samesum import _environment
+from samesum._errors import Divergence
 from samesum._ledger import Summary
 from samesum._run import Layout, Run
+from samesum.jax import _agreement
 from samesum.jax._collectives import sum_across
 from samesum.jax._floats import DOUBLE, SINGLE, Format, format_for, narrow, widen
 from samesum.jax._keys import fold_keys_in, is_key, warn_of_shared_keys
 from samesum.jax._pool import VARIABLE, check_pinned
+
+_RECORDING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,14 @@ def _record(
         return dict(zip(layout.parameters, map(Summary.of, arrays), strict=True))
 
     run._record(layout, float(np.float32(loss)), summaries(start), summaries(gradients))
+
+
+def _record_divergence(run: Run | None, layout: Layout, error: Divergence) -> None:
+    """Each of a process's devices comes here."""
+    with _RECORDING:
+        if run and not run._closed:
+            error.step = run.step + 1
+            run._diverge(layout, error)
 
 
 def _describe(devices: Sequence[Any]) -> dict[str, object]:
@@ -205,8 +218,9 @@ def value_and_grad(
     static = {static_argnames} if isinstance(static_argnames, str) else set(static_argnames)
     check_pinned(jax.devices() if devices is None else devices)
     differentiate = jax.value_and_grad(loss, has_aux=has_aux)
-    if run is not None and jax.process_index() == 0:
-        run._open_ledger()  # XLA would bury an error in its own.
+    ledger = run if jax.process_index() == 0 else None
+    if ledger:
+        ledger._open_ledger()  # XLA would bury an error in its own.
 
     @partial(jax.jit, static_argnames=tuple(static))
     def spread(params: Any, *batch: Any, **keywords: Any) -> Any:
@@ -224,9 +238,25 @@ def value_and_grad(
         shares = Shares.of(-(-rows // grain), mesh.size)
         axes, mean = tuple(mesh.axis_names), reduction == "mean"
         step = _Step(fixed, has_aux, grain, rows, axes, shares, mean, bool(fold_keys))
+        names = [
+            jax.tree_util.keystr(path, simple=True, separator=".") or "params"
+            for path, _ in jax.tree.leaves_with_path(params)
+        ]
+        environment = _describe(devices or jax.devices()) | {"grain": grain} if ledger else {}
+        layout = Layout(names, rows, grain, mesh.size, jax.process_count() > 1, environment)
+
+        def on_device(params: Any, batch: Any, shared: dict[str, Any]) -> Any:
+            results = step.on_device(params, batch, shared)
+            if jax.process_count() > 1:
+                # After the results, so that no process stops before the others have theirs.
+                arrays = {"params": params, "batch": batch, "keywords": shared}
+                after, _ = lax.optimization_barrier((arrays, results))
+                _agreement.compare(after, axes, partial(_record_divergence, ledger, layout))
+            return results
+
         # With its checks on, shard_map would add up the gradients of shared weights by itself.
         on_devices = jax.shard_map(
-            step.on_device,
+            on_device,
             mesh=mesh,
             in_specs=PartitionSpec(),
             out_specs=PartitionSpec(),
@@ -235,16 +265,9 @@ def value_and_grad(
         results = on_devices(*jax.tree.map(partial(_whole, mesh), (params, batch, shared)))
         value, gradients = jax.tree.map(partial(_whole, mesh), results)
         if run is not None:
-            paths, start = zip(*jax.tree.leaves_with_path(params), strict=True)
-            names = [
-                jax.tree_util.keystr(path, simple=True, separator=".") or "params" for path in paths
-            ]
-            environment = _describe(devices or jax.devices()) | {"grain": grain}
-            record = partial(
-                _record, run, Layout(names, rows, grain, mesh.size, False, environment)
-            )
+            start, slopes = jax.tree.leaves(params), jax.tree.leaves(gradients)
             jax.debug.callback(
-                record, value[0] if has_aux else value, start, jax.tree.leaves(gradients)
+                partial(_record, run, layout), value[0] if has_aux else value, start, slopes
             )
         return value, gradients
 

@@ -2,21 +2,32 @@
 
 import atexit
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import Store, Work
+from torch._C._autograd import _profiler_enabled
+from torch._C._distributed_c10d import AllreduceOptions, Store, Work
+from torch.autograd.profiler import record_function
 
+from samesum._arrays import TYPES, op_number
 from samesum._errors import Error
-from samesum.torch._lane import Lane
+from samesum.torch import _lists, _sparse
+from samesum.torch._lane import Done, Lane
+from samesum.torch._messages import ANY_RANK, Messages
 from samesum.torch._streams import Streams
 from samesum.torch._wire import Reduction, Wire
 
 Tensors = list[Tensor]
+
+_TYPES = {getattr(torch, name): number for number, name in enumerate(TYPES)}
+_SUM, _SUM_NUMBER, _STRIDED = dist.ReduceOp.SUM, op_number("sum"), torch.strided
 
 
 def _reduction(opts: Any) -> Reduction:
@@ -33,13 +44,32 @@ def _root(opts: Any) -> int:
     return int(getattr(opts, "rootRank", opts or 0))
 
 
+def _profiled(name: str, task: Callable[[], None]) -> Callable[[], None]:
+    """The profiler's event lasts from now until the task has run, on whichever thread."""
+    ended: torch.futures.Future[None] = torch.futures.Future()
+    with record_function(f"samesum:{name}") as event:
+        event._call_end_callbacks_on_future(ended)
+
+    def run() -> None:
+        try:
+            task()
+        finally:
+            ended.set_result(None)
+
+    return run
+
+
 class ProcessGroup(dist.ProcessGroup):
     """What `init_process_group("samesum")` and `new_group` make."""
 
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg]
         self.wire = Wire(store, rank, size, timeout)
+        self._store = store
         self._lane, self._streams = Lane(), Streams(self.wire.raise_async_error)
+        self._messages = Messages(self.wire)
+        # DDP's join hands the work of a count to C++, which does not keep its Python half alive.
+        self._counts: deque[Work] = deque(maxlen=64)
         self._name = self._description = ""
         atexit.register(self._end_at_exit)
 
@@ -48,61 +78,120 @@ class ProcessGroup(dist.ProcessGroup):
         runner = self._streams if outputs and outputs[0].is_cuda else self._lane
         return runner.submit(task, outputs, asynchronous)
 
-    def _run(self, opts: Any, outputs: Tensors, task: Callable[[], None]) -> Work:
+    def _run(self, name: str, opts: Any, outputs: Tensors, task: Callable[[], None]) -> Work:
+        timeout = getattr(opts, "timeout", None)
+        if timeout is not None and timeout.total_seconds() > 0:
+            task = partial(self._within, timeout, task)
+        task = _profiled(name, task) if _profiler_enabled() else task
         return self.submit(task, outputs, getattr(opts, "asyncOp", True))
 
+    def _within(self, timeout: timedelta, task: Callable[[], None]) -> None:
+        usual = self.wire.set_timeout(timeout)
+        try:
+            task()
+        finally:
+            self.wire.set_timeout(usual)
+
     def _each(
-        self, opts: Any, outputs: Tensors, task: Callable[..., None], *lists: Sequence[Any]
+        self,
+        name: str,
+        opts: Any,
+        outputs: Tensors,
+        task: Callable[..., None],
+        *lists: Sequence[Any],
     ) -> Work:
         def run() -> None:
             for arguments in zip(*lists, strict=True):
                 task(*arguments)
 
-        return self._run(opts, outputs, run)
+        return self._run(name, opts, outputs, run)
 
     def allreduce(self, tensors: Tensor | Tensors, opts: Any = None) -> Work:
-        how, tensors = _reduction(opts), _listed(tensors)
-        return self._each(opts, tensors, lambda x: self.wire.all_reduce(x, how), tensors)
+        # The commonest call takes less time than the general way to it.
+        if type(opts) is AllreduceOptions and type(tensors) is list and len(tensors) == 1:
+            x, lane = tensors[0], self._lane
+            kind = _TYPES.get(x.dtype)
+            plain = x.is_cpu and x.layout is _STRIDED and x.is_contiguous() and not x.is_neg()
+            usual = not opts.asyncOp and opts.reduceOp == _SUM and opts.timeout.days < 0
+            if plain and usual and kind is not None and not _profiler_enabled():
+                with lane.mutex:
+                    if lane.queued == lane.ended:
+                        at = x.data_ptr()
+                        self.wire.group_for(None).all_reduce(at, at, x.numel(), kind, _SUM_NUMBER)
+                        done = Done()
+                        done.outputs = tensors
+                        return done
+        return self.allreduce_coalesced(_listed(tensors), opts)
 
-    def reduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        how, root = _reduction(opts), _root(opts)
-        return self._each(opts, tensors, lambda x: self.wire.reduce(x, how, root), tensors)
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+        how = _reduction(opts)
+
+        def reduce(x: Tensor) -> None:
+            (_sparse.all_reduce if x.is_sparse else Wire.all_reduce)(self.wire, x, how)
+
+        work = self._each("all_reduce", opts, tensors, reduce, tensors)
+        if len(tensors) == 1 and tensors[0].numel() == 1 and tensors[0]._base is None:
+            self._counts.append(work)
+        return work
+
+    def reduce(self, tensors: Tensor | Tensors, opts: Any = None) -> Work:
+        how, root, tensors = _reduction(opts), _root(opts), _listed(tensors)
+        return self._each(
+            "reduce", opts, tensors, lambda x: self.wire.reduce(x, how, root), tensors
+        )
 
     def broadcast(self, tensors: Tensor | Tensors, opts: Any = None) -> Work:
         root, tensors = _root(opts), _listed(tensors)
-        return self._each(opts, tensors, lambda x: self.wire.broadcast(x, root), tensors)
+        return self._each(
+            "broadcast", opts, tensors, lambda x: self.wire.broadcast(x, root), tensors
+        )
 
-    def allgather(self, outputs: list[Tensors], tensors: Tensors, opts: Any = None) -> Work:
+    def allgather(self, outputs: Any, tensors: Tensor | Tensors, opts: Any = None) -> Work:
+        if isinstance(tensors, Tensor):
+            outputs, tensors = [outputs], [tensors]
         flat = [output for one in outputs for output in one]
-        return self._each(opts, flat, self.wire.all_gather_list, outputs, tensors)
+        gather = partial(_lists.all_gather, self.wire)
+        return self._each("all_gather", opts, flat, gather, outputs, tensors)
+
+    def allgather_coalesced(
+        self, outputs: list[Tensors], tensors: Tensors, opts: Any = None
+    ) -> Work:
+        """`outputs` has a list for each rank."""
+
+        def gather() -> None:
+            with self.wire.checking(tensors[0]):
+                if {len(one) for one in outputs} != {len(tensors)}:
+                    raise ValueError(f"each rank's list needs {len(tensors)} tensors")
+            for tensor, *slots in zip(tensors, *outputs, strict=True):
+                _lists.all_gather(self.wire, slots, tensor)
+
+        return self._run("all_gather", opts, [x for one in outputs for x in one], gather)
 
     def allgather_into_tensor_coalesced(
         self, outputs: Tensors, tensors: Tensors, opts: Any = None
     ) -> Work:
-        return self._each(opts, outputs, self.wire.all_gather, outputs, tensors)
+        return self._each("all_gather", opts, outputs, self.wire.all_gather, outputs, tensors)
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
         return self.allgather_into_tensor_coalesced([output], [tensor], opts)
 
     def reduce_scatter(self, outputs: Tensors, tensors: list[Tensors], opts: Any = None) -> Work:
-        how = _reduction(opts)
-        return self._each(
-            opts, outputs, lambda y, x: self.wire.reduce_scatter_list(y, x, how), outputs, tensors
-        )
+        scatter = partial(_lists.reduce_scatter, self.wire, how=_reduction(opts))
+        return self._each("reduce_scatter", opts, outputs, scatter, outputs, tensors)
 
     def reduce_scatter_tensor_coalesced(
         self, outputs: Tensors, tensors: Tensors, opts: Any = None
     ) -> Work:
-        how = _reduction(opts)
-        return self._each(
-            opts, outputs, lambda y, x: self.wire.reduce_scatter(y, x, how), outputs, tensors
-        )
+        scatter = partial(self.wire.reduce_scatter, how=_reduction(opts))
+        return self._each("reduce_scatter", opts, outputs, scatter, outputs, tensors)
 
     def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
         return self.reduce_scatter_tensor_coalesced([output], [tensor], opts)
 
     def alltoall(self, outputs: Tensors, tensors: Tensors, opts: Any = None) -> Work:
-        return self._run(opts, outputs, lambda: self.wire.exchange(outputs, tensors))
+        return self._run(
+            "all_to_all", opts, outputs, lambda: _lists.all_to_all(self.wire, outputs, tensors)
+        )
 
     def all_to_all_single(
         self,
@@ -112,44 +201,60 @@ class ProcessGroup(dist.ProcessGroup):
         sizes: list[int],
         opts: Any = None,
     ) -> Work:
-        if not output_sizes and not sizes:
-            return self._run(opts, [output], lambda: self.wire.all_to_all(output, tensor))
-
         def pieces(whole: Tensor, rows: list[int]) -> Sequence[Tensor]:
+            if rows and sum(rows) != len(whole):
+                raise ValueError(f"pieces of {rows} rows do not make {len(whole)}")
             return whole.split_with_sizes(rows) if rows else whole.tensor_split(self.wire.size)
 
-        return self._run(
-            opts,
-            [output],
-            lambda: self.wire.exchange(pieces(output, output_sizes), pieces(tensor, sizes)),
-        )
+        def swap() -> None:
+            if not output_sizes and not sizes:
+                return self.wire.all_to_all(output, tensor)
+            with self.wire.checking(tensor):
+                both = pieces(output, output_sizes), pieces(tensor, sizes)
+            _lists.all_to_all(self.wire, *both)
+
+        return self._run("all_to_all", opts, [output], swap)
 
     def gather(self, outputs: list[Tensors], tensors: Tensors, opts: Any = None) -> Work:
-        nothing = [tensors[0].new_empty(0)] * self.wire.size
-        sent = [tensors[0] if rank == _root(opts) else none for rank, none in enumerate(nothing)]
-        return self.alltoall(outputs[0] if self.wire.rank == _root(opts) else nothing, sent, opts)
+        root = _root(opts)
+        wanted = outputs[0] if self.wire.rank == root else []
+        gather = partial(_lists.gather, self.wire, wanted, tensors[0], root)
+        return self._run("gather", opts, wanted or tensors, gather)
 
     def scatter(self, outputs: Tensors, tensors: list[Tensors], opts: Any = None) -> Work:
-        nothing = [outputs[0].new_empty(0)] * self.wire.size
-        wanted = [outputs[0] if rank == _root(opts) else none for rank, none in enumerate(nothing)]
-        return self.alltoall(wanted, tensors[0] if self.wire.rank == _root(opts) else nothing, opts)
+        root = _root(opts)
+        given = tensors[0] if self.wire.rank == root else []
+        return self._run(
+            "scatter", opts, outputs, partial(_lists.scatter, self.wire, outputs[0], given, root)
+        )
 
     def barrier(self, opts: Any = None) -> Work:
         self._streams.drain(self.wire.synchronize)
-        return self._run(opts, [], lambda: self.wire.group_for(None).barrier())
+        return self._run("barrier", opts, [], lambda: self.wire.group_for(None).barrier())
 
-    def send(self, *_: Any) -> Work:
-        raise NotImplementedError(
-            'samesum has only collectives; send and recv need new_group(backend="gloo")'
-        )
+    def send(self, tensors: Tensors, to: int, tag: int = 0) -> Work:
+        (tensor,) = tensors
+        with record_function("samesum:send"):
+            return self._messages.send(tensor, to, tag)
 
-    recv = recv_anysource = send
-    allreduce_coalesced = allreduce
+    def recv(self, tensors: Tensors, source: int, tag: int = 0) -> Work:
+        (tensor,) = tensors
+        with record_function("samesum:recv"):
+            return self._messages.receive(tensor, source, tag)
+
+    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
+        return self.recv(tensors, ANY_RANK, tag)
+
     _allgather_base = all_gather_single
     all_gather_single_coalesced = allgather_into_tensor_coalesced
     _reduce_scatter_base = reduce_scatter_single
     reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced
     alltoall_base = all_to_all_single
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.wire.set_timeout(timeout)
+
+    _set_default_timeout = set_timeout
 
     def abort(self) -> None:
         self.wire.abort()
@@ -174,7 +279,22 @@ class ProcessGroup(dist.ProcessGroup):
         finally:
             self.wire.close()
 
-    # C++ would ask a backend of its own for these.
+    # PyTorch asks a group's backends for these. One in Python can have none, so it is its own.
+
+    supports_splitting = supports_coalescing = supports_time_estimate = False
+
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu"), *([torch.device("cuda")] if torch.cuda.is_available() else [])]
+
+    def _get_backend(self, device: torch.device) -> Any:
+        return self
+
+    def get_group_store(self) -> Store:
+        return self._store
 
     def getBackendName(self) -> str:
         return "samesum"

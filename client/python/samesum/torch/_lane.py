@@ -14,9 +14,9 @@ from samesum._errors import WaitError
 
 
 class Work(dist.Work):
-    def __init__(self, outputs: list[Tensor]) -> None:
+    def __init__(self, outputs: list[Tensor], before_waiting: Callable[[], None]) -> None:
         super().__init__()
-        self._outputs = outputs
+        self._outputs, self._before_waiting = outputs, before_waiting
         self._error: BaseException | None = None
         self._done = False
         self._mutex = threading.Lock()
@@ -42,6 +42,7 @@ class Work(dist.Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if not self._done:
+            self._before_waiting()
             if not self._running.acquire(timeout=timeout.total_seconds() if timeout else -1):
                 raise WaitError(f"the collective has not ended within {timeout}")
             self._running.release()
@@ -65,31 +66,69 @@ class Work(dist.Work):
         return future
 
 
+class Done(dist.Work):
+    """A call that has ended well. It is made for each, so it does little."""
+
+    outputs: list[Tensor]
+
+    def is_completed(self) -> bool:
+        return True
+
+    def is_success(self) -> bool:
+        return True
+
+    def exception(self) -> Any:
+        return None
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return True
+
+    def result(self) -> list[Tensor]:
+        return self.outputs
+
+    def get_future(self) -> torch.futures.Future[list[Tensor]]:
+        future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
+        future.set_result(self.outputs)
+        return future
+
+
 class Lane:
-    """A call that is waited for at once runs on the caller's thread, if none is before it."""
+    """A call that is waited for at once runs on the caller's thread, if none is before it.
+
+    So do the calls that a callback makes, ahead of all that are queued. Whether the call that it
+    follows had ended before it was attached or not, all ranks then have the same order.
+    """
 
     def __init__(self) -> None:
         self._tasks: queue.SimpleQueue[tuple[Work, Callable[[], None]] | None] = queue.SimpleQueue()
-        self._mutex = threading.RLock()
-        self._queued = self._ended = 0
+        # Whoever holds it, while as many have ended as were queued, may make a call.
+        self.mutex = threading.RLock()
+        self.queued = self.ended = 0
         self._thread: threading.Thread | None = None
 
     def submit(self, task: Callable[[], None], outputs: list[Tensor], asynchronous: bool) -> Work:
-        work = Work(outputs)
-        with self._mutex:
-            if not asynchronous and self._queued == self._ended:
-                with torch.no_grad():
-                    task()
-                work.finish(None)
-                return work
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="samesum", daemon=True)
-                self._thread.start()
-            self._queued += 1
-            self._tasks.put((work, _as_the_caller(task)))
+        work = Work(outputs, self._refuse_own_thread)
+        if threading.current_thread() is self._thread:
+            _do(work, _as_the_caller(task))
+        else:
+            with self.mutex:
+                if not asynchronous and self.queued == self.ended:
+                    with torch.no_grad():
+                        task()
+                    work.finish(None)
+                    return work
+                if self._thread is None:
+                    self._thread = threading.Thread(target=self._run, name="samesum", daemon=True)
+                    self._thread.start()
+                self.queued += 1
+                self._tasks.put((work, _as_the_caller(task)))
         if not asynchronous:
             work.wait()
         return work
+
+    def _refuse_own_thread(self) -> None:
+        if threading.current_thread() is self._thread:
+            raise RuntimeError("a callback cannot wait for a collective that is queued behind it")
 
     def close(self, timeout: float | None = None) -> None:
         """After the calls so far, each of which has its deadline, or after `timeout`."""
@@ -100,16 +139,18 @@ class Lane:
 
     def _run(self) -> None:
         while entry := self._tasks.get():
-            work, task = entry
-            error = None
-            try:
-                task()
-            except Exception as failure:
-                error = failure
-            # Before its callbacks, which may make further calls and wait for them.
-            self._ended += 1
-            work.finish(error)
-            del entry, work, task
+            _do(*entry)
+            self.ended += 1  # After its callbacks.
+            del entry
+
+
+def _do(work: Work, task: Callable[[], None]) -> None:
+    error = None
+    try:
+        task()
+    except Exception as failure:
+        error = failure
+    work.finish(error)
 
 
 def _as_the_caller(task: Callable[[], None]) -> Callable[[], None]:

@@ -3,7 +3,7 @@
 One on the CPU blocks until it has ended, and one on CUDA is queued on the current stream.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._C._distributed_c10d import Store
 
 from samesum import _native
-from samesum._arrays import op_number, type_number
+from samesum._arrays import as_moved, op_number, type_number
 from samesum._errors import Code, Error, error_for
 
 OP_NAMES = {
@@ -23,6 +23,9 @@ OP_NAMES = {
     "AVG": "avg",
     "MIN": "min",
     "MAX": "max",
+    "BAND": "and",
+    "BOR": "or",
+    "BXOR": "xor",
 }
 
 
@@ -51,24 +54,36 @@ class Reduction:
         return dense(tensor if self._factor is None else tensor * self._factor)
 
 
-def dense(tensor: Tensor) -> Tensor:
+def check_dense(tensor: Tensor) -> None:
     if tensor.layout != torch.strided:
-        raise TypeError(f"samesum takes dense tensors, not {tensor.layout}")
+        raise TypeError(f"this call takes dense tensors, not {tensor.layout}")
+
+
+def dense(tensor: Tensor) -> Tensor:
+    check_dense(tensor)
     return tensor.resolve_conj().resolve_neg().contiguous()
+
+
+def moved(tensor: Tensor) -> tuple[int, int]:
+    return as_moved(tensor.numel(), tensor.dtype)
 
 
 def stream_of(tensor: Tensor) -> int | None:
     return torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
 
 
-@contextmanager
-def filling(output: Tensor, like: Tensor, count: int) -> Iterator[int]:
-    """The address of dense memory whose content ends up in `output`."""
+def check_output(output: Tensor, like: Tensor, count: int) -> None:
     if (output.numel(), output.dtype, output.device) != (count, like.dtype, like.device):
         raise ValueError(
-            f"the output must have {count} elements of {like.dtype} on {like.device}, "
+            f"expected {count} elements of {like.dtype} on {like.device}, "
             f"not {output.numel()} of {output.dtype} on {output.device}"
         )
+    check_dense(output)
+
+
+@contextmanager
+def filling(output: Tensor) -> Iterator[int]:
+    """The address of dense memory whose content ends up in `output`."""
     target = dense(output)
     yield target.data_ptr()
     if target is not output:
@@ -106,6 +121,13 @@ class Wire:
             return self._join(gpu)
         except Error as error:
             raise error_for(error.code, f"samesum cannot use {tensor.device}: {error}") from None
+
+    def set_timeout(self, timeout: timedelta) -> timedelta:
+        """Returns the one before."""
+        for group in list(self._groups.values()):
+            group.set_timeout(timeout.total_seconds())
+        before, self._timeout = self._timeout, timeout.total_seconds()
+        return timedelta(seconds=before)
 
     def abort(self) -> None:
         for group in list(self._groups.values()):
@@ -148,91 +170,58 @@ class Wire:
         else:
             getattr(group, name)(*arguments)
 
+    @contextmanager
+    def checking(self, like: Tensor) -> Iterator[None]:
+        """If this rank's arguments are refused here, the other ranks' calls fail too."""
+        try:
+            yield
+        except (TypeError, ValueError):
+            with suppress(Error):  # A call that is not valid is still announced.
+                self.group_for(like).all_gather(0, 0, -1, 0)
+            raise
+
     def all_reduce(self, tensor: Tensor, how: Reduction) -> None:
-        x = how.leaf(tensor)
-        at = x.data_ptr()
-        self._call("all_reduce", x, at, at, x.numel(), type_number(x.dtype), how.number)
+        with self.checking(tensor):
+            x, kind = how.leaf(tensor), type_number(tensor.dtype)
+        self._call("all_reduce", x, x.data_ptr(), x.data_ptr(), x.numel(), kind, how.number)
         if x is not tensor:
             tensor.copy_(x)
 
     def reduce(self, tensor: Tensor, how: Reduction, root: int) -> None:
-        x = how.leaf(tensor)
-        at = x.data_ptr()
-        self._call("reduce", x, at, at, x.numel(), type_number(x.dtype), how.number, root)
+        with self.checking(tensor):
+            x, kind = how.leaf(tensor), type_number(tensor.dtype)
+        self._call("reduce", x, x.data_ptr(), x.data_ptr(), x.numel(), kind, how.number, root)
         if x is not tensor and self.rank == root:
             tensor.copy_(x)
 
     def reduce_scatter(self, output: Tensor, tensor: Tensor, how: Reduction) -> None:
-        x = how.leaf(tensor)
-        count, kind = self._block(x), type_number(x.dtype)
-        with filling(output, x, count) as at:
-            self._call("reduce_scatter", x, x.data_ptr(), at, count, kind, how.number)
+        with self.checking(tensor):
+            x, kind = how.leaf(tensor), type_number(tensor.dtype)
+            check_output(output, x, self._block(x))
+        with filling(output) as at:
+            self._call("reduce_scatter", x, x.data_ptr(), at, output.numel(), kind, how.number)
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
-        with filling(tensor, tensor, tensor.numel()) as at:
-            self._call("broadcast", tensor, at, at, tensor.nbytes, root)
+        with self.checking(tensor):
+            check_dense(tensor)
+        with filling(tensor) as at:
+            self._call("broadcast", tensor, at, at, *moved(tensor), root)
 
     def all_gather(self, output: Tensor, tensor: Tensor) -> None:
-        x = dense(tensor)
-        with filling(output, x, self.size * x.numel()) as at:
-            self._call("all_gather", x, x.data_ptr(), at, x.nbytes)
+        with self.checking(tensor):
+            x = dense(tensor)
+            check_output(output, x, self.size * x.numel())
+        with filling(output) as at:
+            self._call("all_gather", x, x.data_ptr(), at, *moved(x))
 
     def all_to_all(self, output: Tensor, tensor: Tensor) -> None:
-        x = dense(tensor)
-        nbytes = self._block(x) * x.element_size()
-        with filling(output, x, x.numel()) as at:
-            self._call("all_to_all", x, x.data_ptr(), at, nbytes)
-
-    def all_gather_list(self, outputs: Sequence[Tensor], tensor: Tensor) -> None:
-        self._check_one_each(outputs)
-        width = max(output.numel() for output in outputs)
-        table = tensor.new_empty(self.size, width)
-        self.all_gather(table, _table([tensor], width))
-        _spread(table, outputs)
-
-    def reduce_scatter_list(
-        self, output: Tensor, tensors: Sequence[Tensor], how: Reduction
-    ) -> None:
-        self._check_one_each(tensors)
-        width = max(tensor.numel() for tensor in tensors)
-        table = output.new_empty(1, width)
-        self.reduce_scatter(table, _table(tensors, width), how)
-        _spread(table, [output])
-
-    def exchange(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> None:
-        """An all-to-all of pieces of any sizes. They travel padded to the largest."""
-        self._check_one_each(outputs)
-        self._check_one_each(tensors)
-        sent = torch.tensor(
-            [[tensor.numel() for tensor in tensors], [output.numel() for output in outputs]],
-            device="cpu",
-        )
-        sizes = sent.new_empty(self.size, 2, self.size)
-        # In the group of the pieces, since the other's calls may be made by another thread.
-        self.group_for(tensors[0]).all_gather(sent.data_ptr(), sizes.data_ptr(), sent.nbytes)
-        if not torch.equal(sizes[:, 0], sizes[:, 1].T):
-            raise ValueError("the sizes that the ranks send are not those that they expect")
-        table = _table(tensors, int(sizes.max()))
-        self.all_to_all(table, table)
-        _spread(table, outputs)
+        with self.checking(tensor):
+            x, count = dense(tensor), self._block(tensor)
+            check_output(output, x, x.numel())
+        with filling(output) as at:
+            self._call("all_to_all", x, x.data_ptr(), at, *as_moved(count, x.dtype))
 
     def _block(self, tensor: Tensor) -> int:
         if tensor.numel() % self.size:
             raise ValueError(f"{tensor.numel()} elements do not split among {self.size} ranks")
         return tensor.numel() // self.size
-
-    def _check_one_each(self, tensors: Sequence[Tensor]) -> None:
-        if len(tensors) != self.size:
-            raise ValueError(f"{self.size} ranks need as many tensors, not {len(tensors)}")
-
-
-def _table(tensors: Sequence[Tensor], width: int) -> Tensor:
-    table = tensors[0].new_zeros(len(tensors), width)
-    for row, tensor in zip(table, tensors, strict=True):
-        row[: tensor.numel()].view(tensor.shape).copy_(tensor)
-    return table
-
-
-def _spread(table: Tensor, outputs: Sequence[Tensor]) -> None:
-    for row, output in zip(table, outputs, strict=True):
-        output.copy_(row[: output.numel()].view(output.shape))

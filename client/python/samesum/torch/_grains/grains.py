@@ -168,7 +168,8 @@ class Grains:
             leaves.shapes,
             leaves.device,
         ):
-            self._sums = Sums(leaves.shapes, leaves.device)
+            travel = self._peers.size > 1 and not self._shards
+            self._sums = Sums(leaves.shapes, leaves.device, travel)
         self._compare(layout, lambda: self._inputs(rows, start, reduction, threads))
 
         versions = {name: p._version for name, p in self.model.named_parameters()}

@@ -76,13 +76,15 @@ class Leaves:
         finally:
             self.take_changes()
 
-    @torch.no_grad()
     def take_changes(self) -> dict[str, Tensor]:
         """Of the running statistics, which go back to where they were before the step."""
-        changes = {name: buffer - self._before[name] for name, buffer in self._statistics.items()}
-        for name, buffer in self._statistics.items():
-            buffer.copy_(self._before[name])
-        return changes
+        if not self._statistics:
+            return {}
+        now, before = list(self._statistics.values()), list(self._before.values())
+        with torch.no_grad():
+            changes = torch._foreach_sub(now, before)
+            torch._foreach_copy_(now, before)
+        return dict(zip(self._statistics, changes, strict=True))
 
     @torch.no_grad()
     def totals(self, sums: dict[str, Tensor], used: set[str], divisor: float, rows: int) -> Totals:

@@ -96,8 +96,8 @@ def _divisor(
         return None  # Under vmap, each row has a mean of its own.
     if target.is_floating_point():  # The probability of each class.
         return target.numel() / scores.shape[min(1, scores.ndim - 1)]
-    classes = to_numpy(target).reshape(-1).astype(np.int64)
-    counted = classes[classes != ignore_index]
+    classes = target.flatten().tolist()
     if weight is None:
-        return float(len(counted))
+        return float(len(classes) - classes.count(ignore_index))
+    counted = [one for one in classes if one != ignore_index]
     return math.fsum(to_numpy(weight).astype(np.float64)[counted])

@@ -18,12 +18,12 @@ from samesum.torch._grains.generators import Generators
 from samesum.torch._grains.leaves import Leaves
 from samesum.torch._grains.means import CrossEntropies, Mean, MeanByDefault
 from samesum.torch._grains.shards import Gradients, Shards
+from samesum.torch._grains.sums import LARGE
 
 # Gets each parameter's name and gradient once, or None if the pass has not used it.
 Sink = Callable[[str, Tensor | None], None]
 
-# A smaller gradient gains less from being added while in the cache than a hook costs.
-LEAST_VALUES_FOR_A_HOOK = 1 << 15
+_ACCUMULATE = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -58,6 +58,7 @@ class Passes:
         self.key, self._loss, self._strangers = key, loss, strangers
         self.shards = shards
         self._own = {id(p) for p in leaves.parameters.values()}
+        self._large = {name: p for name, p in leaves.parameters.items() if p.numel() >= LARGE}
         self._came_twice = ""
 
     @staticmethod
@@ -141,10 +142,9 @@ class Passes:
                 self._own.update(map(id, self.shards.gathered()))
                 hooks.enter_context(self.shards.handing_over(parameters, hand_over_module))
             if not self._inspect(forward.loss) and not self.shards:
-                for name, p in parameters.items():
-                    if p.numel() >= LEAST_VALUES_FOR_A_HOOK:
-                        hook = partial(hand_over, name)
-                        hooks.enter_context(p.register_post_accumulate_grad_hook(hook))
+                for name, p in self._large.items():
+                    hook = partial(hand_over, name)
+                    hooks.enter_context(p.register_post_accumulate_grad_hook(hook))
             if forward.cross_entropy is not None:
                 hooks.enter_context(forward.cross_entropy.register_prehook(note_factor))
             try:
@@ -172,18 +172,23 @@ class Passes:
         in Python may run a backward pass of its own, as reentrant checkpointing does.
         """
         in_pieces = False
-        waiting, seen = [loss.grad_fn], {None, loss.grad_fn}
-        while waiting and (node := waiting.pop()):
+        nodes, seen = [loss.grad_fn] if loss.grad_fn else [], {None, loss.grad_fn}
+        for node in nodes:
+            if type(node) is _ACCUMULATE:
+                if id(leaf := node.variable) not in self._own:  # type: ignore[attr-defined]
+                    self._note_stranger(leaf)
+                continue
             in_pieces |= isinstance(node, BackwardCFunction)
-            leaf = getattr(node, "variable", None)
-            if isinstance(leaf, torch.Tensor) and id(leaf) not in self._own:
-                if isinstance(leaf, nn.Parameter) or id(leaf) in self._strangers:
-                    raise ValueError(
-                        f"the loss trains a {tuple(leaf.shape)} tensor that is not the model's; "
-                        "detach it, or give Grains an nn.ModuleList of all that is trained"
-                    )
-                self._strangers[id(leaf)] = leaf
-            fresh = {earlier for earlier, _ in node.next_functions} - seen
-            seen |= fresh
-            waiting += fresh
+            for earlier, _ in node.next_functions:
+                if earlier not in seen:
+                    seen.add(earlier)
+                    nodes.append(earlier)  # type: ignore[arg-type]
         return in_pieces
+
+    def _note_stranger(self, leaf: Tensor) -> None:
+        if isinstance(leaf, nn.Parameter) or id(leaf) in self._strangers:
+            raise ValueError(
+                f"the loss trains a {tuple(leaf.shape)} tensor that is not the model's; "
+                "detach it, or give Grains an nn.ModuleList of all that is trained"
+            )
+        self._strangers[id(leaf)] = leaf

@@ -1,0 +1,115 @@
+"""Collectives on lists with a tensor for each rank. Uneven ones travel padded to the largest."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from samesum.torch._wire import Reduction, Wire, check_output, dense, filling, moved
+
+
+def all_gather(wire: Wire, outputs: Sequence[Tensor], tensor: Tensor) -> None:
+    table = tensor.new_empty(wire.size, _common_width(wire, outputs, tensor))
+    wire.all_gather(table, _table([tensor], table.shape[1]))
+    _spread(table, outputs)
+
+
+def reduce_scatter(wire: Wire, output: Tensor, tensors: Sequence[Tensor], how: Reduction) -> None:
+    table = output.new_empty(1, _common_width(wire, tensors, output))
+    wire.reduce_scatter(table, _table(tensors, table.shape[1]), how)
+    _spread(table, [output])
+
+
+def all_to_all(wire: Wire, outputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> None:
+    like = next(iter([*tensors, *outputs]))
+    with wire.checking(like):
+        own = [_sizes_of(wire, tensors, like), _sizes_of(wire, outputs, like)]
+    sizes = of_all_ranks(wire, own, like)
+    if not torch.equal(sizes[:, 0], sizes[:, 1].T):
+        raise ValueError(
+            f"the ranks send pieces of {sizes[:, 0].tolist()} elements, "
+            f"but expect {sizes[:, 1].tolist()}"
+        )
+    table = _table(tensors, int(sizes.max()))
+    wire.all_to_all(table, table)
+    _spread(table, outputs)
+
+
+def gather(wire: Wire, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> None:
+    """Only the root has `outputs`."""
+    if not tensor.is_cpu:
+        return all_to_all(wire, *_with_the_root(wire, outputs, tensor, root))
+    with wire.checking(tensor):
+        x = dense(tensor)
+        if wire.rank == root:
+            _check_even(wire, outputs, x)
+    table = x.new_empty(len(outputs), x.numel())
+    wire.group_for(x).gather(x.data_ptr(), table.data_ptr(), *moved(x), root)
+    _spread(table, outputs)
+
+
+def scatter(wire: Wire, output: Tensor, tensors: Sequence[Tensor], root: int) -> None:
+    """Only the root has `tensors`."""
+    if not output.is_cpu:
+        return all_to_all(wire, *_with_the_root(wire, tensors, output, root)[::-1])
+    with wire.checking(output):
+        if wire.rank == root:
+            _check_even(wire, tensors, output)
+    table = _table(tensors, output.numel()) if wire.rank == root else output.new_empty(0)
+    with filling(output) as at:
+        wire.group_for(output).scatter(table.data_ptr(), at, *moved(output), root)
+
+
+def _with_the_root(
+    wire: Wire, at_root: Sequence[Tensor], own: Tensor, root: int
+) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """Both sides of an all-to-all in which ranks deal only with the root."""
+    nothing = [own.new_empty(0)] * wire.size
+    return at_root if wire.rank == root else nothing, [*nothing[:root], own, *nothing[root + 1 :]]
+
+
+def _sizes_of(wire: Wire, tensors: Sequence[Tensor], like: Tensor) -> list[int]:
+    if len(tensors) != wire.size:
+        raise ValueError(f"{wire.size} ranks need as many tensors, not {len(tensors)}")
+    for tensor in tensors:
+        check_output(tensor, like, tensor.numel())
+    return [tensor.numel() for tensor in tensors]
+
+
+def _check_even(wire: Wire, tensors: Sequence[Tensor], like: Tensor) -> None:
+    _sizes_of(wire, tensors, like)
+    for tensor in tensors:
+        check_output(tensor, like, like.numel())
+
+
+def _common_width(wire: Wire, tensors: Sequence[Tensor], own: Tensor) -> int:
+    """For a list that has the same sizes on all ranks, and this rank's `own` in its place."""
+    with wire.checking(own):
+        sizes = _sizes_of(wire, tensors, own)
+        check_output(own, own, sizes[wire.rank])
+    # For even sizes the collective itself compares them.
+    if min(sizes) < max(sizes):
+        lists = of_all_ranks(wire, sizes, own).tolist()
+        if lists != [sizes] * wire.size:
+            raise ValueError(f"the ranks' lists have tensors of other sizes: {lists}")
+    return max(sizes)
+
+
+def of_all_ranks(wire: Wire, numbers: Sequence[object], like: Tensor) -> Tensor:
+    own = torch.tensor(numbers, device="cpu")
+    table = own.new_empty(wire.size, *own.shape)
+    # In the group of the pieces, since the other's calls may be made by another thread.
+    wire.group_for(like).all_gather(own.data_ptr(), table.data_ptr(), *moved(own))
+    return table
+
+
+def _table(tensors: Sequence[Tensor], width: int) -> Tensor:
+    table = tensors[0].new_zeros(len(tensors), width)
+    for row, tensor in zip(table, tensors, strict=True):
+        row[: tensor.numel()].view(tensor.shape).copy_(tensor)
+    return table
+
+
+def _spread(table: Tensor, outputs: Sequence[Tensor]) -> None:
+    for row, output in zip(table, outputs, strict=True):
+        output.copy_(row[: output.numel()].view(output.shape))

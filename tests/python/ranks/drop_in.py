@@ -1,0 +1,149 @@
+"""drop_in.py FOLDER: what scripts that were written for Gloo do. Start with torchrun, on three ranks."""
+
+import copy
+import sys
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as checkpoint
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+from torch.nn.parallel import DistributedDataParallel
+
+import samesum.torch
+
+dist.init_process_group("samesum", timeout=timedelta(seconds=120))
+rank, size, folder = dist.get_rank(), dist.get_world_size(), sys.argv[1]
+torch.manual_seed(0)
+
+
+def messages():
+    after, before = (rank + 1) % size, (rank - 1) % size
+    whole = torch.zeros(300, 400)
+    operations = [
+        dist.P2POp(dist.isend, torch.full((400, 150), rank + 1.0), after),
+        dist.P2POp(dist.irecv, whole[::2].T, before),
+    ]
+    works = dist.batch_isend_irecv(operations)
+    dist.barrier()
+    assert all(work.wait() for work in works)
+    assert (whole[::2] == before + 1).all()
+    assert not whole[1::2].any()
+    if rank == 0:
+        own = torch.zeros((), dtype=torch.int16)
+        assert sorted((dist.recv(own, tag=4), own.item()) for _ in (1, 2)) == [(1, 1), (2, 2)]
+    else:
+        dist.isend(torch.tensor(rank, dtype=torch.int16), 0, tag=4)  # Nobody keeps the work.
+    dist.barrier()
+
+
+def a_pipeline_has_the_gradients_of_the_whole_model():
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(6, 6), nn.Tanh()) for _ in range(size)))
+    own, (x, y) = copy.deepcopy(model[rank]), torch.randn(2, 8, 6)
+    stage = PipelineStage(own, rank, size, torch.device("cpu"))
+    schedule = Schedule1F1B(stage, 4, nn.functional.mse_loss, scale_grads=False)
+    schedule.step(*[x][: rank == 0], target=y if rank == size - 1 else None)
+    for rows, targets in zip(x.split(2), y.split(2), strict=True):
+        nn.functional.mse_loss(model(rows), targets).backward()
+    assert own[0].weight.grad.equal(model[rank][0].weight.grad)
+
+
+def a_hook_waits_for_calls_of_its_own():
+    model = nn.Sequential(*(nn.Linear(64, 64, bias=False) for _ in range(4)))
+    ddp = DistributedDataParallel(model, bucket_cap_mb=0.01)
+    state = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2, use_error_feedback=False)
+    ddp.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    for _ in range(6):
+        ddp.zero_grad()
+        ddp(torch.full((1, 64), 2.0 * (rank + 1))).sum().backward()
+    # Each gradient has rank 1, so nothing is lost.
+    for p, expected in zip(
+        model.parameters(),
+        torch.autograd.grad(model(torch.full((1, 64), 4.0)).sum(), [*model.parameters()]),
+        strict=True,
+    ):
+        torch.testing.assert_close(p.grad, expected, atol=1e-4, rtol=1e-3)
+
+
+def ranks_run_out_of_batches():
+    ddp = DistributedDataParallel(nn.Linear(1, 1, bias=False))
+    with ddp.join(divide_by_initial_world_size=False):
+        for _ in range(1 + 2 * rank):
+            ddp.zero_grad()
+            ddp(torch.full((1, 1), 3.0)).sum().backward()
+            assert ddp.module.weight.grad.item() == pytest.approx(3)
+
+
+def arguments_that_differ_fail_on_all_ranks():
+    odd = rank == 1
+
+    def floats(count, of=torch.float32):
+        return torch.zeros(count, dtype=of)
+
+    half = torch.float16 if odd else torch.bfloat16
+    for call in [
+        lambda g: dist.all_gather([floats(3)] * size, floats(2), g),
+        lambda g: dist.all_gather([floats(3)] * size, floats(3 - odd), g),
+        lambda g: dist.all_gather([floats(3), floats(3 - odd), floats(3)], floats(3 - odd), g),
+        lambda g: dist.reduce_scatter(floats(3), [floats(3 - odd)] * size, group=g),
+        lambda g: dist.all_gather_into_tensor(floats(6 + odd), floats(2), g),
+        lambda g: dist.broadcast(floats(2, half), 0, g),
+        lambda g: dist.broadcast(floats(2, torch.int16 if odd else torch.uint16), 0, g),
+        lambda g: dist.all_to_all([floats(2, half)] * size, [floats(2, half)] * size, g),
+        lambda g: dist.all_to_all_single(floats(3), floats(3), [1, 1, 1], [1, 1, 1 + odd], g),
+        lambda g: dist.gather(floats(2), [floats(3)] * size if odd else None, 1, g),
+        lambda g: dist.scatter(floats(2 + (rank == 2)), [floats(2)] * size if odd else None, 1, g),
+        lambda g: dist.all_reduce(floats(3 + odd).to_sparse(), group=g),
+        lambda g: dist.all_reduce(floats(3, torch.int16 if odd else torch.int32), group=g),
+    ]:
+        with pytest.raises((samesum.Error, ValueError, TypeError)) as caught:
+            call(dist.new_group(timeout=timedelta(seconds=30)))
+        assert not isinstance(caught.value, TimeoutError)
+
+
+def a_list_of_backends_saves_in_the_background():
+    for number, backends in enumerate(
+        ["samesum", "cpu:gloo,cuda:samesum", "cpu:samesum,cuda:gloo"]
+    ):
+        group, state = dist.new_group(backend=backends), {f"of {rank}": torch.randn(5)}
+        path = f"{folder}/{number}"
+        checkpoint.async_save(state, checkpoint_id=path, process_group=group).result()
+        again = {f"of {rank}": torch.zeros(5)}
+        checkpoint.load(again, checkpoint_id=path, process_group=group)
+        assert again[f"of {rank}"].equal(state[f"of {rank}"])
+
+
+def a_timeout_can_be_set_later():
+    group = dist.new_group()
+    group.set_timeout(timedelta(milliseconds=200))
+    if rank != 2:
+        with pytest.raises(TimeoutError):
+            dist.all_reduce(torch.ones(1), group=group)
+    dist.barrier()
+
+
+def a_trainer_takes_the_group_that_is_there():
+    from transformers import TrainingArguments
+
+    arguments = TrainingArguments(folder, use_cpu=True)
+    assert (arguments.world_size, arguments.process_index) == (size, rank)
+    assert dist.get_backend() == "samesum"
+
+
+for check in (
+    messages,
+    a_pipeline_has_the_gradients_of_the_whole_model,
+    a_hook_waits_for_calls_of_its_own,
+    ranks_run_out_of_batches,
+    arguments_that_differ_fail_on_all_ranks,
+    a_list_of_backends_saves_in_the_background,
+    a_timeout_can_be_set_later,
+    a_trainer_takes_the_group_that_is_there,
+):
+    check()
+    if rank == 0:
+        print(check.__name__, flush=True)
+dist.destroy_process_group()
