@@ -143,6 +143,19 @@ struct VerifyFlags {
 };
 absl::Status Verify(const VerifyFlags& flags);
 
+struct TensorBoardFlags {
+  std::string run;
+  std::string output;
+  bool follow = false;
+  bool json = false;
+};
+absl::Status WriteTensorBoard(const TensorBoardFlags& flags);
+
+struct DemoFlags {
+  std::string out;
+};
+absl::Status Demo(const DemoFlags& flags);
+
 struct SelfTestFlags {
   std::string device = "cpu";
   std::string isa;

@@ -11,7 +11,6 @@
 #include "worker/worker.h"
 
 namespace samesum {
-namespace {
 
 absl::StatusOr<Path> MakePrivateFolder() {
   // A socket's path has at most 107 bytes, and gRPC reads it as part of a URI.
@@ -22,8 +21,6 @@ absl::StatusOr<Path> MakePrivateFolder() {
   if (mkdtemp(name.data()) == nullptr) return SystemError(errno, name);
   return name;
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterFlags& flags,
                                                                   std::optional<Path> run_folder,

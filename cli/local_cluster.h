@@ -47,6 +47,9 @@ class LocalCluster {
   std::optional<GpuLauncher> launcher_;
 };
 
+// A new one for temporary files, whose name is short enough for a socket in it.
+absl::StatusOr<Path> MakePrivateFolder();
+
 }  // namespace samesum
 
 #endif  // SAMESUM_CLI_LOCAL_CLUSTER_H_

@@ -68,6 +68,9 @@ class CommandLine {
     app_.footer(
         "Exit status: 0 fine, 1 a finding such as a non-finite step, 2 bad usage or input, 3 the\n"
         "cluster failed.");
+    Add(app_, "demo", "Tune a tiny language model twice, kill a worker, and compare the bits", Demo,
+        demo_)
+        .add_option("--out", demo_.out, "A new or empty folder that keeps its jobs and runs");
     AddTrain();
     AddPredict();
     AddGenerate();
@@ -75,6 +78,7 @@ class CommandLine {
     AddCheckGrads();
     AddDiff();
     AddVerify();
+    AddTensorBoard();
     AddReduce();
     AddBench();
     AddSelfTest();
@@ -340,6 +344,17 @@ class CommandLine {
     AddJson(command, verify_.json);
   }
 
+  void AddTensorBoard() {
+    CLI::App& command =
+        Add(app_, "tensorboard", "Write a run's losses and validation for TensorBoard",
+            WriteTensorBoard, tensorboard_);
+    command.add_option("run", tensorboard_.run, "A run folder")->required();
+    command.add_option("--output", tensorboard_.output,
+                       "A folder; default: `tensorboard` in the run's");
+    command.add_flag("--follow", tensorboard_.follow, "Go on as the run grows, until Ctrl-C");
+    AddJson(command, tensorboard_.json);
+  }
+
   void AddReduce() {
     CLI::App& command =
         Add(app_, "reduce", "Reduce arrays element by element, in the fixed tree", Reduce, reduce_);
@@ -432,6 +447,8 @@ class CommandLine {
   CheckGradsFlags check_;
   DiffFlags diff_;
   VerifyFlags verify_;
+  TensorBoardFlags tensorboard_;
+  DemoFlags demo_;
   ReduceFlags reduce_;
   BenchFlags bench_;
   SelfTestFlags selftest_;

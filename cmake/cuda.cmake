@@ -73,10 +73,11 @@ foreach(architecture IN LISTS architectures)
   list(APPEND logs ${own}.log)
 endforeach()
 
+find_program(FATBINARY fatbinary HINTS ${CUDAToolkit_BIN_DIR} REQUIRED)
 # The log has each kernel's registers and spills. The driver compiles the PTX with `cmdline`.
 add_custom_command(OUTPUT ${stem}.fatbin
   COMMAND sh -c [[cat "$@" >"$0"]] ${stem}.log ${logs}
-  COMMAND ${CUDAToolkit_BIN_DIR}/fatbinary --create=${stem}.fatbin -64 -compress-all
+  COMMAND ${FATBINARY} --create=${stem}.fatbin -64 -compress-all
           "--cmdline= --fmad false --generate-line-info " ${images}
   DEPENDS ${stem}.ptx ${cubins}
   VERBATIM)

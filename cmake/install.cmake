@@ -7,6 +7,11 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(samesum PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 set_target_properties(samesum_library PROPERTIES INSTALL_RPATH $ORIGIN)
 
+if(SAMESUM_PYTHON) # A wheel can hold no links.
+  set_property(TARGET samesum_library PROPERTY VERSION)
+  set_property(TARGET samesum_library PROPERTY SOVERSION)
+endif()
+
 install(TARGETS samesum)
 install(TARGETS samesum_library EXPORT samesum-targets)
 if(TARGET samesum_ucx)
@@ -28,13 +33,19 @@ configure_file(cmake/samesum.pc.in samesum.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/samesum.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 install(PROGRAMS deploy/samesum-secrets TYPE BIN)
-install(FILES deploy/systemd/samesum-coordinator.service deploy/systemd/samesum-worker.service
-        DESTINATION lib/systemd/system)
-install(FILES deploy/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME samesum.conf)
 # By pattern, so that no key or token that lies there is taken along.
 install(DIRECTORY deploy/grafana deploy/kubernetes deploy/prometheus deploy/slurm
         DESTINATION ${CMAKE_INSTALL_DATADIR}/samesum/deploy
         FILES_MATCHING REGEX "[.](json|sbatch|ya?ml)$" PATTERN secrets EXCLUDE)
+install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/samesum
+        PATTERN CMakeLists.txt EXCLUDE PATTERN runs EXCLUDE PATTERN __pycache__ EXCLUDE)
+if(SAMESUM_PYTHON)
+  return()
+endif()
+
+install(FILES deploy/systemd/samesum-coordinator.service deploy/systemd/samesum-worker.service
+        DESTINATION lib/systemd/system)
+install(FILES deploy/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME samesum.conf)
 install(FILES README.md TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY docs TYPE DOC)

@@ -2,8 +2,8 @@
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/package)
-set(CPACK_PACKAGE_CONTACT "The samesum maintainers <maintainers@samesum.example>"
-    CACHE STRING "The package's Maintainer field")
+# Whoever makes the package maintains it. `./dev package` passes their address.
+set(CPACK_PACKAGE_CONTACT "" CACHE STRING "The package's Maintainer field")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "training and reductions with the same bits on any worker count")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS

@@ -14,10 +14,17 @@ samesum_part(kernels
 
 if(CUDAToolkit_FOUND)
   target_sources(samesum_kernels PRIVATE
-    cuda/block16.cc cuda/context.cc cuda/device.cc cuda/driver.cc cuda/image.cc cuda/layer_sums.cc
+    cuda/block16.cc cuda/context.cc cuda/device.cc cuda/driver.cc cuda/layer_sums.cc
     cuda/contraction_plan.cc cuda/linear.cc cuda/packed_product.cc cuda/queue.cc)
   target_sources(samesum_kernels PRIVATE cuda/graphs.cc cuda/updater.cc cuda/work_list.cc)
   target_link_libraries(samesum_kernels PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+  if(SAMESUM_PYTHON) # The program, the library and the modules of a wheel share one copy.
+    add_library(samesum_cuda_image SHARED cuda/image.cc)
+    target_link_libraries(samesum_kernels PRIVATE samesum_cuda_image)
+    install(TARGETS samesum_cuda_image)
+  else()
+    target_sources(samesum_kernels PRIVATE cuda/image.cc)
+  endif()
   set_source_files_properties(cuda/image.cc PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON
     COMPILE_DEFINITIONS SAMESUM_CUDA_IMAGE="${SAMESUM_CUDA_IMAGE}"

@@ -2,7 +2,7 @@ set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
 set(names samesum/v1/job samesum/v1/tensor samesum/v1/step samesum/v1/checks
-  samesum/v1/intent samesum/v1/coordinator)
+  samesum/v1/intent samesum/v1/coordinator tensorboard/event)
 if(NOT SAMESUM_ARITHMETIC_ONLY)
   list(APPEND names samesum/v1/workers grpc/health/v1/health)
 endif()

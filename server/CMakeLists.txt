@@ -1,8 +1,6 @@
 # The dashboard's files become part of the program, so that it needs no other server.
-find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3, for browsers")
-set(page index.html icon.svg style.css app.js charts.js compare.js dom.js grid.js tables.js tree.js verdicts.js)
+set(page index.html icon.svg style.css app.js charts.js compare.js dom.js grid.js plot.js tables.js tree.js verdicts.js)
 list(TRANSFORM page PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/monitoring/page/)
-list(APPEND page ${CHART_JS})
 foreach(path IN LISTS page)
   get_filename_component(name ${path} NAME)
   string(MAKE_C_IDENTIFIER page_${name} symbol)
@@ -19,5 +17,5 @@ samesum_part(server
   PUBLIC samesum_formats
   PRIVATE
     samesum_model samesum_rpc PkgConfig::prometheus nlohmann_json::nlohmann_json PkgConfig::http
-    ${GRPC_REFLECTION})
+    PkgConfig::gnutls ${GRPC_REFLECTION})
 target_sources(samesum_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc)

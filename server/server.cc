@@ -109,7 +109,8 @@ class GrpcServer final : public Server {
                                              options_.insecure));
     }
     grpc::EnableDefaultHealthCheckService(true);
-    grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
+    std::ignore =
+        grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

@@ -47,7 +47,7 @@ absl::StatusOr<int> ToChoice(const std::string& path, const Json& value,
   const std::string given = value;
   std::vector<std::string> known;
   for (int i = 0; i < choices.value_count(); ++i) {
-    const std::string& name = choices.value(i)->name();
+    const std::string name(choices.value(i)->name());
     if (absl::EqualsIgnoreCase(name, given)) return choices.value(i)->number();
     if (!absl::EndsWithIgnoreCase(name, "unspecified")) known.push_back(name);
   }
@@ -93,7 +93,9 @@ absl::Status PutValue(const std::string& path, const Json& value, const FieldDes
                  absl::StatusOr<bool>(value.get<bool>()));
     case FieldDescriptor::CPPTYPE_STRING:
       if (!value.is_string()) return WrongType(path, value, "text in quotes");
-      return put(&Reflection::SetString, &Reflection::AddString,
+      using SetText = void (Reflection::*)(Message*, const FieldDescriptor*, std::string) const;
+      return put(static_cast<SetText>(&Reflection::SetString),
+                 static_cast<SetText>(&Reflection::AddString),
                  absl::StatusOr<std::string>(value.get<std::string>()));
     case FieldDescriptor::CPPTYPE_MESSAGE:
       return FillMessage(path, value,
@@ -132,7 +134,7 @@ absl::StatusOr<const FieldDescriptor*> FindField(const google::protobuf::Descrip
         (choice && absl::EqualsIgnoreCase(key, field->name()))) {
       return field;
     }
-    known.push_back(field->name());
+    known.emplace_back(field->name());
   }
   return Invalid("the key %s is unknown; %s", Quoted(key), Suggest(key, known));
 }
@@ -144,7 +146,7 @@ absl::Status FillMessage(const std::string& path, const Json& object, Message& m
     const absl::StatusOr<const FieldDescriptor*> found = FindField(*message.GetDescriptor(), key);
     if (!found.ok()) return path.empty() ? found.status() : Within(path, found.status());
     const FieldDescriptor* const field = *found;
-    const std::string field_path = (path.empty() ? "" : path + ".") + field->name();
+    const std::string field_path = (path.empty() ? "" : path + ".").append(field->name());
     if (value.is_null()) continue;
     for (const FieldDescriptor* const other : seen) {
       const auto* const choice = field->real_containing_oneof();
@@ -190,7 +192,11 @@ absl::Status ParseMessage(std::string_view json, Message& message) {
 
 std::string MessageToJson(const Message& message, bool indent) {
   google::protobuf::util::JsonPrintOptions options;
+#if GOOGLE_PROTOBUF_VERSION >= 5026000
+  options.always_print_fields_with_no_presence = true;
+#else
   options.always_print_primitive_fields = true;
+#endif
   options.preserve_proto_field_names = true;
   std::string text;
   SAMESUM_CHECK(google::protobuf::util::MessageToJsonString(message, &text, options).ok());

@@ -56,8 +56,8 @@ std::string SourceJson(const v1::NonFiniteSource& source) {
 v1::NonFiniteSource SourceIn(const LineJson& json) {
   v1::NonFiniteSource source;
   v1::NonFiniteSource::Phase phase{};
-  v1::NonFiniteSource::Phase_Parse(json.at("phase").get<std::string>(), &phase);
-  source.set_phase(phase);
+  if (v1::NonFiniteSource::Phase_Parse(json.at("phase").get<std::string>(), &phase))
+    source.set_phase(phase);
   source.set_layer(json.at("layer").get<std::string>());
   source.set_tensor(json.at("tensor").get<std::string>());
   for (const LineJson& row : json.at("rows")) source.add_rows(CountIn(row));

@@ -143,7 +143,7 @@ class Agreement::Dispute {
     std::vector<v1::Divergence> findings;
     for (int rank = 0; rank < peers_.size(); ++rank) {
       if (all[rank].size < 0) continue;
-      findings.emplace_back().ParseFromArray(all[rank].bytes.data(), all[rank].size);
+      std::ignore = findings.emplace_back().ParseFromArray(all[rank].bytes.data(), all[rank].size);
       findings.back().set_rank(rank);
     }
     return findings;

@@ -32,7 +32,7 @@ absl::StatusOr<ops::Settings> SettingsIn(const std::string& path, const Message&
   ops::Settings settings;
   for (const FieldDescriptor* field : fields) {
     const auto set = [&](ops::Settings::Value value) {
-      settings.SetDefault(field->name(), std::move(value));
+      settings.SetDefault(std::string(field->name()), std::move(value));
     };
     if (field->is_repeated()) {
       const auto list = reflection.GetRepeatedFieldRef<int32_t>(message, field);
@@ -41,7 +41,7 @@ absl::StatusOr<ops::Settings> SettingsIn(const std::string& path, const Message&
       const int number = reflection.GetEnumValue(message, field);
       const auto* const choice = field->enum_type()->FindValueByNumber(number);
       if (choice == nullptr) return Invalid("%s.%s: %d is unknown", path, field->name(), number);
-      set(choice->name());
+      set(std::string(choice->name()));
     } else if (field->type() == FieldDescriptor::TYPE_STRING) {
       set(reflection.GetString(message, field));
     } else if (field->type() == FieldDescriptor::TYPE_BOOL) {
@@ -168,8 +168,8 @@ class LayerList {
     if (layer.name().empty()) layer.set_name(absl::StrFormat("%s_%d", kind->name(), index + 1));
     ASSIGN_OR_RETURN(const std::vector<int> inputs, InputsOf(path, layer));
 
-    GraphBuilder::Options options{.path = path + "." + kind->name(),
-                                  .tied_bias = layer.tied_bias()};
+    const std::string kind_name(kind->name());
+    GraphBuilder::Options options{.path = path + "." + kind_name, .tied_bias = layer.tied_bias()};
     if (layer.tied_bias() && layer.tied_to().empty())
       return Invalid("%s.tied_bias: goes with `tied_to`", path);
     if (!layer.tied_to().empty()) {
@@ -180,7 +180,7 @@ class LayerList {
     Message& message = *v1::Layer::GetReflection()->MutableMessage(&layer, kind);
     ASSIGN_OR_RETURN(const ops::Settings given, SettingsIn(options.path, message));
     ops::Settings settings = given;
-    builder_.Add(layer.name(), kind->name().c_str(), inputs, settings, options);
+    builder_.Add(layer.name(), kind_name.c_str(), inputs, settings, options);
     RETURN_IF_ERROR(builder_.status());
     WriteDefaults(given, settings, message);
     const std::string& other = layer.dense().transpose_of();

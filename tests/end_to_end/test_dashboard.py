@@ -18,7 +18,7 @@ def photograph(page, name):
 
 
 def points(page, chart):
-    return page.evaluate("id => Chart.getChart(id)?.data.datasets[0].data.length ?? 0", chart)
+    return page.evaluate("id => document.getElementById(id).plot?.lines[0].data.length ?? 0", chart)
 
 
 def test_a_healthy_a_diverged_and_a_nan_run(page, start, coordinator):
@@ -71,7 +71,7 @@ def test_a_healthy_a_diverged_and_a_nan_run(page, start, coordinator):
     expect(page.locator("#comparison-details")).to_contain_text(
         'decay: "constant" against "inverse_sqrt"'
     )
-    assert page.evaluate("Chart.getChart('both').marks[0].step") == 10
+    assert page.evaluate("document.getElementById('both').plot.marks[0].step") == 10
     page.emulate_media(color_scheme="dark")
     page.wait_for_timeout(1200)
     photograph(page, "baseline-dark")
@@ -230,7 +230,7 @@ def test_validation_and_tokens_are_on_the_page_and_in_the_metrics(
     page.goto(f"http://{coordinator.http}/")
     expect(page.locator("#loss-now")).to_contain_text(f"validation {loss:#.5g}")
     expect(page.locator("#throughput-now")).to_contain_text("tokens")
-    curve = page.evaluate("Chart.getChart('loss').data.datasets[0].data")
+    curve = page.evaluate("document.getElementById('loss').plot.lines[0].data")
     assert [point["x"] for point in curve] == [4, 8, 12, 16, 20]
     photograph(page, "validation")
 

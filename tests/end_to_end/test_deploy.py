@@ -186,7 +186,14 @@ def test_the_slurm_script_is_queued_again_and_goes_on(sbatch, tmp_path):
 
 def test_the_package_trains_an_example(tmp_path):
     packing = ["-B", tmp_path, "-D", "CPACK_DEBIAN_COMPRESSION_TYPE=gzip"]
-    run("cpack", "--config", BUILD / "CPackConfig.cmake", *packing)
+    run(
+        "cpack",
+        "--config",
+        BUILD / "CPackConfig.cmake",
+        "-D",
+        "CPACK_PACKAGE_CONTACT=test <test@localhost>",
+        *packing,
+    )
     (package,) = tmp_path.glob("*.deb")
     depends = run("dpkg-deb", "--field", package, "Depends")
     for name in ("libgrpc++", "libprotobuf", "libucx", "openssl"):

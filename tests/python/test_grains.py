@@ -96,6 +96,15 @@ def test_a_large_gradient_has_the_trees_bits_also_if_it_comes_in_pieces(dtype, g
     assert bits(model.weight.grad.float()) == bits((tree(leaves) / 28).to(dtype).float())
 
 
+def test_two_gradients_may_share_their_memory():
+    model = nn.ParameterList([torch.zeros(40_000), torch.zeros(40_000)])
+    x = values(8, 40_000)
+    Grains(model, 1).backward(
+        lambda x: (x * (model[0][None] + model[1][None])).sum(), x, reduction="sum"
+    )
+    assert [bits(p.grad) for p in model] == [bits(tree(x))] * 2
+
+
 def test_running_statistics_move_by_the_mean_over_grains():
     model, x = nn.BatchNorm1d(3), torch.randn(16, 3) + 5
     Grains(model, grain=4).backward(squared(model), x)

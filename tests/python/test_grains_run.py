@@ -152,7 +152,7 @@ def test_scalars_are_kept_resumed_and_plotted(tmp_path, coordinator, page):
         assert (tmp_path / "copy" / name).read_bytes() == (folder / name).read_bytes()
 
     def points(index):
-        return page.evaluate(f"Chart.getChart('scalar-{index}').data.datasets[0].data")
+        return page.evaluate(f"document.getElementById('scalar-{index}').plot.lines[0].data")
 
     page.goto(f"http://{coordinator.http}/")
     titles = [f"{ODD_NAME} 2.0000", "before 1.0000", "wild not finite", "x 1.0000"]

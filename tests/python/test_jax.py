@@ -273,7 +273,8 @@ def test_an_array_may_be_sharded_over_another_axis():
 def test_processes_have_the_bits_of_one_and_find_a_difference(start, tmp_path):
     script, address = HERE / "ranks/jax_processes.py", free_address()
     pair = [
-        start(script, rank, 2, address, tmp_path / "two", program=[sys.executable]) for rank in (0, 1)
+        start(script, rank, 2, address, tmp_path / "two", program=[sys.executable])
+        for rank in (0, 1)
     ]
     alone = python(script, 0, 1, address, tmp_path / "one").stdout.split()
     for process in pair:

@@ -1,7 +1,7 @@
 // Two runs side by side, up to their first difference.
 
-import { draw } from "./charts.js";
 import { FEW_ROWS, byId, counted, faint, folded, html, nameOf, show, table, toned, whole } from "./dom.js";
+import { plot } from "./plot.js";
 
 const FIRST_FIELDS = 4;
 
@@ -64,8 +64,8 @@ export function showComparison(job, comparison) {
   if (!losses) return;
   show("comparison-details", { difference, settings }, renderDetails);
   const lines = [
-    { label: "the other", tone: "warn", borderDash: [5, 4], data: losses[1] },
+    { label: "the other", tone: "warn", dashed: true, data: losses[1] },
     { label: "this run", tone: "accent", data: losses[0] },
   ];
-  draw("both", lines, { legend: true, marks: difference ? [{ step: difference.step, text: "first difference" }] : [] });
+  plot(byId("both"), lines, { legend: true, marks: difference ? [{ step: difference.step, text: "first difference" }] : [] });
 }

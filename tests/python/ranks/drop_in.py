@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import time
 from datetime import timedelta
 
 import pytest
@@ -68,6 +69,33 @@ def a_hook_waits_for_calls_of_its_own():
         torch.testing.assert_close(p.grad, expected, atol=1e-4, rtol=1e-3)
 
 
+def callbacks_have_one_order_however_late_they_come():
+    first, second, third = (torch.tensor([x]) for x in (1.0, 10.0, 100.0))
+    time.sleep(0.1 * (rank == 1))
+    works = [dist.all_reduce(x, async_op=True) for x in (first, second)]
+    if rank == 2:
+        works[1].wait()
+    works[0].get_future().then(lambda _: dist.all_reduce(third)).wait()
+    assert (first.item(), second.item(), third.item()) == (3, 30, 300)
+
+    group = dist.new_group()
+    dist.barrier()
+    group.set_timeout(timedelta(seconds=1))
+    time.sleep(0.3 * (rank > 0))
+    earlier = dist.all_reduce(first, group=group, async_op=True).get_future()
+    later = dist.all_reduce(second, group=group, async_op=True).get_future()
+    if rank == 0:
+        with pytest.raises(RuntimeError, match="gave up"):
+            earlier.then(lambda _: later.wait()).wait()
+    dist.barrier()
+
+
+def only_some_ranks_give_sizes():
+    out, sizes = torch.zeros(6), [[2] * size if rank == 1 else None] * 2
+    dist.all_to_all_single(out, torch.arange(6.0) + 10 * rank, *sizes)
+    assert out.tolist() == [10 * peer + 2 * rank + i for peer in range(size) for i in (0, 1)]
+
+
 def ranks_run_out_of_batches():
     ddp = DistributedDataParallel(nn.Linear(1, 1, bias=False))
     with ddp.join(divide_by_initial_world_size=False):
@@ -90,6 +118,10 @@ def arguments_that_differ_fail_on_all_ranks():
         lambda g: dist.all_gather([floats(3), floats(3 - odd), floats(3)], floats(3 - odd), g),
         lambda g: dist.reduce_scatter(floats(3), [floats(3 - odd)] * size, group=g),
         lambda g: dist.all_gather_into_tensor(floats(6 + odd), floats(2), g),
+        lambda g: g.allreduce_coalesced([floats(2) for _ in range(2 + odd)]).wait(),
+        lambda g: dist.all_gather(
+            [floats(n, torch.int64) for n in (3, 3 + odd, 3)], floats(3 + odd, torch.int64), g
+        ),
         lambda g: dist.broadcast(floats(2, half), 0, g),
         lambda g: dist.broadcast(floats(2, torch.int16 if odd else torch.uint16), 0, g),
         lambda g: dist.all_to_all([floats(2, half)] * size, [floats(2, half)] * size, g),
@@ -137,6 +169,8 @@ for check in (
     messages,
     a_pipeline_has_the_gradients_of_the_whole_model,
     a_hook_waits_for_calls_of_its_own,
+    callbacks_have_one_order_however_late_they_come,
+    only_some_ranks_give_sizes,
     ranks_run_out_of_batches,
     arguments_that_differ_fail_on_all_ranks,
     a_list_of_backends_saves_in_the_background,

@@ -16,9 +16,10 @@ from samesum.text._model import Tokenizer, fetch_model, read_settings
 
 def generate(source: str, prompts: Sequence[str], *, chat: bool, flags: Sequence[str]) -> list[str]:
     """`source` is a run folder, or a model. `flags` go to the program."""
-    program = shutil.which(os.environ.get("SAMESUM_PROGRAM", "samesum"))
+    wanted = os.environ.get("SAMESUM_PROGRAM", str(Path(__file__).parents[1] / "bin/samesum"))
+    program = shutil.which(wanted)
     if program is None:
-        raise ValueError("the program samesum is not on the PATH; name it in SAMESUM_PROGRAM")
+        raise ValueError(f"SAMESUM_PROGRAM: {wanted} is no program")
     with tempfile.TemporaryDirectory() as folder:
         job, weights = Path(source, "job.json"), Path(source, "weights.safetensors")
         if job.exists():

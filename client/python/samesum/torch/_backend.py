@@ -66,7 +66,10 @@ class ProcessGroup(dist.ProcessGroup):
         super().__init__(rank, size)  # type: ignore[call-arg]
         self.wire = Wire(store, rank, size, timeout)
         self._store = store
-        self._lane, self._streams = Lane(), Streams(self.wire.raise_async_error)
+        self._lane, self._streams = (
+            Lane(lambda: self.wire.timeout, self.wire.abort),
+            Streams(self.wire.raise_async_error),
+        )
         self._messages = Messages(self.wire)
         # DDP's join hands the work of a count to C++, which does not keep its Python half alive.
         self._counts: deque[Work] = deque(maxlen=64)
@@ -81,16 +84,9 @@ class ProcessGroup(dist.ProcessGroup):
     def _run(self, name: str, opts: Any, outputs: Tensors, task: Callable[[], None]) -> Work:
         timeout = getattr(opts, "timeout", None)
         if timeout is not None and timeout.total_seconds() > 0:
-            task = partial(self._within, timeout, task)
+            task = partial(self.wire.within, timeout, task)
         task = _profiled(name, task) if _profiler_enabled() else task
         return self.submit(task, outputs, getattr(opts, "asyncOp", True))
-
-    def _within(self, timeout: timedelta, task: Callable[[], None]) -> None:
-        usual = self.wire.set_timeout(timeout)
-        try:
-            task()
-        finally:
-            self.wire.set_timeout(usual)
 
     def _each(
         self,
@@ -101,6 +97,7 @@ class ProcessGroup(dist.ProcessGroup):
         *lists: Sequence[Any],
     ) -> Work:
         def run() -> None:
+            _lists.compare_lengths(self.wire, outputs, lists[0])
             for arguments in zip(*lists, strict=True):
                 task(*arguments)
 
@@ -162,6 +159,7 @@ class ProcessGroup(dist.ProcessGroup):
             with self.wire.checking(tensors[0]):
                 if {len(one) for one in outputs} != {len(tensors)}:
                     raise ValueError(f"each rank's list needs {len(tensors)} tensors")
+            _lists.compare_lengths(self.wire, tensors, tensors)
             for tensor, *slots in zip(tensors, *outputs, strict=True):
                 _lists.all_gather(self.wire, slots, tensor)
 
@@ -201,18 +199,7 @@ class ProcessGroup(dist.ProcessGroup):
         sizes: list[int],
         opts: Any = None,
     ) -> Work:
-        def pieces(whole: Tensor, rows: list[int]) -> Sequence[Tensor]:
-            if rows and sum(rows) != len(whole):
-                raise ValueError(f"pieces of {rows} rows do not make {len(whole)}")
-            return whole.split_with_sizes(rows) if rows else whole.tensor_split(self.wire.size)
-
-        def swap() -> None:
-            if not output_sizes and not sizes:
-                return self.wire.all_to_all(output, tensor)
-            with self.wire.checking(tensor):
-                both = pieces(output, output_sizes), pieces(tensor, sizes)
-            _lists.all_to_all(self.wire, *both)
-
+        swap = partial(_lists.all_to_all_in_pieces, self.wire, output, tensor, output_sizes, sizes)
         return self._run("all_to_all", opts, [output], swap)
 
     def gather(self, outputs: list[Tensors], tensors: Tensors, opts: Any = None) -> Work:

@@ -2,8 +2,11 @@
 
 import queue
 import threading
+import time
+import warnings
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,23 +16,25 @@ from torch import Tensor
 from samesum._errors import WaitError
 
 
+Task = Callable[[], None]
+
+
 class Work(dist.Work):
-    def __init__(self, outputs: list[Tensor], before_waiting: Callable[[], None]) -> None:
+    def __init__(self, outputs: list[Tensor], lane: "Lane") -> None:
         super().__init__()
-        self._outputs, self._before_waiting = outputs, before_waiting
+        self._outputs, self._lane = outputs, lane
         self._error: BaseException | None = None
         self._done = False
-        self._mutex = threading.Lock()
         self._running = threading.Lock()
         self._running.acquire()
-        self._futures: list[torch.futures.Future[None]] = []
 
-    def finish(self, error: BaseException | None) -> None:
-        with self._mutex:
-            self._error, self._done = error, True
+    def do(self, task: Task) -> None:
+        try:
+            task()
+        except Exception as failure:
+            self._error = failure
+        self._done = True
         self._running.release()
-        while self._futures:
-            self._futures.pop().set_result(None)
 
     def is_completed(self) -> bool:
         return self._done
@@ -42,7 +47,10 @@ class Work(dist.Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if not self._done:
-            self._before_waiting()
+            if self._lane.is_this_thread():
+                raise RuntimeError(
+                    "a callback cannot wait for a collective that is queued behind it"
+                )
             if not self._running.acquire(timeout=timeout.total_seconds() if timeout else -1):
                 raise WaitError(f"the collective has not ended within {timeout}")
             self._running.release()
@@ -58,11 +66,7 @@ class Work(dist.Work):
         ended: torch.futures.Future[None] = torch.futures.Future()
         # C++ sees an error only if a callback raises it, and not after set_exception.
         future = ended.then(lambda _: self.result())
-        with self._mutex:
-            if not self._done:
-                self._futures.append(ended)
-                return future
-        ended.set_result(None)
+        self._lane.call_back(lambda: ended.set_result(None), self._done)
         return future
 
 
@@ -95,65 +99,86 @@ class Done(dist.Work):
 class Lane:
     """A call that is waited for at once runs on the caller's thread, if none is before it.
 
-    So do the calls that a callback makes, ahead of all that are queued. Whether the call that it
-    follows had ended before it was attached or not, all ranks then have the same order.
+    A future ends in its turn, after the calls that were made before it was asked for. What its
+    callbacks call runs there and then. So all ranks have one order, however fast each is.
     """
 
-    def __init__(self) -> None:
-        self._tasks: queue.SimpleQueue[tuple[Work, Callable[[], None]] | None] = queue.SimpleQueue()
+    def __init__(self, timeout: Callable[[], float], abort: Callable[[], None]) -> None:
+        self._timeout, self._abort = timeout, abort
+        self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         # Whoever holds it, while as many have ended as were queued, may make a call.
         self.mutex = threading.RLock()
         self.queued = self.ended = 0
+        self._counting = threading.Lock()
         self._thread: threading.Thread | None = None
+        self._in_callbacks_since: float | None = None
 
-    def submit(self, task: Callable[[], None], outputs: list[Tensor], asynchronous: bool) -> Work:
-        work = Work(outputs, self._refuse_own_thread)
-        if threading.current_thread() is self._thread:
-            _do(work, _as_the_caller(task))
+    def is_this_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def submit(self, task: Task, outputs: list[Tensor], asynchronous: bool) -> Work:
+        work = Work(outputs, self)
+        run = partial(work.do, _as_the_caller(task))
+        if self.is_this_thread():
+            run()
         else:
             with self.mutex:
-                if not asynchronous and self.queued == self.ended:
-                    with torch.no_grad():
-                        task()
-                    work.finish(None)
-                    return work
-                if self._thread is None:
-                    self._thread = threading.Thread(target=self._run, name="samesum", daemon=True)
-                    self._thread.start()
-                self.queued += 1
-                self._tasks.put((work, _as_the_caller(task)))
+                run() if not asynchronous and self.queued == self.ended else self._queue(run)
         if not asynchronous:
             work.wait()
         return work
 
-    def _refuse_own_thread(self) -> None:
-        if threading.current_thread() is self._thread:
-            raise RuntimeError("a callback cannot wait for a collective that is queued behind it")
+    def call_back(self, end_future: Task, has_ended: bool) -> None:
+        def run() -> None:
+            self._in_callbacks_since = time.monotonic()
+            end_future()
+            self._in_callbacks_since = None
+
+        if has_ended:  # The calls of its callbacks then queue up, in the same place.
+            return end_future()
+        with self.mutex:
+            self._queue(run)
+
+    def _queue(self, task: Task) -> None:
+        if self._thread is None:
+            self._start()
+            threading.Thread(target=self._watch, name="samesum watchdog", daemon=True).start()
+        self.queued += 1
+        self._tasks.put(task)
+
+    def _start(self) -> None:
+        self._thread = threading.Thread(target=self._run, name="samesum", daemon=True)
+        self._thread.start()
 
     def close(self, timeout: float | None = None) -> None:
         """After the calls so far, each of which has its deadline, or after `timeout`."""
-        if (thread := self._thread) is not None and thread is not threading.current_thread():
+        if (thread := self._thread) is not None and not self.is_this_thread():
             self._tasks.put(None)
             thread.join(timeout)
             self._thread = thread if thread.is_alive() else None
 
     def _run(self) -> None:
-        while entry := self._tasks.get():
-            _do(*entry)
-            self.ended += 1  # After its callbacks.
-            del entry
+        while threading.current_thread() is self._thread and (task := self._tasks.get()):
+            task()
+            with self._counting:
+                self.ended += 1
+            del task
+
+    def _watch(self) -> None:
+        """A callback may wait for a later future. All that is behind it then fails, which frees it."""
+        while self._thread is not None:
+            since = self._in_callbacks_since
+            if since is not None and time.monotonic() > since + self._timeout():
+                warnings.warn(
+                    "a callback has held up its group for the whole timeout", stacklevel=1
+                )
+                self._in_callbacks_since = None
+                self._abort()
+                self._start()
+            time.sleep(0.5)
 
 
-def _do(work: Work, task: Callable[[], None]) -> None:
-    error = None
-    try:
-        task()
-    except Exception as failure:
-        error = failure
-    work.finish(error)
-
-
-def _as_the_caller(task: Callable[[], None]) -> Callable[[], None]:
+def _as_the_caller(task: Task) -> Task:
     """In its autograd mode."""
     inference = torch.is_inference_mode_enabled()
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from samesum._arrays import as_moved
 from samesum.torch._wire import Reduction, Wire, check_output, dense, filling, moved
 
 
@@ -20,17 +21,52 @@ def reduce_scatter(wire: Wire, output: Tensor, tensors: Sequence[Tensor], how: R
     _spread(table, [output])
 
 
+def compare_lengths(wire: Wire, tensors: Sequence[Tensor], calls: Sequence[object]) -> None:
+    """Of coalesced calls. On a GPU that would make the host wait."""
+    if len(calls) > 1 and tensors[0].is_cpu:
+        lengths = of_all_ranks(wire, [len(calls)], tensors[0]).flatten().tolist()
+        if len(set(lengths)) > 1:
+            raise ValueError(f"the ranks pass lists of {lengths} tensors")
+
+
 def all_to_all(wire: Wire, outputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> None:
+    _swap(wire, outputs, tensors, int(_agreed_sizes(wire, outputs, tensors).max()))
+
+
+def all_to_all_in_pieces(
+    wire: Wire, output: Tensor, tensor: Tensor, output_rows: list[int], rows: list[int]
+) -> None:
+    """Without rows, the pieces are even. On the CPU, that need not hold on all ranks."""
+    if not (tensor.is_cpu or output_rows or rows):
+        return wire.all_to_all(output, tensor)
+    with wire.checking(tensor):
+        outputs, tensors = _pieces(wire, output, output_rows), _pieces(wire, tensor, rows)
+    least, most = map(int, _agreed_sizes(wire, outputs, tensors).aminmax())
+    wire.all_to_all(output, tensor) if least == most else _swap(wire, outputs, tensors, most)
+
+
+def _pieces(wire: Wire, whole: Tensor, rows: list[int]) -> Sequence[Tensor]:
+    if rows and sum(rows) != len(whole):
+        raise ValueError(f"pieces of {rows} rows do not make {len(whole)}")
+    if rows:
+        return whole.split_with_sizes(rows)
+    return (whole.flatten() if whole.is_contiguous() else whole).tensor_split(wire.size)
+
+
+def _agreed_sizes(wire: Wire, outputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> Tensor:
     like = next(iter([*tensors, *outputs]))
     with wire.checking(like):
         own = [_sizes_of(wire, tensors, like), _sizes_of(wire, outputs, like)]
-    sizes = of_all_ranks(wire, own, like)
-    if not torch.equal(sizes[:, 0], sizes[:, 1].T):
+    sent, expected = of_all_ranks(wire, own, like).unbind(1)
+    if not torch.equal(sent, expected.T):
         raise ValueError(
-            f"the ranks send pieces of {sizes[:, 0].tolist()} elements, "
-            f"but expect {sizes[:, 1].tolist()}"
+            f"the ranks send pieces of {sent.tolist()} elements, but expect {expected.tolist()}"
         )
-    table = _table(tensors, int(sizes.max()))
+    return sent
+
+
+def _swap(wire: Wire, outputs: Sequence[Tensor], tensors: Sequence[Tensor], width: int) -> None:
+    table = _table(tensors, width)
     wire.all_to_all(table, table)
     _spread(table, outputs)
 
@@ -99,7 +135,10 @@ def of_all_ranks(wire: Wire, numbers: Sequence[object], like: Tensor) -> Tensor:
     own = torch.tensor(numbers, device="cpu")
     table = own.new_empty(wire.size, *own.shape)
     # In the group of the pieces, since the other's calls may be made by another thread.
-    wire.group_for(like).all_gather(own.data_ptr(), table.data_ptr(), *moved(own))
+    # As a type that hardly any data has, or a rank in another call would take them for its result.
+    wire.group_for(like).all_gather(
+        own.data_ptr(), table.data_ptr(), *as_moved(own.numel(), "uint64")
+    )
     return table
 
 

@@ -76,6 +76,7 @@ class Messages:
         self._wire = wire
         self._mutex = threading.Lock()
         self._under_way: list[MessageWork] = []
+        self._left = 0  # By the last look for those that have ended.
 
     def send(self, tensor: Tensor, to: int, tag: int) -> MessageWork:
         x = dense(tensor.detach().cpu())
@@ -89,5 +90,8 @@ class Messages:
 
     def _hold(self, work: MessageWork) -> MessageWork:
         with self._mutex:
-            self._under_way = [*(one for one in self._under_way if not one.is_completed()), work]
+            self._under_way.append(work)
+            if len(self._under_way) > 2 * self._left:
+                self._under_way = [one for one in self._under_way if not one.is_completed()]
+                self._left = len(self._under_way)
         return work

@@ -93,7 +93,7 @@ def filling(output: Tensor) -> Iterator[int]:
 class Wire:
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         self.rank, self.size = rank, size
-        self._store, self._timeout = TorchStore(store), timeout.total_seconds()
+        self._store, self.timeout = TorchStore(store), timeout.total_seconds()
         self._groups: dict[int | None, _native.Group] = {}
         self._failure_told = False  # Of a queued call.
         self._join(None)
@@ -101,7 +101,7 @@ class Wire:
     def _join(self, gpu: int | None) -> _native.Group:
         name = "host" if gpu is None else "gpu"
         place = (self.rank, self.size)
-        self._groups[gpu] = _native.join(place, self._store, name, None, self._timeout, None, gpu)
+        self._groups[gpu] = _native.join(place, self._store, name, None, self.timeout, None, gpu)
         return self._groups[gpu]
 
     def group_for(self, tensor: Tensor | None) -> _native.Group:
@@ -122,12 +122,20 @@ class Wire:
         except Error as error:
             raise error_for(error.code, f"samesum cannot use {tensor.device}: {error}") from None
 
-    def set_timeout(self, timeout: timedelta) -> timedelta:
-        """Returns the one before."""
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.timeout = timeout.total_seconds()
+        self._use_timeout(self.timeout)
+
+    def within(self, timeout: timedelta, task: Callable[[], None]) -> None:
+        self._use_timeout(timeout.total_seconds())
+        try:
+            task()
+        finally:
+            self._use_timeout(self.timeout)
+
+    def _use_timeout(self, seconds: float) -> None:
         for group in list(self._groups.values()):
-            group.set_timeout(timeout.total_seconds())
-        before, self._timeout = self._timeout, timeout.total_seconds()
-        return timedelta(seconds=before)
+            group.set_timeout(seconds)
 
     def abort(self) -> None:
         for group in list(self._groups.values()):

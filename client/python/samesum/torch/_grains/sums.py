@@ -68,7 +68,7 @@ class Sums:
     def add(self, name: str, value: Tensor | None, weight: float, leaf: Leaf | None = None) -> None:
         """Each part of a leaf, by default the latest, comes once. None stands for zeros.
 
-        One of the latest may be kept and overwritten.
+        One of the latest may be kept until the next.
         """
         plain = value is not None and weight == 1 and value.dtype == torch.float32
         ours = plain and leaf is None
@@ -82,13 +82,20 @@ class Sums:
             weigh(value, weight, start.parts[name])
             return
         if value is None or not plain:
-            size = prod(self.shapes[name])
-            if len(self._scratch) < size:
-                self._scratch = self._scratch.new_empty(size)
-            value = weigh(value, weight, self._scratch[:size].view(self.shapes[name]))
+            value = weigh(value, weight, self._scratch_for(name))
         for one in chain:
-            left = one.uncopied.pop(name, one.parts[name])
-            value = torch.add(left, value, out=one.parts[name] if one is start else left)
+            out = one.parts[name]
+            left = one.uncopied.pop(name, out)
+            # Two parameters' gradients may share their memory, so none is written to.
+            if left is not out and one is not start:
+                out = self._scratch_for(name)
+            value = torch.add(left, value, out=out)
+
+    def _scratch_for(self, name: str) -> Tensor:
+        size = prod(self.shapes[name])
+        if len(self._scratch) < size:
+            self._scratch = self._scratch.new_empty(size)
+        return self._scratch[:size].view(self.shapes[name])
 
     def _complete(self) -> None:
         self._add_small_parts()
