@@ -1,11 +1,14 @@
 """Runs each code block of the README."""
 
 import hashlib
+import os
+import re
 import shlex
 import subprocess
+import tempfile
 
 import pytest
-from harness import BUILD, ROOT, TIMEOUT, bits_of, code_blocks, ledger_of
+from harness import BUILD, ROOT, TIMEOUT, bits_of, code_blocks, ledger_of, samesum
 
 BLOCKS = dict(code_blocks(ROOT / "README.md"))
 
@@ -19,10 +22,11 @@ def checkout(tmp_path):
 
 def test_no_block_is_left_out():
     assert [language for language, _ in code_blocks(ROOT / "README.md")] == [
+        "text",
+        "python",
         "console",
         "sh",
-        "python",
-        "diff",
+        "c",
     ]
 
 
@@ -50,12 +54,36 @@ def test_the_service(checkout, hosts):
     assert len(ledger_of(checkout / "my-run")) == 20
 
 
-@pytest.mark.parametrize(("language", "name"), [("python", "fine_tune"), ("diff", "drift")])
-def test_an_excerpt_is_that_of_its_example(language, name):
-    """tests/python runs the examples."""
-    example = (ROOT / f"examples/python/{name}.py").read_text().splitlines()
-    shown = BLOCKS[language].splitlines()
-    if language == "diff":
-        shown = [line[1:] for line in shown if not line.startswith("-")]
-    shown = [line for line in shown if line]
+def test_the_excerpt_is_that_of_its_example():
+    """tests/python runs the example."""
+    example = (ROOT / "examples/python/fine_tune.py").read_text().splitlines()
+    shown = [line for line in BLOCKS["python"].splitlines() if line]
+    assert shown == [line for line in example if line in shown]
+
+
+def test_the_c_is_valid():
+    program = (
+        f"#include <samesum/samesum.h>\nvoid f(float* gradient, size_t count) {{{BLOCKS['c']}}}"
+    )
+    command = ["cc", "-Werror", "-fsyntax-only", "-I", ROOT / "include", "-xc", "-"]
+    subprocess.run(command, input=program, text=True, check=True, timeout=TIMEOUT)
+
+
+def test_the_demo_needs_nothing_and_leaves_nothing(tmp_path):
+    assert BLOCKS["text"].endswith("\nsamesum demo\n")
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        output = samesum("demo", cwd=tmp_path, env={"TMPDIR": scratch}).stdout
+        assert [*tmp_path.iterdir(), *os.listdir(scratch)] == []
+    assert output.count((ROOT / "tests/wheel/demo-digest.txt").read_text()) == 2
+    assert re.search(
+        "killed a worker.*\nidentical\n.*sample: the third thread checks its grain", output, re.S
+    )
+
+
+def test_the_change_to_a_ddp_script_is_that_of_its_example():
+    example = (ROOT / "examples/python/drift.py").read_text().splitlines()
+    change = next(
+        code for language, code in code_blocks(ROOT / "docs/grains.md") if language == "diff"
+    )
+    shown = [line[1:] for line in change.splitlines() if not line.startswith("-")]
     assert shown == [line for line in example if line in shown]

@@ -1,14 +1,16 @@
 """From text to a job and back, with a tiny model whose tokenizer is made here."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tiny_gpt2
-from harness import ROOT, SAMESUM, report
+from harness import ROOT, SAMESUM, TIMEOUT, code_blocks, ledger_of, report
 from support import python
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tokenizers import Tokenizer as RawTokenizer
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
@@ -199,3 +201,32 @@ def test_a_chat_that_is_too_long_is_told_the_least_length_that_holds_it(tmp_path
     needed = int(complaint.split()[-1])
     assert command(*arguments, needed - 1, status=2) == complaint
     command(*arguments, needed)
+
+
+def test_the_tutorial_with_the_programs_of_the_wheel(tmp_path, model):
+    _, *blocks = (code for _, code in code_blocks(ROOT / "docs/tutorial.md"))
+    (tmp_path / "text").write_text(STORY * 150)
+    settings = {
+        "MODEL": str(model),
+        "TEXT": "text",
+        "LENGTH": "16",
+        "PATH": str(Path(sys.executable).parent),
+    }
+    result = subprocess.run(
+        ["/bin/sh", "-e", "-c", "".join(blocks)],
+        cwd=tmp_path,
+        env=settings,
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+    )
+    assert result.returncode == 0, result.stderr
+    assert "\nidentical\n" in result.stdout
+    assert (tmp_path / "tuned/tokenizer.json").exists()
+    curves = EventAccumulator(str(tmp_path / "first/tensorboard")).Reload()
+    losses = [(line["step"], np.float32(line["loss"])) for line in ledger_of(tmp_path / "first")]
+    assert [(one.step, one.value) for one in curves.Scalars("train/loss")] == losses
+    validations = map(json.loads, (tmp_path / "first/validation.jsonl").read_text().splitlines())
+    assert [(one.step, one.value) for one in curves.Scalars("validation/loss")] == [
+        (one["step"], np.float32(one["loss"])) for one in validations
+    ]

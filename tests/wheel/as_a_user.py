@@ -1,4 +1,4 @@
-"""Runs the demo and the service from an installed wheel. Prints the versions, and then the digest."""
+"""Runs the demo and the service from an installed wheel. Prints versions, and then a digest."""
 
 import ctypes
 import json

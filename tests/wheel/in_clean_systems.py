@@ -15,7 +15,10 @@ SYSTEMS = ROOT / "build/systems"
 
 def run(*command):
     words = [str(word) for word in command]
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, timeout=1200).stdout
+    result = subprocess.run(words, capture_output=True, text=True, timeout=1200)
+    if result.returncode != 0:
+        sys.exit(f"{words} has failed:\n{result.stderr}")
+    return result.stdout
 
 
 def debian(release):
@@ -34,6 +37,7 @@ def oldest():
     if not root.exists():
         (sysroot,) = ROOT.glob("build/toolchain/*-conda-linux-gnu/sysroot")
         run("cp", "-a", sysroot, root)
+        shutil.copy(python / "lib/libgcc_s.so.1", root / "lib64")  # As every distribution has.
         (root / python.relative_to("/")).parent.mkdir(parents=True)
         run("cp", "-a", python, root / python.relative_to("/"))
     return root, python / "bin/python"

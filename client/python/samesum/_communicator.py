@@ -169,7 +169,7 @@ class Communicator:
         return _result_beside(array, y) if self.rank == root else None
 
     def scatter(self, array: Any, root: int = 0) -> Any:
-        """Rank r gets the root's `array[r]`. The others' arrays only give the shape and the type."""
+        """Rank r gets the root's `array[r]`. The others' only give the shape and the type."""
         x = Buffer.of(array, on_host=True)
         y = x.empty(self._block_shape(x.shape))
         with self._using() as group:
@@ -182,7 +182,7 @@ class Communicator:
         group.start_send(x.address, *x.moved, to, tag).wait()
 
     def receive(self, like: Any, source: int | None = None, tag: int = 0) -> Any:
-        """The oldest array with that tag, from `source` or any rank. `like` gives its shape and type."""
+        """The oldest with that tag, from `source` or any rank. `like` gives its shape and type."""
         x, group = Buffer.of(like, on_host=True), self._open_group()
         y = x.empty(x.shape)
         group.start_receive(y.address, *y.moved, -1 if source is None else source, tag).wait()

@@ -1,4 +1,4 @@
-"""drop_in.py FOLDER: what scripts that were written for Gloo do. Start with torchrun, on three ranks."""
+"""drop_in.py FOLDER: what scripts for Gloo do. Start with torchrun, on three ranks."""
 
 import copy
 import sys

@@ -1,4 +1,4 @@
-"""jax_processes.py PROCESS PROCESSES ADDRESS FOLDER: steps on two devices each, and then a wrong bit."""
+"""jax_processes.py PROCESS PROCESSES ADDRESS FOLDER: some steps, and then a wrong bit."""
 
 import sys
 

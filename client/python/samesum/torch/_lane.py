@@ -15,7 +15,6 @@ from torch import Tensor
 
 from samesum._errors import WaitError
 
-
 Task = Callable[[], None]
 
 
@@ -165,7 +164,7 @@ class Lane:
             del task
 
     def _watch(self) -> None:
-        """A callback may wait for a later future. All that is behind it then fails, which frees it."""
+        """A callback may wait for a later future. All behind it then fails, which frees it."""
         while self._thread is not None:
             since = self._in_callbacks_since
             if since is not None and time.monotonic() > since + self._timeout():
