@@ -24,10 +24,6 @@ using Words = std::vector<std::string>;
 
 constexpr std::string_view kPrompt = "the ";
 
-absl::StatusOr<Child> StartCommand(const Words& words) {
-  return Child::Start(words, EnvironmentWith({}, ""), /*detached=*/false);
-}
-
 // Calls `meanwhile` every few milliseconds.
 absl::Status RunCommand(
     const Words& words, const std::function<void()>& meanwhile = [] {}) {
@@ -35,7 +31,7 @@ absl::Status RunCommand(
   Print("");
   Print("$ samesum " + absl::StrJoin(words, " "));
   RETURN_IF_ERROR(FlushResults());
-  ASSIGN_OR_RETURN(Child command, StartCommand(words));
+  ASSIGN_OR_RETURN(Child command, Child::Start(words, EnvironmentWith({}, ""), /*detached=*/false));
   const auto deadline = std::chrono::steady_clock::now() + kLongest;
   while (!StopRequested() && std::chrono::steady_clock::now() < deadline) {
     if (const std::optional<int> status = command.Wait(std::chrono::milliseconds(5))) {
@@ -77,9 +73,10 @@ absl::Status TuneThroughAKill(Words tune, const Path& scratch) {
                                   .state = scratch / "state"}));
   std::list<Child> workers;
   while (workers.size() < 3) {
-    ASSIGN_OR_RETURN(Child worker, StartCommand({"worker", "--coordinator", server->address(),
-                                                 "--threads", "1", "--cache", scratch, "--quiet",
-                                                 "--parent", std::to_string(getpid())}));
+    const Words words = {
+        "worker",  "--coordinator", server->address(), "--threads", "1",
+        "--cache", scratch,         "--quiet",         "--parent",  std::to_string(getpid())};
+    ASSIGN_OR_RETURN(Child worker, Child::Start(words, EnvironmentWith({}, ""), /*detached=*/true));
     workers.push_back(std::move(worker));
   }
   tune.insert(tune.end(), {"--workers", "3", "--out", "three", "--coordinator", server->address()});

@@ -350,7 +350,7 @@ class CommandLine {
             WriteTensorBoard, tensorboard_);
     command.add_option("run", tensorboard_.run, "A run folder")->required();
     command.add_option("--output", tensorboard_.output,
-                       "A folder; default: `tensorboard` in the run's");
+                       "A folder for this run alone; default: `tensorboard` in the run's");
     command.add_flag("--follow", tensorboard_.follow, "Go on as the run grows, until Ctrl-C");
     AddJson(command, tensorboard_.json);
   }

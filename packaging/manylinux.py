@@ -68,6 +68,25 @@ def keep_symbols_apart(path: Path) -> None:
     path.write_bytes(content)
 
 
+def keep_ucx_apart(path: Path) -> None:
+    """From a UCX that an MPI has loaded, whose functions would be called in place of its own.
+
+    "vB" for "uc" leaves a name's GNU hash as it was, so the tables that find it still hold.
+    """
+    content = bytearray(path.read_bytes())
+    with path.open("rb") as file:
+        names = ELFFile(file).get_section_by_name(".dynstr")
+    place = slice(names["sh_offset"], names["sh_offset"] + names["sh_size"])
+    content[place] = re.sub(rb"(?<![a-z])uc(?=[mpst]_)", b"vB", content[place])
+    path.write_bytes(content)
+
+
+def forget_folder(path: Path, folder: Path) -> None:
+    """Libraries look there for settings and plugins, and on another machine it may be anybody's."""
+    name = bytes(folder)
+    path.write_bytes(path.read_bytes().replace(name, b"/dev/null".ljust(len(name), b"/")))
+
+
 def take_libraries(package: Path, toolchain: Path) -> set[str]:
     """Copies in what the package's binaries need. Returns the names that they had."""
     folder, taken = package / "lib", set[str]()
@@ -75,6 +94,9 @@ def take_libraries(package: Path, toolchain: Path) -> set[str]:
     binaries = [package / "bin/samesum", *package.glob("*.so"), *folder.glob("*.so")]
     for path in binaries:
         keep_symbols_apart(path)
+        if re.match(r"libuc[mpst]|libsamesum_ucx", path.name):
+            keep_ucx_apart(path)
+        forget_folder(path, toolchain)
         changes = [
             "--force-rpath",
             "--set-rpath",

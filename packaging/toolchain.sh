@@ -11,13 +11,17 @@ toolchain_packages() {
   sed -e '/^#/d' -e '/^$/d' -e "s/{platform}/$platform/" "$1"
 }
 
-use_toolchain() {
-  [[ ${CONDA_BUILD_SYSROOT:-} != "$toolchain"/* ]] || return 0
+need_micromamba() {
   if ! command -v micromamba >/dev/null; then
     echo "dev: this needs micromamba on the path. It is one file, and needs no root:" \
       "see docs/install.md" >&2
     exit 2
   fi
+}
+
+use_toolchain() {
+  [[ ${CONDA_BUILD_SYSROOT:-} != "$toolchain"/* ]] || return 0
+  need_micromamba
   local list=$lock packages
   [[ -f $list ]] || list=packaging/toolchain.txt
   mapfile -t packages < <(toolchain_packages "$list")
@@ -31,6 +35,7 @@ use_toolchain() {
 }
 
 run_lock() {
+  need_micromamba
   local packages
   mapfile -t packages < <(toolchain_packages packaging/toolchain.txt)
   rm -rf build/toolchain

@@ -132,6 +132,12 @@ class Probe {
     SSL* const tls = session.get();
     SSL_set_bio(tls, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
     SSL_set_verify(tls, SSL_VERIFY_PEER, nullptr);
+    bool wants_certificate = false;
+    const auto note_request = [](SSL*, void* flag) {
+      *static_cast<bool*>(flag) = true;
+      return 1;
+    };
+    SSL_set_cert_cb(tls, note_request, &wants_certificate);
     SSL_set_alpn_protos(tls, reinterpret_cast<const unsigned char*>("\x02h2"), 3);
     if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), host_.c_str()) != 1) {
       SSL_set1_host(tls, host_.c_str());
@@ -157,9 +163,7 @@ class Probe {
     }
     if (SSL_get_peer_cert_chain(tls) == nullptr)
       return {Obstacle::kUntrusted, reason != nullptr ? reason : "it has shown no certificate"};
-    // Only a server that admits some clients lists their authorities.
-    return {sk_X509_NAME_num(SSL_get0_peer_CA_list(tls)) > 0 ? Obstacle::kHangsUp
-                                                             : Obstacle::kNone};
+    return {wants_certificate ? Obstacle::kHangsUp : Obstacle::kNone};
   }
 
   const Clock::time_point deadline_ = Clock::now() + std::chrono::seconds(2);

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SAMESUM_BUILD", ROOT / "build"))
-SAMESUM = BUILD / "samesum"
+SAMESUM = Path(os.environ.get("SAMESUM_PROGRAM", BUILD / "samesum"))
 CNN = ROOT / "examples" / "cnn.json"
 KNOWN_ANSWERS = ROOT / "tests" / "known-answers"
 TIMEOUT = 180

@@ -167,8 +167,8 @@ def test_workers_that_are_too_small_share_the_weights_and_wait_for_more(start, t
         program = ["prlimit", f"--data={mib << 20}", SAMESUM]
         return start("worker", *cluster.flag, "--threads", 1, "--cache", tmp_path, program=program)
 
-    # With its reserve, a process needs about 350 MiB for a third of the job, and 430 for half.
-    first, second, third = worker(480), worker(385), worker(480)
+    # With its reserve, a process needs about 355 MiB for a third of the job, and 440 for half.
+    first, second, third = worker(480), worker(400), worker(480)
     cluster.train(3)
     assert "a shard of the weights" in cluster.client.errors()
     first.kill()  # The third could hold half, but the second must not be dropped for that.
@@ -177,8 +177,10 @@ def test_workers_that_are_too_small_share_the_weights_and_wait_for_more(start, t
     cluster.coordinator.kill()
     cluster.serve()
     eventually(lambda: len(events_of(cluster.run, "waiting")) > 1)
+    # The heap keeps up to 30 MiB of what the failed loads took, so a third may now be too much.
     worker(480)
-    cluster.advance(3)
+    worker(480)
+    cluster.advance(4)
     assert (second.poll(), third.poll()) == (None, None)
     cluster.finish()
 

@@ -35,6 +35,11 @@ def test_it_follows_a_run_and_replaces_only_its_own_files(tmp_path, start):
         eventually(lambda: curve(output, "scalars/a score/é") == [(1, 0.5)])
         step(math.nan)
     eventually(lambda: len(curve(output, "train/loss")) == 2)
+    ledger = tmp_path / "run/ledger.jsonl"
+    whole = ledger.rename(tmp_path / "whole")
+    ledger.write_text(whole.read_text().splitlines(keepends=True)[0])
+    eventually(lambda: len(curve(output, "train/loss")) == 1)
+    whole.rename(ledger)
     follower.terminate()
     assert follower.wait(TIMEOUT) == 0
     command("tensorboard", tmp_path / "run", "--output", output)

@@ -6,11 +6,12 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import urllib.request
 from pathlib import Path
 
 SAMESUM = Path(sys.executable).with_name("samesum")
-os.chdir("/tmp")
+os.chdir(tempfile.mkdtemp())
 
 
 def run(*command):
@@ -19,6 +20,8 @@ def run(*command):
     ).stdout
 
 
+bare = subprocess.run([f"{SAMESUM}-text"], capture_output=True, text=True, timeout=60)
+assert (bare.returncode, "extra `text`" in bare.stderr) == (2, True)
 demo = run(SAMESUM, "demo", "--out", "demo")
 service = [subprocess.Popen([SAMESUM, "serve"])]
 service += [subprocess.Popen([SAMESUM, "worker", "--threads=1", "--transport=ucx"]) for _ in "ab"]

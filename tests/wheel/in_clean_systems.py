@@ -37,7 +37,8 @@ def oldest():
     if not root.exists():
         (sysroot,) = ROOT.glob("build/toolchain/*-conda-linux-gnu/sysroot")
         run("cp", "-a", sysroot, root)
-        shutil.copy(python / "lib/libgcc_s.so.1", root / "lib64")  # As every distribution has.
+        for name in ("libgcc_s.so.1", "libstdc++.so.6", "libz.so.1"):  # As every distribution has.
+            shutil.copy(ROOT / "build/toolchain/lib" / name, root / "lib64")
         (root / python.relative_to("/")).parent.mkdir(parents=True)
         run("cp", "-a", python, root / python.relative_to("/"))
     return root, python / "bin/python"

@@ -1,5 +1,6 @@
 """Starts the programs that lie in the package `samesum`, without the time to import that."""
 
+import importlib
 import os
 import signal
 import sys
@@ -19,3 +20,16 @@ def samesum() -> None:
 
 def secrets() -> None:
     _become("samesum-secrets")
+
+
+def text() -> None:
+    try:
+        program = importlib.import_module("samesum.text.__main__")
+    except ModuleNotFoundError as error:
+        print(
+            f"samesum-text: {error}. Install samesum with its extra `text`, as in"
+            ' `pip install "$(echo samesum-*.whl)[text]"`',
+            file=sys.stderr,
+        )
+        sys.exit(2)
+    program.main()

@@ -1,4 +1,4 @@
-"""Text for language models. It needs `pip install samesum[text]`; see docs/language-models.md."""
+"""Text for language models. It needs the package's extra `text`; see docs/language-models.md."""
 
 from samesum.text._model import Tokenizer, fetch_model
 
