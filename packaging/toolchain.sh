@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Sourced by `dev`: the compiler and the libraries from conda-forge, in build/toolchain.
 
 toolchain=$PWD/build/toolchain

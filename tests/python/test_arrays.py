@@ -34,7 +34,7 @@ def test_the_package_is_an_installed_one_without_grpc_or_protobuf():
     folder = Path(samesum.__file__).parent
     assert not folder.is_relative_to(ROOT)
     assert (folder / "py.typed").exists()
-    (native,) = folder.glob("_native*.so")
+    native = samesum._native.__file__
     needs = subprocess.check_output(["ldd", native], text=True)
     assert not [name for name in ("grpc", "protobuf", "libuc") if name in needs]
     exported = subprocess.check_output(["nm", "-D", "--defined-only", native], text=True)
