@@ -50,4 +50,4 @@ def test_it_follows_a_run_and_replaces_only_its_own_files(tmp_path, start):
 def test_a_damaged_line_and_a_wrong_folder_are_named(tmp_path):
     assert "not a run folder" in command("tensorboard", tmp_path, status=2).stderr
     (tmp_path / "ledger.jsonl").write_text("{]\n")
-    assert "ledger.jsonl: line 1" in command("tensorboard", tmp_path, status=1).stderr
+    assert "ledger.jsonl: line 1" in command("tensorboard", tmp_path, status=2).stderr
