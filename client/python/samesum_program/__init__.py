@@ -11,7 +11,7 @@ def _become(name: str) -> None:
     path = Path(__file__).parent.with_name("samesum") / "bin" / name
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited.
         signal.signal(number, signal.SIG_DFL)
-    os.execv(path, [path, *sys.argv[1:]])
+    os.execv(path, [str(path), *sys.argv[1:]])
 
 
 def samesum() -> None:

@@ -27,7 +27,8 @@ from samesum.torch._wire import Reduction, Wire
 Tensors = list[Tensor]
 
 _TYPES = {getattr(torch, name): number for number, name in enumerate(TYPES)}
-_SUM, _SUM_NUMBER, _STRIDED = dist.ReduceOp.SUM, op_number("sum"), torch.strided
+_SUM: Any = dist.ReduceOp.SUM  # It equals a ReduceOp, whatever the stubs say.
+_SUM_NUMBER, _STRIDED = op_number("sum"), torch.strided
 
 
 def _reduction(opts: Any) -> Reduction:
