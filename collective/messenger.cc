@@ -48,8 +48,8 @@ absl::StatusOr<std::unique_ptr<Request>> Messenger::Start(bool sends, void* data
     return Invalid("the peer of rank %d must be another of the %d ranks, not %d", mesh_.rank,
                    mesh_.size(), peer);
   }
-  const Transfers::Handle transfer(
-      new Transfer{sends, static_cast<std::byte*>(data), count, type, tag, peer});
+  const auto transfer =
+      std::make_shared<Transfer>(sends, static_cast<std::byte*>(data), count, type, tag, peer);
   const Lock lock(mutex_);
   if (!thread_.joinable()) thread_ = std::thread(&Messenger::Serve, this);
   BreakIfFailed(transfers_.Add(transfer));

@@ -31,8 +31,10 @@ TEST_P(ResultsTest, RandomCallsMatchTheOracle) {
 
 TEST_P(ResultsTest, RandomCallsOnSharedBuffersMatchTheOracle) {
   for (const int ranks : {2, 3, 11}) {
+    const int count = 120 / ranks + 18;
     std::vector<Trial> trials;
-    for (int i = 0; i < 120 / ranks + 18; ++i) trials.emplace_back(3000 * ranks + i, ranks);
+    trials.reserve(count);
+    for (int i = 0; i < count; ++i) trials.emplace_back(3000 * ranks + i, ranks);
     OnRanks(ranks, [&](Communicator& group) {
       Array memory, wanted;
       // Now and then a rank brings the heap's.

@@ -2,10 +2,11 @@
 
 import re
 
+import pytest
 from harness import BUILD, ROOT, needs_cuda
 from support import python
 
-pytestmark = needs_cuda
+pytestmark = [needs_cuda, pytest.mark.slow]
 
 SIZES = {"n_layer": 1, "n_head": 2, "n_embd": 16, "n_positions": 8, "vocab_size": 50}
 START = "from bench.gpu.gpt2 import *; folder = Path(sys.argv[1]); "

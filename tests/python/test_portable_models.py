@@ -22,7 +22,8 @@ def test_each_model_has_its_known_answers():
 
 
 @pytest.mark.parametrize(
-    ("capability", "isa", "threads"), [("default", "reference", 1), ("avx2", NARROW, 3)]
+    ("capability", "isa", "threads"),
+    [pytest.param("default", "reference", 1, marks=pytest.mark.slow), ("avx2", NARROW, 3)],
 )
 def test_instruction_sets_and_threads_change_no_bit(capability, isa, threads):
     run = python(
@@ -37,7 +38,10 @@ def test_instruction_sets_and_threads_change_no_bit(capability, isa, threads):
     assert json.loads(run.stdout) == KNOWN["whole"]
 
 
-@pytest.mark.parametrize(("ranks", "capability", "isa"), [(2, "default", ""), (3, "avx2", NARROW)])
+@pytest.mark.parametrize(
+    ("ranks", "capability", "isa"),
+    [pytest.param(2, "default", "", marks=pytest.mark.slow), (3, "avx2", NARROW)],
+)
 def test_ranks_change_no_bit(ranks, capability, isa):
     run = torchrun(
         ranks, PROGRAM, "--grains", ATEN_CPU_CAPABILITY=capability, SAMESUM_ISA=isa, timeout=600
