@@ -12,21 +12,13 @@ from bench import mpi
 from bench.common import PROGRAMS, SAMESUM, figure, output_of, table
 
 SIZES = {"64 B": 64, "4 KiB": 4 << 10, "256 KiB": 256 << 10, "4 MiB": 4 << 20, "64 MiB": 64 << 20}
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
 HEAP, SHARED = 1, 2  # The sides of mpi_allreduce.cc, after MPI's.
 Times = list[list[float]]
 
 
-def on_loopback(*command: object) -> list[object]:
-    return ["env", *(f"{name}={value}" for name, value in LOOPBACK.items()), *command]
-
-
-def library(*flags: object) -> list[object]:
-    return on_loopback(SAMESUM, "bench", "allreduce", *flags, "--bytes")
-
-
 def in_torch(backend: str, ranks: int) -> list[object]:
-    return on_loopback(sys.executable, "-m", "bench.torch_allreduce", backend, ranks)
+    program = [sys.executable, "-m", "bench.torch_allreduce", backend, ranks]
+    return ["env", "GLOO_SOCKET_IFNAME=lo", *program]
 
 
 def loopback_bytes() -> int:
@@ -106,7 +98,8 @@ def run_other_calls(rounds: int) -> str:
 
 
 def run_crowded(rounds: int) -> str:
-    commands = library("--ranks", 8, "--transport", "shm"), in_torch("gloo", 8)
+    library = [SAMESUM, "bench", "allreduce", "--ranks", 8, "--transport", "shm", "--bytes"]
+    commands = library, in_torch("gloo", 8)
     turns = [[time_sizes(command)[0] for command in commands] for _ in range(rounds)]
     ours, gloo = map(medians, zip(*turns, strict=True))
     rows = [
@@ -128,13 +121,13 @@ def run_backend(rounds: int) -> str:
 def measure_memory(_rounds: int) -> str:
     def extra(transport: str, ranks: int, size: int) -> str:
         flags = ["--transport", transport, "--ranks", ranks, "--bytes", size, "--json"]
-        result = json.loads(output_of([SAMESUM, "bench", "allreduce", *flags], LOOPBACK))
+        result = json.loads(output_of([SAMESUM, "bench", "allreduce", *flags]))
         return f"{result['extra_memory_bytes'] / (1 << 20):.1f}"
 
     cases = [(2, 4), (2, 1024), (8, 64), (16, 64), (64, 16)]
     return table(
         ["Extra MiB", *(f"{ranks} ranks, {mib} MiB" for ranks, mib in cases)],
-        ([kind, *(extra(kind, n, mib << 20) for n, mib in cases)] for kind in ("shm", "ucx")),
+        ([kind, *(extra(kind, n, mib << 20) for n, mib in cases)] for kind in ("shm", "tcp")),
     )
 
 

@@ -37,7 +37,7 @@ class Mpi(NamedTuple):
         settings = self.settings | (self.over_tcp if tcp else {})
         settings["PATH"] = f"{self.prefix / 'bin'}:{os.environ['PATH']}"
         words = [f"{name}={value}" for name, value in settings.items()]
-        return ["env", *words, "mpiexec", "-n", 2, program, "ucx" if tcp else "shm"]
+        return ["env", *words, "mpiexec", "-n", 2, program, "tcp" if tcp else "shm"]
 
 
 INTEL = PREFIXES / "impi_rt"

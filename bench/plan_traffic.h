@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "collective/network.h"
+#include "collective/network/carrier.h"
 #include "collective/schedule.h"
 
 namespace samesum::collective {

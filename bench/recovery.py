@@ -67,7 +67,7 @@ def one_round(transport: str) -> dict[str, float]:
 def run(rounds: int) -> str:
     columns = ["Nothing", "SIGKILL", "SIGSTOP", "SIGTERM", "A join"]
     rows = []
-    for transport in ("shm", "ucx"):
+    for transport in ("shm", "tcp"):
         results = [one_round(transport) for _ in range(rounds)]
         gaps = [[result[name] for result in results] for name in columns]
         rows.append([transport, *(f"{median(g):.2f} ({max(g):.2f})" for g in gaps)])

@@ -75,7 +75,7 @@ def seconds_on(count: int) -> float:
             command = [str(SAMESUM), "bench", "allreduce", "--bytes", str(BUFFER_BYTES)]
             process = subprocess.Popen(
                 ["ip", "netns", "exec", name, *command],
-                env=os.environ | place | {"UCX_TLS": "tcp"},
+                env=os.environ | place,
                 stdout=subprocess.PIPE,
                 text=True,
             )

@@ -79,7 +79,7 @@ absl::Status LocalCluster::StartGpus(const ClusterFlags& flags, TransportKind tr
 absl::Status LocalCluster::StartCpus(const ClusterFlags& flags, TransportKind transport) {
   ASSIGN_OR_RETURN(const Device* const device, OpenDevice(-1, flags.isa));
   const bool for_processes =
-      transport == TransportKind::kSharedMemory || transport == TransportKind::kUcx;
+      transport != TransportKind::kAuto && transport != TransportKind::kThreads;
   workers_ = flags.workers > 0 ? flags.workers : std::max(UsableCpus(), flags.processes);
   const int processes = flags.processes > 0 ? flags.processes : for_processes ? workers_ : 1;
   if (processes > workers_)

@@ -214,9 +214,10 @@ class CommandLine {
         command
             .add_option("--processes", flags.processes, "To spread the workers over; default: 1")
             ->transform(Between(1, kMaxThreads));
-    CLI::Option* const transport = AddTransport(command, flags.transport,
-                                                "threads, shm or ucx. The last two make each "
-                                                "worker a process, unless --processes is given");
+    CLI::Option* const transport =
+        AddTransport(command, flags.transport,
+                     "threads, shm, tcp or ucx. The last three make each "
+                     "worker a process, unless --processes is given");
     if (!remote) return;
     command.add_option("--coordinator", flags.coordinator, "Run there, at HOST:PORT")
         ->excludes(isa, processes, transport);
@@ -377,7 +378,7 @@ class CommandLine {
     command
         .add_option("--ranks", bench_.ranks, "Default: those of mpirun, srun or torchrun, else 2")
         ->transform(Between(1, kMaxThreads));
-    AddTransport(command, bench_.transport, "threads, shm or ucx");
+    AddTransport(command, bench_.transport, "threads, shm, tcp or ucx");
     command.add_option("--bytes", bench_.bytes, "The sizes to time")
         ->transform(Between(1, int64_t{1} << 32))
         ->capture_default_str();
@@ -417,7 +418,7 @@ class CommandLine {
     command.add_option("--gpu", worker_.gpu)->group("");
     command.add_flag("--quiet", worker_.quiet)->group("");
     command.add_option("--cache", worker_.cache, "For fetched data; default: ~/.cache/samesum");
-    AddTransport(command, worker_.transport, "To processes on this host: shm or ucx");
+    AddTransport(command, worker_.transport, "To processes on this host: shm, tcp or ucx");
     command
         .add_option("--timeout", worker_.timeout_seconds,
                     "Seconds to wait for other workers in a step")

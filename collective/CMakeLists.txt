@@ -1,9 +1,10 @@
 samesum_part(collective
   SOURCES
     arguments.cc c_api.cc c_requests.cc call.cc call_queue.cc communicator.cc engine.cc environment.cc
-    hierarchy.cc launch.cc loans.cc mesh.cc messenger.cc network.cc rendezvous.cc ring_writer.cc rings.cc
-    routes.cc schedule.cc secret.cc segments.cc shared_buffers.cc shares.cc stores.cc transfers.cc waiter.cc
+    hierarchy.cc launch.cc loans.cc mesh.cc messenger.cc rendezvous.cc ring_writer.cc rings.cc
+    schedule.cc secret.cc segments.cc shared_buffers.cc shares.cc stores.cc transfers.cc waiter.cc
     gpu/gate.cc gpu/gpu_rank.cc gpu/nccl_engine.cc gpu/pattern.cc gpu/staging.cc gpu/watchdog.cc
+    network/choice.cc network/network.cc network/routes.cc network/tcp.cc network/tcp_join.cc
   PUBLIC samesum_kernels
   PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
 
@@ -25,7 +26,7 @@ set_target_properties(samesum_library PROPERTIES
   OUTPUT_NAME samesum EXPORT_NAME samesum VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 if(ucx_FOUND)
-  add_library(samesum_ucx MODULE ucx/module.cc)
+  add_library(samesum_ucx MODULE network/ucx.cc)
   target_include_directories(samesum_ucx
     PRIVATE $<TARGET_PROPERTY:samesum_collective,INTERFACE_INCLUDE_DIRECTORIES>)
   target_link_libraries(samesum_ucx PRIVATE samesum_base PkgConfig::ucx)

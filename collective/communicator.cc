@@ -34,7 +34,6 @@ class Group final : public Communicator {
     std::unique_ptr<Group> group(new Group(std::move(mesh), std::move(options), rendezvous.key()));
     // This also connects the links by which news of a failure will travel.
     RETURN_IF_ERROR(group->mesh_.WithRouteAdvice(group->gpu_.Connect(*group)));
-    RETURN_IF_ERROR(group->FitChunksToTheDelay());
     return group;
   }
 
@@ -247,24 +246,6 @@ class Group final : public Communicator {
   Group(Mesh mesh, GroupOptions options, std::string key)
       : mesh_(std::move(mesh)), options_(std::move(options)), key_(std::move(key)) {}
 
-  // Two chunks travel at once, so they must cover a network's delay. Larger ones leave the cache.
-  absl::Status FitChunksToTheDelay() {
-    constexpr int64_t kLeastBytes = 64 << 10;
-    constexpr int64_t kBytesPerNanosecond = 8;
-    if (!mesh_.network || mesh_.link_bytes <= kLeastBytes) return absl::OkStatus();
-    std::array<Clock::duration, 3> delays{};
-    for (Clock::duration& delay : delays) {
-      const Clock::time_point start = Clock::now();
-      RETURN_IF_ERROR(Meet({}));
-      delay = Clock::now() - start;
-    }
-    std::ranges::sort(delays);
-    int64_t bytes = std::chrono::nanoseconds(delays[1]).count() * kBytesPerNanosecond;
-    RETURN_IF_ERROR(AllReduce(&bytes, &bytes, 1, DataType::kInt64, Op::kMax, {}, {}));
-    chunk_link_bytes_ = std::clamp(bytes, kLeastBytes, mesh_.link_bytes);
-    return absl::OkStatus();
-  }
-
   absl::Status Perform(Call call, const void* send, void* receive, Stream stream,
                        Leaves leaves = {}) {
     RETURN_IF_ERROR(Synchronize());
@@ -459,8 +440,7 @@ class Group final : public Communicator {
     constexpr size_t kMostPlans = 256;
     auto found = plans_.find(done);
     if (found == plans_.end()) {
-      absl::StatusOr<Plan> plan = MakePlan(hierarchy_, rank(), done, cuts, chunk_link_bytes_);
-      if (!plan.ok()) plan = MakePlan(hierarchy_, rank(), done, cuts, mesh_.link_bytes);
+      absl::StatusOr<Plan> plan = MakePlan(hierarchy_, rank(), done, cuts, mesh_.link_bytes);
       if (!plan.ok()) return Refuse(announced, plan.status());
       // A plan's size grows with the ranks.
       if (plans_.size() >= std::clamp<size_t>(kMostPlans * 16 / size(), 8, kMostPlans))
@@ -476,7 +456,6 @@ class Group final : public Communicator {
   const Hierarchy hierarchy_{mesh_.hosts};
   Waiter waiter_{mesh_, options_};
   Engine engine_{mesh_, waiter_};
-  int64_t chunk_link_bytes_ = mesh_.link_bytes;  // The same on all ranks.
   std::map<Call, Plan> plans_;
   std::vector<const void*> inputs_;
   int splits_ = 0;

@@ -10,7 +10,7 @@ namespace {
 
 static_assert(sizeof(Call) == kHeaderBytes);
 
-Call Announced(std::span<const std::byte> message) {
+Call Announced(Bytes message) {
   Call call;
   if (message.size() >= sizeof call) std::memcpy(&call, message.data(), sizeof call);
   return call;
@@ -59,7 +59,7 @@ const std::byte* Engine::From(const Chunk& chunk, const Place& place) const {
     if (arrival.first_borrowed < 0) return arrival.bytes + place.offset;
     // Nothing is read across the end of a piece.
     size_t offset = place.offset;
-    const Loans::Bytes* piece = &borrowed_[arrival.first_borrowed];
+    const Bytes* piece = &borrowed_[arrival.first_borrowed];
     while (offset >= piece->size()) offset -= piece++->size();
     return piece->data() + offset;
   }
@@ -79,7 +79,7 @@ absl::Status Engine::Send(const Call& call, const Chunk& chunk, const Stage& sta
     pieces_.clear();
     for (const Exchange::Piece& piece : exchange.pieces)
       pieces_.emplace_back(From(chunk, piece.from), piece.bytes);
-    Loans::Bytes loans;
+    Bytes loans;
     if (loans_.AreWorthIt(exchange.peer, exchange.sent_bytes) &&
         (!stage.overwrites_what_it_sends || std::ranges::find(inputs, output) == inputs.end())) {
       loans = loans_.Lend(exchange.peer, pieces_);
@@ -94,23 +94,14 @@ absl::Status Engine::Send(const Call& call, const Chunk& chunk, const Stage& sta
 }
 
 absl::Status Engine::Post(const Call& header, int peer, int64_t bytes,
-                          std::span<const Loans::Bytes> pieces) {
+                          std::span<const Bytes> pieces) {
   Link& link = *mesh_.links[peer];
-  std::byte* message = link.TryReserve(kHeaderBytes + bytes);
-  if (message == nullptr) {
-    RETURN_IF_ERROR(waiter_.Wait([&](std::vector<int>& late) {
-      message = link.TryReserve(kHeaderBytes + bytes);
-      if (message == nullptr) late.push_back(peer);
-    }));
-  }
-  std::memcpy(message, &header, kHeaderBytes);
-  message += kHeaderBytes;
-  for (const Loans::Bytes piece : pieces) {
-    link.Fill(message, piece.data(), std::ssize(piece));
-    message += piece.size();
-  }
-  link.Commit();
-  return absl::OkStatus();
+  bool sent = link.TrySend(&header, pieces, bytes);
+  if (sent) return absl::OkStatus();
+  return waiter_.Wait([&](std::vector<int>& late) {
+    sent = sent || link.TrySend(&header, pieces, bytes);
+    if (!sent) late.push_back(peer);
+  });
 }
 
 absl::Status Engine::Receive(const Call& call, std::span<const Exchange> exchanges) {
@@ -122,7 +113,7 @@ absl::Status Engine::Receive(const Call& call, std::span<const Exchange> exchang
   RETURN_IF_ERROR(waiter_.Wait([&](std::vector<int>& late) {
     for (size_t i = 0; i < arrivals_.size() && accepted.ok(); ++i) {
       if (arrivals_[i].bytes != nullptr) continue;
-      const Loans::Bytes message = mesh_.links[exchanges[i].peer]->TryPeek();
+      const Bytes message = mesh_.links[exchanges[i].peer]->TryPeek();
       if (message.empty()) {
         late.push_back(exchanges[i].peer);
       } else if (!(accepted = Accept(call, exchanges[i], message, arrivals_[i])).ok()) {
@@ -133,7 +124,7 @@ absl::Status Engine::Receive(const Call& call, std::span<const Exchange> exchang
   return accepted.ok() ? accepted : waiter_.Fail(accepted);
 }
 
-absl::Status Engine::Accept(const Call& call, const Exchange& exchange, Loans::Bytes message,
+absl::Status Engine::Accept(const Call& call, const Exchange& exchange, Bytes message,
                             Arrival& arrival) {
   const Call theirs = Announced(message);
   arrival.bytes = message.data() + kHeaderBytes;
@@ -176,8 +167,7 @@ void Engine::Work(const Reducer& reducer, const Chunk& chunk, const Stage& stage
   for (const Exchange& exchange : stage.exchanges) mesh_.links[exchange.peer]->Release();
 }
 
-absl::Status Engine::Disagreement(const Call& call, int peer,
-                                  std::span<const std::byte> message) const {
+absl::Status Engine::Disagreement(const Call& call, int peer, Bytes message) const {
   const Call theirs = Announced(message);
   std::pair<int, std::string> sides[] = {{mesh_.rank, call.Text()}, {peer, theirs.Text()}};
   std::ranges::sort(sides);

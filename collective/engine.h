@@ -45,22 +45,20 @@ class Engine {
   const std::byte* From(const Chunk& chunk, const Place& place) const;
   static std::byte* To(const Chunk& chunk, const Place& place);
   absl::Status Send(const Call& call, const Chunk& chunk, const Stage& stage);
-  absl::Status Post(const Call& header, int peer, int64_t bytes,
-                    std::span<const Loans::Bytes> pieces);
+  absl::Status Post(const Call& header, int peer, int64_t bytes, std::span<const Bytes> pieces);
   absl::Status Receive(const Call& call, std::span<const Exchange> exchanges);
-  absl::Status Accept(const Call& call, const Exchange& exchange, Loans::Bytes message,
-                      Arrival& arrival);
+  absl::Status Accept(const Call& call, const Exchange& exchange, Bytes message, Arrival& arrival);
   absl::Status ReturnLoans(const Call& call);
   void Work(const Reducer& reducer, const Chunk& chunk, const Stage& stage);
-  absl::Status Disagreement(const Call& call, int peer, std::span<const std::byte> message) const;
+  absl::Status Disagreement(const Call& call, int peer, Bytes message) const;
 
   const Mesh& mesh_;
   Waiter& waiter_;
   std::vector<std::byte> scratch_;
   Loans loans_{mesh_};
-  std::vector<Loans::Bytes> pieces_;
+  std::vector<Bytes> pieces_;
   std::vector<Arrival> arrivals_;  // Of the stage at hand.
-  std::vector<Loans::Bytes> borrowed_;
+  std::vector<Bytes> borrowed_;
   std::vector<Exchange> returns_;
   std::vector<Term> terms_;
   std::atomic<int64_t> sent_bytes_ = 0;

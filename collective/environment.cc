@@ -85,8 +85,9 @@ absl::StatusOr<TransportKind> ParseTransportKind(const std::string& name) {
   if (lower == "auto") return TransportKind::kAuto;
   if (lower == "threads") return TransportKind::kThreads;
   if (lower == "shm") return TransportKind::kSharedMemory;
+  if (lower == "tcp") return TransportKind::kTcp;
   if (lower == "ucx") return TransportKind::kUcx;
-  return Invalid("the transport must be auto, threads, shm or ucx, not %s", Quoted(name));
+  return Invalid("the transport must be auto, threads, shm, tcp or ucx, not %s", Quoted(name));
 }
 
 }  // namespace samesum

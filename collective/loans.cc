@@ -14,7 +14,7 @@ void Note(std::vector<int>& peers, int peer) {
 
 }  // namespace
 
-Loans::Bytes Loans::Lend(int peer, std::span<const Bytes> pieces) {
+Bytes Loans::Lend(int peer, std::span<const Bytes> pieces) {
   payload_.clear();
   for (const Bytes piece : pieces) {
     // A payload must stay smaller than what it stands for.

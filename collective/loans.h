@@ -17,8 +17,6 @@ namespace samesum::collective {
 // One rank's, in one call after another.
 class Loans {
  public:
-  using Bytes = std::span<const std::byte>;
-
   // `mesh` must outlive the object.
   explicit Loans(const Mesh& mesh) : mesh_(mesh) {}
 

@@ -1,6 +1,5 @@
 #include "collective/mesh.h"
 
-#include <absl/strings/str_join.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,9 +9,9 @@
 #include "base/machine.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "collective/launch.h"
-#include "collective/network.h"
-#include "collective/routes.h"
+#include "collective/network/choice.h"
+#include "collective/network/network.h"
+#include "collective/network/routes.h"
 #include "collective/secret.h"
 #include "collective/segments.h"
 #include "collective/shared_buffers.h"
@@ -29,6 +28,7 @@ enum : uint8_t {
   kThreadsOnly,
   kAddresses,
   kProbe,
+  kWish,
   kPlaceFields
 };
 
@@ -37,12 +37,15 @@ std::string PlaceInfo(const GroupOptions& options, const Routes& routes,
   // Containers reuse process ids, and a forked child inherits the key.
   static const std::string library = RandomKey();
   const std::string own = absl::StrFormat("rank %d", options.rank);
+  const bool apart =
+      options.transport == TransportKind::kTcp || options.transport == TransportKind::kUcx;
   return Pack(
-      {MachineId(), options.transport == TransportKind::kUcx ? own : "host " + options.host,
+      {MachineId(), apart ? own : "host " + options.host,
        options.transport == TransportKind::kSharedMemory ? own : library + std::to_string(getpid()),
        Printable(absl::StrFormat("process %d on %s", getpid(), HostName())),
        options.transport == TransportKind::kThreads ? "yes" : "", Pack(routes.addresses()),
-       probe.Text()});
+       probe.Text(),
+       std::string(1, static_cast<char>(WishOf(options).value_or(CarrierWish::kNone)))});
 }
 
 // Chunks that stay in the second-level cache are fastest in shared memory, and larger ones save
@@ -92,40 +95,42 @@ std::set<std::string> InterfacesToOtherMachines(const std::vector<Fields>& place
   return interfaces;
 }
 
-std::string RouteAdvice(const std::set<std::string>& interfaces) {
-  std::string used = Printable(Variable("UCX_NET_DEVICES"));
-  if (used.empty()) used = absl::StrJoin(interfaces, ",");
-  return absl::StrFormat(
-      "if it is running, there is no route to it from %s%s: set UCX_NET_DEVICES on each host to "
-      "the interface that reaches the others, and let UCX_TCP_PORT_RANGE through the firewall",
-      Printable(HostName()), used.empty() ? "" : " over " + used);
+absl::StatusOr<std::unique_ptr<Network>> OpenNetwork(Mesh& mesh, const std::vector<Fields>& places,
+                                                     const Routes& routes, const std::string& key,
+                                                     const GroupOptions& options) {
+  if (std::ranges::max(mesh.hosts) == 0) return nullptr;
+  ASSIGN_OR_RETURN(CarrierWish wish, WishOf(options));
+  for (const Fields& place : places)
+    wish = std::max(wish, static_cast<CarrierWish>(place[kWish][0]));
+  const bool one_machine = std::ranges::all_of(
+      places, [&](const Fields& place) { return place[kMachine] == places[0][kMachine]; });
+  const std::set<std::string> interfaces = InterfacesToOtherMachines(places, mesh.rank, routes);
+  if (!one_machine) mesh.route_advice = RouteAdvice(wish, interfaces);
+  ASSIGN_OR_RETURN(const OpenCarrier carrier, CarrierFor(wish));
+  return Network::Open(carrier,
+                       {mesh.rank, options.size, Prove(key, "network"), one_machine, interfaces});
 }
 
 absl::StatusOr<std::unique_ptr<Network>> ConnectHosts(Mesh& mesh, const std::vector<Fields>& places,
-                                                      const Routes& routes,
-                                                      Rendezvous& rendezvous) {
-  absl::StatusOr<std::unique_ptr<Network>> network = nullptr;
-  if (std::ranges::max(mesh.hosts) > 0) {
-    const bool one_machine = std::ranges::all_of(
-        places, [&](const Fields& place) { return place[kMachine] == places[0][kMachine]; });
-    const std::set<std::string> interfaces = InterfacesToOtherMachines(places, mesh.rank, routes);
-    if (!one_machine) mesh.route_advice = RouteAdvice(interfaces);
-    network = OpenNetwork({mesh.rank, static_cast<int>(places.size()),
-                           Prove(rendezvous.key(), "network"), one_machine, interfaces});
-  }
+                                                      const Routes& routes, Rendezvous& rendezvous,
+                                                      const GroupOptions& options) {
+  absl::StatusOr<std::unique_ptr<Network>> network =
+      OpenNetwork(mesh, places, routes, rendezvous.key(), options);
   const std::string address = network.ok() && *network ? (*network)->address() : "";
   const bool borrows = std::ranges::find(mesh.process_ids, 0) == mesh.process_ids.end();
   ASSIGN_OR_RETURN(
-      Fields addresses,
+      const Fields infos,
       rendezvous.Swap(Pack({address, MessageOf(network.status()), borrows ? "yes" : ""})));
-  for (int peer = 0; peer < std::ssize(addresses); ++peer) {
-    const Fields info = Unpack(addresses[peer], 3);
+  std::vector<Contact> contacts;
+  for (int peer = 0; peer < options.size; ++peer) {
+    const Fields info = Unpack(infos[peer], 3);
     if (!info[1].empty()) return absl::InternalError(mesh.NameOf(peer) + ": " + info[1]);
     const bool here = mesh.hosts[peer] == mesh.hosts[mesh.rank];
-    addresses[peer] = here ? "" : info[0];
+    contacts.push_back({here ? "" : info[0], mesh.NameOf(peer)});
     mesh.borrows.push_back(here && !info[2].empty() ? 1 : 0);
   }
-  if (*network) (*network)->SetAddresses(std::move(addresses));
+  if (*network)
+    RETURN_IF_ERROR(mesh.WithRouteAdvice((*network)->Connect(contacts, Backoff(options))));
   return network;
 }
 
@@ -159,7 +164,7 @@ absl::StatusOr<Mesh> Mesh::Connect(Rendezvous& rendezvous, const GroupOptions& o
     mesh.process_ids.push_back(here ? SharingProbe::ProcessOf(places[peer][kProbe]) : -1);
   }
   mesh.link_bytes = LinkBytes(mesh.hosts);
-  ASSIGN_OR_RETURN(mesh.network, ConnectHosts(mesh, places, routes, rendezvous));
+  ASSIGN_OR_RETURN(mesh.network, ConnectHosts(mesh, places, routes, rendezvous, options));
 
   for (int a = 0; a < options.size; ++a) {
     for (int b = 0; b < options.size && !places[a][kThreadsOnly].empty(); ++b) {

@@ -85,38 +85,37 @@ class RingLink final : public Link {
         peer_sleeper_(signals.sleepers[channel]),
         alive_(std::move(alive)) {}
 
-  std::byte* TryReserve(int64_t bytes) override {
-    const int64_t record = RecordBytes(bytes);
+  bool TrySend(const void* header, std::span<const Bytes> pieces, int64_t bytes) override {
+    const int64_t record = RecordBytes(kHeaderBytes + bytes);
     SAMESUM_CHECK(2 * record < out_.capacity);
-    reserved_ = out_.After(record > out_.ToTheEnd() ? out_.ToTheEnd() : 0);
-    reserved_bytes_ = bytes;
+    const RingEnd place = out_.After(record > out_.ToTheEnd() ? out_.ToTheEnd() : 0);
     // The mark of the record after it needs room too.
-    const int64_t must_be_read = reserved_.position + record + kApart - out_.capacity;
+    const int64_t must_be_read = place.position + record + kApart - out_.capacity;
     if (seen_read_ < must_be_read && (seen_read_ = out_.head->read.load()) < must_be_read)
-      return nullptr;
-    reserved_.After(record).Mark().store(0, std::memory_order_relaxed);
-    return reserved_.Record() + kMessageAt;
-  }
+      return false;
+    place.After(record).Mark().store(0, std::memory_order_relaxed);
+    std::memcpy(place.Record() + kMessageAt, header, kHeaderBytes);
+    std::byte* to = place.Record() + kMessageAt + kHeaderBytes;
+    for (const Bytes piece : pieces) {
+      writer_.Copy(to, piece.data(), std::ssize(piece));
+      to += piece.size();
+    }
 
-  void Fill(std::byte* to, const std::byte* from, int64_t bytes) override {
-    writer_.Copy(to, from, bytes);
-  }
-
-  void Commit() override {
     // The answer may be there already, and can come while this store waits for its cache line.
     __builtin_prefetch(in_.Record());
     __builtin_prefetch(in_.Record() + 64);
-    reserved_.Mark().store(reserved_bytes_);
-    if (reserved_.position != out_.position) out_.Mark().store(kSkip);
-    out_ = reserved_.After(RecordBytes(reserved_bytes_));
+    place.Mark().store(kHeaderBytes + bytes);
+    if (place.position != out_.position) out_.Mark().store(kSkip);
+    out_ = place.After(record);
     // Takes the lines that the next two short messages will need, so that they need not wait.
     for (const int ahead : {64, 128, 192, 256}) PrefetchToWrite(out_.After(ahead).Record());
     peer_sleeper_.Wake();
+    return true;
   }
 
   bool HasSent() override { return true; }
 
-  std::span<const std::byte> TryPeek() override {
+  Bytes TryPeek() override {
     __builtin_prefetch(in_.Record() + 64);
     if (in_.Mark().load() == kSkip) in_ = in_.After(in_.ToTheEnd());
     const int64_t mark = in_.Mark().load();
@@ -146,8 +145,6 @@ class RingLink final : public Link {
   RingEnd out_;
   RingEnd in_;
   RingWriter writer_;
-  RingEnd reserved_{};
-  int64_t reserved_bytes_ = 0;
   int64_t told_read_ = 0;
   int64_t seen_read_ = 0;  // A look at the real one costs a cache miss.
   RankSignals& peer_signals_;

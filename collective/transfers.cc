@@ -16,9 +16,10 @@ bool Takes(const Transfer& receive, int from, int tag) {
   return receive.tag == tag && (receive.peer == from || receive.peer == Communicator::kAnyRank);
 }
 
-void Store(Transfer& receive, std::span<const std::byte> bytes) {
+void Store(Transfer& receive, Bytes bytes) {
   SAMESUM_CHECK(receive.moved + std::ssize(bytes) <= receive.bytes());
-  std::ranges::copy(bytes, receive.data + receive.moved);
+  // GCC 12's ranges::copy would take a byte at a time.
+  std::copy_n(bytes.data(), bytes.size(), receive.data + receive.moved);
   receive.moved += std::ssize(bytes);
 }
 
@@ -98,11 +99,10 @@ absl::Status Transfers::Progress() {
 
 absl::Status Transfers::Read(int rank, Peer& peer) {
   static_assert(sizeof(Header) == kHeaderBytes);
-  for (std::span<const std::byte> message; !(message = peer.link->TryPeek()).empty();
-       peer.link->Release()) {
+  for (Bytes message; !(message = peer.link->TryPeek()).empty(); peer.link->Release()) {
     Header header{};
     std::memcpy(&header, message.data(), sizeof header);
-    const std::span<const std::byte> bytes = message.subspan(sizeof header);
+    const Bytes bytes = message.subspan(sizeof header);
     if (header.kind == Header::kGrant) {
       peer.to_send.push_back(peer.offered.at(header.offer));
       peer.offered.erase(header.offer);
@@ -158,11 +158,8 @@ void Transfers::Write(Peer& peer) {
 
 bool Transfers::TryWrite(Peer& peer, const Header& header, Transfer& transfer, int64_t most_bytes) {
   const int64_t bytes = std::min(transfer.bytes() - transfer.moved, most_bytes);
-  std::byte* const message = peer.link->TryReserve(kHeaderBytes + bytes);
-  if (message == nullptr) return false;
-  std::memcpy(message, &header, sizeof header);
-  if (bytes > 0) peer.link->Fill(message + kHeaderBytes, transfer.data + transfer.moved, bytes);
-  peer.link->Commit();
+  const Bytes piece(transfer.data + transfer.moved, bytes);
+  if (!peer.link->TrySend(&header, {&piece, bytes > 0 ? 1U : 0U}, bytes)) return false;
   transfer.moved += bytes;
   sent_bytes_ += kHeaderBytes + bytes;
   return true;

@@ -13,6 +13,8 @@
 
 namespace samesum::collective {
 
+using Bytes = std::span<const std::byte>;
+
 // Every message starts with this many bytes of header. What follows is aligned to a cache line.
 inline constexpr int64_t kHeaderBytes = 32;
 
@@ -34,16 +36,14 @@ class Link {
  public:
   virtual ~Link() = default;
 
-  // Room for the next message, or null while there is none. Commit sends it.
-  virtual std::byte* TryReserve(int64_t bytes) = 0;
-  // A memcpy into that room.
-  virtual void Fill(std::byte* to, const std::byte* from, int64_t bytes) = 0;
-  virtual void Commit() = 0;
-  // Whether all that was committed is on its way, and needs no more Progress.
+  // Sends kHeaderBytes at `header`, and then `pieces`, which have `bytes` in all. They are free
+  // again on return. False while there is no room.
+  virtual bool TrySend(const void* header, std::span<const Bytes> pieces, int64_t bytes) = 0;
+  // Whether all that was sent is on its way, and needs no more Progress.
   virtual bool HasSent() = 0;
 
   // The oldest message, or an empty span. It stays valid until Release.
-  virtual std::span<const std::byte> TryPeek() = 0;
+  virtual Bytes TryPeek() = 0;
   virtual void Release() = 0;
 
   // The peer's latest notice, if it is new, or tells of a failure.

@@ -29,7 +29,6 @@ x-caller: &caller
   environment:
     SAMESUM_TLS_CA: /run/secrets/ca.crt
     SAMESUM_TOKEN_FILE: /run/secrets/token
-    UCX_TLS: tcp # Containers share no memory.
   secrets: [ca.crt, token]
   networks: [cluster]
   depends_on:

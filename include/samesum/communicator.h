@@ -17,15 +17,16 @@
 
 namespace samesum {
 
-// How ranks on one host talk. Between hosts it is always UCX.
+// How ranks on one host talk. Between hosts it is TCP or UCX, as docs/collectives.md says.
 enum class TransportKind : uint8_t {
   kAuto,  // kThreads if they are in one process, else kSharedMemory.
   kThreads,
   kSharedMemory,
   kUcx,
+  kTcp,
 };
 
-// From "auto", "threads", "shm" or "ucx".
+// From "auto", "threads", "shm", "tcp" or "ucx".
 SAMESUM_EXPORT absl::StatusOr<TransportKind> ParseTransportKind(const std::string& name);
 
 struct SAMESUM_EXPORT GroupOptions {

@@ -79,7 +79,7 @@ typedef struct {
   const samesumStore_t* store; /* or a store. Both are used only until the group has formed. */
   const char* name;
   const char* secret;
-  const char* transport; /* "auto", "threads", "shm" or "ucx". */
+  const char* transport; /* "auto", "threads", "shm", "tcp" or "ucx". */
   int64_t timeoutMs;
   int gpu; /* Of this rank's buffers, as CUDA numbers them, or SAMESUM_NO_GPU. */
 } samesumConfig_t;

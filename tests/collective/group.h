@@ -23,6 +23,7 @@ struct Wiring {
 inline const std::vector<Wiring> kWirings = {
     {"threads", TransportKind::kThreads},
     {"shm", TransportKind::kSharedMemory},
+    {"tcp", TransportKind::kTcp},
     {"ucx", TransportKind::kUcx},
     // Hosts of 2, 3, 3, ... ranks, and the first comes back later.
     {"mixed", TransportKind::kAuto, [](int rank) { return (rank + 1) / 3 % 3; }}};

@@ -8,10 +8,10 @@
 
 #include "base/descriptor.h"
 #include "collective/backoff.h"
-#include "collective/network.h"
 #include "collective/secret.h"
 #include "collective/segments.h"
 #include "tests/collective/group.h"
+#include "tests/collective/networks.h"
 
 namespace samesum::collective {
 namespace {
@@ -46,27 +46,55 @@ TEST(StrangersTest, GetNoSharedMemory) {
   EXPECT_EQ(answers[1].revents, POLLIN);
 }
 
-TEST(StrangersTest, GetNoMessageThroughTheNetwork) {
+TEST(StrangersTest, GetNoMessageThroughUcx) {
   const std::string token = RandomKey();
   const auto open = [](int rank, const std::string& proof) {
-    return OpenNetwork({rank, 3, proof, /*loopback=*/true}).value();
+    return OpenOnLoopback(CarrierWish::kUcx, rank, 3, proof);
   };
   std::unique_ptr<Network> ends[] = {open(0, token), open(1, RandomKey()), open(2, token)};
-  ends[0]->SetAddresses({"", "", ""});
+  ASSERT_OK(Connect(*ends[0], {"", "", ""}));
   const auto progress_until = [&](const std::function<bool()>& done) {
-    for (const auto deadline = Clock::now() + std::chrono::seconds(60); !done();) {
-      ASSERT_LT(Clock::now(), deadline);
+    Eventually([&] {
       for (const auto& end : ends) end->Progress();
-    }
+      return done();
+    });
   };
+  const char header[kHeaderBytes] = {};
   for (const int sender : {1, 2}) {
-    ends[sender]->SetAddresses({ends[0]->address(), "", ""});
-    ASSERT_NE(ends[sender]->LinkTo(0, kCollectives).TryReserve(kHeaderBytes), nullptr);
-    ends[sender]->LinkTo(0, kCollectives).Commit();
+    ASSERT_OK(Connect(*ends[sender], {ends[0]->address(), "", ""}));
+    ASSERT_TRUE(ends[sender]->LinkTo(0, kCollectives).TrySend(header, {}, 0));
     progress_until([&] { return ends[sender]->Unsent() < 0; });
   }
   progress_until([&] { return !ends[0]->LinkTo(2, kCollectives).TryPeek().empty(); });
   EXPECT_TRUE(ends[0]->LinkTo(1, kCollectives).TryPeek().empty());
+}
+
+TEST(StrangersTest, GetNoTcpConnectionAndKeepNoRankFromOne) {
+  const std::string token = RandomKey();
+  const auto first = OpenOnLoopback(CarrierWish::kTcp, 0, 2, token);
+  const auto second = OpenOnLoopback(CarrierWish::kTcp, 1, 2, token);
+  auto joined = std::async(std::launch::async, [&] {
+    return Connect(*first, {"", second->address()});
+  });
+
+  const auto call = [&] {
+    const Fields address = Unpack(first->address(), 2);
+    const SocketAddress place = SocketAddressOf(address[1], address[0]);
+    Descriptor line(socket(AF_INET, SOCK_STREAM, 0));
+    return connect(line.get(), place->ai_addr, place->ai_addrlen) == 0 ? std::move(line)
+                                                                       : Descriptor();
+  };
+  std::vector<Descriptor> silent(100);
+  std::ranges::generate(silent, call);
+  const std::string_view request = "GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n";
+  ASSERT_EQ(write(silent.back().get(), request.data(), request.size()), request.size());
+  const auto impostor = OpenOnLoopback(CarrierWish::kTcp, 1, 2, RandomKey());
+  EXPECT_THAT(ErrorOf(Connect(*impostor, {first->address(), ""})),
+              ::testing::HasSubstr("127.0.0.1 has hung up"));
+
+  EXPECT_OK(Connect(*second, {first->address(), ""}));
+  EXPECT_OK(joined.get());
+  EXPECT_FALSE(call().valid());
 }
 
 }  // namespace

@@ -17,8 +17,6 @@ from harness import (
 )
 
 ENDLESS = 10**9
-# UCX 1.13 ends a process whose peer dies at one point of their handshake.
-UCX_ABORTS = "Assertion `(req->send.wireup.type == UCP_WIREUP_MSG_EP_REMOVED)"
 # A step of a millisecond or two, so that the undisturbed run stays short.
 WIDE = [{"dense": {"units": 400}}, {"tanh": {}}, {"dense": {"units": 400}}, {"dense": {"units": 3}}]
 
@@ -82,7 +80,7 @@ class Chaos:
 
     def __init__(self, cluster, seed):
         self.cluster, self.random = cluster, random.Random(seed)
-        self.workers, self.aborted_by_ucx = [], 0
+        self.workers = []
         for _ in range(3):
             self.join()
 
@@ -159,8 +157,6 @@ class Chaos:
     def replace_turned_away(self):
         """As a supervisor would. No worker may end for any other reason."""
         for worker in [worker for worker in self.workers if worker.poll() is not None]:
-            aborted = UCX_ABORTS in worker.errors()
-            assert aborted or "no group formed with it" in worker.errors(), worker.errors()
-            self.aborted_by_ucx += aborted
+            assert "no group formed with it" in worker.errors(), worker.errors()
             self.workers.remove(worker)
             self.join()

@@ -14,7 +14,7 @@ from namespaces import isolated
 RANK_PROGRAM = (sys.executable, Path(__file__).with_name("rank.py"))
 EIGHT_VALUES = BUILD / "examples" / "eight_values"
 ANSWER = "= 0x3F4A4783"
-TRANSPORTS = pytest.mark.parametrize("transport", ["shm", "ucx"])
+TRANSPORTS = pytest.mark.parametrize("transport", ["shm", "tcp", "ucx"])
 PEER_LOST, TIMED_OUT = 3, 4
 
 
@@ -190,7 +190,10 @@ def test_mpirun_needs_no_settings(tmp_path):
 
 @pytest.mark.parametrize(
     ("ranks", "transport"),
-    [(3, "threads"), (3, "shm"), (3, "ucx"), pytest.param(64, "shm", marks=pytest.mark.slow)],
+    [
+        *((3, name) for name in ("threads", "shm", "tcp", "ucx")),
+        *(pytest.param(64, name, marks=pytest.mark.slow) for name in ("shm", "tcp")),
+    ],
 )
 def test_the_benchmark_checks_its_bits_and_prints_a_line_for_each_size(ranks, transport):
     sizes = ["64", str(1 << 20)]
@@ -226,3 +229,4 @@ def test_outside_programs_build_against_the_installed_copy(tmp_path):
     (libraries / "libsamesum_ucx.so").unlink()
     result = subprocess.run(bench, capture_output=True, text=True, timeout=TIMEOUT)
     assert (result.returncode, "UCX module" in result.stderr) == (3, True)
+    assert run(*[word if word != "ucx" else "tcp" for word in bench]).startswith("4 ")

@@ -17,11 +17,12 @@ EIGHT_VALUES = BUILD / "examples" / "eight_values"
 
 @pytest.fixture
 def ranks_on(start, tmp_path):
-    def start_ranks(hosts, **variables):
+    def start_ranks(hosts, *arguments, program=(EIGHT_VALUES,), **variables):
         variables |= {"SAMESUM_SIZE": str(len(hosts)), "SAMESUM_STORE": tmp_path / "store"}
         return [
             start(
-                program=["ip", "netns", "exec", host, EIGHT_VALUES],
+                *arguments,
+                program=["ip", "netns", "exec", host, *program],
                 env=os.environ | variables | {"SAMESUM_RANK": str(rank)},
             )
             for rank, host in enumerate(hosts)
@@ -42,21 +43,73 @@ def add_dockers_bridge(host):
     eventually(lambda: b"state UP" in ip("-n", host, "link", "show", "docker0"))
 
 
-def test_a_bridge_that_leads_nowhere_is_left_out(hosts, ranks_on):
-    for host in hosts[:2]:
-        add_dockers_bridge(host)
-    for rank in ranks_on([hosts[0], hosts[1], hosts[1], hosts[2]], SAMESUM_TIMEOUT="20"):
+def assert_all_have_the_sum(ranks):
+    for rank in ranks:
         assert rank.wait(TIMEOUT) == 0, rank.errors()
         assert rank.output().endswith("= 0x3F4A4783\n")
 
 
-def test_a_join_over_the_wrong_interface_says_what_to_set(hosts, ranks_on):
+def errors_of(ranks):
+    assert [rank.wait(TIMEOUT) for rank in ranks] == [1] * len(ranks)
+    return [rank.errors() for rank in ranks]
+
+
+@pytest.mark.parametrize("network", ["auto", "ucx"])
+def test_a_bridge_that_leads_nowhere_is_left_out(hosts, ranks_on, network):
     for host in hosts[:2]:
         add_dockers_bridge(host)
-    for rank in ranks_on(hosts[:2], UCX_NET_DEVICES="docker0", SAMESUM_TIMEOUT="20"):
-        assert rank.wait(TIMEOUT) == 1
-        assert "no route to it" in rank.errors()
-        assert "over docker0: set UCX_NET_DEVICES" in rank.errors()
+    places = [hosts[0], hosts[1], hosts[1], hosts[2]]
+    assert_all_have_the_sum(ranks_on(places, SAMESUM_TIMEOUT="20", SAMESUM_NETWORK=network))
+
+
+@pytest.mark.parametrize("variable", ["SAMESUM_INTERFACES", "UCX_NET_DEVICES"])
+def test_a_join_over_the_wrong_interface_says_what_to_set(hosts, ranks_on, variable):
+    for host in hosts[:2]:
+        add_dockers_bridge(host)
+    for error in errors_of(ranks_on(hosts[:2], SAMESUM_TIMEOUT="20", **{variable: "docker0"})):
+        assert "no route to it" in error
+        assert f"over docker0: set {variable}" in error
+
+
+def test_hosts_with_only_ipv6_find_each_other(hosts, ranks_on):
+    for number, host in enumerate(hosts[:2], 1):
+        ip("-n", host, "-4", "address", "flush", "dev", "eth0")
+        ip("-n", host, "address", "add", f"fd77::{number}/64", "dev", "eth0", "nodad")
+    assert_all_have_the_sum(ranks_on(hosts[:2], SAMESUM_TIMEOUT="20"))
+
+
+@pytest.mark.parametrize(
+    ("variable", "carrier"), [("SAMESUM_PORTS", "tcp"), ("UCX_TCP_PORT_RANGE", "ucx")]
+)
+def test_ranks_keep_to_the_ports_that_they_are_given(hosts, ranks_on, variable, carrier):
+    program = sys.executable, Path(__file__).with_name("rank.py")
+    places = [hosts[0], hosts[1], hosts[1]]
+    ranks = ranks_on(places, "forever", program=program, **{variable: "7100-7109"})
+    eventually(lambda: all("running" in rank.output() for rank in ranks))
+    assert ("libucp" in Path(f"/proc/{ranks[0].pid}/maps").read_text()) == (carrier == "ucx")
+
+    def sockets(*flags):
+        return ip("netns", "exec", hosts[0], "ss", "-HtnO", *flags).decode().splitlines()
+
+    assert sockets("state", "established")
+    assert all(":710" in line for line in sockets("state", "established"))
+    if carrier == "tcp":
+        assert sockets("--listening") == []
+        assert not any("bbr" in line for line in sockets("--info"))
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "words"),
+    [
+        ("SAMESUM_PORTS", "7199-7100", 'must be a range of ports, such as 7100-7199, not "7199'),
+        ("SAMESUM_PORTS", "7100", "all from 7100 to 7100 are in use"),
+        ("SAMESUM_INTERFACES", "eth0, ib0", '"ib0" is not an interface that is up'),
+        ("SAMESUM_NETWORK", "rdma", 'must be auto, tcp or ucx, not "rdma"'),
+    ],
+)
+def test_a_wrong_setting_of_the_network_is_named_by_all(hosts, ranks_on, variable, value, words):
+    for error in errors_of(ranks_on([hosts[0], hosts[1], hosts[1]], **{variable: value})):
+        assert f"{variable}: {words}" in error
 
 
 def test_a_newer_ucx_takes_the_settings(tmp_path):

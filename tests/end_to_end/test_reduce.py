@@ -24,7 +24,7 @@ def same(a, b):
     return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
 
 
-@pytest.mark.parametrize("transport", ["threads", "shm", "ucx"])
+@pytest.mark.parametrize("transport", ["threads", "shm", "tcp", "ucx"])
 def test_the_sum_is_the_trees_on_any_workers(tmp_path, transport):
     arrays = [mixed(seed, 3, 20_001) for seed in range(7)]
     assert not same(sum(arrays), tree(arrays))

@@ -207,7 +207,6 @@ def test_chaos_changes_no_bit(job, hosts, start, tmp_path):
     sharded = [load for load in cluster.loads() if load["sharding"] == "weights"]
     assert sharded
     print(f"{count} faults in {cluster.finish()} steps, with {len(sharded)} sharded groups")
-    print(f"UCX ended {chaos.aborted_by_ucx} workers")
 
 
 def usage_of(process):

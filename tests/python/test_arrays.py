@@ -76,7 +76,7 @@ def test_bad_arguments_are_named():
             samesum.tree_sum(*arguments)
 
 
-@pytest.mark.parametrize("transport", ["threads", "shm", "ucx"])
+@pytest.mark.parametrize("transport", ["threads", "shm", "tcp", "ucx"])
 def test_every_collective(tmp_path, transport):
     x = mixed(1, 3, 3, 50)
     leaves = mixed(2, 7, 9)

@@ -64,7 +64,7 @@ class Communicator:
         name: str | None = None,
         secret: str | None = None,
         timeout: float | None = None,
-        transport: Literal["auto", "threads", "shm", "ucx"] | None = None,
+        transport: Literal["auto", "threads", "shm", "tcp", "ucx"] | None = None,
         gpu: int | None = None,
     ) -> None:
         """Returns once all ranks have joined. What is left out comes from the environment.

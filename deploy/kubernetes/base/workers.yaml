@@ -28,7 +28,6 @@ spec:
           env:
             - {name: SAMESUM_TLS_CA, value: /etc/samesum/ca.crt}
             - {name: SAMESUM_TOKEN_FILE, value: /etc/samesum/token}
-            - {name: UCX_TLS, value: tcp} # Remove it to use RDMA.
           resources:
             limits: {cpu: 4, memory: 8Gi}
           securityContext:

@@ -1,14 +1,15 @@
-#include "collective/routes.h"
+#include "collective/network/routes.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include <memory>
+#include <algorithm>
+#include <fstream>
 
 #include "base/descriptor.h"
+#include "base/status.h"
 
 namespace samesum::collective {
 namespace {
@@ -29,10 +30,7 @@ std::string NumericHost(const sockaddr* address) {
 
 // Empty without a route. Connecting a datagram socket only looks the route up.
 std::string SourceAddressFor(const std::string& destination) {
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_DGRAM};
-  addrinfo* found = nullptr;
-  if (getaddrinfo(destination.c_str(), "9", &hints, &found) != 0) return "";
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> place(found, freeaddrinfo);
+  const SocketAddress place = SocketAddressOf(destination, "9");
   const Descriptor datagrams(socket(place->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   sockaddr_storage storage{};
   auto* const source = reinterpret_cast<sockaddr*>(&storage);
@@ -42,11 +40,23 @@ std::string SourceAddressFor(const std::string& destination) {
   return routed ? NumericHost(source) : "";
 }
 
+// In Mbit/s. Zero or less if the driver does not say.
+int SpeedOf(const std::string& interface) {
+  int speed = 0;
+  std::ifstream("/sys/class/net/" + interface + "/speed") >> speed;
+  return speed;
+}
+
 }  // namespace
 
+SocketAddress SocketAddressOf(const std::string& address, const std::string& port) {
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
+  addrinfo* found = nullptr;
+  SAMESUM_CHECK(getaddrinfo(address.c_str(), port.c_str(), &hints, &found) == 0);
+  return {found, freeaddrinfo};
+}
+
 Routes::Routes() {
-  // They travel in the rendezvous. The interfaces of a host's own hardware come first.
-  constexpr size_t kMostAddresses = 32;
   ifaddrs* all = nullptr;
   if (getifaddrs(&all) != 0) return;
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> cleanup(all, freeifaddrs);
@@ -56,9 +66,22 @@ Routes::Routes() {
     if (address.empty() || (one->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) != IFF_RUNNING) continue;
     const std::string label = one->ifa_name;  // Such as eth0:1, for a second address.
     const std::string& name = interfaces_[address] = label.substr(0, label.find(':'));
-    if (seen.emplace(name, one->ifa_addr->sa_family).second && addresses_.size() < kMostAddresses)
-      addresses_.push_back(address);
+    if (seen.emplace(name, one->ifa_addr->sa_family).second) addresses_.push_back(address);
   }
+}
+
+std::vector<std::string> Routes::addresses() const {
+  // They travel in the rendezvous. The interfaces of a host's own hardware come first.
+  constexpr ptrdiff_t kMost = 32;
+  return {addresses_.begin(), addresses_.begin() + std::min(std::ssize(addresses_), kMost)};
+}
+
+std::vector<std::string> Routes::AddressesOf(const std::set<std::string>& interfaces) const {
+  std::vector<std::string> found = addresses_;
+  std::erase_if(found, [&](const auto& one) { return !interfaces.contains(interfaces_.at(one)); });
+  std::ranges::stable_sort(found, std::greater(),
+                           [&](const auto& one) { return SpeedOf(interfaces_.at(one)); });
+  return found;
 }
 
 std::set<std::string> Routes::InterfacesTo(const std::vector<std::string>& addresses) const {

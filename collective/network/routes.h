@@ -1,15 +1,23 @@
 // Which of a host's network interfaces lead to another host. A bridge for containers or virtual
-// machines looks as good as any to UCX, but leads nowhere.
+// machines looks as good as any, but leads nowhere.
 
-#ifndef SAMESUM_COLLECTIVE_ROUTES_H_
-#define SAMESUM_COLLECTIVE_ROUTES_H_
+#ifndef SAMESUM_COLLECTIVE_NETWORK_ROUTES_H_
+#define SAMESUM_COLLECTIVE_NETWORK_ROUTES_H_
+
+#include <netdb.h>
 
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
 namespace samesum::collective {
+
+using SocketAddress = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
+// From an IP address and a port, as numbers in text that this library has written.
+SocketAddress SocketAddressOf(const std::string& address, const std::string& port);
 
 // This host's interfaces that are up, as they are when it is constructed. Loopback is left out.
 class Routes {
@@ -17,7 +25,10 @@ class Routes {
   Routes();
 
   // For other hosts: the first IPv4 and IPv6 address of each interface, as text.
-  const std::vector<std::string>& addresses() const { return addresses_; }
+  std::vector<std::string> addresses() const;
+  // The same of those interfaces alone, the fastest first.
+  std::vector<std::string> AddressesOf(const std::set<std::string>& interfaces) const;
+  bool Has(const std::string& address) const { return interfaces_.contains(address); }
 
   // The interfaces by which the kernel would send to any of another host's `addresses`. One that
   // this host has too, as every host with Docker has 172.17.0.1, does not count. Sends nothing.
@@ -30,4 +41,4 @@ class Routes {
 
 }  // namespace samesum::collective
 
-#endif  // SAMESUM_COLLECTIVE_ROUTES_H_
+#endif  // SAMESUM_COLLECTIVE_NETWORK_ROUTES_H_
