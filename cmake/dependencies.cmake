@@ -36,7 +36,7 @@ endif()
 
 find_package(OpenSSL QUIET)
 require(OpenSSL "${OPENSSL_VERSION}" 3)
-pkg_check_modules(ucx IMPORTED_TARGET ucx>=1.12) # Without it, a group stays on one host.
+pkg_check_modules(ucx IMPORTED_TARGET ucx>=1.12) # Without it, hosts have only TCP.
 if(SAMESUM_PYTHON_ONLY)
   return()
 endif()

@@ -42,8 +42,11 @@ absl::Status Engine::Run(const Call& call, const Plan& plan, const Buffers& buff
       const int64_t stage = tick - index;
       if (stage > 0 && !chunk.plan.stages[stage - 1].empty()) {
         if (!mode) mode.emplace();
-        RETURN_IF_ERROR(Receive(call, chunk.plan.stages[stage - 1].exchanges));
-        Work(*plan.reducer, chunk, chunk.plan.stages[stage - 1]);
+        const Stage& ending = chunk.plan.stages[stage - 1];
+        arrivals_.assign(ending.exchanges.size(), {});
+        if (mesh_.network) OfferDestinations(chunk, ending);
+        RETURN_IF_ERROR(Receive(call, ending.exchanges));
+        Work(*plan.reducer, chunk, ending);
       }
       if (stage < stages && !chunk.plan.stages[stage].empty())
         RETURN_IF_ERROR(Send(call, chunk, chunk.plan.stages[stage]));
@@ -104,13 +107,30 @@ absl::Status Engine::Post(const Call& header, int peer, int64_t bytes,
   });
 }
 
+// That spares a copy, or for a sum one array's room in the cache.
+void Engine::OfferDestinations(const Chunk& chunk, const Stage& stage) {
+  constexpr int64_t kLeastBytes = 16 << 10;
+  for (size_t i = 0; i < stage.exchanges.size(); ++i) {
+    const Exchange& exchange = stage.exchanges[i];
+    if (exchange.received_bytes < kLeastBytes || !exchange.destination) continue;
+    std::byte* const place = To(chunk, *exchange.destination);
+    const auto has_a_term_there = [&](const Fold& fold) {
+      return std::ranges::any_of(fold.places, [&](const Place& term) {
+        return term.space != Place::kFrame && From(chunk, term) == place;
+      });
+    };
+    if (std::ranges::any_of(stage.folds, has_a_term_there)) continue;  // A call in place.
+    mesh_.links[exchange.peer]->Offer({place, static_cast<size_t>(exchange.received_bytes)});
+    arrivals_[i].offered = place;
+  }
+}
+
 absl::Status Engine::Receive(const Call& call, std::span<const Exchange> exchanges) {
   if (exchanges.empty()) return absl::OkStatus();
-  arrivals_.assign(exchanges.size(), {});
   borrowed_.clear();
   absl::Status accepted;
   // Each is checked as it comes: if one peer made another call, some others may never send.
-  RETURN_IF_ERROR(waiter_.Wait([&](std::vector<int>& late) {
+  const absl::Status waited = waiter_.Wait([&](std::vector<int>& late) {
     for (size_t i = 0; i < arrivals_.size() && accepted.ok(); ++i) {
       if (arrivals_[i].bytes != nullptr) continue;
       const Bytes message = mesh_.links[exchanges[i].peer]->TryPeek();
@@ -120,8 +140,10 @@ absl::Status Engine::Receive(const Call& call, std::span<const Exchange> exchang
         late.clear();
       }
     }
-  }));
-  return accepted.ok() ? accepted : waiter_.Fail(accepted);
+  });
+  if (waited.ok() && accepted.ok()) return waited;
+  for (const Exchange& exchange : exchanges) mesh_.links[exchange.peer]->Offer({});
+  return waited.ok() ? waiter_.Fail(accepted) : waited;
 }
 
 absl::Status Engine::Accept(const Call& call, const Exchange& exchange, Bytes message,
@@ -130,6 +152,10 @@ absl::Status Engine::Accept(const Call& call, const Exchange& exchange, Bytes me
   arrival.bytes = message.data() + kHeaderBytes;
   if (theirs == call && std::ssize(message) == kHeaderBytes + exchange.received_bytes)
     return absl::OkStatus();
+  if (theirs == call && std::ssize(message) == kHeaderBytes && arrival.offered != nullptr) {
+    arrival.bytes = arrival.offered;
+    return absl::OkStatus();
+  }
   if (theirs != With(call, Payload::kLoans)) return Disagreement(call, exchange.peer, message);
   arrival.first_borrowed = static_cast<int>(borrowed_.size());
   return loans_.Borrow(exchange.peer, message.subspan(kHeaderBytes), borrowed_);
@@ -147,6 +173,7 @@ absl::Status Engine::ReturnLoans(const Call& call) {
   }
   returns_.clear();
   for (const int peer : loans_.borrowers()) returns_.push_back({peer});
+  arrivals_.assign(returns_.size(), {});
   RETURN_IF_ERROR(Receive(header, returns_));
   for (const int peer : loans_.borrowers()) mesh_.links[peer]->Release();
   loans_.EndCall();

@@ -40,12 +40,15 @@ class Engine {
   struct Arrival {
     const std::byte* bytes = nullptr;
     int first_borrowed = -1;
+    const std::byte* offered = nullptr;  // See Link::Offer.
   };
 
   const std::byte* From(const Chunk& chunk, const Place& place) const;
   static std::byte* To(const Chunk& chunk, const Place& place);
   absl::Status Send(const Call& call, const Chunk& chunk, const Stage& stage);
   absl::Status Post(const Call& header, int peer, int64_t bytes, std::span<const Bytes> pieces);
+  void OfferDestinations(const Chunk& chunk, const Stage& stage);
+  // Into `arrivals_`, which has a new one for each.
   absl::Status Receive(const Call& call, std::span<const Exchange> exchanges);
   absl::Status Accept(const Call& call, const Exchange& exchange, Bytes message, Arrival& arrival);
   absl::Status ReturnLoans(const Call& call);

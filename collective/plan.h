@@ -3,6 +3,7 @@
 #ifndef SAMESUM_COLLECTIVE_PLAN_H_
 #define SAMESUM_COLLECTIVE_PLAN_H_
 
+#include <optional>
 #include <vector>
 
 #include "kernels/reducer.h"
@@ -31,6 +32,8 @@ struct Exchange {
   std::vector<Piece> pieces;
   int64_t sent_bytes = 0;
   int64_t received_bytes = 0;
+  // Where all that is received ends up, as a copy or as one term of a sum, if that is one place.
+  std::optional<Place> destination;
 };
 
 struct Copy {

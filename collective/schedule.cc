@@ -62,10 +62,27 @@ class ChunkPlanner {
         GoDown(*path[i], *path[i - 1], plan_.stages[turn - path[i]->height]);
       }
     }
+    for (Stage& stage : plan_.stages) NoteDestinations(stage);
     return std::move(plan_);
   }
 
  private:
+  void NoteDestinations(Stage& stage) const {
+    const auto note = [&](const Place& from, const Place& to, int64_t bytes) {
+      if (from.space != Place::kFrame || stage.exchanges[from.index].received_bytes != bytes)
+        return false;
+      stage.exchanges[from.index].destination = to;
+      return true;
+    };
+    for (const Copy& copy : stage.copies) note(copy.from, copy.to, copy.bytes);
+    for (const Fold& fold : stage.folds) {
+      if (fold.leaves == 0) continue;  // A partial sum may be wider than its terms.
+      for (const Place& term : fold.places) {
+        if (note(term, fold.to, fold.count * reducer_.size)) break;
+      }
+    }
+  }
+
   Range Slice(const Node& node, int rank) const { return shares_.SliceOf(node, rank).Of(total_); }
 
   Place PlaceOf(const Array& array, int64_t element) const {

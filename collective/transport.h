@@ -45,6 +45,9 @@ class Link {
   // The oldest message, or an empty span. It stays valid until Release.
   virtual Bytes TryPeek() = 0;
   virtual void Release() = 0;
+  // Until the next Release, or an empty `place`: the link may put the payload of the oldest message
+  // there, if it has that size. TryPeek then gives only the header.
+  virtual void Offer(std::span<std::byte> /*place*/) {}
 
   // The peer's latest notice, if it is new, or tells of a failure.
   virtual std::optional<Notice> TakeNotice() = 0;

@@ -108,7 +108,12 @@ void Reducer::Fold(std::span<const Term> terms, int64_t n, int64_t leaves, std::
   // Two arrays need no stack.
   if (leaves > 0 && terms.size() == 2 && terms[0].leaves + terms[1].leaves == 2 &&
       (widen == nullptr || (!terms[0].wide && !terms[1].wide))) {
-    return finish_pair(n, terms[0].data, terms[1].data, leaves, out);
+    // Long stores are faster if they keep to their cache lines.
+    const auto to_next_line = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(out) % 64);
+    const int64_t head = n * size >= 16 << 10 ? to_next_line / size : 0;
+    if (head > 0) finish_pair(head, terms[0].data, terms[1].data, leaves, out);
+    const int64_t at = head * size;
+    return finish_pair(n - head, terms[0].data + at, terms[1].data + at, leaves, out + at);
   }
   thread_local BlockStack this_threads;
   BlockStack& stack = this_threads;

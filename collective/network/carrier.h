@@ -34,6 +34,9 @@ struct Label {
 class Recipient {
  public:
   virtual void OnPacket(const Label& label, Buffer body) = 0;
+  // If not empty, what follows the first kHeaderBytes of that packet may go here, and `body` then
+  // has only those. It holds only until the carrier returns.
+  virtual std::span<std::byte> PlaceFor(const Label& label) = 0;
   // Follows each Send, when the packet needs no more Progress, or has been given up.
   virtual void OnSent(int peer, const Label& label) = 0;
   // Packets of that peer may still come for `last_words`.

@@ -115,6 +115,12 @@ void Network::OnPacket(const Label& label, Buffer body) {
   }
 }
 
+std::span<std::byte> Network::PlaceFor(const Label& label) {
+  if (label.sender >= peers_.size() || label.channel >= kChannels) return {};
+  const PeerLink& link = peers_[label.sender].links[label.channel];
+  return label.number == link.released ? link.offered : std::span<std::byte>();
+}
+
 void Network::OnSent(int peer, const Label& label) {
   unsent_.erase(std::ranges::find(unsent_, UnsentPacket{peer, label.channel}));
 }
@@ -154,6 +160,12 @@ Bytes Network::PeerLink::TryPeek() {
 void Network::PeerLink::Release() {
   const Lock lock(network.mutex_);
   network.buffers.Give(std::move(arrived.extract(released++).mapped()));
+  offered = {};
+}
+
+void Network::PeerLink::Offer(std::span<std::byte> place) {
+  const Lock lock(network.mutex_);
+  offered = place;
 }
 
 std::optional<Notice> Network::PeerLink::TakeNotice() {

@@ -45,6 +45,7 @@ class Network final : public Transport, private Recipient {
     bool HasSent() override;
     Bytes TryPeek() override;
     void Release() override;
+    void Offer(std::span<std::byte> place) override;
     std::optional<Notice> TakeNotice() override;
     bool Gone() override;
 
@@ -54,6 +55,7 @@ class Network final : public Transport, private Recipient {
     int64_t sent = 0;
     int64_t released = 0;
     std::map<int64_t, Buffer> arrived;  // By number.
+    std::span<std::byte> offered;
     std::optional<Notice> notice;
   };
 
@@ -83,6 +85,7 @@ class Network final : public Transport, private Recipient {
   explicit Network(const CarrierOptions& options);
 
   void OnPacket(const Label& label, Buffer body) override;
+  std::span<std::byte> PlaceFor(const Label& label) override;
   void OnSent(int peer, const Label& label) override;
   void OnLoss(int peer, Clock::duration last_words) override;
 

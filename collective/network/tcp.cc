@@ -96,8 +96,9 @@ class Connection {
     const int64_t before = packets_;
     while (open_ && packets_ == before) {
       std::array<std::byte, kShortBytes> start;
-      const bool straight = Missing().size() >= start.size();
-      const std::span<std::byte> room = straight ? Missing() : start;
+      const std::span<std::byte> missing = Missing();
+      const bool straight = missing.size() >= start.size();
+      const std::span<std::byte> room = straight ? missing : start;
       const ssize_t count = recv(socket_.get(), room.data(), room.size(), 0);
       if (count < 0 && MayWorkLater(errno)) return false;
       if (count <= 0) {
@@ -128,18 +129,31 @@ class Connection {
     return 0;
   }
 
+  // Where the payload of the packet that is coming in is wanted, if anywhere.
+  std::span<std::byte> Place() {
+    const std::span<std::byte> place = recipient_.PlaceFor(envelope_.label);
+    return kHeaderBytes + place.size() == envelope_.bytes ? place : std::span<std::byte>();
+  }
+
   // Of the envelope that is coming in, or else of its body.
   std::span<std::byte> Missing() {
-    if (body_) return {body_->data() + filled_, body_->size - filled_};
-    return std::as_writable_bytes(std::span(&envelope_, 1)).subspan(filled_);
+    if (!body_) return std::as_writable_bytes(std::span(&envelope_, 1)).subspan(filled_);
+    const std::span<std::byte> body(body_->data(), body_->size);
+    const std::span<std::byte> place = Place();
+    if (place.empty()) return body.subspan(filled_);
+    if (filled_ < kHeaderBytes) return body.first(kHeaderBytes).subspan(filled_);
+    if (!std::exchange(placed_, true))
+      std::memcpy(place.data(), &body[kHeaderBytes], filled_ - kHeaderBytes);
+    return place.subspan(filled_ - kHeaderBytes);
   }
 
   void Advance(size_t bytes) {
-    for (filled_ += bytes; Missing().empty(); filled_ = 0) {
+    for (filled_ += bytes; filled_ == (body_ ? body_->size : sizeof envelope_); filled_ = 0) {
       if (!body_) {
         body_ = recipient_.buffers.Take(envelope_.bytes);
         continue;
       }
+      if (std::exchange(placed_, false)) body_->size = kHeaderBytes;
       recipient_.OnPacket(envelope_.label, *std::exchange(body_, std::nullopt));
       ++packets_;
     }
@@ -147,8 +161,9 @@ class Connection {
 
   void Distribute(Bytes bytes) {
     while (!bytes.empty()) {
-      const size_t count = std::min(bytes.size(), Missing().size());
-      std::memcpy(Missing().data(), bytes.data(), count);
+      const std::span<std::byte> missing = Missing();
+      const size_t count = std::min(bytes.size(), missing.size());
+      std::memcpy(missing.data(), bytes.data(), count);
       Advance(count);
       bytes = bytes.subspan(count);
     }
@@ -163,6 +178,7 @@ class Connection {
   Envelope envelope_{};
   std::optional<Buffer> body_;
   size_t filled_ = 0;
+  bool placed_ = false;
   int64_t packets_ = 0;
 };
 

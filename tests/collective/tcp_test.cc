@@ -85,6 +85,41 @@ TEST_F(TcpTest, MessagesInAnyPiecesArriveWholeThoughTheKernelHasNoRoom) {
   EXPECT_EQ(ends[0]->Unsent(), -1);
 }
 
+TEST_F(TcpTest, APayloadGoesToThePlaceThatIsOfferedForItAndToNoOther) {
+  Open(2);
+  JoinAll();
+  // More than the kernel holds, so that each arrives in parts.
+  std::string text(40 << 20, '\0');
+  std::ranges::generate(text,
+                        [random = std::minstd_rand()]() mutable { return random() % 26 + 'a'; });
+  const std::string blank(text.size(), '-');
+  std::string place = blank;
+  const std::span<std::byte> room = std::as_writable_bytes(std::span(place));
+  Link& link = ends[1]->LinkTo(0, kCollectives);
+
+  SendTo(1, text);
+  ASSERT_TRUE(link.TryPeek().empty());
+  link.Offer(room);  // When a part has come already.
+  EXPECT_EQ(Receive(1), "");
+  EXPECT_TRUE(place == text);
+
+  place = blank;
+  SendTo(1, text);  // The offer has ended.
+  EXPECT_TRUE(Receive(1) == text);
+  link.Offer(room.subspan(1));
+  SendTo(1, text);
+  EXPECT_TRUE(Receive(1) == text);
+  EXPECT_TRUE(place == blank);
+
+  link.Offer(room);
+  SendTo(1, text);
+  Eventually([&] { return link.TryPeek().empty() && place[0] == text[0]; });
+  link.Offer({});  // As a call does that fails.
+  place = blank;
+  Receive(1);
+  EXPECT_TRUE(place == blank);
+}
+
 TEST_F(TcpTest, TheLastWordsOfARankOutlastTheResetOfItsConnection) {
   Open(2);
   JoinAll();
