@@ -4,12 +4,13 @@ import copy
 import dataclasses
 import warnings
 from collections import UserDict, namedtuple
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import mixed
+from harness import TIMEOUT, mixed
 from support import bits, python, tree
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -77,11 +78,16 @@ def test_grains_add_in_the_tree_and_hold_few_sums(monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("grain", [1, 4, 5])
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_a_large_gradient_has_the_trees_bits_also_if_it_comes_in_pieces(dtype, grain, reentrant):
+@pytest.mark.parametrize("ballast", [1, 1 << 20])  # A larger model's gradients are taken early.
+def test_a_large_gradient_has_the_trees_bits_also_if_it_comes_in_pieces(
+    dtype, grain, reentrant, ballast
+):
     model, x = (
         nn.Linear(200, 200).to(dtype),
         (values(28, 200) * 2.0 ** -torch.arange(200)).to(dtype),
     )
+
+    model.unused = nn.Parameter(torch.zeros(ballast))
 
     def loss(x):  # The inputs' last columns make some of the gradient subnormal.
         again = checkpoint(model, x.detach().requires_grad_(), use_reentrant=reentrant)
@@ -96,13 +102,45 @@ def test_a_large_gradient_has_the_trees_bits_also_if_it_comes_in_pieces(dtype, g
     assert bits(model.weight.grad.float()) == bits((tree(leaves) / 28).to(dtype).float())
 
 
-def test_two_gradients_may_share_their_memory():
-    model = nn.ParameterList([torch.zeros(40_000), torch.zeros(40_000)])
-    x = values(8, 40_000)
-    Grains(model, 1).backward(
-        lambda x: (x * (model[0][None] + model[1][None])).sum(), x, reduction="sum"
-    )
-    assert [bits(p.grad) for p in model] == [bits(tree(x))] * 2
+@pytest.mark.parametrize("size", [40, 40_000, 600_000])
+@pytest.mark.parametrize("weight", [1, 3])
+def test_two_gradients_may_share_their_memory(size, weight):
+    model = nn.ParameterList([torch.zeros(size), torch.zeros(size)])
+    x = values(8, size)
+
+    def loss(x):
+        return (x[:1] * (model[0][None] + model[1][None])).sum()
+
+    Grains(model, weight, per_grain=True).backward(loss, x.repeat_interleave(weight, 0))
+    assert [bits(p.grad) for p in model] == [bits(tree(x * weight) / (8 * weight))] * 2
+
+
+def test_the_user_may_add_up_the_losses_in_the_first_one():
+    model, x, seen = nn.Linear(5, 3), values(40, 5), []
+
+    def loss(x):
+        seen.append(squared(model)(x))
+        if len(seen) > 1:
+            seen[0].detach().add_(seen[-1].detach())
+        return seen[-1]
+
+    expected = Grains(model, 1).backward(squared(model), x)
+    assert bits(Grains(model, 1, audit=0, per_grain=True).backward(loss, x)) == bits(expected)
+
+
+def test_pytorch_is_left_as_it_was_and_other_threads_cross_entropies_do_not_count():
+    model, x, y = padded()
+    functions = torch._C._nn.cross_entropy_loss, torch._C._nn.nll_loss_nd
+
+    def beside_another_thread(x, y):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(entropy(model), x, y).result(TIMEOUT)
+        return squared(model)(x)
+
+    assert_is_the_whole_batchs(model, beside_another_thread, x, y)
+    with pytest.raises(ZeroDivisionError):
+        Grains(model, 2).backward(lambda x: 1 / 0, x)
+    assert (torch._C._nn.cross_entropy_loss, torch._C._nn.nll_loss_nd) == functions
 
 
 def test_running_statistics_move_by_the_mean_over_grains():

@@ -1,6 +1,5 @@
 """Whether all processes have passed the same arrays. JAX takes that on trust."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from samesum._errors import Divergence
+from samesum._majority import dissent
 from samesum.jax._keys import is_key
 
 
@@ -38,19 +38,10 @@ def compare(
 
     def judge(table: Sequence[Any]) -> None:
         for name, column in zip(names, np.asarray(table).T.tolist(), strict=True):
-            (common, count), *others = Counter(column).most_common()
-            if not others:
-                continue
-            wrong = next(device for device, digest in enumerate(column) if digest != common)
-            known = 2 * count > len(column)
-            who = (
-                f"the mesh's device {wrong} differs from the majority"
-                if known
-                else "no majority says who is wrong"
-            )
-            error = Divergence(f'the processes differ in "{name}"; {who}')
-            error.tensor, error.rank = name, None
-            on_divergence(error)
-            raise error
+            if found := dissent(column, "the mesh's device"):
+                error = Divergence(f'the processes differ in "{name}"; {found.text}')
+                error.tensor, error.rank = name, None
+                on_divergence(error)
+                raise error
 
     jax.debug.callback(judge, lax.all_gather(jnp.stack([_digest(x) for x in leaves]), axes))

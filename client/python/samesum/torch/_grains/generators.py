@@ -34,7 +34,9 @@ class Generators:
         random.setstate(self._python_state)
 
     def seed(self, *key: object) -> None:
-        number = number_for(*key)
+        self.seed_with(number_for(*key))
+
+    def seed_with(self, number: int) -> None:
         for generator in self._own:
             generator.manual_seed(number)
         np.random.seed(number >> 32)

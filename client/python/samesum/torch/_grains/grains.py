@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 
 from samesum._errors import Divergence
 from samesum._ledger import Summary
+from samesum._majority import dissent
 from samesum._run import Layout, Run
 from samesum.torch._grains import environment, metrics, non_finite, whole_batch
 from samesum.torch._grains.batches import Batch, Path, WholeBatch
@@ -174,12 +174,13 @@ class Grains:
 
         versions = {name: p._version for name, p in self.model.named_parameters()}
         notes = [rows.doubt] if isinstance(rows, WholeBatch) and rows.doubt else []
-        with leaves.isolated(), Generators(leaves.device) as generators, torch.enable_grad():
-            key = (self.seed, self.step + 1)
-            mean = reduction == "mean"
-            passes = Passes(
-                loss, rows, leaves, generators, key, mean, self._strangers, self._shards
-            )
+        key, mean, generators = (
+            (self.seed, self.step + 1),
+            reduction == "mean",
+            Generators(leaves.device),
+        )
+        passes = Passes(loss, rows, leaves, generators, key, mean, self._strangers, self._shards)
+        with leaves.isolated(), generators, passes, torch.enable_grad():
             parts = passes, self._peers, self._sums, self._audited(rows.grains)
             step = ShardedStep(*parts, self._shards) if self._shards else Step(*parts)
             step.run(count_cross_entropies=True, watch_generators=self._seed_unchecked)
@@ -301,19 +302,9 @@ class Grains:
     def _compare(self, layout: Layout, digests: Callable[[], dict[str, int]]) -> None:
         table = self._peers.gather(digests) if self._peers.size > 1 else []
         for name in dict.fromkeys(name for row in table for name in row):
-            column = [row.get(name) for row in table]
-            (common, count), *others = Counter(column).most_common()
-            if not others:
-                continue
-            wrong = next(rank for rank, digest in enumerate(column) if digest != common)
-            known = 2 * count > len(column)
-            who = (
-                f"rank {wrong} differs from the majority"
-                if known
-                else "no majority says who is wrong"
-            )
-            text = f'the ranks differ in "{name}"; {who}'
-            self._diverge(layout, text, name, wrong if known else None)
+            if found := dissent([row.get(name) for row in table], "rank"):
+                text = f'the ranks differ in "{name}"; {found.text}'
+                self._diverge(layout, text, name, found.member)
 
     def _diverge(self, layout: Layout, text: str, tensor: str, rank: int | None) -> NoReturn:
         error = Divergence(f"step {self.step + 1}: {text}")

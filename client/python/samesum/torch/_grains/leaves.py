@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from samesum.torch._grains.shards import as_shard_of, local
+from samesum.torch._grains.sums import Parts
 
 
 @contextmanager
@@ -76,7 +77,7 @@ class Leaves:
         finally:
             self.take_changes()
 
-    def take_changes(self) -> dict[str, Tensor]:
+    def take_changes(self) -> Parts:
         """Of the running statistics, which go back to where they were before the step."""
         if not self._statistics:
             return {}

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from samesum.torch._grains.batches import values_in
 from samesum.torch._grains.passes import Passes
 from samesum.torch._grains.step import summary_of
+from samesum.torch._grains.sums import Parts
 
 
 def _is_non_finite(value: Any) -> bool:
@@ -52,6 +53,10 @@ def _trace(model: nn.Module, passes: Passes, index: int) -> str | None:
         look(place, value)
         failed = failed or _is_non_finite(value)
 
+    def judge_gradients(gradients: Parts) -> None:
+        for name, gradient in gradients.items():
+            judge(f"the gradient of {name}", gradient)
+
     with ExitStack() as hooks:
         hooks.enter_context(passes.uncompiled())
         for name, module in model.named_modules():
@@ -59,6 +64,6 @@ def _trace(model: nn.Module, passes: Passes, index: int) -> str | None:
                 hooks.enter_context(module.register_forward_hook(partial(after, name)))
         forward = passes.forward(index)
     judge("the loss", forward.loss)
-    passes.backward(forward, lambda name, gradient: judge(f"the gradient of {name}", gradient))
+    passes.backward(forward, judge_gradients)
     passes.leaves.take_changes()
     return places[0] if failed else None

@@ -1,7 +1,7 @@
 """Takes rows forward and backward through the user's loss."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -14,15 +14,18 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import Node
 
 from samesum.torch._grains.batches import Batch
-from samesum.torch._grains.generators import Generators
+from samesum.torch._grains.cross_entropies import NOTING, CrossEntropies
+from samesum.torch._grains.generators import Generators, number_for
 from samesum.torch._grains.leaves import Leaves
-from samesum.torch._grains.means import CrossEntropies, Mean, MeanByDefault
-from samesum.torch._grains.shards import Gradients, Shards
-from samesum.torch._grains.sums import LARGE
+from samesum.torch._grains.means import Mean, MeanByDefault
+from samesum.torch._grains.shards import Shards
+from samesum.torch._grains.sums import AT_ONCE, LARGE, Parts
 
-# Gets each parameter's name and gradient once, or None if the pass has not used it.
-Sink = Callable[[str, Tensor | None], None]
+# Gets each parameter's gradient once, or None if the pass has not used it.
+Sink = Callable[[Parts], None]
 
+# So many gradients are still in the cache at the end of their backward pass.
+_CACHED_VALUES = 1 << 20
 _ACCUMULATE = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 
 
@@ -40,7 +43,9 @@ class Forward:
 
 
 class Passes:
-    """Of one step. The parameters must have no gradients, and have none again after each pass."""
+    """Of one step, which it lasts as a context manager. The parameters must have no gradients, and
+    have none again after each pass.
+    """
 
     def __init__(
         self,
@@ -58,8 +63,25 @@ class Passes:
         self.key, self._loss, self._strangers = key, loss, strangers
         self.shards = shards
         self._own = {id(p) for p in leaves.parameters.values()}
-        self._large = {name: p for name, p in leaves.parameters.items() if p.numel() >= LARGE}
         self._came_twice = ""
+        self._hooks = ExitStack()
+        # Of the backward pass at hand: who takes a large gradient as it comes, and what is left.
+        self._early_sink: Sink | None = None
+        self._waiting: dict[str, nn.Parameter] = {}
+
+    def __enter__(self) -> "Passes":
+        if self.mean:
+            self._hooks.enter_context(NOTING.held())
+        parameters = self.leaves.parameters
+        early = not self.shards and sum(p.numel() for p in parameters.values()) > _CACHED_VALUES
+        for name, p in parameters.items():
+            if early and p.numel() >= LARGE:
+                hook = partial(self._hand_over_early, name)
+                self._hooks.enter_context(p.register_post_accumulate_grad_hook(hook))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._hooks.close()
 
     @staticmethod
     @contextmanager
@@ -80,9 +102,14 @@ class Passes:
             return now != self.generators.position()
 
     def forward(self, index: int) -> Forward:
-        part = self.batch.part(index)
-        self.seed(index)
-        return self.forward_on(part)
+        return next(self.forwards([index]))
+
+    def forwards(self, indices: Sequence[int]) -> Iterator[Forward]:
+        for first in range(0, len(indices), AT_ONCE):
+            some = indices[first : first + AT_ONCE]
+            for part, seed in [(self.batch.part(i), number_for(*self.key, i)) for i in some]:
+                self.generators.seed_with(seed)
+                yield self.forward_on(part)
 
     def forward_on(self, arguments: tuple[Any, ...]) -> Forward:
         means = CrossEntropies()
@@ -116,45 +143,53 @@ class Passes:
         self, forward: Forward, sink: Sink, after_module: Callable[[], None] = lambda: None
     ) -> None:
         """`after_module` follows the gradients of each module that FSDP has sharded."""
-        parameters = self.leaves.parameters
-        waiting = dict(parameters)
+        self._waiting = dict(self.leaves.parameters)
+        try:
+            if self.shards:
+                self._own.update(map(id, self.shards.gathered()))
+                take = partial(self._hand_over_module, sink, after_module)
+                with self.shards.handing_over(self.leaves.parameters, take):
+                    self._run_backward(forward, sink)
+            else:
+                self._run_backward(forward, sink)
+        finally:
+            self._early_sink = None
+            gradients = self._take(self._waiting)
+        sink(gradients)
 
-        def hand_over(name: str, p: Tensor) -> None:
-            gradient, p.grad = p.grad, None
-            del waiting[name]
-            if gradient is not None and gradient.is_sparse and name not in self.leaves.sparse:
-                gradient = gradient.to_dense()
-            sink(name, gradient)
-
+    def _run_backward(self, forward: Forward, sink: Sink) -> None:
         def note_factor(slopes: Any) -> None:
             forward.factor = slopes[0].item()
 
-        def hand_over_module(gradients: Gradients) -> None:
-            for name, gradient in gradients.items():
-                if waiting.pop(name, None) is not None:
-                    sink(name, gradient)
-                elif gradient is not None:
-                    self._came_twice = name
-            after_module()
+        loss, entropy = forward.loss, forward.cross_entropy
+        self._early_sink = None if self._inspect(loss) else sink
+        if entropy is not None and entropy is not loss.grad_fn:
+            with entropy.register_prehook(note_factor):
+                loss.backward()
+        elif forward.count != 0 or loss.requires_grad:
+            forward.factor = None if entropy is None else 1.0
+            loss.backward()
 
-        with ExitStack() as hooks:
-            if self.shards:
-                self._own.update(map(id, self.shards.gathered()))
-                hooks.enter_context(self.shards.handing_over(parameters, hand_over_module))
-            if not self._inspect(forward.loss) and not self.shards:
-                for name, p in self._large.items():
-                    hook = partial(hand_over, name)
-                    hooks.enter_context(p.register_post_accumulate_grad_hook(hook))
-            if forward.cross_entropy is not None:
-                hooks.enter_context(forward.cross_entropy.register_prehook(note_factor))
-            try:
-                if forward.count != 0 or forward.loss.requires_grad:
-                    forward.loss.backward()
-                for name, p in list(waiting.items()):
-                    hand_over(name, p)
-            finally:
-                for p in waiting.values():
-                    p.grad = None
+    def _take(self, parameters: dict[str, nn.Parameter]) -> Parts:
+        gradients = {}
+        for name, p in parameters.items():
+            gradient, p.grad = p.grad, None
+            if gradient is not None and gradient.is_sparse and name not in self.leaves.sparse:
+                gradient = gradient.to_dense()
+            gradients[name] = gradient
+        return gradients
+
+    def _hand_over_early(self, name: str, _: Tensor) -> None:
+        if self._early_sink:
+            self._early_sink(self._take({name: self._waiting.pop(name)}))
+
+    def _hand_over_module(self, sink: Sink, after: Callable[[], None], gradients: Parts) -> None:
+        for name, gradient in gradients.items():
+            if self._waiting.pop(name, None) is not None:
+                sink({name: gradient})
+            elif gradient is not None:
+                self._came_twice = name
+        after()
 
     def check_passes(self) -> None:
         """Only after them all, since a rank that left them would leave the others waiting."""

@@ -8,9 +8,9 @@ from samesum import _native
 from samesum.torch._grains.leaves import Totals
 from samesum.torch._grains.passes import Forward, Passes
 from samesum.torch._grains.peers import Peers
-from samesum.torch._grains.shards import Gradients, Shards
+from samesum.torch._grains.shards import Shards
 from samesum.torch._grains.step import Outcome, Step
-from samesum.torch._grains.sums import Leaf, Sums, weigh
+from samesum.torch._grains.sums import Leaf, Parts, Sums, weigh
 
 
 class ShardedStep(Step):
@@ -54,8 +54,8 @@ class ShardedStep(Step):
         self._passes.check_passes()
         return outcomes
 
-    def _add_part(self, name: str, value: Tensor | None, weight: float) -> None:
-        self._waiting[name] = value, weight
+    def _add_parts(self, parts: Parts, weight: float) -> None:
+        self._waiting |= {name: (value, weight) for name, value in parts.items()}
 
     def _send(self) -> None:
         waiting, self._waiting = self._waiting, {}
@@ -67,11 +67,11 @@ class ShardedStep(Step):
             weigh(None if value is None else cut(value), weight, part)
 
         leaves = self._passes.leaves
-        owners: Gradients = {name: leaves.parameters.get(name) for name in waiting}
+        owners: Parts = {name: leaves.parameters.get(name) for name in waiting}
         received = self._shards.exchange(owners, leaves.shapes, write, leaves.device)
         for name, parts in received.items():
             for leaf, part in zip(self._leaves, parts, strict=False):
-                self._sums.add(name, part, 1, leaf)
+                self._sums.add_now(leaf, name, part, 1)
 
     def _repeat_all(
         self, own: list[int], repeat: Callable[[int], dict[str, int]]

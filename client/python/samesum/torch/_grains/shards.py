@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from samesum.torch._grains.peers import Peers
-
-Gradients = dict[str, Tensor | None]
+from samesum.torch._grains.sums import Parts
 
 
 def is_shard(tensor: Tensor) -> bool:
@@ -85,7 +84,7 @@ class Shards:
 
     @contextmanager
     def handing_over(
-        self, parameters: dict[str, nn.Parameter], take: Callable[[Gradients], None]
+        self, parameters: dict[str, nn.Parameter], take: Callable[[Parts], None]
     ) -> Iterator[None]:
         """Within this, `take` gets the whole gradients of each module that a backward pass leaves,
         and FSDP finds none. `parameters` are the sharded ones.
@@ -93,7 +92,7 @@ class Shards:
         names = {id(p): name for name, p in parameters.items()}
 
         def leave(group: Any, original: Callable[..., None], *args: Any) -> None:
-            gradients: Gradients = {}
+            gradients: Parts = {}
             for member in group.fsdp_params:
                 if name := names.get(id(member.sharded_param)):
                     whole = getattr(member, "_unsharded_param", None)

@@ -39,7 +39,7 @@ class SparseSum:
                 zeros = table.new_zeros(shape)
                 gradient = zeros.index_add_(0, places.to(table.device), gradient._values())
             sums.begin_leaf(count)
-            sums.add(self._name, gradient, weight)
+            sums.add({self._name: gradient}, weight)
         values = sums.total(peers, cuts)[self._name].div_(divisor or 1).to(table.dtype)
         indices = torch.from_numpy(rows)[None].to(table.device)
         return torch.sparse_coo_tensor(

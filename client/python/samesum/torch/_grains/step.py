@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from samesum import _native
 from samesum._ledger import Summary
@@ -16,7 +18,7 @@ from samesum.torch._grains.passes import Forward, Passes
 from samesum.torch._grains.peers import Peers
 from samesum.torch._grains.shards import local
 from samesum.torch._grains.sparse import SparseSum
-from samesum.torch._grains.sums import Sums
+from samesum.torch._grains.sums import Parts, Sums
 
 
 @dataclass
@@ -37,9 +39,19 @@ def summary_of(tensor: Tensor) -> Summary:
     """Of a shard, only of this rank's part."""
     tensor = local(tensor)
     if not tensor.is_sparse:
+        # The way through NumPy takes longer than most digests.
+        plain = tensor.dtype is torch.float32 and tensor.is_cpu and not tensor.is_neg()
+        if plain and type(tensor) in (Tensor, nn.Parameter) and tensor.is_contiguous():
+            digest = _native.digest_if_finite(tensor.data_ptr(), tensor.numel())
+            if digest is not None:
+                return Summary(digest, (0, 0, 0))
         return Summary.of(tensor)
     indices, values = Summary.of(tensor._indices()), Summary.of(tensor._values())
     return Summary(number_for(indices.digest, values.digest), values.non_finite)
+
+
+def _digests_of(parts: Parts) -> dict[str, int]:
+    return {name: summary_of(value).digest for name, value in parts.items() if value is not None}
 
 
 def _unevenness(shares: list[float]) -> float:
@@ -86,6 +98,7 @@ class Step:
         # So where counts go with the rows, the weights are exactly the numbers of rows.
         first_count = self._peers.gather(start)[self.owner_of(0)]
 
+        @cache
         def weight_of(count: float | None, rows: int) -> float:
             if count is None:
                 return rows if passes.mean else 1
@@ -110,16 +123,17 @@ class Step:
     ) -> dict[int, Outcome]:
         """This rank's grains. The first one's forward pass is `started`."""
         outcomes = {}
+        later = self._passes.forwards(self.own[1:])
         for index, merges in zip(self.own, self._merges, strict=True):
             self._sums.begin_leaf(merges)
-            outcomes[index] = take(index, started.pop() if started else self._passes.forward(index))
+            outcomes[index] = take(index, started.pop() if started else next(later))
         return outcomes
 
-    def _add_part(self, name: str, value: Tensor | None, weight: float) -> None:
-        if name in self._sparse:
-            self._sparse[name].add(value, weight)
-        else:
-            self._sums.add(name, value, weight)
+    def _add_parts(self, parts: Parts, weight: float) -> None:
+        for name, table in self._sparse.items():
+            if name in parts:
+                table.add(parts.pop(name), weight)
+        self._sums.add(parts, weight)
 
     def _send(self) -> None:
         """Follows the parts of each module that FSDP has sharded."""
@@ -131,17 +145,18 @@ class Step:
             rows, weight, stated, other_counts=forward.other_counts, assumed=forward.assumed
         )
 
-        def add(name: str, value: Tensor | None, weight: float = weight / self._unit) -> None:
-            if value is not None:
-                used.add(name)
-                if index in self._audited:
-                    outcome.digests[name] = summary_of(value).digest
-            self._add_part(name, value, weight)
+        def add(parts: Parts, weight: float = weight / self._unit) -> None:
+            used.update([name for name, value in parts.items() if value is not None])
+            if index in self._audited:
+                outcome.digests |= _digests_of(parts)
+            self._add_parts(parts, weight)
 
-        add(Leaves.LOSS, forward.loss.detach().reshape(()).to(passes.leaves.device))
+        # A copy, since the user may go on to add to it.
+        loss = forward.loss.detach().to(passes.leaves.device, copy=True)
+        add({Leaves.LOSS: loss.reshape(()) if loss.ndim else loss})
         passes.backward(forward, add, self._send)
-        for name, change in passes.leaves.take_changes().items():
-            add(name, change, rows)
+        if changes := passes.leaves.take_changes():
+            add(changes, rows)
         outcome.factor = forward.factor
         if forward.metrics is not None:
             outcome.metrics = metrics.of_grain(forward.metrics, rows if passes.mean else None)
@@ -190,16 +205,9 @@ class Step:
 
         def repeat(index: int) -> dict[str, int]:
             forward = passes.forward(index)
-            digests = {Leaves.LOSS: summary_of(forward.loss).digest}
-
-            def note(name: str, value: Tensor | None) -> None:
-                if value is not None:
-                    digests[name] = summary_of(value).digest
-
-            passes.backward(forward, note)
-            for name, change in passes.leaves.take_changes().items():
-                note(name, change)
-            return digests
+            digests = _digests_of({Leaves.LOSS: forward.loss})
+            passes.backward(forward, lambda parts: digests.update(_digests_of(parts)))
+            return digests | _digests_of(passes.leaves.take_changes())
 
         if not self._audited:
             return None

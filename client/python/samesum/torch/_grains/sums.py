@@ -9,9 +9,15 @@ from samesum._communicator import shared_array
 from samesum.torch._grains.peers import Peers
 
 Shapes = dict[str, tuple[int, ...]]
+Parts = dict[str, Tensor | None]  # Some of a leaf's. None stands for zeros.
 
+# A pass leaves nothing of Python in the caches, which makes the code after it several times slower.
+# So what need not be done between two passes is done for this many grains at once.
+AT_ONCE = 16
 # A part with fewer values gains less from being added while in the cache than a call costs.
 LARGE = 1 << 15
+# The small parts of several leaves wait for each other, up to this many values.
+MOST_PUT_OFF = 1 << 20
 
 
 class _Sum:
@@ -46,10 +52,13 @@ class Sums:
         self._latest: Leaf | None = None
         self._scratch = torch.zeros(0, dtype=torch.float32, device=device)
         self._small = {name for name, shape in shapes.items() if prod(shape) < LARGE}
-        self._put_off: dict[str, Tensor] = {}  # Small parts of the latest leaf.
+        small_values = sum(prod(shapes[name]) for name in self._small)
+        self._leaves_at_once = min(MOST_PUT_OFF // max(small_values, 1), AT_ONCE)
+        self._leaves_put_off = 0
+        self._put_off: list[tuple[Leaf, Parts, float]] = []
 
     def clear(self) -> None:
-        self._depth, self._put_off = 0, {}
+        self._depth, self._leaves_put_off, self._put_off = 0, 0, []
         for one in self._sums:
             one.uncopied.clear()
 
@@ -57,7 +66,9 @@ class Sums:
         """`merges` is how often the tree adds its top two sums after this leaf. Several may be
         begun at once, if each part then gets their values in order.
         """
-        self._add_small_parts()
+        if self._leaves_put_off >= self._leaves_at_once:
+            self._add_small_parts()
+        self._leaves_put_off += 1
         chain = self._sums[self._depth - merges : self._depth][::-1]
         self._depth += 1 - merges
         if len(self._sums) < self._depth:
@@ -65,33 +76,45 @@ class Sums:
         self._latest = chain, self._sums[self._depth - 1]
         return self._latest
 
-    def add(self, name: str, value: Tensor | None, weight: float, leaf: Leaf | None = None) -> None:
-        """Each part of a leaf, by default the latest, comes once. None stands for zeros.
-
-        One of the latest may be kept until the next.
-        """
-        plain = value is not None and weight == 1 and value.dtype == torch.float32
-        ours = plain and leaf is None
-        leaf = leaf or self._latest
+    def add(self, parts: Parts, weight: float) -> None:
+        """Each part of the latest leaf comes once. It may be kept, and overwritten."""
+        leaf = self._latest
         assert leaf is not None
+        if not self._small.issuperset(parts):
+            for name, value in parts.items():
+                if name in self._small:
+                    continue
+                if value is not None and not leaf[0] and _is_plain(value, weight):
+                    leaf[1].uncopied[name] = value
+                else:
+                    self.add_now(leaf, name, value, weight)
+            parts = {name: value for name, value in parts.items() if name in self._small}
+        if parts:
+            self._put_off.append((leaf, parts, weight))
+
+    def add_now(self, leaf: Leaf, name: str, value: Tensor | None, weight: float) -> None:
+        """In place of `add`, for any leaf that has been begun. The value is not kept."""
         chain, start = leaf
-        if value is not None and ours and (name in self._small or not chain):
-            (self._put_off if name in self._small else start.uncopied)[name] = value
-            return
         if not chain:
             weigh(value, weight, start.parts[name])
             return
-        if value is None or not plain:
-            value = weigh(value, weight, self._scratch_for(name))
+        if value is None or not _is_plain(value, weight):
+            value = weigh(value, weight, self._room_for(name, value))
         for one in chain:
             out = one.parts[name]
             left = one.uncopied.pop(name, out)
-            # Two parameters' gradients may share their memory, so none is written to.
             if left is not out and one is not start:
-                out = self._scratch_for(name)
+                out = self._room_for(name, value)
             value = torch.add(left, value, out=out)
 
-    def _scratch_for(self, name: str) -> Tensor:
+    def _room_for(self, name: str, value: Tensor | None) -> Tensor:
+        """For what is made of `value`: its own memory, which is in the cache, unless another tensor
+        has that too. Two parameters' gradients may.
+        """
+        if value is not None and value.dtype == torch.float32:
+            storage = value.untyped_storage()  # That is one use, and `value` another.
+            if torch._C._storage_Use_Count(storage._cdata) == 2:
+                return value
         size = prod(self.shapes[name])
         if len(self._scratch) < size:
             self._scratch = self._scratch.new_empty(size)
@@ -105,16 +128,20 @@ class Sums:
                 one.parts[name].copy_(value)
 
     def _add_small_parts(self) -> None:
-        parts, self._put_off = self._put_off, {}
-        if not parts or self._latest is None:
-            return
-        (chain, start), values = self._latest, list(parts.values())
-        if not chain:
-            torch._foreach_copy_([start.parts[name] for name in parts], values)
-        for one in chain:
-            sums = [one.parts[name] for name in parts]
-            torch._foreach_add_(sums, values)
-            values = sums
+        put_off, self._put_off, self._leaves_put_off = self._put_off, [], 0
+        for (chain, start), parts, weight in put_off:
+            values = [
+                value
+                if value is not None and _is_plain(value, weight)
+                else weigh(value, weight, torch.empty_like(start.parts[name]))
+                for name, value in parts.items()
+            ]
+            if not chain:
+                torch._foreach_copy_([start.parts[name] for name in parts], values)
+            for one in chain:
+                sums = [one.parts[name] for name in parts]
+                torch._foreach_add_(sums, values)
+                values = sums
 
     def total(self, peers: Peers, cuts: list[int]) -> dict[str, Tensor]:
         """The parts of the sum over all ranks' leaves. They last until the next leaf."""
@@ -129,6 +156,10 @@ class Sums:
         """The same for one who has had all leaves."""
         self._complete()
         return self._sums[0].parts
+
+
+def _is_plain(value: Tensor, weight: float) -> bool:
+    return weight == 1 and value.dtype == torch.float32
 
 
 def weigh(value: Tensor | None, weight: float, out: Tensor) -> Tensor:

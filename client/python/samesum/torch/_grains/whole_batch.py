@@ -18,6 +18,7 @@ from samesum._arrays import to_numpy
 from samesum.torch._grains.generators import Generators
 from samesum.torch._grains.passes import Passes
 from samesum.torch._grains.shards import local
+from samesum.torch._grains.sums import Parts
 
 MOST_GRAINS = 256
 MOST_BYTES = 4 << 30  # Of what a pass saves for its backward pass.
@@ -167,13 +168,14 @@ class _Sampler:
                 raise MemoryError
             return tensor.detach()
 
-        def keep(name: str, gradient: Tensor | None) -> None:
-            size = parameters[name].numel()
-            stride = size // each | 1  # Odd, so as not to stay in one column.
-            if gradient is None or gradient.is_sparse:
-                values[name] = np.zeros(len(range(0, size, stride)))
-            else:
-                values[name] = to_numpy(gradient.reshape(-1)[::stride]).astype(np.float64)
+        def keep(gradients: Parts) -> None:
+            for name, gradient in gradients.items():
+                size = parameters[name].numel()
+                stride = size // each | 1  # Odd, so as not to stay in one column.
+                if gradient is None or gradient.is_sparse:
+                    values[name] = np.zeros(len(range(0, size, stride)))
+                else:
+                    values[name] = to_numpy(gradient.reshape(-1)[::stride]).astype(np.float64)
 
         saving = torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor)
         with saving, _WithoutNoise(passes.leaves.device):

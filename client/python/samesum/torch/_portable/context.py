@@ -1,6 +1,5 @@
 """Entering and leaving portable()."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
@@ -17,6 +16,7 @@ from torch.optim.optimizer import (
 import samesum.torch._portable.operators  # noqa: F401
 from samesum.torch._portable.mode import Portable, by_name, current
 from samesum.torch._portable.registry import COMPOSITIONS
+from samesum.torch._process_wide import ProcessWide
 
 
 @contextmanager
@@ -28,35 +28,8 @@ def portable(precision: Literal["float32", "block16"] = "float32") -> Iterator[N
     """
     if precision not in ("float32", "block16"):
         raise ValueError(f'precision must be "float32" or "block16", not {precision!r}')
-    with _PROCESS.held(), Portable(precision):
+    with _COMPOSITIONS.held(), _CHOICES.held(), Portable(precision):
         yield
-
-
-class _ProcessSettings:
-    """What PyTorch has only for all threads at once. It lasts while any is within portable()."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._undo = ExitStack()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                self._holders += 1
-                if self._holders == 1:
-                    _register_compositions(self._undo)
-                    _fix_choices(self._undo)
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._undo.close()
-
-
-_PROCESS = _ProcessSettings()
 
 
 def _register_compositions(undo: ExitStack) -> None:
@@ -105,3 +78,6 @@ def _fix_choices(undo: ExitStack) -> None:
 
     undo.callback(register_optimizer_step_pre_hook(before).remove)
     undo.callback(register_optimizer_step_post_hook(after).remove)
+
+
+_COMPOSITIONS, _CHOICES = ProcessWide(_register_compositions), ProcessWide(_fix_choices)
