@@ -147,6 +147,7 @@ struct TensorBoardFlags {
   std::string run;
   std::string output;
   bool follow = false;
+  int wait_seconds = 600;
   bool json = false;
 };
 absl::Status WriteTensorBoard(const TensorBoardFlags& flags);

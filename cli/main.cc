@@ -353,6 +353,7 @@ class CommandLine {
     command.add_option("--output", tensorboard_.output,
                        "A folder for this run alone; default: `tensorboard` in the run's");
     command.add_flag("--follow", tensorboard_.follow, "Go on as the run grows, until Ctrl-C");
+    AddWait(command, tensorboard_.wait_seconds, "a run to follow that has yet to start");
     AddJson(command, tensorboard_.json);
   }
 

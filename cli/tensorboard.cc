@@ -1,7 +1,6 @@
 #include "formats/runs/tensorboard.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <thread>
 
@@ -14,10 +13,11 @@
 namespace samesum {
 namespace {
 
-// Writes a new event file in place of older ones. Returns its steps, or nothing if another run has
-// taken the place of the one that was followed.
-absl::StatusOr<std::optional<int64_t>> WriteEvents(const RunFiles& run, const Path& folder,
-                                                   bool follow) {
+constexpr std::chrono::milliseconds kLookInterval(200);
+
+// Writes a new event file in place of older ones. If another run takes the place of this one, it
+// ends early.
+absl::Status WriteEvents(TensorBoardEvents& events, const Path& folder, bool follow) {
   // A TensorBoard that is running notices only a file with a later name.
   constexpr std::string_view kEnding = ".samesum";
   const auto now =
@@ -33,20 +33,25 @@ absl::StatusOr<std::optional<int64_t>> WriteEvents(const RunFiles& run, const Pa
       remove(older, ignored);
   }
 
-  struct stat first {};
-  stat(run.ledger().c_str(), &first);
-  TensorBoardEvents events(run);
   while (true) {
     const bool last_look = !follow || StopRequested();
     ASSIGN_OR_RETURN(const std::string records, events.Next());
     RETURN_IF_ERROR(WriteAll(file, records, path));
     if (!records.empty()) continue;
-    if (struct stat latest{};
-        stat(run.ledger().c_str(), &latest) == 0 && latest.st_ino != first.st_ino)
-      return std::nullopt;
-    if (last_look) return events.steps();
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    if (last_look || events.RunWasReplaced()) return absl::OkStatus();
+    std::this_thread::sleep_for(kLookInterval);
   }
+}
+
+// A follower may be started together with its run.
+void AwaitLedger(const RunFiles& run, int seconds) {
+  std::error_code ignored;
+  if (seconds == 0 || exists(run.ledger(), ignored)) return;
+  Say(absl::StrFormat("waiting for a run in %s", run.folder.string()));
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(seconds);
+  while (!exists(run.ledger(), ignored) && !StopRequested() &&
+         std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(kLookInterval);
 }
 
 }  // namespace
@@ -54,17 +59,18 @@ absl::StatusOr<std::optional<int64_t>> WriteEvents(const RunFiles& run, const Pa
 absl::Status WriteTensorBoard(const TensorBoardFlags& flags) {
   RETURN_IF_ERROR(FinishReplacingRun(flags.run));
   const RunFiles run{flags.run};
+  if (flags.follow) AwaitLedger(run, flags.wait_seconds);
   RETURN_IF_ERROR(Within("not a run folder", OpenFile(run.ledger(), O_RDONLY).status()));
   const Path folder = flags.output.empty() ? run.folder / "tensorboard" : Path(flags.output);
   RETURN_IF_ERROR(Within("--output", MakeFolders(folder)));
-  std::optional<int64_t> steps;
-  while (!steps) {
-    ASSIGN_OR_RETURN(steps, WriteEvents(run, folder, flags.follow));
-  }
+  std::optional<TensorBoardEvents> events;
+  do {
+    RETURN_IF_ERROR(WriteEvents(events.emplace(run), folder, flags.follow));
+  } while (events->RunWasReplaced());
   if (flags.json) {
-    PrintJson({{"output", folder.string()}, {"steps", *steps}});
+    PrintJson({{"output", folder.string()}, {"steps", events->steps()}});
   } else {
-    Print(absl::StrFormat("wrote %d steps to %s", *steps, folder.string()));
+    Print(absl::StrFormat("wrote %d steps to %s", events->steps(), folder.string()));
   }
   return absl::OkStatus();
 }

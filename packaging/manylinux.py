@@ -49,15 +49,15 @@ def has_own_libgcc(path: Path) -> bool:
     return path.name.startswith(("libhwy", "libgcc_s"))
 
 
-def keep_symbols_apart(path: Path) -> None:
-    """From those of another libstdc++ in the process, whose locales would crash on a mix of both.
-
-    Its versions get other names, and symbols that are unique in a process become weak.
-    """
-    unique, weak = 10, 2
+def rewrite(path: Path, toolchain: Path) -> None:
+    """So that it takes nothing from other libraries in the process, nor from the toolchain."""
     content = bytearray(path.read_bytes())
     with path.open("rb") as file:
         symbols, names = (ELFFile(file).get_section_by_name(one) for one in (".dynsym", ".dynstr"))
+
+    # The locales of two libstdc++ would crash on a mix of both. So symbols that are unique in a
+    # process become weak, and versions get other names.
+    unique, weak = 10, 2
     start = symbols["sh_offset"]
     for info in range(start + 4, start + symbols["sh_size"], symbols["sh_entsize"]):
         if content[info] >> 4 == unique:
@@ -65,26 +65,15 @@ def keep_symbols_apart(path: Path) -> None:
     place = slice(names["sh_offset"], names["sh_offset"] + names["sh_size"])
     for version in (b"GLIBCXX_", b"CXXABI_", *[b"GCC_"] * has_own_libgcc(path)):
         content[place] = content[place].replace(b"\0" + version, b"\0" + version.lower())
-    path.write_bytes(content)
 
+    # The functions of a UCX that an MPI has loaded would be called in place of ours. "vB" for "uc"
+    # leaves a name's GNU hash as it was, so the tables that find it still hold.
+    if re.match(r"libuc[mpst]|libsamesum_ucx", path.name):
+        content[place] = re.sub(rb"(?<![a-z])uc(?=[mpst]_)", b"vB", content[place])
 
-def keep_ucx_apart(path: Path) -> None:
-    """From a UCX that an MPI has loaded, whose functions would be called in place of its own.
-
-    "vB" for "uc" leaves a name's GNU hash as it was, so the tables that find it still hold.
-    """
-    content = bytearray(path.read_bytes())
-    with path.open("rb") as file:
-        names = ELFFile(file).get_section_by_name(".dynstr")
-    place = slice(names["sh_offset"], names["sh_offset"] + names["sh_size"])
-    content[place] = re.sub(rb"(?<![a-z])uc(?=[mpst]_)", b"vB", content[place])
-    path.write_bytes(content)
-
-
-def forget_folder(path: Path, folder: Path) -> None:
-    """Libraries look there for settings and plugins, and on another machine it may be anybody's."""
-    name = bytes(folder)
-    path.write_bytes(path.read_bytes().replace(name, b"/dev/null".ljust(len(name), b"/")))
+    # Libraries look there for settings and plugins, and on another machine it may be anybody's.
+    folder = bytes(toolchain)
+    path.write_bytes(content.replace(folder, b"/dev/null".ljust(len(folder), b"/")))
 
 
 def take_libraries(package: Path, toolchain: Path) -> set[str]:
@@ -93,10 +82,7 @@ def take_libraries(package: Path, toolchain: Path) -> set[str]:
     own = {path.name for path in folder.iterdir()}
     binaries = [package / "bin/samesum", *package.glob("*.so"), *folder.glob("*.so")]
     for path in binaries:
-        keep_symbols_apart(path)
-        if re.match(r"libuc[mpst]|libsamesum_ucx", path.name):
-            keep_ucx_apart(path)
-        forget_folder(path, toolchain)
+        rewrite(path, toolchain)
         changes = [
             "--force-rpath",
             "--set-rpath",

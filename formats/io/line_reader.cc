@@ -1,6 +1,7 @@
 #include "formats/io/line_reader.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +16,13 @@ absl::StatusOr<LineReader> LineReader::Open(const Path& path) {
 }
 
 int64_t LineReader::file_size() const { return lseek(file_.get(), 0, SEEK_END); }
+
+bool LineReader::WasReplaced() const {
+  struct stat opened {};
+  struct stat latest {};
+  return fstat(file_.get(), &opened) == 0 && stat(path_.c_str(), &latest) == 0 &&
+         latest.st_ino != opened.st_ino;
+}
 
 absl::StatusOr<std::optional<std::string_view>> LineReader::Peek() {
   constexpr size_t kLeastRead = 4 << 10;

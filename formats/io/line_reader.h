@@ -27,6 +27,8 @@ class LineReader {
   const Path& path() const { return path_; }
   int64_t lines() const { return lines_; }  // That have been popped.
   int64_t file_size() const;
+  // Whether another file has taken its path.
+  bool WasReplaced() const;
   // Where the next line starts.
   int64_t offset() const { return offset_ + static_cast<int64_t>(next_); }
 

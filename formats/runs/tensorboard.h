@@ -17,6 +17,7 @@ class TensorBoardEvents {
   // Those of some lines that the run has gained. Empty if it has gained none.
   absl::StatusOr<std::string> Next();
   int64_t steps() const { return ledger_ ? ledger_->lines() : 0; }
+  bool RunWasReplaced() const { return ledger_ && ledger_->WasReplaced(); }
 
  private:
   const RunFiles run_;

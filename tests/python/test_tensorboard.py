@@ -23,6 +23,8 @@ def test_it_follows_a_run_and_replaces_only_its_own_files(tmp_path, start):
     model, output = torch.nn.Linear(1, 1), tmp_path / "events"
     output.mkdir()
     (output / "mine.samesum").touch()
+    follower = start("tensorboard", tmp_path / "run", "--output", output, "--follow")
+    eventually(lambda: "waiting for a run" in follower.errors())
     with samesum.Run(tmp_path / "run") as run:
         grains = samesum.torch.Grains(model, 1, run=run)
 
@@ -31,7 +33,6 @@ def test_it_follows_a_run_and_replaces_only_its_own_files(tmp_path, start):
             run.log({"a score/é": score})
 
         step(0.5)
-        follower = start("tensorboard", tmp_path / "run", "--output", output, "--follow")
         eventually(lambda: curve(output, "scalars/a score/é") == [(1, 0.5)])
         step(math.nan)
     eventually(lambda: len(curve(output, "train/loss")) == 2)
@@ -49,5 +50,7 @@ def test_it_follows_a_run_and_replaces_only_its_own_files(tmp_path, start):
 
 def test_a_damaged_line_and_a_wrong_folder_are_named(tmp_path):
     assert "not a run folder" in command("tensorboard", tmp_path, status=2).stderr
+    late = command("tensorboard", tmp_path, "--follow", "--wait", 1, status=2)
+    assert "not a run folder" in late.stderr
     (tmp_path / "ledger.jsonl").write_text("{]\n")
     assert "ledger.jsonl: line 1" in command("tensorboard", tmp_path, status=2).stderr
