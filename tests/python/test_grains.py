@@ -115,6 +115,49 @@ def test_two_gradients_may_share_their_memory(size, weight):
     assert [bits(p.grad) for p in model] == [bits(tree(x * weight) / (8 * weight))] * 2
 
 
+@pytest.mark.parametrize("size", [40, 40_000])
+def test_a_backward_rule_may_use_its_memory_again(size):
+    model, x, room = nn.ParameterList([torch.zeros(size)]), values(19, size), torch.empty(size)
+
+    class Dot(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, weight, row):
+            ctx.row = row
+            return weight @ row
+
+        @staticmethod
+        def backward(ctx, slope):
+            return torch.mul(ctx.row, slope, out=room.view(size)), None
+
+    Grains(model, 1, per_grain=True).backward(
+        lambda x: Dot.apply(model[0], x[0]), x, reduction="sum"
+    )
+    assert bits(model[0].grad) == bits(tree(x))
+
+
+def test_a_hook_may_keep_the_gradients_that_it_sees():
+    model, x, kept = nn.ParameterList([torch.zeros(1 << 20), torch.zeros(1)]), values(5, 1), []
+
+    def loss(x):
+        if not kept:
+            model[0].register_post_accumulate_grad_hook(lambda p: kept.append(p.grad))
+        return (model[0] * x[0]).sum()
+
+    Grains(model, 1, audit=0, per_grain=True).backward(loss, x)
+    assert [bits(one[:1]) for one in kept] == [bits(row) for row in x]
+
+
+def test_a_frozen_encoder_takes_the_path_that_it_takes_without_grains():
+    encoder = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval().requires_grad_(False)
+    head, x = nn.Linear(8, 3), torch.randn(8, 5, 8)
+
+    def loss(x):
+        return squared(head)(encoder(x))
+
+    Grains(head, 2).backward(loss, x)
+    assert bits(head.weight.grad) == bits(in_the_tree(head, loss, x, grain=2))
+
+
 def test_the_user_may_add_up_the_losses_in_the_first_one():
     model, x, seen = nn.Linear(5, 3), values(40, 5), []
 
@@ -196,6 +239,10 @@ def by_hand(model):
     return lambda x, y: entropy(model, reduction="sum")(x, y) / (y != -100).sum()
 
 
+class Tagged(torch.Tensor):
+    pass
+
+
 def test_a_cross_entropy_over_some_labels_is_the_whole_batchs():
     model, x, y = padded()
     weight = torch.rand(7)
@@ -206,6 +253,7 @@ def test_a_cross_entropy_over_some_labels_is_the_whole_batchs():
         lambda x, y: nn.NLLLoss()(model(x).log_softmax(2).mT, y),
         lambda x, y: F.cross_entropy(model(x)[y >= 0], y[y >= 0]),
         lambda x, y: Mean(by_hand(model)(x, y), (y != -100).sum()),
+        lambda x, y: entropy(model)(x.as_subclass(Tagged), y).as_subclass(torch.Tensor),
     ]:
         assert_is_the_whole_batchs(model, loss, x, y)
         assert_is_the_whole_batchs(model, loss, x[4:], y[4:])  # The first grain is empty.

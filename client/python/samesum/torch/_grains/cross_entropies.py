@@ -15,12 +15,13 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
 from torch.autograd.graph import Node
+from torch.jit._builtins import _register_builtin
 
 from samesum._arrays import to_numpy
 from samesum.torch._process_wide import ProcessWide
 
 # The nodes that only multiply a number by a factor, if they have one input with a gradient.
-_SCALINGS = ("MulBackward", "DivBackward", "NegBackward", "ToCopyBackward", "CloneBackward")
+_SCALINGS = tuple(f"{name}Backward" for name in ("Mul", "Div", "Neg", "ToCopy", "Clone", "Alias"))
 _MEAN = 1  # As those functions number their reductions.
 
 
@@ -83,7 +84,9 @@ def _divisor(
     return math.fsum(to_numpy(weight).astype(np.float64)[counted])
 
 
-def _noted(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _noted(name: str) -> Callable[..., Tensor]:
+    function: Callable[..., Tensor] = getattr(torch._C._nn, name)
+
     def run(*args: Any, **kwargs: Any) -> Tensor:
         result = function(*args, **kwargs)
         if (
@@ -96,14 +99,17 @@ def _noted(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             _THREAD.counts[result.grad_fn] = count
         return result
 
+    _register_builtin(run, f"aten::{name}")  # TorchScript then takes it for that function.
     return run
 
 
+_STAND_INS = {name: _noted(name) for name in ("cross_entropy_loss", "nll_loss_nd")}
+
+
 def _stand_in(undo: ExitStack) -> None:
-    for name in ("cross_entropy_loss", "nll_loss_nd"):
-        function = getattr(torch._C._nn, name)
-        undo.callback(setattr, torch._C._nn, name, function)
-        setattr(torch._C._nn, name, _noted(function))
+    for name, stand_in in _STAND_INS.items():
+        undo.callback(setattr, torch._C._nn, name, getattr(torch._C._nn, name))
+        setattr(torch._C._nn, name, stand_in)
 
 
 NOTING = ProcessWide(_stand_in)

@@ -18,6 +18,7 @@ from samesum._majority import dissent
 from samesum._run import Layout, Run
 from samesum.torch._grains import environment, metrics, non_finite, whole_batch
 from samesum.torch._grains.batches import Batch, Path, WholeBatch
+from samesum.torch._grains.cross_entropies import NOTING
 from samesum.torch._grains.generators import Generators, number_for
 from samesum.torch._grains.leaves import Leaves
 from samesum.torch._grains.means import RECIPE, Mean
@@ -174,13 +175,17 @@ class Grains:
 
         versions = {name: p._version for name, p in self.model.named_parameters()}
         notes = [rows.doubt] if isinstance(rows, WholeBatch) and rows.doubt else []
-        key, mean, generators = (
-            (self.seed, self.step + 1),
-            reduction == "mean",
-            Generators(leaves.device),
-        )
-        passes = Passes(loss, rows, leaves, generators, key, mean, self._strangers, self._shards)
-        with leaves.isolated(), generators, passes, torch.enable_grad():
+        with (
+            leaves.isolated(),
+            Generators(leaves.device) as generators,
+            NOTING.held(),
+            torch.enable_grad(),
+        ):
+            key = (self.seed, self.step + 1)
+            mean = reduction == "mean"
+            passes = Passes(
+                loss, rows, leaves, generators, key, mean, self._strangers, self._shards
+            )
             parts = passes, self._peers, self._sums, self._audited(rows.grains)
             step = ShardedStep(*parts, self._shards) if self._shards else Step(*parts)
             step.run(count_cross_entropies=True, watch_generators=self._seed_unchecked)

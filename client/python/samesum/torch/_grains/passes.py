@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import Node
 
 from samesum.torch._grains.batches import Batch
-from samesum.torch._grains.cross_entropies import NOTING, CrossEntropies
+from samesum.torch._grains.cross_entropies import CrossEntropies
 from samesum.torch._grains.generators import Generators, number_for
 from samesum.torch._grains.leaves import Leaves
 from samesum.torch._grains.means import Mean, MeanByDefault
@@ -40,12 +40,12 @@ class Forward:
     other_counts: float = 0  # Those of the cross-entropies in a loss that is more than one.
     factor: float | None = None  # The loss over that cross-entropy, after the backward pass.
     assumed: bool = False  # Whether nothing but a default says that the count is right.
+    # After the backward pass: whether it had rules in Python, which may use their memory again.
+    has_own_rules: bool = False
 
 
 class Passes:
-    """Of one step, which it lasts as a context manager. The parameters must have no gradients, and
-    have none again after each pass.
-    """
+    """Of one step. The parameters must have no gradients, and have none again after each pass."""
 
     def __init__(
         self,
@@ -64,24 +64,10 @@ class Passes:
         self.shards = shards
         self._own = {id(p) for p in leaves.parameters.values()}
         self._came_twice = ""
-        self._hooks = ExitStack()
-        # Of the backward pass at hand: who takes a large gradient as it comes, and what is left.
-        self._early_sink: Sink | None = None
-        self._waiting: dict[str, nn.Parameter] = {}
-
-    def __enter__(self) -> "Passes":
-        if self.mean:
-            self._hooks.enter_context(NOTING.held())
-        parameters = self.leaves.parameters
-        early = not self.shards and sum(p.numel() for p in parameters.values()) > _CACHED_VALUES
-        for name, p in parameters.items():
-            if early and p.numel() >= LARGE:
-                hook = partial(self._hand_over_early, name)
-                self._hooks.enter_context(p.register_post_accumulate_grad_hook(hook))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._hooks.close()
+        sizes = {name: p.numel() for name, p in leaves.parameters.items()}
+        fits = sum(sizes.values()) <= _CACHED_VALUES
+        # Their gradients are handed over as they come.
+        self._early = [] if shards or fits else [name for name in sizes if sizes[name] >= LARGE]
 
     @staticmethod
     @contextmanager
@@ -143,32 +129,44 @@ class Passes:
         self, forward: Forward, sink: Sink, after_module: Callable[[], None] = lambda: None
     ) -> None:
         """`after_module` follows the gradients of each module that FSDP has sharded."""
-        self._waiting = dict(self.leaves.parameters)
-        try:
-            if self.shards:
-                self._own.update(map(id, self.shards.gathered()))
-                take = partial(self._hand_over_module, sink, after_module)
-                with self.shards.handing_over(self.leaves.parameters, take):
-                    self._run_backward(forward, sink)
-            else:
-                self._run_backward(forward, sink)
-        finally:
-            self._early_sink = None
-            gradients = self._take(self._waiting)
-        sink(gradients)
+        parameters, loss, entropy = self.leaves.parameters, forward.loss, forward.cross_entropy
+        waiting = dict(parameters)
 
-    def _run_backward(self, forward: Forward, sink: Sink) -> None:
+        def hand_over(name: str, _: Tensor) -> None:
+            sink(self._take({name: waiting.pop(name)}))
+
         def note_factor(slopes: Any) -> None:
             forward.factor = slopes[0].item()
 
-        loss, entropy = forward.loss, forward.cross_entropy
-        self._early_sink = None if self._inspect(loss) else sink
-        if entropy is not None and entropy is not loss.grad_fn:
-            with entropy.register_prehook(note_factor):
-                loss.backward()
-        elif forward.count != 0 or loss.requires_grad:
-            forward.factor = None if entropy is None else 1.0
-            loss.backward()
+        def hand_over_module(gradients: Parts) -> None:
+            for name, gradient in gradients.items():
+                if waiting.pop(name, None) is not None:
+                    sink({name: gradient})
+                elif gradient is not None:
+                    self._came_twice = name
+            after_module()
+
+        if self.shards:
+            self._own.update(map(id, self.shards.gathered()))
+        forward.has_own_rules = self._inspect(loss)
+        hooks = [
+            parameters[name].register_post_accumulate_grad_hook(partial(hand_over, name))
+            for name in ([] if forward.has_own_rules else self._early)
+        ]
+        if entropy is not None and entropy is loss.grad_fn and not loss._backward_hooks:
+            forward.factor = 1.0
+        elif entropy is not None:
+            hooks.append(entropy.register_prehook(note_factor))
+        try:
+            shards = self.shards
+            with shards.handing_over(parameters, hand_over_module) if shards else nullcontext():
+                if forward.count != 0 or loss.requires_grad:
+                    loss.backward()
+        finally:
+            for hook in hooks:
+                hook.remove()
+            gradients = self._take(waiting)
+        sink(gradients)
 
     def _take(self, parameters: dict[str, nn.Parameter]) -> Parts:
         gradients = {}
@@ -176,20 +174,10 @@ class Passes:
             gradient, p.grad = p.grad, None
             if gradient is not None and gradient.is_sparse and name not in self.leaves.sparse:
                 gradient = gradient.to_dense()
+            if gradient is not None and gradient.requires_grad:
+                gradient = gradient.detach()
             gradients[name] = gradient
         return gradients
-
-    def _hand_over_early(self, name: str, _: Tensor) -> None:
-        if self._early_sink:
-            self._early_sink(self._take({name: self._waiting.pop(name)}))
-
-    def _hand_over_module(self, sink: Sink, after: Callable[[], None], gradients: Parts) -> None:
-        for name, gradient in gradients.items():
-            if self._waiting.pop(name, None) is not None:
-                sink({name: gradient})
-            elif gradient is not None:
-                self._came_twice = name
-        after()
 
     def check_passes(self) -> None:
         """Only after them all, since a rank that left them would leave the others waiting."""
@@ -203,22 +191,22 @@ class Passes:
         """Refuses a loss that trains a tensor outside the model, which would get the gradients of
         this rank's grains alone. One that is made anew for each grain does no harm.
 
-        Returns whether a parameter may get its gradient in pieces. A function with a backward rule
-        in Python may run a backward pass of its own, as reentrant checkpointing does.
+        Returns whether a function has a backward rule in Python. That may run a backward pass of
+        its own, as reentrant checkpointing does, so a parameter may get its gradient in pieces.
         """
-        in_pieces = False
+        own_rules = False
         nodes, seen = [loss.grad_fn] if loss.grad_fn else [], {None, loss.grad_fn}
         for node in nodes:
             if type(node) is _ACCUMULATE:
                 if id(leaf := node.variable) not in self._own:  # type: ignore[attr-defined]
                     self._note_stranger(leaf)
                 continue
-            in_pieces |= isinstance(node, BackwardCFunction)
+            own_rules |= isinstance(node, BackwardCFunction)
             for earlier, _ in node.next_functions:
                 if earlier not in seen:
                     seen.add(earlier)
                     nodes.append(earlier)  # type: ignore[arg-type]
-        return in_pieces
+        return own_rules
 
     def _note_stranger(self, leaf: Tensor) -> None:
         if isinstance(leaf, nn.Parameter) or id(leaf) in self._strangers:

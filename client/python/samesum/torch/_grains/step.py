@@ -129,11 +129,11 @@ class Step:
             outcomes[index] = take(index, started.pop() if started else next(later))
         return outcomes
 
-    def _add_parts(self, parts: Parts, weight: float) -> None:
+    def _add_parts(self, parts: Parts, weight: float, borrowed: bool) -> None:
         for name, table in self._sparse.items():
             if name in parts:
                 table.add(parts.pop(name), weight)
-        self._sums.add(parts, weight)
+        self._sums.add(parts, weight, borrowed)
 
     def _send(self) -> None:
         """Follows the parts of each module that FSDP has sharded."""
@@ -149,7 +149,7 @@ class Step:
             used.update([name for name, value in parts.items() if value is not None])
             if index in self._audited:
                 outcome.digests |= _digests_of(parts)
-            self._add_parts(parts, weight)
+            self._add_parts(parts, weight, forward.has_own_rules)
 
         # A copy, since the user may go on to add to it.
         loss = forward.loss.detach().to(passes.leaves.device, copy=True)

@@ -76,21 +76,19 @@ class Sums:
         self._latest = chain, self._sums[self._depth - 1]
         return self._latest
 
-    def add(self, parts: Parts, weight: float) -> None:
-        """Each part of the latest leaf comes once. It may be kept, and overwritten."""
-        leaf = self._latest
+    def add(self, parts: Parts, weight: float, borrowed: bool = False) -> None:
+        """Each part of the latest leaf comes once. It may be kept, unless it is `borrowed`."""
+        leaf, small = self._latest, {}
         assert leaf is not None
-        if not self._small.issuperset(parts):
-            for name, value in parts.items():
-                if name in self._small:
-                    continue
-                if value is not None and not leaf[0] and _is_plain(value, weight):
-                    leaf[1].uncopied[name] = value
-                else:
-                    self.add_now(leaf, name, value, weight)
-            parts = {name: value for name, value in parts.items() if name in self._small}
-        if parts:
-            self._put_off.append((leaf, parts, weight))
+        for name, value in parts.items():
+            if name in self._small:
+                small[name] = value.clone() if borrowed and value is not None else value
+            elif value is None or borrowed or leaf[0] or not _is_plain(value, weight):
+                self.add_now(leaf, name, value, weight)
+            else:
+                leaf[1].uncopied[name] = value
+        if small:
+            self._put_off.append((leaf, small, weight))
 
     def add_now(self, leaf: Leaf, name: str, value: Tensor | None, weight: float) -> None:
         """In place of `add`, for any leaf that has been begun. The value is not kept."""
@@ -99,22 +97,16 @@ class Sums:
             weigh(value, weight, start.parts[name])
             return
         if value is None or not _is_plain(value, weight):
-            value = weigh(value, weight, self._room_for(name, value))
+            value = weigh(value, weight, self._scratch_for(name))
         for one in chain:
             out = one.parts[name]
             left = one.uncopied.pop(name, out)
+            # Others may have a gradient's memory too, so none is written to.
             if left is not out and one is not start:
-                out = self._room_for(name, value)
+                out = self._scratch_for(name)
             value = torch.add(left, value, out=out)
 
-    def _room_for(self, name: str, value: Tensor | None) -> Tensor:
-        """For what is made of `value`: its own memory, which is in the cache, unless another tensor
-        has that too. Two parameters' gradients may.
-        """
-        if value is not None and value.dtype == torch.float32:
-            storage = value.untyped_storage()  # That is one use, and `value` another.
-            if torch._C._storage_Use_Count(storage._cdata) == 2:
-                return value
+    def _scratch_for(self, name: str) -> Tensor:
         size = prod(self.shapes[name])
         if len(self._scratch) < size:
             self._scratch = self._scratch.new_empty(size)
