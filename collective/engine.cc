@@ -110,6 +110,8 @@ absl::Status Engine::Post(const Call& header, int peer, int64_t bytes,
 // That spares a copy, or for a sum one array's room in the cache.
 void Engine::OfferDestinations(const Chunk& chunk, const Stage& stage) {
   constexpr int64_t kLeastBytes = 16 << 10;
+  // In a call in place, a peer on this host may still be reading there.
+  if (!loans_.borrowers().empty()) return;
   for (size_t i = 0; i < stage.exchanges.size(); ++i) {
     const Exchange& exchange = stage.exchanges[i];
     if (exchange.received_bytes < kLeastBytes || !exchange.destination) continue;

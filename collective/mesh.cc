@@ -126,7 +126,8 @@ absl::StatusOr<std::unique_ptr<Network>> ConnectHosts(Mesh& mesh, const std::vec
     const Fields info = Unpack(infos[peer], 3);
     if (!info[1].empty()) return absl::InternalError(mesh.NameOf(peer) + ": " + info[1]);
     const bool here = mesh.hosts[peer] == mesh.hosts[mesh.rank];
-    contacts.push_back({here ? "" : info[0], mesh.NameOf(peer)});
+    contacts.push_back({here ? "" : info[0], mesh.NameOf(peer),
+                        places[peer][kMachine] == places[mesh.rank][kMachine]});
     mesh.borrows.push_back(here && !info[2].empty() ? 1 : 0);
   }
   if (*network)

@@ -62,6 +62,7 @@ struct CarrierOptions {
 struct Contact {
   std::string address;  // Empty on this host.
   std::string name;
+  bool same_machine = false;
 };
 
 // Not thread-safe. It keeps no pointer to a caller's memory, so a failed call leaves none behind.
@@ -82,7 +83,7 @@ class Carrier {
   virtual bool Fetch(int peer) = 0;
   // Appends what to poll until Progress has more to do. False if it has already.
   virtual bool Arm(std::vector<pollfd>& wanted) = 0;
-  // Before the end of a group that is not broken: waits a little for the last packets to leave.
+  // Before the end of a group that is not broken: waits for the last packets to arrive.
   virtual void Flush() = 0;
 
   void ProgressUntil(std::chrono::milliseconds longest, absl::FunctionRef<bool()> done) {

@@ -55,7 +55,9 @@ absl::StatusOr<CarrierWish> WishOf(const GroupOptions& options) {
   if (name == "ucx") return CarrierWish::kUcx;
   if (!name.empty() && name != "auto")
     return Invalid("SAMESUM_NETWORK: must be auto, tcp or ucx, not %s", Quoted(name));
-  // Whoever has told UCX its interfaces or ports relies on that.
+  // Whoever has told a carrier its interfaces or ports relies on that.
+  if (!Variable("SAMESUM_INTERFACES").empty() || !Variable("SAMESUM_PORTS").empty())
+    return CarrierWish::kTcp;
   const bool set_up =
       !Variable("UCX_NET_DEVICES").empty() || !Variable("UCX_TCP_PORT_RANGE").empty();
   const bool rdma = access("/dev/infiniband", F_OK) == 0;

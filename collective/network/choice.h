@@ -10,7 +10,7 @@ namespace samesum::collective {
 // Each rank has one, and the last in this order holds for all.
 enum class CarrierWish : char { kNone = '0', kRatherUcx, kTcp, kUcx };
 
-// From the transport, SAMESUM_NETWORK, and whether there is anything that only UCX can use.
+// From the transport, the environment, and whether there is anything that only UCX can use.
 absl::StatusOr<CarrierWish> WishOf(const GroupOptions& options);
 
 // It loads UCX's module if need be.

@@ -51,19 +51,23 @@ class Connection {
   bool open() const { return open_; }
   bool has_backlog() const { return !backlog_.empty(); }
   pollfd Wanted() const {
-    return {open_ ? socket_.get() : -1,
-            static_cast<int16_t>(POLLIN | (has_backlog() ? POLLOUT : 0))};
+    return {socket_.get(), static_cast<int16_t>(POLLIN | (has_backlog() ? POLLOUT : 0))};
   }
 
-  // Whether the kernel too has sent all.
-  bool IsFlushed() const {
-    int unsent = 0;
-    return !open_ ||
-           (!has_backlog() && (ioctl(socket_.get(), SIOCOUTQNSD, &unsent) != 0 || unsent == 0));
+  // What the peer's kernel has yet to confirm.
+  int64_t UnconfirmedBytes() const {
+    int in_kernel = 0;
+    if (!open_ || ioctl(socket_.get(), SIOCOUTQ, &in_kernel) != 0) return 0;
+    int64_t bytes = in_kernel;
+    for (const Unsent& unsent : backlog_)
+      bytes += static_cast<int64_t>(unsent.bytes.size - unsent.written);
+    return bytes;
   }
 
-  // Unlike close, this reaches the peer even if a forked child has the socket too.
-  void SayGoodbye() const { shutdown(socket_.get(), SHUT_WR); }
+  // Once there is no backlog. Unlike close, it works even if a forked child has the socket too.
+  void SayGoodbye() {
+    if (!has_backlog() && !std::exchange(said_goodbye_, true)) shutdown(socket_.get(), SHUT_WR);
+  }
 
   void Send(const Label& label, std::span<const Bytes> body) {
     Envelope envelope{0, label};
@@ -173,6 +177,7 @@ class Connection {
   int peer_;
   Recipient& recipient_;
   bool open_;
+  bool said_goodbye_ = false;
   std::vector<Bytes> pieces_;
   std::deque<Unsent> backlog_;
   Envelope envelope_{};
@@ -187,11 +192,7 @@ class TcpCarrier final : public Carrier {
   TcpCarrier(TcpListener listener, Recipient& recipient)
       : listener_(std::move(listener)), recipient_(recipient) {}
 
-  ~TcpCarrier() override {
-    if (!IsTheRank()) return;
-    WaitUntilFlushed(std::chrono::milliseconds(200));
-    for (const Connection& connection : connections_) connection.SayGoodbye();
-  }
+  ~TcpCarrier() override { Leave(std::chrono::milliseconds(200)); }
 
   const std::string& address() const override { return listener_.address(); }
 
@@ -221,10 +222,11 @@ class TcpCarrier final : public Carrier {
     if (now < next_round_) return any;
     next_round_ = now + std::chrono::milliseconds(1);
     wanted_.clear();
-    for (const Connection& connection : connections_) wanted_.push_back(connection.Wanted());
+    AppendWanted(wanted_);
     if (poll(wanted_.data(), wanted_.size(), 0) <= 0) return any;
-    for (size_t peer = 0; peer < wanted_.size(); ++peer) {
-      if ((wanted_[peer].revents & ~POLLOUT) != 0) any |= connections_[peer].Read();
+    const pollfd* event = wanted_.data();
+    for (Connection& connection : connections_) {
+      if (connection.open() && (event++->revents & ~POLLOUT) != 0) any |= connection.Read();
     }
     if (any) next_round_ = {};  // A notice, or the end, may follow what was read.
     return any;
@@ -233,22 +235,36 @@ class TcpCarrier final : public Carrier {
   bool Fetch(int peer) override { return connections_[peer].Read(); }
 
   bool Arm(std::vector<pollfd>& wanted) override {
-    for (const Connection& connection : connections_) wanted.push_back(connection.Wanted());
+    AppendWanted(wanted);
     next_round_ = {};
     return true;
   }
 
-  void Flush() override {
-    if (IsTheRank()) WaitUntilFlushed(std::chrono::seconds(1));
-  }
+  void Flush() override { Leave(std::chrono::seconds(5)); }
 
  private:
-  bool IsTheRank() const { return getpid() == process_; }  // A forked child's copy is not.
+  void AppendWanted(std::vector<pollfd>& wanted) const {
+    for (const Connection& connection : connections_) {
+      if (connection.open()) wanted.push_back(connection.Wanted());
+    }
+  }
 
-  // Reads all the while, since closing with unread data discards what the kernel has yet to send.
-  void WaitUntilFlushed(std::chrono::milliseconds longest) {
-    ProgressUntil(longest,
-                  [&] { return std::ranges::all_of(connections_, &Connection::IsFlushed); });
+  // A closed socket answers a packet with a reset, and then drops what it still has to deliver. So
+  // this waits until the peers have all, or have taken nothing for the time of `patience`.
+  void Leave(std::chrono::milliseconds patience) {
+    if (getpid() != process_) return;  // A forked child's copy is not the rank.
+    const auto unconfirmed = [&] {
+      int64_t bytes = 0;
+      for (Connection& connection : connections_) {
+        connection.SayGoodbye();
+        bytes += connection.UnconfirmedBytes();
+      }
+      return bytes;
+    };
+    for (int64_t before = INT64_MAX, now = unconfirmed(); now > 0 && now < before;) {
+      before = now;
+      ProgressUntil(patience, [&] { return (now = unconfirmed()) < before; });
+    }
   }
 
   TcpListener listener_;

@@ -21,6 +21,7 @@
 namespace samesum::collective {
 namespace {
 
+constexpr const char* kLoopback = "127.0.0.1";
 constexpr int kStream = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
 // An address that leads nowhere may never say so. This is how long it has before the next is tried.
 constexpr std::chrono::milliseconds kHeadStart(250);
@@ -74,7 +75,7 @@ absl::StatusOr<Descriptor> Listen(bool loopback) {
   ASSIGN_OR_RETURN(const auto ports, AllowedPorts());
   const bool six = !loopback && Descriptor(socket(AF_INET6, kStream, 0)).valid();
   for (int port = ports.first; port <= ports.second; ++port) {
-    const SocketAddress place = SocketAddressOf(loopback ? "127.0.0.1"
+    const SocketAddress place = SocketAddressOf(loopback ? kLoopback
                                                 : six    ? "::"
                                                          : "0.0.0.0",
                                                 std::to_string(port));
@@ -104,15 +105,17 @@ std::string PortOf(const Descriptor& listener) {
 }
 
 absl::StatusOr<Fields> AddressesToOffer(const CarrierOptions& options) {
-  if (options.loopback) return Fields{"127.0.0.1"};
+  if (options.loopback) return Fields{kLoopback};
   const Routes routes;
   Fields addresses;
   for (const std::string& name : Fields(absl::StrSplit(Variable("SAMESUM_INTERFACES"),
                                                        absl::ByAnyChar(", "), absl::SkipEmpty()))) {
     const Fields more = routes.AddressesOf({name});
     if (more.empty())
-      return Invalid("SAMESUM_INTERFACES: %s is not an interface that is up and has an address",
-                     Quoted(name));
+      return Invalid(
+          "SAMESUM_INTERFACES: %s is not an interface that is up and has an address for other "
+          "hosts",
+          Quoted(name));
     addresses.insert(addresses.end(), more.begin(), more.end());
   }
   if (!addresses.empty()) return addresses;
@@ -128,6 +131,10 @@ class Joining {
       if (contacts[rank].address.empty()) continue;
       const Fields fields = Unpack(contacts[rank].address, 1);
       Peer& peer = peers_[rank] = {.port = fields[0]};
+      if (contacts[rank].same_machine) {
+        peer.untried = {kLoopback};
+        continue;
+      }
       for (const std::string& address : std::span(fields).subspan(1)) {
         // Every host with Docker has 172.17.0.1.
         routes.Has(address) ? peer.failures.push_back(address + " is this host's address too")
@@ -221,17 +228,22 @@ class Joining {
   absl::Status TakeEvents(std::chrono::microseconds longest) {
     std::vector<pollfd> wanted;
     // A peer says nothing after its answer until it has been answered itself.
-    for (const auto& [rank, peer] : peers_)
-      wanted.push_back({peer.IsAwaited() ? peer.ours.get() : -1, POLLIN});
+    std::vector<int> watched;
+    for (const auto& [rank, peer] : peers_) {
+      if (!peer.IsAwaited() || !peer.ours.valid()) continue;
+      wanted.push_back({peer.ours.get(), POLLIN});
+      watched.push_back(rank);
+    }
     for (const Call& call : calls_)
       wanted.push_back(
           {call.socket.get(), static_cast<int16_t>(call.connecting ? POLLOUT : POLLIN)});
     wanted.push_back({listener_.get(), POLLIN});
     const timespec timeout{0, std::chrono::nanoseconds(longest).count()};
-    ppoll(wanted.data(), wanted.size(), &timeout, nullptr);
+    if (ppoll(wanted.data(), wanted.size(), &timeout, nullptr) < 0 && errno != EINTR)
+      return SystemError(errno, "waiting for the other ranks");
 
     const pollfd* event = wanted.data();
-    for (const auto& [rank, peer] : peers_) {
+    for (const int rank : watched) {
       if (event++->revents != 0) Lose(rank, "it has hung up");
     }
     for (auto call = calls_.begin(); call != calls_.end();)

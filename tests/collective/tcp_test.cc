@@ -46,8 +46,9 @@ class TcpTest : public ::testing::Test {
     Link& link = ends[rank]->LinkTo(1 - rank, channel);
     Eventually([&] {
       if (ends[1 - rank]) ends[1 - rank]->Progress();
-      return !link.TryPeek().empty();
+      return !link.TryPeek().empty() || link.Gone();
     });
+    if (link.TryPeek().empty()) return "nothing has come";
     const Bytes payload = link.TryPeek().subspan(kHeaderBytes);
     EXPECT_EQ(reinterpret_cast<uintptr_t>(payload.data()) % 64, 0);
     std::string text(reinterpret_cast<const char*>(payload.data()), payload.size());
@@ -118,6 +119,41 @@ TEST_F(TcpTest, APayloadGoesToThePlaceThatIsOfferedForItAndToNoOther) {
   place = blank;
   Receive(1);
   EXPECT_TRUE(place == blank);
+}
+
+// With hosts of unequal sizes, a rank lends a part of the slice that it finishes itself.
+TEST(TcpGroupTest, NothingIsReceivedIntoWhatAPeerOnThisHostStillReads) {
+  constexpr int kHosts[] = {1, 2, 2, 2, 3, 3, 3};
+  constexpr int kCount = 128 << 10;
+  const std::shared_ptr<Store> store = NewMemoryStore();
+  OnThreads(7, [&](int rank) {
+    const auto group = OrDie(Communicator::Join({.rank = rank,
+                                                 .size = 7,
+                                                 .store = store,
+                                                 .timeout = std::chrono::seconds(60),
+                                                 .host = std::to_string(kHosts[rank])}));
+    const std::span values(static_cast<int*>(OrDie(AllocateShared(kCount * sizeof(int)))), kCount);
+    int wrong_calls = 0;
+    for (int call = 0; call < 100; ++call) {
+      std::ranges::fill(values, 1 << rank);
+      EXPECT_OK(group->AllReduce(values.data(), values.data(), kCount, DataType::kInt32, Op::kSum));
+      wrong_calls += std::ranges::count(values, 127) == kCount ? 0 : 1;
+    }
+    EXPECT_EQ(wrong_calls, 0);
+    EXPECT_OK(FreeShared(values.data()));
+  });
+}
+
+TEST_F(TcpTest, ARankThatLeavesWaitsForAPeerThatIsSlowToRead) {
+  Open(2);
+  JoinAll();
+  const std::string text(1 << 20, 'x');
+  int sent = 0;
+  for (; ends[0]->Unsent() < 0; ++sent) SendTo(1, text);
+  const std::jthread leaving([end = std::move(ends[0])]() mutable { end.reset(); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(1500));
+  ends[1]->Announce({.suspect = 0});  // A closed socket would answer it with a reset.
+  for (; sent > 0; --sent) ASSERT_TRUE(Receive(1) == text);
 }
 
 TEST_F(TcpTest, TheLastWordsOfARankOutlastTheResetOfItsConnection) {

@@ -71,6 +71,21 @@ def test_a_join_over_the_wrong_interface_says_what_to_set(hosts, ranks_on, varia
         assert f"over docker0: set {variable}" in error
 
 
+def test_ranks_of_one_machine_may_count_as_hosts_beside_other_machines(hosts, ranks_on):
+    places = [hosts[0], hosts[0], hosts[1], hosts[1]]
+    assert_all_have_the_sum(ranks_on(places, SAMESUM_TIMEOUT="20", SAMESUM_TRANSPORT="tcp"))
+
+
+def test_a_join_needs_two_descriptors_for_each_peer_and_says_if_there_are_none(hosts, ranks_on):
+    def within(limit):
+        program = "prlimit", f"--nofile={limit}", EIGHT_VALUES
+        settings = {"SAMESUM_TIMEOUT": "20", "SAMESUM_TRANSPORT": "tcp"}
+        return ranks_on([hosts[0]] * 8, program=program, **settings)
+
+    assert_all_have_the_sum(within(2 * 7 + 10))
+    assert any("Too many open files" in error for error in errors_of(within(16)))
+
+
 def test_hosts_with_only_ipv6_find_each_other(hosts, ranks_on):
     for number, host in enumerate(hosts[:2], 1):
         ip("-n", host, "-4", "address", "flush", "dev", "eth0")
