@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
 
 #include "base/futex.h"
@@ -57,7 +58,9 @@ constexpr int64_t kSkip = -1;
 constexpr int64_t kMessageAt = 64 - kHeaderBytes;
 
 constexpr int64_t RecordBytes(int64_t message) { return RoundUp(kMessageAt + message, kApart); }
-constexpr int64_t RingBytes(int64_t link_bytes) { return 4 * link_bytes; }
+constexpr int64_t RingBytes(int64_t link_bytes) {
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(4 * link_bytes));
+}
 
 // One end's place in a ring.
 struct RingEnd {

@@ -22,7 +22,7 @@ struct Segment {
 // Most of it is never touched: only the rings that carry messages are.
 int64_t SegmentBytes(int ranks, int64_t link_bytes);
 
-// `ranks` are those of the host, ascending. `link_bytes` is a power of two.
+// `ranks` are those of the host, ascending.
 std::unique_ptr<Transport> NewRingTransport(Segment segment, std::vector<int> ranks, int rank,
                                             int64_t link_bytes);
 

@@ -18,7 +18,7 @@
 namespace samesum::collective {
 
 // The most that a chunk puts on a link of a group that uses the network.
-inline constexpr int64_t kNetworkLinkBytes = 512 << 10;
+inline constexpr int64_t kNetworkLinkBytes = 384 << 10;
 // Larger groups are better left to UCX, which can connect their ranks on first use.
 inline constexpr int kMostForFullMesh = 512;
 
