@@ -83,7 +83,7 @@ absl::Status Engine::Send(const Call& call, const Chunk& chunk, const Stage& sta
     for (const Exchange::Piece& piece : exchange.pieces)
       pieces_.emplace_back(From(chunk, piece.from), piece.bytes);
     Bytes loans;
-    if (loans_.AreWorthIt(exchange.peer, exchange.sent_bytes) &&
+    if (loans_.AreWorthIt(exchange.peer, exchange.sent_bytes) && !stage.is_faster_copied &&
         (!stage.overwrites_what_it_sends || std::ranges::find(inputs, output) == inputs.end())) {
       loans = loans_.Lend(exchange.peer, pieces_);
     }

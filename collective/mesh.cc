@@ -51,7 +51,7 @@ std::string PlaceInfo(const GroupOptions& options, const Routes& routes,
 // Chunks that stay in the second-level cache are fastest in shared memory, and larger ones save
 // system calls on a network. A crowded host takes smaller ones, to bound its rings.
 int64_t LinkBytes(const std::vector<int>& hosts) {
-  constexpr int64_t kInMemory = 64 << 10;
+  constexpr int64_t kInMemory = 128 << 10;
   constexpr int64_t kForAllPeers = 2 << 20;
   constexpr int64_t kLeast = 16 << 10;
   std::vector<int> ranks(hosts.size());

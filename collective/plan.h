@@ -60,6 +60,7 @@ struct Stage {
   // Whether a call in place may write to what is sent here, before it hears from the receiver
   // again.
   bool overwrites_what_it_sends = false;
+  bool is_faster_copied = false;  // Than lent.
 };
 
 // For one chunk. A stage has the same number on every rank.

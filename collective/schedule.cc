@@ -260,6 +260,10 @@ class ChunkPlanner {
 
   void GoDown(const Node& node, const Node& home, Stage& stage) {
     if (!shares_.Splits(node) || !shares_.Wants(node.ranks)) return;
+    // Results that a peer on another die still has in its cache are slow to write in the next call.
+    constexpr int64_t kCachedBytes = 2 << 20;
+    stage.is_faster_copied =
+        node.ranks.size() == 2 && call_.count * shares_.blocks() * reducer_.size < kCachedBytes;
     for (const int index : node.children) {
       const Node& child = teams_[index];
       for (const int peer : child.owners) {

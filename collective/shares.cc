@@ -9,7 +9,9 @@ namespace {
 
 // Up to this size, sending everything to everyone costs less than a second round.
 constexpr int64_t kSmallBytes = 4096;
-constexpr int64_t kSplitInMemoryBytes = 32 << 10;
+// In shared memory, a second round pays beyond these. Types that are widened cost more to add.
+constexpr int64_t kOneRoundBytes = 256 << 10;
+constexpr int64_t kOneRoundWidenedBytes = 32 << 10;
 // For all the chunks that are under way.
 constexpr double kScratchBytes = 8 << 20;
 // For what one chunk of an all-to-all sends to all peers together.
@@ -61,9 +63,9 @@ bool Shares::AddsAlone(const Node& rank) const {
 bool Shares::Splits(const Node& node) const {
   if (all_keep_everything_) return false;
   if (blocks() > 1 || node.parent >= 0 || node.children.size() != 2) return true;
-  // In shared memory a second round costs little. It halves the additions, and lets a call in place
-  // lend its buffer.
-  if (node.on_one_host && call_.count * reducer_.size >= kSplitInMemoryBytes) return true;
+  // A second round halves the additions, and lets a call in place lend its buffer.
+  const int64_t most = reducer_.widen != nullptr ? kOneRoundWidenedBytes : kOneRoundBytes;
+  if (node.on_one_host && call_.count * reducer_.size > most) return true;
   // Two halves that swap all they have send as much as if each finished half and sent it back.
   return std::ranges::any_of(
       node.children, [&](int child) { return PartialBytes(hierarchy_[child]) > reducer_.size; });
