@@ -150,7 +150,12 @@ class CommandLine {
   }
 
   static CLI::Option* AddTransport(CLI::App& command, std::string& transport, const char* help) {
-    return command.add_option("--transport", transport, help)->capture_default_str();
+    return command
+        .add_option(
+            "--transport", transport,
+            std::string(help) +
+                ". Between hosts, SAMESUM_NETWORK, SAMESUM_INTERFACES and SAMESUM_PORTS apply")
+        ->capture_default_str();
   }
 
   static void AddDevice(CLI::App& command, std::string& device) {
