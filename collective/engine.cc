@@ -143,7 +143,7 @@ absl::Status Engine::Receive(const Call& call, std::span<const Exchange> exchang
       }
     }
   });
-  if (waited.ok() && accepted.ok()) return waited;
+  if (waited.ok() && accepted.ok()) return absl::OkStatus();
   for (const Exchange& exchange : exchanges) mesh_.links[exchange.peer]->Offer({});
   return waited.ok() ? waiter_.Fail(accepted) : waited;
 }
