@@ -1,7 +1,6 @@
 #include "base/address.h"
 
 #include <absl/strings/numbers.h>
-#include <netdb.h>
 
 namespace samesum {
 
@@ -40,6 +39,13 @@ absl::StatusOr<Address> Address::Resolve(const std::string& text) {
 std::string Address::Text() const {
   const bool six = host.find(':') != std::string::npos;
   return absl::StrFormat("%s:%d", six ? "[" + host + "]" : host, port);
+}
+
+SocketAddress SocketAddressOf(const std::string& host, const std::string& port) {
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.c_str(), port.c_str(), &hints, &found) != 0) found = nullptr;
+  return {found, freeaddrinfo};
 }
 
 }  // namespace samesum

@@ -1,6 +1,9 @@
 #ifndef SAMESUM_BASE_ADDRESS_H_
 #define SAMESUM_BASE_ADDRESS_H_
 
+#include <netdb.h>
+
+#include <memory>
 #include <string>
 
 #include "base/status.h"
@@ -20,6 +23,11 @@ struct Address {
   int port = 0;
   bool loopback = false;
 };
+
+using SocketAddress = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
+// Null unless `host` and `port` are numbers.
+SocketAddress SocketAddressOf(const std::string& host, const std::string& port);
 
 }  // namespace samesum
 

@@ -34,6 +34,11 @@ Extents ExtentsOf(const Call& call, int rank, int ranks, int64_t leaves) {
           receives ? block * (ReceivesBlocks(call.kind) ? ranks : 1) : 0};
 }
 
+int64_t GapInPlace(const Call& call, int rank) {
+  const int64_t block = call.count * SizeOf(call.type);
+  return rank * block * ((SendsBlocks(call.kind) ? 1 : 0) - (ReceivesBlocks(call.kind) ? 1 : 0));
+}
+
 Fault CheckBuffers(const Call& call, int rank, int ranks, const void* send, int64_t leaves,
                    const void* receive) {
   const int64_t block = call.count * SizeOf(call.type);
@@ -48,10 +53,8 @@ Fault CheckBuffers(const Call& call, int rank, int ranks, const void* send, int6
 
   const auto gap = static_cast<int64_t>(reinterpret_cast<uintptr_t>(receive) -
                                         reinterpret_cast<uintptr_t>(send));
-  const int64_t in_place =
-      rank * block * ((SendsBlocks(call.kind) ? 1 : 0) - (ReceivesBlocks(call.kind) ? 1 : 0));
   const bool apart = sent == 0 || received == 0 || gap >= sent || gap <= -received;
-  return apart || gap == in_place ? Fault::kNone : Fault::kOverlap;
+  return apart || gap == GapInPlace(call, rank) ? Fault::kNone : Fault::kOverlap;
 }
 
 }  // namespace samesum::collective

@@ -21,6 +21,9 @@ struct Extents {
 // For arguments that have passed both checks.
 Extents ExtentsOf(const Call& call, int rank, int ranks, int64_t leaves);
 
+// How many bytes after `send` a call in place has its `receive`. They may overlap in no other way.
+int64_t GapInPlace(const Call& call, int rank);
+
 // Of this rank's own. `call` has passed CheckCall, and `send` holds `leaves` leaves.
 Fault CheckBuffers(const Call& call, int rank, int ranks, const void* send, int64_t leaves,
                    const void* receive);

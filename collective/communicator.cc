@@ -340,8 +340,8 @@ class Group final : public Communicator {
   }
 
   // Does a call whose arguments are sound. Each input holds `leaves` leaves.
-  absl::Status Deliver(const Call& call, std::span<const int64_t> cuts, const Buffers& buffers,
-                       int64_t leaves, Stream stream) {
+  SAMESUM_NO_FRAME absl::Status Deliver(const Call& call, std::span<const int64_t> cuts,
+                                        const Buffers& buffers, int64_t leaves, Stream stream) {
     if (!stream) return RunOnHost(call, cuts, buffers);
     if (!gpu_.uses_nccl()) {
       return gpu_.RunStaged(buffers, ExtentsOf(call, rank(), size(), leaves), *stream,
@@ -373,7 +373,8 @@ class Group final : public Communicator {
                               [this, call] { return Meet(call); });
   }
 
-  absl::Status RunOnHost(const Call& call, std::span<const int64_t> cuts, const Buffers& host) {
+  SAMESUM_NO_FRAME absl::Status RunOnHost(const Call& call, std::span<const int64_t> cuts,
+                                          const Buffers& host) {
     RETURN_IF_ERROR(Run(call, call, cuts, host));
     if (call.kind == Kind::kBroadcast && rank() == call.root && host.inputs[0] != host.output &&
         call.count > 0) {
@@ -435,19 +436,21 @@ class Group final : public Communicator {
     return values;
   }
 
-  absl::Status Run(const Call& announced, const Call& done, std::span<const int64_t> cuts,
-                   const Buffers& buffers) {
+  SAMESUM_NO_FRAME absl::Status Run(const Call& announced, const Call& done,
+                                    std::span<const int64_t> cuts, const Buffers& buffers) {
+    const absl::StatusOr<const Plan*> plan = PlanFor(done, cuts);
+    return plan.ok() ? engine_.Run(announced, **plan, buffers) : Refuse(announced, plan.status());
+  }
+
+  // Valid until the next use.
+  absl::StatusOr<const Plan*> PlanFor(const Call& call, std::span<const int64_t> cuts) {
     constexpr size_t kMostPlans = 256;
-    auto found = plans_.find(done);
-    if (found == plans_.end()) {
-      absl::StatusOr<Plan> plan = MakePlan(hierarchy_, rank(), done, cuts, mesh_.link_bytes);
-      if (!plan.ok()) return Refuse(announced, plan.status());
-      // A plan's size grows with the ranks.
-      if (plans_.size() >= std::clamp<size_t>(kMostPlans * 16 / size(), 8, kMostPlans))
-        plans_.clear();
-      found = plans_.emplace(done, *std::move(plan)).first;
-    }
-    return engine_.Run(announced, found->second, buffers);
+    if (const auto found = plans_.find(call); found != plans_.end()) return &found->second;
+    ASSIGN_OR_RETURN(Plan plan, MakePlan(hierarchy_, rank(), call, cuts, mesh_.link_bytes));
+    // A plan's size grows with the ranks.
+    if (plans_.size() >= std::clamp<size_t>(kMostPlans * 16 / size(), 8, kMostPlans))
+      plans_.clear();
+    return &plans_.emplace(call, std::move(plan)).first->second;
   }
 
   const Mesh mesh_;

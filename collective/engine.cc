@@ -21,6 +21,12 @@ Call With(Call call, Payload payload) {
   return call;
 }
 
+bool IsInPlace(const Plan& plan, const Buffers& buffers) {
+  const uintptr_t input = reinterpret_cast<uintptr_t>(buffers.output) - plan.gap_in_place;
+  return std::ranges::any_of(
+      buffers.inputs, [&](const void* one) { return reinterpret_cast<uintptr_t>(one) == input; });
+}
+
 }  // namespace
 
 // In each tick, every chunk under way finishes one stage and sends for the next. So a message has a
@@ -28,7 +34,7 @@ Call With(Call call, Payload payload) {
 // which that peer can do without this rank's help: there is no deadlock.
 absl::Status Engine::Run(const Call& call, const Plan& plan, const Buffers& buffers) {
   RETURN_IF_ERROR(waiter_.StartCall());
-  std::optional<FloatMode> mode;  // Slow to read, so that is done while the first message travels.
+  const bool in_place = IsInPlace(plan, buffers);
   const int64_t stages = std::ssize(plan.last.stages);
   const int64_t under_way = std::min(plan.chunks, stages + 1);
   const int64_t scratch_bytes = std::max(plan.full.scratch_bytes, plan.last.scratch_bytes);
@@ -37,15 +43,15 @@ absl::Status Engine::Run(const Call& call, const Plan& plan, const Buffers& buff
   for (int64_t tick = 0; tick < plan.chunks + stages; ++tick) {
     for (int64_t index = std::min(tick, plan.chunks - 1); index >= 0 && tick - index <= stages;
          --index) {
-      const Chunk chunk{plan.OfChunk(index), buffers, index * plan.chunk_bytes,
+      const Chunk chunk{plan.OfChunk(index), buffers, in_place, index * plan.chunk_bytes,
                         scratch_.data() + (index == 0 ? 0 : index % under_way * scratch_bytes)};
       const int64_t stage = tick - index;
       if (stage > 0 && !chunk.plan.stages[stage - 1].empty()) {
-        if (!mode) mode.emplace();
+        const FloatMode mode;  // Slow to read, so that is done while the messages travel.
         const Stage& ending = chunk.plan.stages[stage - 1];
-        arrivals_.assign(ending.exchanges.size(), {});
-        if (mesh_.network) OfferDestinations(chunk, ending);
-        RETURN_IF_ERROR(Receive(call, ending.exchanges));
+        RETURN_IF_ERROR(Receive(call, ending.exchanges, [&](const Exchange& exchange) {
+          return DestinationOf(chunk, ending, exchange);
+        }));
         Work(*plan.reducer, chunk, ending);
       }
       if (stage < stages && !chunk.plan.stages[stage].empty())
@@ -76,17 +82,15 @@ std::byte* Engine::To(const Chunk& chunk, const Place& place) {
   return static_cast<std::byte*>(chunk.buffers.output) + chunk.offset + place.offset;
 }
 
-absl::Status Engine::Send(const Call& call, const Chunk& chunk, const Stage& stage) {
-  const auto& [inputs, output] = chunk.buffers;
+SAMESUM_NO_FRAME absl::Status Engine::Send(const Call& call, const Chunk& chunk,
+                                           const Stage& stage) {
   for (const Exchange& exchange : stage.exchanges) {
     pieces_.clear();
     for (const Exchange::Piece& piece : exchange.pieces)
       pieces_.emplace_back(From(chunk, piece.from), piece.bytes);
-    Bytes loans;
-    if (loans_.AreWorthIt(exchange.peer, exchange.sent_bytes) && !stage.is_faster_copied &&
-        (!stage.overwrites_what_it_sends || std::ranges::find(inputs, output) == inputs.end())) {
-      loans = loans_.Lend(exchange.peer, pieces_);
-    }
+    const bool may_lend = exchange.lending == Lending::kAlways ||
+                          (exchange.lending == Lending::kUnlessInPlace && !chunk.in_place);
+    const Bytes loans = may_lend ? loans_.Lend(exchange.peer, pieces_) : Bytes();
     RETURN_IF_ERROR(loans.empty() ? Post(call, exchange.peer, exchange.sent_bytes, pieces_)
                                   : Post(With(call, Payload::kLoans), exchange.peer,
                                          std::ssize(loans), {&loans, 1}));
@@ -96,8 +100,8 @@ absl::Status Engine::Send(const Call& call, const Chunk& chunk, const Stage& sta
   return absl::OkStatus();
 }
 
-absl::Status Engine::Post(const Call& header, int peer, int64_t bytes,
-                          std::span<const Bytes> pieces) {
+SAMESUM_NO_FRAME absl::Status Engine::Post(const Call& header, int peer, int64_t bytes,
+                                           std::span<const Bytes> pieces) {
   Link& link = *mesh_.links[peer];
   bool sent = link.TrySend(&header, pieces, bytes);
   if (sent) return absl::OkStatus();
@@ -108,27 +112,27 @@ absl::Status Engine::Post(const Call& header, int peer, int64_t bytes,
 }
 
 // That spares a copy, or for a sum one array's room in the cache.
-void Engine::OfferDestinations(const Chunk& chunk, const Stage& stage) {
+std::byte* Engine::DestinationOf(const Chunk& chunk, const Stage& stage,
+                                 const Exchange& exchange) const {
   constexpr int64_t kLeastBytes = 16 << 10;
-  // In a call in place, a peer on this host may still be reading there.
-  if (!loans_.borrowers().empty()) return;
-  for (size_t i = 0; i < stage.exchanges.size(); ++i) {
-    const Exchange& exchange = stage.exchanges[i];
-    if (exchange.received_bytes < kLeastBytes || !exchange.destination) continue;
-    std::byte* const place = To(chunk, *exchange.destination);
-    const auto has_a_term_there = [&](const Fold& fold) {
-      return std::ranges::any_of(fold.places, [&](const Place& term) {
-        return term.space != Place::kFrame && From(chunk, term) == place;
-      });
-    };
-    if (std::ranges::any_of(stage.folds, has_a_term_there)) continue;  // A call in place.
-    mesh_.links[exchange.peer]->Offer({place, static_cast<size_t>(exchange.received_bytes)});
-    arrivals_[i].offered = place;
-  }
+  if (!mesh_.network || exchange.received_bytes < kLeastBytes || !exchange.destination)
+    return nullptr;
+  // What lies there may be a term of the sum, or a loan that a peer on this host has yet to read.
+  if (chunk.in_place && (!stage.folds.empty() || !loans_.borrowers().empty())) return nullptr;
+  return To(chunk, *exchange.destination);
 }
 
-absl::Status Engine::Receive(const Call& call, std::span<const Exchange> exchanges) {
+SAMESUM_NO_FRAME absl::Status Engine::Receive(
+    const Call& call, std::span<const Exchange> exchanges,
+    absl::FunctionRef<std::byte*(const Exchange&)> destination_of) {
   if (exchanges.empty()) return absl::OkStatus();
+  arrivals_.clear();
+  for (const Exchange& exchange : exchanges) {
+    std::byte* const place = destination_of(exchange);
+    arrivals_.push_back({.offered = place});
+    if (place != nullptr)
+      mesh_.links[exchange.peer]->Offer({place, static_cast<size_t>(exchange.received_bytes)});
+  }
   borrowed_.clear();
   absl::Status accepted;
   // Each is checked as it comes: if one peer made another call, some others may never send.
@@ -175,8 +179,7 @@ absl::Status Engine::ReturnLoans(const Call& call) {
   }
   returns_.clear();
   for (const int peer : loans_.borrowers()) returns_.push_back({peer});
-  arrivals_.assign(returns_.size(), {});
-  RETURN_IF_ERROR(Receive(header, returns_));
+  RETURN_IF_ERROR(Receive(header, returns_, [](const Exchange&) { return nullptr; }));
   for (const int peer : loans_.borrowers()) mesh_.links[peer]->Release();
   loans_.EndCall();
   return absl::OkStatus();

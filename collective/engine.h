@@ -32,6 +32,7 @@ class Engine {
   struct Chunk {
     const ChunkPlan& plan;
     const Buffers& buffers;
+    bool in_place;
     int64_t offset;
     std::byte* scratch;
   };
@@ -47,9 +48,10 @@ class Engine {
   static std::byte* To(const Chunk& chunk, const Place& place);
   absl::Status Send(const Call& call, const Chunk& chunk, const Stage& stage);
   absl::Status Post(const Call& header, int peer, int64_t bytes, std::span<const Bytes> pieces);
-  void OfferDestinations(const Chunk& chunk, const Stage& stage);
-  // Into `arrivals_`, which has a new one for each.
-  absl::Status Receive(const Call& call, std::span<const Exchange> exchanges);
+  std::byte* DestinationOf(const Chunk& chunk, const Stage& stage, const Exchange& exchange) const;
+  // Into `arrivals_`. `destination_of` gives null, or where an exchange's payload may be put.
+  absl::Status Receive(const Call& call, std::span<const Exchange> exchanges,
+                       absl::FunctionRef<std::byte*(const Exchange&)> destination_of);
   absl::Status Accept(const Call& call, const Exchange& exchange, Bytes message, Arrival& arrival);
   absl::Status ReturnLoans(const Call& call);
   void Work(const Reducer& reducer, const Chunk& chunk, const Stage& stage);

@@ -15,6 +15,7 @@ void Note(std::vector<int>& peers, int peer) {
 }  // namespace
 
 Bytes Loans::Lend(int peer, std::span<const Bytes> pieces) {
+  if (mesh_.borrows[peer] == 0) return {};
   payload_.clear();
   for (const Bytes piece : pieces) {
     // A payload must stay smaller than what it stands for.

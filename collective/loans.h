@@ -20,12 +20,8 @@ class Loans {
   // `mesh` must outlive the object.
   explicit Loans(const Mesh& mesh) : mesh_(mesh) {}
 
-  // Below this, a copy costs less than the wait for the return.
-  bool AreWorthIt(int peer, int64_t bytes) const {
-    return bytes >= 8 << 10 && mesh_.borrows[peer] != 0;
-  }
-
-  // The payload that lends all `pieces`, valid until the next use. Empty if one is not shared.
+  // The payload that lends all `pieces`, valid until the next use. Empty if one is not shared
+  // with that peer.
   Bytes Lend(int peer, std::span<const Bytes> pieces);
   // Appends the pieces that such a payload lends.
   absl::Status Borrow(int peer, Bytes payload, std::vector<Bytes>& pieces);

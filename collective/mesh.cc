@@ -32,8 +32,14 @@ enum : uint8_t {
   kPlaceFields
 };
 
-std::string PlaceInfo(const GroupOptions& options, const Routes& routes,
-                      const SharingProbe& probe) {
+// What a rank finds out about its surroundings before it meets the others.
+struct Surroundings {
+  absl::StatusOr<CarrierWish> wish;  // Its error matters only to a group on several hosts.
+  Routes routes;
+  SharingProbe probe;
+};
+
+std::string PlaceInfo(const GroupOptions& options, const Surroundings& here) {
   // Containers reuse process ids, and a forked child inherits the key.
   static const std::string library = RandomKey();
   const std::string own = absl::StrFormat("rank %d", options.rank);
@@ -43,9 +49,9 @@ std::string PlaceInfo(const GroupOptions& options, const Routes& routes,
       {MachineId(), apart ? own : "host " + options.host,
        options.transport == TransportKind::kSharedMemory ? own : library + std::to_string(getpid()),
        Printable(absl::StrFormat("process %d on %s", getpid(), HostName())),
-       options.transport == TransportKind::kThreads ? "yes" : "", Pack(routes.addresses()),
-       probe.Text(),
-       std::string(1, static_cast<char>(WishOf(options).value_or(CarrierWish::kNone)))});
+       options.transport == TransportKind::kThreads ? "yes" : "", Pack(here.routes.addresses()),
+       here.probe.Text(),
+       std::string(1, static_cast<char>(here.wish.value_or(CarrierWish::kNone)))});
 }
 
 // Chunks that stay in the second-level cache are fastest in shared memory, and larger ones save
@@ -96,26 +102,29 @@ std::set<std::string> InterfacesToOtherMachines(const std::vector<Fields>& place
 }
 
 absl::StatusOr<std::unique_ptr<Network>> OpenNetwork(Mesh& mesh, const std::vector<Fields>& places,
-                                                     const Routes& routes, const std::string& key,
+                                                     const Surroundings& here,
+                                                     const std::string& key,
                                                      const GroupOptions& options) {
   if (std::ranges::max(mesh.hosts) == 0) return nullptr;
-  ASSIGN_OR_RETURN(CarrierWish wish, WishOf(options));
+  ASSIGN_OR_RETURN(CarrierWish wish, here.wish);
   for (const Fields& place : places)
     wish = std::max(wish, static_cast<CarrierWish>(place[kWish][0]));
   const bool one_machine = std::ranges::all_of(
       places, [&](const Fields& place) { return place[kMachine] == places[0][kMachine]; });
-  const std::set<std::string> interfaces = InterfacesToOtherMachines(places, mesh.rank, routes);
+  const std::set<std::string> interfaces =
+      InterfacesToOtherMachines(places, mesh.rank, here.routes);
   if (!one_machine) mesh.route_advice = RouteAdvice(wish, interfaces);
   ASSIGN_OR_RETURN(const OpenCarrier carrier, CarrierFor(wish));
-  return Network::Open(carrier,
-                       {mesh.rank, options.size, Prove(key, "network"), one_machine, interfaces});
+  return Network::Open(carrier, {mesh.rank, options.size, Prove(key, "network"), one_machine,
+                                 interfaces, here.routes});
 }
 
 absl::StatusOr<std::unique_ptr<Network>> ConnectHosts(Mesh& mesh, const std::vector<Fields>& places,
-                                                      const Routes& routes, Rendezvous& rendezvous,
+                                                      const Surroundings& here,
+                                                      Rendezvous& rendezvous,
                                                       const GroupOptions& options) {
   absl::StatusOr<std::unique_ptr<Network>> network =
-      OpenNetwork(mesh, places, routes, rendezvous.key(), options);
+      OpenNetwork(mesh, places, here, rendezvous.key(), options);
   const std::string address = network.ok() && *network ? (*network)->address() : "";
   const bool borrows = std::ranges::find(mesh.process_ids, 0) == mesh.process_ids.end();
   ASSIGN_OR_RETURN(
@@ -125,10 +134,10 @@ absl::StatusOr<std::unique_ptr<Network>> ConnectHosts(Mesh& mesh, const std::vec
   for (int peer = 0; peer < options.size; ++peer) {
     const Fields info = Unpack(infos[peer], 3);
     if (!info[1].empty()) return absl::InternalError(mesh.NameOf(peer) + ": " + info[1]);
-    const bool here = mesh.hosts[peer] == mesh.hosts[mesh.rank];
-    contacts.push_back({here ? "" : info[0], mesh.NameOf(peer),
+    const bool is_local = mesh.hosts[peer] == mesh.hosts[mesh.rank];
+    contacts.push_back({is_local ? "" : info[0], mesh.NameOf(peer),
                         places[peer][kMachine] == places[mesh.rank][kMachine]});
-    mesh.borrows.push_back(here && !info[2].empty() ? 1 : 0);
+    mesh.borrows.push_back(is_local && !info[2].empty() ? 1 : 0);
   }
   if (*network)
     RETURN_IF_ERROR(mesh.WithRouteAdvice((*network)->Connect(contacts, Backoff(options))));
@@ -148,9 +157,8 @@ absl::Status Mesh::WithRouteAdvice(const absl::Status& status) const {
 }
 
 absl::StatusOr<Mesh> Mesh::Connect(Rendezvous& rendezvous, const GroupOptions& options) {
-  const Routes routes;
-  const SharingProbe probe;
-  ASSIGN_OR_RETURN(const Fields infos, rendezvous.Swap(PlaceInfo(options, routes, probe)));
+  const Surroundings here{WishOf(options)};
+  ASSIGN_OR_RETURN(const Fields infos, rendezvous.Swap(PlaceInfo(options, here)));
   Mesh mesh{.rank = options.rank};
   std::vector<Fields> places;
   std::map<Fields, int> hosts;
@@ -161,11 +169,11 @@ absl::StatusOr<Mesh> Mesh::Connect(Rendezvous& rendezvous, const GroupOptions& o
     mesh.processes.push_back(place[kProcess]);
   }
   for (int peer = 0; peer < options.size; ++peer) {
-    const bool here = mesh.hosts[peer] == mesh.hosts[mesh.rank];
-    mesh.process_ids.push_back(here ? SharingProbe::ProcessOf(places[peer][kProbe]) : -1);
+    const bool is_local = mesh.hosts[peer] == mesh.hosts[mesh.rank];
+    mesh.process_ids.push_back(is_local ? SharingProbe::ProcessOf(places[peer][kProbe]) : -1);
   }
   mesh.link_bytes = LinkBytes(mesh.hosts);
-  ASSIGN_OR_RETURN(mesh.network, ConnectHosts(mesh, places, routes, rendezvous, options));
+  ASSIGN_OR_RETURN(mesh.network, ConnectHosts(mesh, places, here, rendezvous, options));
 
   for (int a = 0; a < options.size; ++a) {
     for (int b = 0; b < options.size && !places[a][kThreadsOnly].empty(); ++b) {

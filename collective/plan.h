@@ -21,6 +21,13 @@ struct Place {
   int64_t offset = 0;
 };
 
+// When a message may lend its bytes, if they are shared with its peer. See Loans.
+enum class Lending : uint8_t {
+  kNever,
+  kUnlessInPlace,  // Such a call writes to them before it hears from the peer again.
+  kAlways,
+};
+
 // One message each way. Either may be empty.
 struct Exchange {
   struct Piece {
@@ -31,6 +38,7 @@ struct Exchange {
   int peer = 0;
   std::vector<Piece> pieces;
   int64_t sent_bytes = 0;
+  Lending lending = Lending::kNever;
   int64_t received_bytes = 0;
   // Where all that is received ends up, as a copy or as one term of a sum, if that is one place.
   std::optional<Place> destination;
@@ -57,10 +65,6 @@ struct Stage {
   std::vector<Exchange> exchanges;
   std::vector<Copy> copies;
   std::vector<Fold> folds;
-  // Whether a call in place may write to what is sent here, before it hears from the receiver
-  // again.
-  bool overwrites_what_it_sends = false;
-  bool is_faster_copied = false;  // Than lent.
 };
 
 // For one chunk. A stage has the same number on every rank.
@@ -76,7 +80,8 @@ struct Plan {
 
   const Reducer* reducer = nullptr;
   int64_t chunks = 1;
-  int64_t chunk_bytes = 0;  // From one chunk to the next, in the caller's buffers.
+  int64_t chunk_bytes = 0;   // From one chunk to the next, in the caller's buffers.
+  int64_t gap_in_place = 0;  // See GapInPlace.
   ChunkPlan full;
   ChunkPlan last;
 };

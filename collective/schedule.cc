@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "collective/arguments.h"
 #include "collective/shares.h"
 #include "kernels/tree.h"
 
@@ -111,9 +112,12 @@ class ChunkPlanner {
     return static_cast<int>(stage.exchanges.size()) - 1;
   }
 
-  void Send(Stage& stage, int peer, const Array& array, Range elements) const {
+  void Send(Stage& stage, int peer, const Array& array, Range elements, Lending lending) const {
+    // Below this, a copy costs less than the wait for a loan's return.
+    constexpr int64_t kLeastLentBytes = 8 << 10;
     Exchange& exchange = stage.exchanges[ExchangeWith(stage, peer)];
     exchange.sent_bytes += elements.size() * array.size;
+    if (exchange.sent_bytes >= kLeastLentBytes) exchange.lending = lending;
     for (; !elements.empty(); elements.begin = StretchEnd(elements)) {
       const int64_t count = StretchEnd(elements) - elements.begin;
       exchange.pieces.push_back({PlaceOf(array, elements.begin), count * array.size});
@@ -231,7 +235,7 @@ class ChunkPlanner {
   void GoUp(const Node& node) {
     Stage& stage = plan_.stages[node.height];
     const Node& home = shares_.ChildWith(node, rank_);
-    stage.overwrites_what_it_sends = !shares_.Splits(node);
+    const Lending lending = shares_.Splits(node) ? Lending::kAlways : Lending::kUnlessInPlace;
     std::vector<Operand> operands;
     for (const int index : node.children) {
       const Node& child = teams_[index];
@@ -239,7 +243,7 @@ class ChunkPlanner {
       for (const int peer : child.owners) {
         const Range given = Supply(node, home, rank_, child, peer);
         if (peer != rank_ && !given.empty()) {
-          for (const Operand& partial : held_) Send(stage, peer, partial.array, given);
+          for (const Operand& partial : held_) Send(stage, peer, partial.array, given, lending);
         }
         const Range taken = Supply(node, child, peer, home, rank_);
         for (size_t i = 0; i < subtrees.size() && !taken.empty(); ++i) {
@@ -262,14 +266,16 @@ class ChunkPlanner {
     if (!shares_.Splits(node) || !shares_.Wants(node.ranks)) return;
     // Results that a peer on another die still has in its cache are slow to write in the next call.
     constexpr int64_t kCachedBytes = 2 << 20;
-    stage.is_faster_copied =
+    const bool is_faster_copied =
         node.ranks.size() == 2 && call_.count * shares_.blocks() * reducer_.size < kCachedBytes;
+    const Lending lending = is_faster_copied ? Lending::kNever : Lending::kAlways;
     for (const int index : node.children) {
       const Node& child = teams_[index];
       for (const int peer : child.owners) {
         if (peer == rank_) continue;
         const Range given = Overlap(Slice(node, rank_), Slice(child, peer));
-        if (!given.empty() && shares_.Wants(child.ranks)) Send(stage, peer, result_, given);
+        if (!given.empty() && shares_.Wants(child.ranks))
+          Send(stage, peer, result_, given, lending);
         const Range taken = Overlap(Slice(node, peer), Slice(home, rank_));
         if (taken.empty() || !shares_.Wants(home.ranks)) continue;
         CopyOver(stage, Receive(stage, peer, taken, reducer_.size), result_, taken);
@@ -281,6 +287,7 @@ class ChunkPlanner {
     const Range own = Slice(teams_.root(), rank_);
     const bool gathers = call_.kind == Kind::kGather;
     const bool scatters = call_.kind == Kind::kScatter;
+    const Lending lending = gathers || scatters ? Lending::kAlways : Lending::kUnlessInPlace;
     const Array input{{Place::kInput}, own.begin, reducer_.size, /*in_blocks=*/!gathers};
     const auto sends = [&](int from, int to) {
       return (!gathers || to == call_.root) && (!scatters || from == call_.root);
@@ -289,12 +296,11 @@ class ChunkPlanner {
     for (int step = 1; step < teams_.size(); ++step) {
       const int peer = (rank_ + step) % teams_.size();
       const Range theirs = Slice(teams_.root(), peer);
-      if (sends(rank_, peer)) Send(stage, peer, input, gathers ? own : theirs);
+      if (sends(rank_, peer)) Send(stage, peer, input, gathers ? own : theirs, lending);
       const Range taken = scatters ? own : theirs;
       if (sends(peer, rank_))
         CopyOver(stage, Receive(stage, peer, taken, reducer_.size), result_, taken);
     }
-    stage.overwrites_what_it_sends = !gathers && !scatters;
   }
 
   const Shares& shares_;
@@ -327,7 +333,8 @@ absl::StatusOr<Plan> MakePlan(const Hierarchy& hierarchy, int rank, const Call& 
     return Invalid("on %d ranks, one element of each block is more than a message holds",
                    hierarchy.size());
   }
-  Plan plan{reducer, std::max<int64_t>(CeilDiv(call.count, chunk), 1), chunk * reducer->size};
+  Plan plan{reducer, std::max<int64_t>(CeilDiv(call.count, chunk), 1), chunk * reducer->size,
+            GapInPlace(call, rank)};
   if (plan.chunks > 1) plan.full = ChunkPlanner(shares, rank, chunk).Make();
   plan.last = ChunkPlanner(shares, rank, call.count - (plan.chunks - 1) * chunk).Make();
   return plan;

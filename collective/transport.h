@@ -11,6 +11,10 @@
 #include <optional>
 #include <span>
 
+// For a function on the way to a system call. The kernel leaves the processor unable to predict the
+// returns that follow, so each frame costs some 10 ns.
+#define SAMESUM_NO_FRAME [[gnu::always_inline]] inline
+
 namespace samesum::collective {
 
 using Bytes = std::span<const std::byte>;

@@ -22,14 +22,11 @@ bool Waiter::Ready(Poll poll) {
   return late_.empty();
 }
 
-absl::Status Waiter::Wait(Poll poll) {
+absl::Status Waiter::WaitBriefly(Poll poll) {
   // Spinning is best while the peer runs on another processor. Yielding costs little more, and lets
   // it run on this one. Both use up a CPU quota, so they end soon.
   constexpr microseconds kYield(500);
   constexpr int kSpins = 64;
-  late_.clear();
-  poll(late_);
-  if (late_.empty()) return absl::OkStatus();
   for (int spin = 0; spin < kSpins; ++spin) {
     if (Ready(poll)) return absl::OkStatus();
     SpinPause();

@@ -22,7 +22,12 @@ class Waiter {
   Waiter(const Mesh& mesh, const GroupOptions& options);
 
   // Spins, then yields, then sleeps, until no peer is late.
-  absl::Status Wait(Poll poll);
+  template <typename Poller>
+  SAMESUM_NO_FRAME absl::Status Wait(Poller poll) {
+    late_.clear();
+    poll(late_);
+    return late_.empty() ? absl::OkStatus() : WaitBriefly(poll);
+  }
   // Until the network has taken all that was sent, since nothing moves between calls.
   absl::Status Flush();
 
@@ -56,6 +61,7 @@ class Waiter {
   };
 
   bool Ready(Poll poll);
+  absl::Status WaitBriefly(Poll poll);
   absl::Status WaitLong(Poll poll);
   absl::Status ReadNotices();
   absl::Status Judge(int gone);

@@ -11,6 +11,30 @@
 
 namespace samesum::collective {
 
+// What a carrier sends as one, from wherever its parts lie.
+struct Pieces {
+  template <typename Visit>
+  SAMESUM_NO_FRAME void ForEach(Visit visit) const {
+    visit(envelope);
+    visit(header);
+    for (const Bytes piece : payload) visit(piece);
+  }
+  size_t size() const { return envelope.size() + header.size() + payload_bytes; }
+  // All but the first `skipped` bytes.
+  SAMESUM_NO_FRAME void CopyTo(std::byte* to, size_t skipped = 0) const {
+    ForEach([&](Bytes piece) {
+      const size_t left_out = std::min(skipped, piece.size());
+      to = std::copy_n(piece.data() + left_out, piece.size() - left_out, to);
+      skipped -= left_out;
+    });
+  }
+
+  Bytes envelope;  // The carrier's own.
+  Bytes header;
+  std::span<const Bytes> payload;
+  size_t payload_bytes = 0;
+};
+
 // What follows its first kHeaderBytes is aligned to a cache line.
 class Buffer {
  public:
@@ -33,27 +57,18 @@ class Buffer {
 class BufferPool {
  public:
   Buffer Take(size_t size) {
-    auto found = spare_.end();
-    for (auto it = spare_.begin(); it != spare_.end(); ++it) {
-      if (it->capacity() >= size && it->capacity() <= 2 * size + 128) found = it;
-    }
-    Buffer buffer = found == spare_.end() ? Buffer(size) : std::move(*found);
-    if (found != spare_.end()) spare_.erase(found);
+    const auto found = std::find_if(spare_.rbegin(), spare_.rend(), [&](const Buffer& one) {
+      return one.capacity() >= size && one.capacity() <= 2 * size + 128;
+    });
+    Buffer buffer = found == spare_.rend() ? Buffer(size) : std::move(*found);
+    if (found != spare_.rend()) spare_.erase(std::prev(found.base()));
     buffer.size = size;
     return buffer;
   }
 
-  // All of `pieces`, one after the other, but for their first `skipped` bytes.
-  Buffer Join(std::span<const Bytes> pieces, size_t skipped = 0) {
-    size_t size = 0;
-    for (const Bytes piece : pieces) size += piece.size();
-    Buffer buffer = Take(size - skipped);
-    std::byte* to = buffer.data();
-    for (const Bytes piece : pieces) {
-      const size_t left_out = std::min(skipped, piece.size());
-      to = std::copy_n(piece.data() + left_out, piece.size() - left_out, to);
-      skipped -= left_out;
-    }
+  Buffer Join(const Pieces& pieces, size_t skipped = 0) {
+    Buffer buffer = Take(pieces.size() - skipped);
+    pieces.CopyTo(buffer.data(), skipped);
     return buffer;
   }
 

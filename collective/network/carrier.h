@@ -14,6 +14,7 @@
 
 #include "collective/backoff.h"
 #include "collective/network/buffers.h"
+#include "collective/network/routes.h"
 
 namespace samesum::collective {
 
@@ -37,7 +38,7 @@ class Recipient {
   // If not empty, what follows the first kHeaderBytes of that packet may go here, and `body` then
   // has only those. It holds only until the carrier returns.
   virtual std::span<std::byte> PlaceFor(const Label& label) = 0;
-  // Follows each Send, when the packet needs no more Progress, or has been given up.
+  // When a packet that Send has not finished needs no more Progress, or has been given up.
   virtual void OnSent(int peer, const Label& label) = 0;
   // Packets of that peer may still come for `last_words`.
   virtual void OnLoss(int peer, Clock::duration last_words) = 0;
@@ -56,6 +57,7 @@ struct CarrierOptions {
   bool loopback = false;
   // Otherwise, the IP interfaces that lead to the others. Empty if that is not known of all.
   std::set<std::string> interfaces;
+  Routes routes;
 };
 
 // How to reach a rank, and what to call it in an error.
@@ -75,8 +77,9 @@ class Carrier {
   virtual absl::Status Connect(const std::vector<Contact>& contacts, const Backoff& backoff) = 0;
   virtual bool IsConnected(int peer) const = 0;
 
-  // A packet that cannot be sent shows as a peer that is lost.
-  virtual void Send(int peer, const Label& label, std::span<const Bytes> body) = 0;
+  // Returns whether the packet needs no Progress. One that cannot be sent shows as a peer that is
+  // lost. `body` has no envelope.
+  virtual bool Send(int peer, const Label& label, Pieces body) = 0;
   // These two return whether anything has happened. Progress moves all peers' packets, but may take
   // a millisecond to see one that has come. Fetch sees that peer's at once.
   virtual bool Progress() = 0;

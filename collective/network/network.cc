@@ -83,7 +83,8 @@ void Network::Announce(const Notice& notice) {
   const int kind = notice.failure.ok() ? 1 + notice.suspect : -notice.failure.raw_code();
   for (const Peer& peer : peers_) {
     if (carrier_->IsConnected(peer.rank) || peer.has_spoken)
-      Send(peer.rank, {.channel = kChannels, .kind = kind, .number = notice.call}, {&body, 1});
+      Send(peer.rank, {.channel = kChannels, .kind = kind, .number = notice.call},
+           {.header = body});
   }
   if (notice.failure.ok()) return;
   // Nobody will call Progress again. A frozen peer may never take its copy.
@@ -92,13 +93,13 @@ void Network::Announce(const Notice& notice) {
   WakeIf(true);
 }
 
-void Network::Send(int peer, Label label, std::span<const Bytes> body) {
+SAMESUM_NO_FRAME void Network::Send(int peer, Label label, const Pieces& body) {
   if (peers_[peer].gone_from) return;
   label.sender = rank_;
-  unsent_.push_back({peer, label.channel});
-  carrier_->Send(peer, label, body);
+  const bool finished = carrier_->Send(peer, label, body);
+  if (!finished) unsent_.push_back({peer, label.channel});
   // A sleeper has yet to poll for room.
-  WakeIf(!unsent_.empty() || peers_[peer].gone_from);
+  if (!finished || peers_[peer].gone_from) WakeIf(true);
 }
 
 void Network::OnPacket(const Label& label, Buffer body) {
@@ -106,7 +107,10 @@ void Network::OnPacket(const Label& label, Buffer body) {
   Peer& peer = peers_[label.sender];
   peer.has_spoken = true;
   if (label.channel < kChannels) {
-    peer.links[label.channel].arrived[label.number] = std::move(body);
+    PeerLink& link = peer.links[label.channel];
+    const int64_t index = label.number - link.released;
+    while (std::ssize(link.arrived) <= index) link.arrived.emplace_back();
+    link.arrived[index] = std::move(body);
   } else if (!peer.has_failed) {
     peer.has_failed = label.kind < 0;
     const absl::Status failure(static_cast<absl::StatusCode>(std::max(-label.kind, 0)),
@@ -129,8 +133,7 @@ void Network::OnLoss(int peer, Clock::duration last_words) {
   if (!peers_[peer].gone_from) peers_[peer].gone_from = Clock::now() + last_words;
 }
 
-bool Network::PeerLink::TrySend(const void* header, std::span<const Bytes> pieces,
-                                int64_t /*bytes*/) {
+bool Network::PeerLink::TrySend(const void* header, std::span<const Bytes> pieces, int64_t bytes) {
   constexpr int kMostUnsentMessages = 2;
   const Lock lock(network.mutex_);
   if (channel == kMessages &&
@@ -138,9 +141,10 @@ bool Network::PeerLink::TrySend(const void* header, std::span<const Bytes> piece
                              kMostUnsentMessages)) {
     return false;
   }
-  network.body_.assign(1, {static_cast<const std::byte*>(header), kHeaderBytes});
-  network.body_.insert(network.body_.end(), pieces.begin(), pieces.end());
-  network.Send(peer.rank, {.channel = channel, .number = sent++}, network.body_);
+  network.Send(peer.rank, {.channel = channel, .number = sent++},
+               {.header = {static_cast<const std::byte*>(header), kHeaderBytes},
+                .payload = pieces,
+                .payload_bytes = static_cast<size_t>(bytes)});
   return true;
 }
 
@@ -151,15 +155,17 @@ bool Network::PeerLink::HasSent() {
 
 Bytes Network::PeerLink::TryPeek() {
   const Lock lock(network.mutex_);
-  const auto has_come = [&] { return !arrived.empty() && arrived.begin()->first == released; };
+  const auto has_come = [&] { return !arrived.empty() && arrived.front().size > 0; };
   if (!has_come() && !(network.WakeIf(network.carrier_->Fetch(peer.rank)) && has_come())) return {};
-  Buffer& oldest = arrived.begin()->second;
+  Buffer& oldest = arrived.front();
   return {oldest.data(), oldest.size};
 }
 
 void Network::PeerLink::Release() {
   const Lock lock(network.mutex_);
-  network.buffers.Give(std::move(arrived.extract(released++).mapped()));
+  network.buffers.Give(std::move(arrived.front()));
+  arrived.pop_front();
+  ++released;
   offered = {};
 }
 

@@ -6,7 +6,6 @@
 #define SAMESUM_COLLECTIVE_NETWORK_NETWORK_H_
 
 #include <deque>
-#include <map>
 #include <mutex>
 
 #include "base/descriptor.h"
@@ -54,7 +53,7 @@ class Network final : public Transport, private Recipient {
     const Channel channel;
     int64_t sent = 0;
     int64_t released = 0;
-    std::map<int64_t, Buffer> arrived;  // By number.
+    std::deque<Buffer> arrived;  // By number, from `released` on. Empty ones have yet to come.
     std::span<std::byte> offered;
     std::optional<Notice> notice;
   };
@@ -89,7 +88,7 @@ class Network final : public Transport, private Recipient {
   void OnSent(int peer, const Label& label) override;
   void OnLoss(int peer, Clock::duration last_words) override;
 
-  void Send(int peer, Label label, std::span<const Bytes> body);
+  void Send(int peer, Label label, const Pieces& body);
   bool WakeIf(bool anything_happened);
 
   const int rank_;
@@ -98,7 +97,6 @@ class Network final : public Transport, private Recipient {
   Sleeper sleepers_[kChannels];
   std::deque<Peer> peers_;
   std::vector<UnsentPacket> unsent_;
-  std::vector<Bytes> body_;
   absl::Status failure_;
 };
 

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <fstream>
 
+#include "base/address.h"
 #include "base/descriptor.h"
-#include "base/status.h"
 
 namespace samesum::collective {
 namespace {
@@ -31,6 +31,7 @@ std::string NumericHost(const sockaddr* address) {
 // Empty without a route. Connecting a datagram socket only looks the route up.
 std::string SourceAddressFor(const std::string& destination) {
   const SocketAddress place = SocketAddressOf(destination, "9");
+  if (!place) return "";
   const Descriptor datagrams(socket(place->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   sockaddr_storage storage{};
   auto* const source = reinterpret_cast<sockaddr*>(&storage);
@@ -48,13 +49,6 @@ int SpeedOf(const std::string& interface) {
 }
 
 }  // namespace
-
-SocketAddress SocketAddressOf(const std::string& address, const std::string& port) {
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
-  addrinfo* found = nullptr;
-  SAMESUM_CHECK(getaddrinfo(address.c_str(), port.c_str(), &hints, &found) == 0);
-  return {found, freeaddrinfo};
-}
 
 Routes::Routes() {
   ifaddrs* all = nullptr;

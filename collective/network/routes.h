@@ -4,20 +4,12 @@
 #ifndef SAMESUM_COLLECTIVE_NETWORK_ROUTES_H_
 #define SAMESUM_COLLECTIVE_NETWORK_ROUTES_H_
 
-#include <netdb.h>
-
 #include <map>
-#include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
 namespace samesum::collective {
-
-using SocketAddress = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
-
-// From an IP address and a port, as numbers in text that this library has written.
-SocketAddress SocketAddressOf(const std::string& address, const std::string& port);
 
 // This host's interfaces that are up, as they are when it is constructed. Loopback is left out.
 class Routes {

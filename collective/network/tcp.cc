@@ -25,28 +25,28 @@ constexpr size_t kShortBytes = 8 << 10;
 
 bool MayWorkLater(int error) { return error == EAGAIN || error == EINTR; }
 
-// Returns what `send` does.
-ssize_t SendSome(int socket, std::span<const Bytes> pieces) {
-  constexpr size_t kMostPieces = 128;
-  size_t bytes = 0;
-  for (const Bytes piece : pieces) bytes += piece.size();
-  if (bytes <= kShortBytes) {
-    std::array<std::byte, kShortBytes> whole;
-    std::byte* to = whole.data();
-    for (const Bytes piece : pieces) to = std::copy_n(piece.data(), piece.size(), to);
-    return send(socket, whole.data(), bytes, MSG_NOSIGNAL);
-  }
-  std::array<iovec, kMostPieces> vectors;
+// Returns what `sendmsg` does.
+ssize_t SendSome(int socket, const Pieces& pieces) {
+  std::array<iovec, 128> vectors;
   msghdr message{.msg_iov = vectors.data()};
-  for (const Bytes piece : pieces.first(std::min(pieces.size(), kMostPieces)))
-    vectors[message.msg_iovlen++] = {const_cast<std::byte*>(piece.data()), piece.size()};
+  pieces.ForEach([&](Bytes piece) {
+    if (message.msg_iovlen < vectors.size())
+      vectors[message.msg_iovlen++] = {const_cast<std::byte*>(piece.data()), piece.size()};
+  });
   return sendmsg(socket, &message, MSG_NOSIGNAL);
 }
 
+// Room for a short packet, for one system call. All connections take turns in one.
+using Staging = std::array<std::byte, kShortBytes>;
+
 class Connection {
  public:
-  Connection(Descriptor socket, int peer, Recipient& recipient)
-      : socket_(std::move(socket)), peer_(peer), recipient_(recipient), open_(socket_.valid()) {}
+  Connection(Descriptor socket, int peer, Recipient& recipient, Staging& staging)
+      : socket_(std::move(socket)),
+        peer_(peer),
+        recipient_(recipient),
+        staging_(staging),
+        open_(socket_.valid()) {}
 
   bool open() const { return open_; }
   bool has_backlog() const { return !backlog_.empty(); }
@@ -69,15 +69,13 @@ class Connection {
     if (!has_backlog() && !std::exchange(said_goodbye_, true)) shutdown(socket_.get(), SHUT_WR);
   }
 
-  void Send(const Label& label, std::span<const Bytes> body) {
-    Envelope envelope{0, label};
-    for (const Bytes piece : body) envelope.bytes += piece.size();
-    pieces_.assign(1, std::as_bytes(std::span(&envelope, 1)));
-    pieces_.insert(pieces_.end(), body.begin(), body.end());
-    const size_t written = has_backlog() ? 0 : Write(pieces_);
-    if (written == sizeof envelope + envelope.bytes || !open_)
-      return recipient_.OnSent(peer_, label);
-    backlog_.push_back({recipient_.buffers.Join(pieces_, written), label});
+  SAMESUM_NO_FRAME bool Send(const Label& label, Pieces pieces) {
+    const Envelope envelope{pieces.size(), label};
+    pieces.envelope = std::as_bytes(std::span(&envelope, 1));
+    const size_t written = has_backlog() ? 0 : Write(pieces);
+    if (written == pieces.size() || !open_) return true;
+    backlog_.push_back({recipient_.buffers.Join(pieces, written), label});
+    return false;
   }
 
   // These two return whether a packet was completed, or the connection has ended.
@@ -86,7 +84,7 @@ class Connection {
     for (; has_backlog(); backlog_.pop_front()) {
       Unsent& oldest = backlog_.front();
       const Bytes rest(oldest.bytes.data() + oldest.written, oldest.bytes.size - oldest.written);
-      oldest.written += Write({&rest, 1});
+      oldest.written += Write({rest});
       if (open_ && oldest.written < oldest.bytes.size) break;
       recipient_.OnSent(peer_, oldest.label);
       recipient_.buffers.Give(std::move(oldest.bytes));
@@ -99,10 +97,9 @@ class Connection {
   bool Read() {
     const int64_t before = packets_;
     while (open_ && packets_ == before) {
-      std::array<std::byte, kShortBytes> start;
       const std::span<std::byte> missing = Missing();
-      const bool straight = missing.size() >= start.size();
-      const std::span<std::byte> room = straight ? missing : start;
+      const bool straight = missing.size() >= staging_.size();
+      const std::span<std::byte> room = straight ? missing : staging_;
       const ssize_t count = recv(socket_.get(), room.data(), room.size(), 0);
       if (count < 0 && MayWorkLater(errno)) return false;
       if (count <= 0) {
@@ -122,9 +119,13 @@ class Connection {
     size_t written = 0;
   };
 
-  size_t Write(std::span<const Bytes> pieces) {
+  SAMESUM_NO_FRAME size_t Write(const Pieces& pieces) {
     if (!open_) return 0;
-    const ssize_t count = SendSome(socket_.get(), pieces);
+    const bool is_short = pieces.size() <= staging_.size();
+    if (is_short) pieces.CopyTo(staging_.data());
+    const ssize_t count = is_short
+                              ? send(socket_.get(), staging_.data(), pieces.size(), MSG_NOSIGNAL)
+                              : SendSome(socket_.get(), pieces);
     if (count >= 0) return count;
     if (MayWorkLater(errno) || errno == ENOBUFS || errno == ENOMEM) return 0;
     shutdown(socket_.get(), SHUT_RD);  // What has come can still be read, and then the end.
@@ -176,9 +177,9 @@ class Connection {
   Descriptor socket_;  // Kept after its end, since another thread may be polling it.
   int peer_;
   Recipient& recipient_;
+  Staging& staging_;
   bool open_;
   bool said_goodbye_ = false;
-  std::vector<Bytes> pieces_;
   std::deque<Unsent> backlog_;
   Envelope envelope_{};
   std::optional<Buffer> body_;
@@ -199,15 +200,16 @@ class TcpCarrier final : public Carrier {
   absl::Status Connect(const std::vector<Contact>& contacts, const Backoff& backoff) override {
     ASSIGN_OR_RETURN(std::vector<Descriptor> sockets, listener_.Join(contacts, backoff));
     for (int peer = 0; peer < std::ssize(sockets); ++peer)
-      connections_.emplace_back(std::move(sockets[peer]), peer, recipient_);
+      connections_.emplace_back(std::move(sockets[peer]), peer, recipient_, staging_);
     return absl::OkStatus();
   }
 
   bool IsConnected(int peer) const override { return connections_[peer].open(); }
 
-  void Send(int peer, const Label& label, std::span<const Bytes> body) override {
-    connections_[peer].Send(label, body);
-    if (connections_[peer].has_backlog()) backlogged_.insert(peer);
+  bool Send(int peer, const Label& label, Pieces body) override {
+    if (connections_[peer].Send(label, body)) return true;
+    backlogged_.insert(peer);
+    return false;
   }
 
   // A rank reads from the peers that it waits for as it fetches. Asking all others each time would
@@ -274,6 +276,7 @@ class TcpCarrier final : public Carrier {
   std::set<int> backlogged_;
   std::vector<pollfd> wanted_;
   Clock::time_point next_round_;
+  Staging staging_{};
 };
 
 }  // namespace

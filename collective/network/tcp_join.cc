@@ -11,6 +11,7 @@
 #include <list>
 #include <map>
 
+#include "base/address.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "collective/fields.h"
@@ -106,7 +107,7 @@ std::string PortOf(const Descriptor& listener) {
 
 absl::StatusOr<Fields> AddressesToOffer(const CarrierOptions& options) {
   if (options.loopback) return Fields{kLoopback};
-  const Routes routes;
+  const Routes& routes = options.routes;
   Fields addresses;
   for (const std::string& name : Fields(absl::StrSplit(Variable("SAMESUM_INTERFACES"),
                                                        absl::ByAnyChar(", "), absl::SkipEmpty()))) {
@@ -126,7 +127,6 @@ class Joining {
  public:
   Joining(const CarrierOptions& options, Descriptor listener, const std::vector<Contact>& contacts)
       : options_(options), listener_(std::move(listener)), contacts_(contacts) {
-    const Routes routes;
     for (int rank = 0; rank < options.size; ++rank) {
       if (contacts[rank].address.empty()) continue;
       const Fields fields = Unpack(contacts[rank].address, 1);
@@ -137,8 +137,9 @@ class Joining {
       }
       for (const std::string& address : std::span(fields).subspan(1)) {
         // Every host with Docker has 172.17.0.1.
-        routes.Has(address) ? peer.failures.push_back(address + " is this host's address too")
-                            : peer.untried.push_back(address);
+        options.routes.Has(address)
+            ? peer.failures.push_back(address + " is this host's address too")
+            : peer.untried.push_back(address);
       }
     }
   }
@@ -170,7 +171,6 @@ class Joining {
     std::string port;
     std::deque<std::string> untried;
     Fields failures;
-    int calls_under_way = 0;
     Clock::time_point last_call;
     // Calls that have been answered.
     Descriptor ours;
@@ -201,13 +201,18 @@ class Joining {
     give_up_ = Clock::now() + std::chrono::seconds(1);
   }
 
+  bool IsCalling(int rank) const {
+    return std::ranges::find(calls_, rank, &Call::callee) != calls_.end();
+  }
+
   absl::Status CallIfDue(int rank, Peer& peer) {
     if (peer.ours.valid() || peer.lost) return absl::OkStatus();
     while (!peer.untried.empty() &&
-           (peer.calls_under_way == 0 || Clock::now() - peer.last_call > kHeadStart)) {
+           (!IsCalling(rank) || Clock::now() - peer.last_call > kHeadStart)) {
       const std::string address = peer.untried.front();
       peer.untried.pop_front();
       const SocketAddress place = SocketAddressOf(address, peer.port);
+      SAMESUM_CHECK(place != nullptr);  // This library has written it.
       Descriptor line(socket(place->ai_family, kStream, 0));
       if (!line.valid() && errno != EAFNOSUPPORT)
         return SystemError(errno, "a socket for each rank");
@@ -217,10 +222,9 @@ class Joining {
         continue;
       }
       calls_.push_back({std::move(line), rank, address, /*connecting=*/true});
-      ++peer.calls_under_way;
       peer.last_call = Clock::now();
     }
-    if (peer.calls_under_way == 0)
+    if (!IsCalling(rank))
       Lose(rank, peer.failures.empty() ? "it has no address" : absl::StrJoin(peer.failures, "; "));
     return absl::OkStatus();
   }
@@ -304,10 +308,7 @@ class Joining {
   }
 
   bool Fail(const Call& call, std::string why) {
-    if (call.callee < 0) return true;
-    Peer& peer = peers_.at(call.callee);
-    --peer.calls_under_way;
-    peer.failures.push_back(std::move(why));
+    if (call.callee >= 0) peers_.at(call.callee).failures.push_back(std::move(why));
     return true;
   }
 

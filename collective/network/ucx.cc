@@ -113,20 +113,23 @@ class UcxCarrier final : public Carrier {
 
   bool IsConnected(int peer) const override { return peers_[peer].endpoint != nullptr; }
 
-  void Send(int rank, const Label& label, std::span<const Bytes> body) override {
+  bool Send(int rank, const Label& label, Pieces body) override {
     Peer& peer = peers_[rank];
-    if (peer.endpoint == nullptr && !MakeEndpoint(peer)) return recipient_.OnSent(rank, label);
+    if (peer.endpoint == nullptr && !MakeEndpoint(peer)) return true;
     Envelope envelope{.label = label};
     options_.token.copy(envelope.token, sizeof envelope.token);
-    pieces_.assign(1, std::as_bytes(std::span(&envelope, 1)));
-    pieces_.insert(pieces_.end(), body.begin(), body.end());
-    Sending sending{nullptr, recipient_.buffers.Join(pieces_), &peer, label};
+    body.envelope = std::as_bytes(std::span(&envelope, 1));
+    Sending sending{nullptr, recipient_.buffers.Join(body), &peer, label};
     const ucp_request_param_t parameters{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                          .flags = UCP_AM_SEND_FLAG_EAGER};
     sending.request = ucp_am_send_nbx(peer.endpoint, kMessageId, nullptr, 0, sending.buffer.data(),
                                       sending.buffer.size, &parameters);
-    if (!UCS_PTR_IS_PTR(sending.request)) return End(sending, UCS_PTR_STATUS(sending.request));
+    if (!UCS_PTR_IS_PTR(sending.request)) {
+      End(sending, UCS_PTR_STATUS(sending.request));
+      return true;
+    }
     sending_.push_back(std::move(sending));
+    return false;
   }
 
   bool Progress() override {
@@ -139,6 +142,7 @@ class UcxCarrier final : public Carrier {
       }
       ucp_request_free(it->request);
       End(*it, status);
+      recipient_.OnSent(it->peer->rank, it->label);
       it = sending_.erase(it);
     }
     return any;
@@ -177,7 +181,6 @@ class UcxCarrier final : public Carrier {
 
   void End(Sending& sending, ucs_status_t status) {
     if (status != UCS_OK) sending.peer->Lose();
-    recipient_.OnSent(sending.peer->rank, sending.label);
     recipient_.buffers.Give(std::move(sending.buffer));
   }
 
@@ -232,7 +235,7 @@ class UcxCarrier final : public Carrier {
     std::memcpy(&envelope, message.data(), sizeof envelope);
     const std::string_view token(envelope.token, sizeof envelope.token);
     if (!SameProof(token, {options_.token.data(), token.size()})) return;
-    recipient_.OnPacket(envelope.label, recipient_.buffers.Join({&message, 1}, sizeof envelope));
+    recipient_.OnPacket(envelope.label, recipient_.buffers.Join({message}, sizeof envelope));
   }
 
   static bool AllDone(const std::vector<ucs_status_ptr_t>& requests) {
@@ -248,7 +251,6 @@ class UcxCarrier final : public Carrier {
   int events_ = -1;
   std::string address_;
   std::vector<Peer> peers_;
-  std::vector<Bytes> pieces_;
   std::list<Sending> sending_;
   std::vector<ucs_status_ptr_t> closing_;
 };

@@ -5,10 +5,10 @@
 #include <gnutls/gnutls.h>
 #include <gnutls/x509.h>
 #include <microhttpd.h>
-#include <netdb.h>
 
 #include <vector>
 
+#include "base/address.h"
 #include "base/status.h"
 #include "server/membership/token_check.h"
 
@@ -136,10 +136,8 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Address& add
 bool HttpServer::Listen(const std::string& host, int port) {
   constexpr int kMostConnections = 1024;
   constexpr int kIdleSeconds = 10;
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) return false;
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> place(found, freeaddrinfo);
+  const SocketAddress place = SocketAddressOf(host, std::to_string(port));
+  if (!place) return false;
 
   unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
   if (place->ai_family == AF_INET6) flags |= MHD_USE_DUAL_STACK;

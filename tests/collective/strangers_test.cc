@@ -6,6 +6,7 @@
 
 #include <future>
 
+#include "base/address.h"
 #include "base/descriptor.h"
 #include "collective/backoff.h"
 #include "collective/secret.h"
