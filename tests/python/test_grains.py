@@ -135,16 +135,51 @@ def test_a_backward_rule_may_use_its_memory_again(size):
     assert bits(model[0].grad) == bits(tree(x))
 
 
-def test_a_hook_may_keep_the_gradients_that_it_sees():
-    model, x, kept = nn.ParameterList([torch.zeros(1 << 20), torch.zeros(1)]), values(5, 1), []
+@pytest.mark.parametrize(
+    "keep",
+    [lambda x: x, torch.Tensor.detach, lambda x: x[:1], torch.Tensor.numpy, torch.to_dlpack],
+    ids=["itself", "alias", "view", "numpy", "dlpack"],
+)
+@pytest.mark.parametrize("size", [1 << 15, 1 << 20])
+def test_a_hook_may_keep_the_gradients_that_it_sees(keep, size):
+    model, x, kept = nn.ParameterList([torch.zeros(size), torch.zeros(1)]), values(13, 1), []
 
     def loss(x):
         if not kept:
-            model[0].register_post_accumulate_grad_hook(lambda p: kept.append(p.grad))
+            model[0].register_post_accumulate_grad_hook(lambda p: kept.append(keep(p.grad)))
         return (model[0] * x[0]).sum()
 
     Grains(model, 1, audit=0, per_grain=True).backward(loss, x)
-    assert [bits(one[:1]) for one in kept] == [bits(row) for row in x]
+    assert [bits(torch.from_dlpack(one)[:1]) for one in kept] == [bits(row) for row in x]
+    assert bits(model[0].grad[:1]) == bits(tree(x) / len(x))
+
+
+@pytest.mark.parametrize("size", [40, 40_000])
+def test_a_hook_may_use_its_memory_again(size):
+    model, x, room = nn.ParameterList([torch.zeros(size)]), values(8, size), torch.empty(size)
+    model[0].register_hook(lambda gradient: room.view(size).copy_(gradient))
+    Grains(model, 1, per_grain=True).backward(lambda x: model[0] @ x[0], x)
+    assert bits(model[0].grad) == bits(tree(x) / 8)
+
+
+def test_a_gradient_in_another_librarys_array_is_not_overwritten():
+    model, x = nn.ParameterList([torch.zeros(1 << 15)]), values(8, 1 << 15)
+    table, rows = x.numpy().copy(), iter(range(8))
+
+    def loss(_):
+        same = model[0].clone()
+        same.register_hook(lambda _: torch.from_numpy(table[next(rows)]))
+        return same.sum()
+
+    Grains(model, 1, audit=0, per_grain=True).backward(loss, x)
+    assert bits(model[0].grad) == bits(tree(x) / 8)
+    assert bits(torch.from_numpy(table)) == bits(x)
+
+
+def test_finite_gradients_whose_sum_overflows_are_not_reported():
+    model, x = nn.ParameterList([torch.zeros(4)]), torch.full((1, 4), 3e38)
+    Grains(model, 1, on_non_finite="stop").backward(lambda x: model[0] @ x[0], x)
+    assert bits(model[0].grad) == bits(x[0])
 
 
 def test_a_frozen_encoder_takes_the_path_that_it_takes_without_grains():

@@ -51,6 +51,20 @@ def is_tensor(array: object) -> bool:
     return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
 
 
+def is_plain_float32_tensor(array: Any) -> bool:
+    """Whether its values lie one after the other at its `data_ptr`, in this machine's memory."""
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and type(array) in (torch.Tensor, torch.nn.Parameter)
+        and array.dtype is torch.float32
+        and array.is_cpu
+        and array.layout is torch.strided
+        and array.is_contiguous()
+        and not array.is_neg()
+    )
+
+
 def to_numpy(array: Any) -> NDArray[Any]:
     """Dense, in this machine's byte order and in its memory. A copy only if it must be."""
     if is_tensor(array):

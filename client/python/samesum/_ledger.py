@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from samesum import _native
-from samesum._arrays import to_numpy
+from samesum._arrays import is_plain_float32_tensor, to_numpy
 
 FIRST_CHAIN = "0" * 64
 CHAIN_KEY = ',"chain":"'
@@ -25,6 +25,11 @@ class Summary:
 
     @staticmethod
     def of(array: Any) -> "Summary":
+        # The way through NumPy takes longer than most digests.
+        if is_plain_float32_tensor(array):
+            finite = _native.digest_if_finite(array.data_ptr(), array.numel())
+            if finite is not None:
+                return Summary(finite, (0, 0, 0))
         values = to_numpy(array).reshape(-1)
         if values.dtype.kind == "c":
             values = values.view(values.real.dtype)

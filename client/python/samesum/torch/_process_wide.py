@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 
 
 class ProcessWide:
-    """A change that lasts while any thread holds it. `make` notes how to undo what it does."""
+    """Changes that last while any thread holds them. Each notes how to undo what it does."""
 
-    def __init__(self, make: Callable[[ExitStack], None]) -> None:
-        self._make = make
+    def __init__(self, *changes: Callable[[ExitStack], None]) -> None:
+        self._changes = changes
         self._lock = threading.Lock()
         self._holders = 0
         self._undo = ExitStack()
@@ -20,7 +20,8 @@ class ProcessWide:
             with self._lock:
                 self._holders += 1
                 if self._holders == 1:
-                    self._make(self._undo)
+                    for change in self._changes:
+                        change(self._undo)
             yield
         finally:
             with self._lock:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, Literal, NoReturn, overload
 from weakref import WeakValueDictionary
@@ -80,6 +80,7 @@ class Grains:
         self.step = run.step if run else 0  # The last one taken. It seeds the next.
         self.repeating = False  # Whether the loss is being called on rows that it has had before.
         self._run, self._peers = run, Peers(group)
+        self._reads_digests = bool(run) or self._peers.size > 1  # Of weights and gradients.
         self._torch_seed = torch.initial_seed()
         self._outcomes: list[Outcome] = []  # Of the last step.
         self._sums: Sums | None = None
@@ -175,14 +176,14 @@ class Grains:
 
         versions = {name: p._version for name, p in self.model.named_parameters()}
         notes = [rows.doubt] if isinstance(rows, WholeBatch) and rows.doubt else []
+        mean = reduction == "mean"
         with (
             leaves.isolated(),
             Generators(leaves.device) as generators,
-            NOTING.held(),
+            NOTING.held() if mean else nullcontext(),
             torch.enable_grad(),
         ):
             key = (self.seed, self.step + 1)
-            mean = reduction == "mean"
             passes = Passes(
                 loss, rows, leaves, generators, key, mean, self._strangers, self._shards
             )
@@ -196,7 +197,8 @@ class Grains:
                 self._audit(step, layout)
                 notes += self._check(step, passes)
                 totals = step.totals()
-                found = self._summaries(totals.gradients)
+                wanted = self._reads_digests or non_finite.may_be_among(totals.gradients.values())
+                found = self._summaries(totals.gradients) if wanted else {}
                 self._compare(layout, lambda: _digests(found, "gradient of "))
                 value = totals.loss.item()
                 finite = math.isfinite(value) and not any(any(x.non_finite) for x in found.values())
@@ -267,9 +269,7 @@ class Grains:
         if self._shards:
             self._shards.reshard()
         self._peers.gather(prepare)
-        # Without peers or a ledger, nothing would read the parameters' digests.
-        compared = self._run or self._peers.size > 1
-        state = self._state() if compared else dict(self.model.named_buffers())
+        state = self._state() if self._reads_digests else dict(self.model.named_buffers())
         return *prepared[0], self._summaries(state)
 
     def _layout(self, batch: Batch, leaves: Leaves) -> Layout:

@@ -89,7 +89,7 @@ class Leaves:
 
     @torch.no_grad()
     def totals(self, sums: dict[str, Tensor], used: set[str], divisor: float, rows: int) -> Totals:
-        """From the parts of the sum of all leaves, which this overwrites."""
+        """From the parts of the sum of all leaves."""
         result = Totals(sums[self.LOSS] / divisor, {}, {})
         divisor = divisor or 1  # As in PyTorch, a mean over nothing is NaN and has no slope.
         for name, p in self.parameters.items():
@@ -100,9 +100,9 @@ class Leaves:
                     sums[name], divisor, out=torch.empty_like(local(p))
                 )
             else:
-                result.gradients[name] = torch.empty_like(local(p)).copy_(sums[name].div_(divisor))
+                result.gradients[name] = torch.empty_like(local(p)).copy_(sums[name] / divisor)
         for name, before in self._before.items():
-            change = sums[name].div_(rows)
+            change = sums[name] / rows
             change = change if before.is_floating_point() else change.round()
             result.statistics[name] = before + change.to(before.dtype)
         return result

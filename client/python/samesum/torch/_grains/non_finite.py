@@ -1,16 +1,24 @@
 """Finds where a step's first NaN or infinity arises, by running its grains again."""
 
+import math
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from samesum.torch._grains.batches import values_in
 from samesum.torch._grains.passes import Passes
 from samesum.torch._grains.step import summary_of
 from samesum.torch._grains.sums import Parts
+
+
+def may_be_among(tensors: Iterable[Tensor]) -> bool:
+    """By their sums, which all threads share and which leave them on their device."""
+    sums = [(x._values() if x.is_sparse else x).sum() for x in tensors]
+    return bool(sums) and not all(map(math.isfinite, torch.stack(sums).tolist()))
 
 
 def _is_non_finite(value: Any) -> bool:

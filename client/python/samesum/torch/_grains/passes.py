@@ -11,7 +11,8 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
-from torch.autograd.graph import Node
+from torch.autograd.graph import Node, _engine_run_backward
+from torch.overrides import has_torch_function_unary
 
 from samesum.torch._grains.batches import Batch
 from samesum.torch._grains.cross_entropies import CrossEntropies
@@ -21,7 +22,7 @@ from samesum.torch._grains.means import Mean, MeanByDefault
 from samesum.torch._grains.shards import Shards
 from samesum.torch._grains.sums import AT_ONCE, LARGE, Parts
 
-# Gets each parameter's gradient once, or None if the pass has not used it.
+# Gets each parameter's gradient once, or None if the pass has not used it. It may keep them.
 Sink = Callable[[Parts], None]
 
 # So many gradients are still in the cache at the end of their backward pass.
@@ -40,8 +41,6 @@ class Forward:
     other_counts: float = 0  # Those of the cross-entropies in a loss that is more than one.
     factor: float | None = None  # The loss over that cross-entropy, after the backward pass.
     assumed: bool = False  # Whether nothing but a default says that the count is right.
-    # After the backward pass: whether it had rules in Python, which may use their memory again.
-    has_own_rules: bool = False
 
 
 class Passes:
@@ -64,6 +63,7 @@ class Passes:
         self.shards = shards
         self._own = {id(p) for p in leaves.parameters.values()}
         self._came_twice = ""
+        self._ones: list[Tensor] = []
         sizes = {name: p.numel() for name, p in leaves.parameters.items()}
         fits = sum(sizes.values()) <= _CACHED_VALUES
         # Their gradients are handed over as they come.
@@ -78,7 +78,10 @@ class Passes:
             yield
 
     def seed(self, index: int) -> None:
-        self.generators.seed(*self.key, index)
+        self.generators.seed_with(self._seed_of(index))
+
+    def _seed_of(self, index: int) -> int:
+        return number_for(*self.key, index)
 
     def has_drawn(self, index: int) -> bool:
         """Whether random numbers were drawn since `seed`."""
@@ -93,7 +96,7 @@ class Passes:
     def forwards(self, indices: Sequence[int]) -> Iterator[Forward]:
         for first in range(0, len(indices), AT_ONCE):
             some = indices[first : first + AT_ONCE]
-            for part, seed in [(self.batch.part(i), number_for(*self.key, i)) for i in some]:
+            for part, seed in [(self.batch.part(i), self._seed_of(i)) for i in some]:
                 self.generators.seed_with(seed)
                 yield self.forward_on(part)
 
@@ -133,7 +136,7 @@ class Passes:
         waiting = dict(parameters)
 
         def hand_over(name: str, _: Tensor) -> None:
-            sink(self._take({name: waiting.pop(name)}))
+            sink(self._take({name: waiting.pop(name)}, own_rules=False))
 
         def note_factor(slopes: Any) -> None:
             forward.factor = slopes[0].item()
@@ -148,34 +151,53 @@ class Passes:
 
         if self.shards:
             self._own.update(map(id, self.shards.gathered()))
-        forward.has_own_rules = self._inspect(loss)
+        own_rules = self._inspect(loss)
         hooks = [
             parameters[name].register_post_accumulate_grad_hook(partial(hand_over, name))
-            for name in ([] if forward.has_own_rules else self._early)
+            for name in ([] if own_rules else self._early)
         ]
         if entropy is not None and entropy is loss.grad_fn and not loss._backward_hooks:
             forward.factor = 1.0
         elif entropy is not None:
             hooks.append(entropy.register_prehook(note_factor))
         try:
-            shards = self.shards
-            with shards.handing_over(parameters, hand_over_module) if shards else nullcontext():
-                if forward.count != 0 or loss.requires_grad:
-                    loss.backward()
+            if self.shards:
+                with self.shards.handing_over(parameters, hand_over_module):
+                    self._differentiate(forward)
+            else:
+                self._differentiate(forward)
         finally:
             for hook in hooks:
                 hook.remove()
-            gradients = self._take(waiting)
+            gradients = self._take(waiting, own_rules)
         sink(gradients)
 
-    def _take(self, parameters: dict[str, nn.Parameter]) -> Parts:
-        gradients = {}
+    def _differentiate(self, forward: Forward) -> None:
+        """As `loss.backward()`, whose checks in Python are 2% of a small model's pass."""
+        loss = forward.loss
+        usual = loss.requires_grad and loss.dtype is torch.float32 and loss.is_cpu and not loss.ndim
+        if usual and not has_torch_function_unary(loss):
+            if not self._ones:
+                self._ones += torch.ones(AT_ONCE, dtype=torch.float32, device="cpu").unbind()
+            one = self._ones.pop()
+            _engine_run_backward(
+                (loss,), (one,), False, False, (), allow_unreachable=True, accumulate_grad=True
+            )
+        elif forward.count != 0 or loss.requires_grad:
+            loss.backward()
+
+    def _take(self, parameters: dict[str, nn.Parameter], own_rules: bool) -> Parts:
+        gradients: Parts = {}
         for name, p in parameters.items():
             gradient, p.grad = p.grad, None
-            if gradient is not None and gradient.is_sparse and name not in self.leaves.sparse:
-                gradient = gradient.to_dense()
-            if gradient is not None and gradient.requires_grad:
-                gradient = gradient.detach()
+            if gradient is not None:
+                if gradient.is_sparse and name not in self.leaves.sparse:
+                    gradient = gradient.to_dense()
+                if gradient.requires_grad:
+                    gradient = gradient.detach()
+                # A rule or a hook in Python may use the memory again.
+                if own_rules or p._backward_hooks:
+                    gradient = gradient.clone()
             gradients[name] = gradient
         return gradients
 

@@ -109,8 +109,7 @@ class Peers:
                 addresses, total.data_ptr(), len(total), cuts, stream_of(total)
             )
 
-        if self.size > 1:  # A lone rank's one sum is the total.
-            self._run(run, total)
+        self._run(run, total)
 
 
 def _sendable(error: Exception) -> Exception:

@@ -54,7 +54,7 @@ class ShardedStep(Step):
         self._passes.check_passes()
         return outcomes
 
-    def _add_parts(self, parts: Parts, weight: float, borrowed: bool) -> None:
+    def _add_parts(self, parts: Parts, weight: float) -> None:
         self._waiting |= {name: (value, weight) for name, value in parts.items()}
 
     def _send(self) -> None:

@@ -40,7 +40,7 @@ class SparseSum:
                 gradient = zeros.index_add_(0, places.to(table.device), gradient._values())
             sums.begin_leaf(count)
             sums.add({self._name: gradient}, weight)
-        values = sums.total(peers, cuts)[self._name].div_(divisor or 1).to(table.dtype)
+        values = (sums.total(peers, cuts)[self._name] / (divisor or 1)).to(table.dtype)
         indices = torch.from_numpy(rows)[None].to(table.device)
         return torch.sparse_coo_tensor(
             indices, values, table.shape, is_coalesced=True, check_invariants=False

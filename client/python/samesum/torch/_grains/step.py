@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from samesum import _native
 from samesum._ledger import Summary
@@ -39,12 +38,6 @@ def summary_of(tensor: Tensor) -> Summary:
     """Of a shard, only of this rank's part."""
     tensor = local(tensor)
     if not tensor.is_sparse:
-        # The way through NumPy takes longer than most digests.
-        plain = tensor.dtype is torch.float32 and tensor.is_cpu and not tensor.is_neg()
-        if plain and type(tensor) in (Tensor, nn.Parameter) and tensor.is_contiguous():
-            digest = _native.digest_if_finite(tensor.data_ptr(), tensor.numel())
-            if digest is not None:
-                return Summary(digest, (0, 0, 0))
         return Summary.of(tensor)
     indices, values = Summary.of(tensor._indices()), Summary.of(tensor._values())
     return Summary(number_for(indices.digest, values.digest), values.non_finite)
@@ -104,16 +97,17 @@ class Step:
                 return rows if passes.mean else 1
             return float(np.float32(count * batch.rows_of(0) / (first_count or batch.rows_of(0))))
 
-        used: set[str] = set()
+        unused = set(passes.leaves.shapes) | set(self._sparse)
+        names = set(unused)
 
         def take(index: int, forward: Forward) -> Outcome:
-            weight = weight_of(count_of(forward), batch.rows_of(index))
-            return self._add(index, forward, weight, used)
+            rows = batch.rows_of(index)
+            return self._add(index, forward, rows, weight_of(count_of(forward), rows), unused)
 
-        gathered = self._peers.gather(lambda: (self._take_all(started, take), used))
+        gathered = self._peers.gather(lambda: (self._take_all(started, take), unused))
         outcomes = {index: one for own, _ in gathered for index, one in own.items()}
         self.outcomes = [outcomes[index] for index in range(batch.grains)]
-        self._used = {name for _, used in gathered for name in used}
+        self._used = names - set.intersection(*(unused for _, unused in gathered))
 
     def _first(self) -> int | None:
         return self.own[0] if self.own else None
@@ -129,30 +123,34 @@ class Step:
             outcomes[index] = take(index, started.pop() if started else next(later))
         return outcomes
 
-    def _add_parts(self, parts: Parts, weight: float, borrowed: bool) -> None:
+    def _add_parts(self, parts: Parts, weight: float) -> None:
         for name, table in self._sparse.items():
             if name in parts:
                 table.add(parts.pop(name), weight)
-        self._sums.add(parts, weight, borrowed)
+        self._sums.add(parts, weight)
 
     def _send(self) -> None:
         """Follows the parts of each module that FSDP has sharded."""
 
-    def _add(self, index: int, forward: Forward, weight: float, used: set[str]) -> Outcome:
-        passes, rows = self._passes, self._passes.batch.rows_of(index)
+    def _add(
+        self, index: int, forward: Forward, rows: int, weight: float, unused: set[str]
+    ) -> Outcome:
+        passes = self._passes
         stated = forward.count is not None and forward.cross_entropy is None
         outcome = Outcome(
             rows, weight, stated, other_counts=forward.other_counts, assumed=forward.assumed
         )
 
         def add(parts: Parts, weight: float = weight / self._unit) -> None:
-            used.update([name for name, value in parts.items() if value is not None])
+            if unused:
+                unused.difference_update([name for name in parts if parts[name] is not None])
             if index in self._audited:
                 outcome.digests |= _digests_of(parts)
-            self._add_parts(parts, weight, forward.has_own_rules)
+            self._add_parts(parts, weight)
 
         # A copy, since the user may go on to add to it.
-        loss = forward.loss.detach().to(passes.leaves.device, copy=True)
+        loss, device = forward.loss.detach(), passes.leaves.device
+        loss = loss.clone() if loss.device == device else loss.to(device)
         add({Leaves.LOSS: loss.reshape(()) if loss.ndim else loss})
         passes.backward(forward, add, self._send)
         if changes := passes.leaves.take_changes():

@@ -29,7 +29,7 @@ class _Sum:
             self.whole = torch.empty(sum(sizes), dtype=torch.float32, device=device)
         parts = zip(shapes.items(), self.whole.split_with_sizes(sizes), strict=True)
         self.parts = {name: part.view(shape) for (name, shape), part in parts}
-        # Parts of a single leaf, which count in place of those. The next leaf is added to them.
+        # Tensors that have come as parts of a leaf, and count in place of those.
         self.uncopied: dict[str, Tensor] = {}
 
 
@@ -76,14 +76,14 @@ class Sums:
         self._latest = chain, self._sums[self._depth - 1]
         return self._latest
 
-    def add(self, parts: Parts, weight: float, borrowed: bool = False) -> None:
-        """Each part of the latest leaf comes once. It may be kept, unless it is `borrowed`."""
+    def add(self, parts: Parts, weight: float) -> None:
+        """Each part of the latest leaf comes once. It may be kept."""
         leaf, small = self._latest, {}
         assert leaf is not None
         for name, value in parts.items():
             if name in self._small:
-                small[name] = value.clone() if borrowed and value is not None else value
-            elif value is None or borrowed or leaf[0] or not _is_plain(value, weight):
+                small[name] = value
+            elif value is None or leaf[0] or not _is_plain(value, weight):
                 self.add_now(leaf, name, value, weight)
             else:
                 leaf[1].uncopied[name] = value
@@ -99,25 +99,22 @@ class Sums:
         if value is None or not _is_plain(value, weight):
             value = weigh(value, weight, self._scratch_for(name))
         for one in chain:
-            out = one.parts[name]
-            left = one.uncopied.pop(name, out)
-            # Others may have a gradient's memory too, so none is written to.
-            if left is not out and one is not start:
-                out = self._scratch_for(name)
+            left = out = one.parts[name]
+            if name in one.uncopied:
+                left = one.uncopied.pop(name).data  # A new tensor, so that the old one can go.
+                if _may_overwrite(left):  # That is faster than to write to a third array.
+                    out = left
+                elif one is not start:
+                    out = self._scratch_for(name)
             value = torch.add(left, value, out=out)
+        if value is not start.parts[name]:
+            start.uncopied[name] = value
 
     def _scratch_for(self, name: str) -> Tensor:
         size = prod(self.shapes[name])
         if len(self._scratch) < size:
             self._scratch = self._scratch.new_empty(size)
         return self._scratch[:size].view(self.shapes[name])
-
-    def _complete(self) -> None:
-        self._add_small_parts()
-        for one in self._sums:
-            while one.uncopied:
-                name, value = one.uncopied.popitem()
-                one.parts[name].copy_(value)
 
     def _add_small_parts(self) -> None:
         put_off, self._put_off, self._leaves_put_off = self._put_off, [], 0
@@ -136,22 +133,42 @@ class Sums:
                 values = sums
 
     def total(self, peers: Peers, cuts: list[int]) -> dict[str, Tensor]:
-        """The parts of the sum over all ranks' leaves. They last until the next leaf."""
-        self._complete()
+        """The parts of the sum over all ranks' leaves, to be read before the next leaf."""
+        if peers.size == 1:
+            return self.lone_total()
+        self._add_small_parts()
+        for one in self._sums:
+            while one.uncopied:
+                name, value = one.uncopied.popitem()
+                one.parts[name].copy_(value)
         if not self._sums:
             self._sums.append(_Sum(self.shapes, self.device, self._travel))
         held = [one.whole for one in self._sums[: self._depth]]
         peers.sum_subtrees(held, self._sums[0].whole, cuts)
-        return self.lone_total()
+        return self._sums[0].parts
 
     def lone_total(self) -> dict[str, Tensor]:
         """The same for one who has had all leaves."""
-        self._complete()
-        return self._sums[0].parts
+        self._add_small_parts()
+        total = self._sums[0].parts | self._sums[0].uncopied
+        self.clear()
+        return total
 
 
 def _is_plain(value: Tensor, weight: float) -> bool:
     return weight == 1 and value.dtype == torch.float32
+
+
+def _may_overwrite(tensor: Tensor) -> bool:
+    """Whether nothing else has its memory, as a hook that has kept a gradient would. A GPU has no
+    room to spare for such tensors beside the sums.
+    """
+    if type(tensor) is not Tensor or not tensor.is_cpu:
+        return False
+    storage = tensor.untyped_storage()
+    alone = torch._C._storage_Use_Count(storage._cdata) == 2  # `tensor` and `storage`.
+    # What cannot be resized is another library's.
+    return alone and storage.resizable() and storage.nbytes() == tensor.nbytes
 
 
 def weigh(value: Tensor | None, weight: float, out: Tensor) -> Tensor:

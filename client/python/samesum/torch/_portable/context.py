@@ -28,7 +28,7 @@ def portable(precision: Literal["float32", "block16"] = "float32") -> Iterator[N
     """
     if precision not in ("float32", "block16"):
         raise ValueError(f'precision must be "float32" or "block16", not {precision!r}')
-    with _COMPOSITIONS.held(), _CHOICES.held(), Portable(precision):
+    with _CHANGES.held(), Portable(precision):
         yield
 
 
@@ -80,4 +80,4 @@ def _fix_choices(undo: ExitStack) -> None:
     undo.callback(register_optimizer_step_post_hook(after).remove)
 
 
-_COMPOSITIONS, _CHOICES = ProcessWide(_register_compositions), ProcessWide(_fix_choices)
+_CHANGES = ProcessWide(_register_compositions, _fix_choices)
