@@ -107,18 +107,16 @@ class ProcessGroup(dist.ProcessGroup):
     def allreduce(self, tensors: Tensor | Tensors, opts: Any = None) -> Work:
         # The commonest call takes less time than the general way to it.
         if type(opts) is AllreduceOptions and type(tensors) is list and len(tensors) == 1:
-            x, lane = tensors[0], self._lane
+            x = tensors[0]
             kind = _TYPES.get(x.dtype)
             plain = x.is_cpu and x.layout is _STRIDED and x.is_contiguous() and not x.is_neg()
             usual = not opts.asyncOp and opts.reduceOp == _SUM and opts.timeout.days < 0
             if plain and usual and kind is not None and not _profiler_enabled():
-                with lane.mutex:
-                    if lane.queued == lane.ended:
-                        at = x.data_ptr()
-                        self.wire.group_for(None).all_reduce(at, at, x.numel(), kind, _SUM_NUMBER)
-                        done = Done()
-                        done.outputs = tensors
-                        return done
+                at, reduce = x.data_ptr(), self.wire.group_for(None).all_reduce
+                if done := self._lane.call_if_idle(
+                    tensors, reduce, at, at, x.numel(), kind, _SUM_NUMBER
+                ):
+                    return done
         return self.allreduce_coalesced(_listed(tensors), opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:

@@ -72,6 +72,7 @@ class Work(dist.Work):
 class Done(dist.Work):
     """A call that has ended well. It is made for each, so it does little."""
 
+    __slots__ = ("outputs",)
     outputs: list[Tensor]
 
     def is_completed(self) -> bool:
@@ -106,8 +107,8 @@ class Lane:
         self._timeout, self._abort = timeout, abort
         self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         # Whoever holds it, while as many have ended as were queued, may make a call.
-        self.mutex = threading.RLock()
-        self.queued = self.ended = 0
+        self._mutex = threading.RLock()
+        self._queued = self._ended = 0
         self._counting = threading.Lock()
         self._thread: threading.Thread | None = None
         self._in_callbacks_since: float | None = None
@@ -115,17 +116,31 @@ class Lane:
     def is_this_thread(self) -> bool:
         return threading.current_thread() is self._thread
 
-    def submit(self, task: Task, outputs: list[Tensor], asynchronous: bool) -> Work:
+    def submit(self, task: Task, outputs: list[Tensor], asynchronous: bool) -> dist.Work:
+        if not asynchronous and (done := self.call_if_idle(outputs, _without_autograd, task)):
+            return done
         work = Work(outputs, self)
         run = partial(work.do, _as_the_caller(task))
         if self.is_this_thread():
             run()
         else:
-            with self.mutex:
-                run() if not asynchronous and self.queued == self.ended else self._queue(run)
+            with self._mutex:
+                self._queue(run)
         if not asynchronous:
             work.wait()
         return work
+
+    def call_if_idle(
+        self, outputs: list[Tensor], call: Callable[..., None], *args: Any
+    ) -> Done | None:
+        """On this thread, unless another call is before it."""
+        with self._mutex:
+            if self._queued != self._ended:
+                return None
+            call(*args)
+        done = Done()
+        done.outputs = outputs
+        return done
 
     def call_back(self, end_future: Task, has_ended: bool) -> None:
         def run() -> None:
@@ -135,14 +150,14 @@ class Lane:
 
         if has_ended:  # The calls of its callbacks then queue up, in the same place.
             return end_future()
-        with self.mutex:
+        with self._mutex:
             self._queue(run)
 
     def _queue(self, task: Task) -> None:
         if self._thread is None:
             self._start()
             threading.Thread(target=self._watch, name="samesum watchdog", daemon=True).start()
-        self.queued += 1
+        self._queued += 1
         self._tasks.put(task)
 
     def _start(self) -> None:
@@ -160,7 +175,7 @@ class Lane:
         while threading.current_thread() is self._thread and (task := self._tasks.get()):
             task()
             with self._counting:
-                self.ended += 1
+                self._ended += 1
             del task
 
     def _watch(self) -> None:
@@ -175,6 +190,11 @@ class Lane:
                 self._abort()
                 self._start()
             time.sleep(0.5)
+
+
+def _without_autograd(task: Task) -> None:
+    with torch.set_grad_enabled(False):
+        task()
 
 
 def _as_the_caller(task: Task) -> Task:
