@@ -154,12 +154,45 @@ def test_a_hook_may_keep_the_gradients_that_it_sees(keep, size):
     assert bits(model[0].grad[:1]) == bits(tree(x) / len(x))
 
 
+@pytest.mark.parametrize("size", [40, 40_000, 1 << 22])
+@pytest.mark.parametrize("where", ["parameter", "between", "after"])
+def test_a_hook_may_use_its_memory_again(where, size):
+    model, x, room = nn.ParameterList([torch.zeros(size)]), values(8, 1), torch.empty(size)
+
+    def into_room(gradient):
+        return room.view(size).copy_(gradient)
+
+    def loss(x):
+        weight = model[0].clone()
+        if where == "between":
+            weight.register_hook(into_room)
+        return (weight * x[0]).sum()
+
+    if where == "parameter":
+        model[0].register_hook(into_room)
+    if where == "after":
+        model[0].register_post_accumulate_grad_hook(
+            lambda p: setattr(p, "grad", room.copy_(p.grad))
+        )
+    Grains(model, 1, per_grain=True).backward(loss, x)
+    assert bits(model[0].grad[-1:]) == bits(tree(x) / 8)
+
+
 @pytest.mark.parametrize("size", [40, 40_000])
-def test_a_hook_may_use_its_memory_again(size):
-    model, x, room = nn.ParameterList([torch.zeros(size)]), values(8, size), torch.empty(size)
-    model[0].register_hook(lambda gradient: room.view(size).copy_(gradient))
-    Grains(model, 1, per_grain=True).backward(lambda x: model[0] @ x[0], x)
-    assert bits(model[0].grad) == bits(tree(x) / 8)
+@pytest.mark.parametrize("audit", [0, 1])
+def test_a_gradient_may_be_a_zero_tensor_without_memory(audit, size):
+    model, x = nn.ParameterList([torch.ones(size), torch.ones(1)]), values(8, 1)
+    grains = Grains(model, 1, audit=audit, per_grain=True)
+    grains.backward(lambda x: model[0].sgn().sum() + model[1] @ x[0], x)
+    assert [bits(p.grad) for p in model] == [bits(torch.zeros(size)), bits(tree(x) / 8)]
+
+
+def test_backward_may_be_called_under_autocast_to_another_type():
+    model, x = nn.Linear(5, 3).bfloat16(), values(8, 5).tanh()
+    with torch.autocast("cpu", torch.float16, cache_enabled=False):
+        Grains(model, 2, per_grain=True).backward(squared(model), x)
+        expected = in_the_tree(model, squared(model), x, grain=2)
+    assert bits(model.weight.grad.float()) == bits(expected.float())
 
 
 def test_a_gradient_in_another_librarys_array_is_not_overwritten():

@@ -62,6 +62,7 @@ def is_plain_float32_tensor(array: Any) -> bool:
         and array.layout is torch.strided
         and array.is_contiguous()
         and not array.is_neg()
+        and array.data_ptr() != 0
     )
 
 
@@ -69,6 +70,8 @@ def to_numpy(array: Any) -> NDArray[Any]:
     """Dense, in this machine's byte order and in its memory. A copy only if it must be."""
     if is_tensor(array):
         array = array.detach().cpu().resolve_conj().resolve_neg()
+        if array._is_zerotensor():  # As some gradients are. It has no memory.
+            array = array.clone()
         if str(array.dtype) == "torch.bfloat16":
             import ml_dtypes
 

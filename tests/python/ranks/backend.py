@@ -1,7 +1,9 @@
 """Every rank holds the backend to the tree. Start with torchrun, on three ranks."""
 
 import copy
+import re
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
@@ -89,6 +91,30 @@ def strides():
     same(whole[:, 1::2], x[2][:, 1::2])
 
 
+def borrowed_buffers():
+    return len(re.findall(r" r--s .*samesum buffer", Path("/proc/self/maps").read_text()))
+
+
+def copies_in_a_shared_buffer():
+    before = borrowed_buffers()
+    for rows in (500, 2000, 300):
+        many = x[:, :, None] * 2.0 ** (torch.arange(rows) % 8)[:, None]
+        sums = (many[0] + many[1]) + many[2]
+        own = many[rank].clone()
+        with torch.inference_mode(rows == 2000):
+            dist.all_reduce(own.mT)
+        same(own, sums)
+        out = torch.empty(rows - rank, 40)
+        dist.reduce_scatter(out, [many[rank, i, i:] for i in range(size)])
+        same(out, sums[rank, rank:])
+        outs = list(torch.empty(size, rows, 40, dtype=torch.bfloat16))
+        dist.all_gather(outs, many[rank, 0].bfloat16())
+        same(torch.stack(outs), many[:, 0].bfloat16())
+        dist.all_to_all(outs, list(many[rank].bfloat16()))
+        same(torch.stack(outs), many[:, rank].bfloat16())
+    assert borrowed_buffers() > before
+
+
 def moves():
     out = torch.empty(size * size, 40)
     dist.all_gather_into_tensor(out, x[rank])
@@ -168,7 +194,14 @@ def ddp_and_fsdp():
             same(p.grad.full_tensor(), expected)
 
 
-for check in (reductions, strides, moves, asynchronous_work_and_sub_groups, ddp_and_fsdp):
+for check in (
+    reductions,
+    strides,
+    copies_in_a_shared_buffer,
+    moves,
+    asynchronous_work_and_sub_groups,
+    ddp_and_fsdp,
+):
     check()
     if rank == 0:
         print(check.__name__)

@@ -19,7 +19,7 @@ from torch.autograd.profiler import record_function
 from samesum._arrays import TYPES, op_number
 from samesum._errors import Error
 from samesum.torch import _lists, _sparse
-from samesum.torch._lane import Done, Lane
+from samesum.torch._lane import Lane
 from samesum.torch._messages import ANY_RANK, Messages
 from samesum.torch._streams import Streams
 from samesum.torch._wire import Reduction, Wire

@@ -11,13 +11,13 @@ from samesum.torch._wire import Reduction, Wire, check_output, dense, filling, m
 
 def all_gather(wire: Wire, outputs: Sequence[Tensor], tensor: Tensor) -> None:
     table = tensor.new_empty(wire.size, _common_width(wire, outputs, tensor))
-    wire.all_gather(table, _table([tensor], table.shape[1]))
+    wire.all_gather(table, _table(wire, [tensor], table.shape[1]))
     _spread(table, outputs)
 
 
 def reduce_scatter(wire: Wire, output: Tensor, tensors: Sequence[Tensor], how: Reduction) -> None:
     table = output.new_empty(1, _common_width(wire, tensors, output))
-    wire.reduce_scatter(table, _table(tensors, table.shape[1]), how)
+    wire.reduce_scatter(table, _table(wire, tensors, table.shape[1]), how)
     _spread(table, [output])
 
 
@@ -66,7 +66,7 @@ def _agreed_sizes(wire: Wire, outputs: Sequence[Tensor], tensors: Sequence[Tenso
 
 
 def _swap(wire: Wire, outputs: Sequence[Tensor], tensors: Sequence[Tensor], width: int) -> None:
-    table = _table(tensors, width)
+    table = _table(wire, tensors, width)
     wire.all_to_all(table, table)
     _spread(table, outputs)
 
@@ -91,7 +91,7 @@ def scatter(wire: Wire, output: Tensor, tensors: Sequence[Tensor], root: int) ->
     with wire.checking(output):
         if wire.rank == root:
             _check_even(wire, tensors, output)
-    table = _table(tensors, output.numel()) if wire.rank == root else output.new_empty(0)
+    table = _table(wire, tensors, output.numel()) if wire.rank == root else output.new_empty(0)
     with filling(output) as at:
         wire.group_for(output).scatter(table.data_ptr(), at, *moved(output), root)
 
@@ -142,10 +142,12 @@ def of_all_ranks(wire: Wire, numbers: Sequence[object], like: Tensor) -> Tensor:
     return table
 
 
-def _table(tensors: Sequence[Tensor], width: int) -> Tensor:
-    table = tensors[0].new_zeros(len(tensors), width)
+def _table(wire: Wire, tensors: Sequence[Tensor], width: int) -> Tensor:
+    table = wire.outbox.empty((len(tensors), width), tensors[0])
     for row, tensor in zip(table, tensors, strict=True):
         row[: tensor.numel()].view(tensor.shape).copy_(tensor)
+        if tensor.numel() < width:
+            row[tensor.numel() :].zero_()
     return table
 
 

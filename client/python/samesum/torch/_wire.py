@@ -15,6 +15,7 @@ from torch._C._distributed_c10d import Store
 from samesum import _native
 from samesum._arrays import as_moved, op_number, type_number
 from samesum._errors import Code, Error, error_for
+from samesum.torch._outbox import Outbox
 
 OP_NAMES = {
     "SUM": "sum",
@@ -51,7 +52,7 @@ class Reduction:
         self._factor = op.__getstate__()[1] if kind == "PREMUL_SUM" else None  # type: ignore[index]
 
     def leaf(self, tensor: Tensor) -> Tensor:
-        return dense(tensor if self._factor is None else tensor * self._factor)
+        return tensor if self._factor is None else tensor * self._factor
 
 
 def check_dense(tensor: Tensor) -> None:
@@ -96,6 +97,7 @@ class Wire:
         self._store, self.timeout = TorchStore(store), timeout.total_seconds()
         self._groups: dict[int | None, _native.Group] = {}
         self._failure_told = False  # Of a queued call.
+        self.outbox = Outbox()
         self._join(None)
 
     def _join(self, gpu: int | None) -> _native.Group:
@@ -169,6 +171,7 @@ class Wire:
 
     def close(self) -> None:
         self._groups.clear()
+        self.outbox = Outbox()
 
     def _call(self, name: str, like: Tensor, *arguments: int) -> None:
         group = self.group_for(like)
@@ -188,23 +191,30 @@ class Wire:
                 self.group_for(like).all_gather(0, 0, -1, 0)
             raise
 
+    def _source(self, tensor: Tensor) -> Tensor:
+        """Dense memory with its values."""
+        check_dense(tensor)
+        if tensor.is_contiguous():
+            return dense(tensor)
+        return self.outbox.empty(tensor.shape, tensor).copy_(tensor)
+
     def all_reduce(self, tensor: Tensor, how: Reduction) -> None:
         with self.checking(tensor):
-            x, kind = how.leaf(tensor), type_number(tensor.dtype)
+            x, kind = self._source(how.leaf(tensor)), type_number(tensor.dtype)
         self._call("all_reduce", x, x.data_ptr(), x.data_ptr(), x.numel(), kind, how.number)
         if x is not tensor:
             tensor.copy_(x)
 
     def reduce(self, tensor: Tensor, how: Reduction, root: int) -> None:
         with self.checking(tensor):
-            x, kind = how.leaf(tensor), type_number(tensor.dtype)
+            x, kind = self._source(how.leaf(tensor)), type_number(tensor.dtype)
         self._call("reduce", x, x.data_ptr(), x.data_ptr(), x.numel(), kind, how.number, root)
         if x is not tensor and self.rank == root:
             tensor.copy_(x)
 
     def reduce_scatter(self, output: Tensor, tensor: Tensor, how: Reduction) -> None:
         with self.checking(tensor):
-            x, kind = how.leaf(tensor), type_number(tensor.dtype)
+            x, kind = self._source(how.leaf(tensor)), type_number(tensor.dtype)
             check_output(output, x, self._block(x))
         with filling(output) as at:
             self._call("reduce_scatter", x, x.data_ptr(), at, output.numel(), kind, how.number)
@@ -217,14 +227,14 @@ class Wire:
 
     def all_gather(self, output: Tensor, tensor: Tensor) -> None:
         with self.checking(tensor):
-            x = dense(tensor)
+            x = self._source(tensor)
             check_output(output, x, self.size * x.numel())
         with filling(output) as at:
             self._call("all_gather", x, x.data_ptr(), at, *moved(x))
 
     def all_to_all(self, output: Tensor, tensor: Tensor) -> None:
         with self.checking(tensor):
-            x, count = dense(tensor), self._block(tensor)
+            x, count = self._source(tensor), self._block(tensor)
             check_output(output, x, x.numel())
         with filling(output) as at:
             self._call("all_to_all", x, x.data_ptr(), at, *as_moved(count, x.dtype))

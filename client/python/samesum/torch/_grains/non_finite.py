@@ -17,7 +17,7 @@ from samesum.torch._grains.sums import Parts
 
 def may_be_among(tensors: Iterable[Tensor]) -> bool:
     """By their sums, which all threads share and which leave them on their device."""
-    sums = [(x._values() if x.is_sparse else x).sum() for x in tensors]
+    sums = [(x._values() if x.is_sparse else x).sum(dtype=torch.float32) for x in tensors]
     return bool(sums) and not all(map(math.isfinite, torch.stack(sums).tolist()))
 
 

@@ -22,7 +22,7 @@ from samesum.torch._grains.means import Mean, MeanByDefault
 from samesum.torch._grains.shards import Shards
 from samesum.torch._grains.sums import AT_ONCE, LARGE, Parts
 
-# Gets each parameter's gradient once, or None if the pass has not used it. It may keep them.
+# Gets each parameter's gradient once, or None if the pass has not used it.
 Sink = Callable[[Parts], None]
 
 # So many gradients are still in the cache at the end of their backward pass.
@@ -136,7 +136,7 @@ class Passes:
         waiting = dict(parameters)
 
         def hand_over(name: str, _: Tensor) -> None:
-            sink(self._take({name: waiting.pop(name)}, own_rules=False))
+            sink(self._take({name: waiting.pop(name)}))
 
         def note_factor(slopes: Any) -> None:
             forward.factor = slopes[0].item()
@@ -151,10 +151,9 @@ class Passes:
 
         if self.shards:
             self._own.update(map(id, self.shards.gathered()))
-        own_rules = self._inspect(loss)
         hooks = [
             parameters[name].register_post_accumulate_grad_hook(partial(hand_over, name))
-            for name in ([] if own_rules else self._early)
+            for name in ([] if self._inspect(loss) else self._early)
         ]
         if entropy is not None and entropy is loss.grad_fn and not loss._backward_hooks:
             forward.factor = 1.0
@@ -169,7 +168,7 @@ class Passes:
         finally:
             for hook in hooks:
                 hook.remove()
-            gradients = self._take(waiting, own_rules)
+            gradients = self._take(waiting)
         sink(gradients)
 
     def _differentiate(self, forward: Forward) -> None:
@@ -186,7 +185,7 @@ class Passes:
         elif forward.count != 0 or loss.requires_grad:
             loss.backward()
 
-    def _take(self, parameters: dict[str, nn.Parameter], own_rules: bool) -> Parts:
+    def _take(self, parameters: dict[str, nn.Parameter]) -> Parts:
         gradients: Parts = {}
         for name, p in parameters.items():
             gradient, p.grad = p.grad, None
@@ -195,9 +194,6 @@ class Passes:
                     gradient = gradient.to_dense()
                 if gradient.requires_grad:
                     gradient = gradient.detach()
-                # A rule or a hook in Python may use the memory again.
-                if own_rules or p._backward_hooks:
-                    gradient = gradient.clone()
             gradients[name] = gradient
         return gradients
 

@@ -24,7 +24,8 @@ class SparseSum:
                 f"{self._name} is also used outside its embedding, so its gradient is not sparse; "
                 "make that embedding with sparse=False"
             )
-        self._grains.append((gradient, weight))
+        # A copy, since a backward rule may use its memory again.
+        self._grains.append((None if gradient is None else gradient.clone(), weight))
 
     def total(self, peers: Peers, merges: Sequence[int], cuts: list[int], divisor: float) -> Tensor:
         table = self._table
@@ -38,8 +39,7 @@ class SparseSum:
                 places = torch.from_numpy(np.searchsorted(rows, _rows_of(gradient)))
                 zeros = table.new_zeros(shape)
                 gradient = zeros.index_add_(0, places.to(table.device), gradient._values())
-            sums.begin_leaf(count)
-            sums.add({self._name: gradient}, weight)
+            sums.add_now(sums.begin_leaf(count), self._name, gradient, weight)
         values = (sums.total(peers, cuts)[self._name] / (divisor or 1)).to(table.dtype)
         indices = torch.from_numpy(rows)[None].to(table.device)
         return torch.sparse_coo_tensor(

@@ -148,13 +148,14 @@ class Step:
                 outcome.digests |= _digests_of(parts)
             self._add_parts(parts, weight)
 
-        # A copy, since the user may go on to add to it.
         loss, device = forward.loss.detach(), passes.leaves.device
-        loss = loss.clone() if loss.device == device else loss.to(device)
+        loss = loss if loss.device == device else loss.to(device)
         add({Leaves.LOSS: loss.reshape(()) if loss.ndim else loss})
         passes.backward(forward, add, self._send)
         if changes := passes.leaves.take_changes():
             add(changes, rows)
+            del changes  # Or they would be copied.
+        self._sums.end_leaf()
         outcome.factor = forward.factor
         if forward.metrics is not None:
             outcome.metrics = metrics.of_grain(forward.metrics, rows if passes.mean else None)

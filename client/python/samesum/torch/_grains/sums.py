@@ -1,6 +1,7 @@
 """A rank's partial sums of the tree, to which leaves are added part by part."""
 
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,9 @@ AT_ONCE = 16
 LARGE = 1 << 15
 # The small parts of several leaves wait for each other, up to this many values.
 MOST_PUT_OFF = 1 << 20
+# Up to this many values in a leaf, a sum may stay in a gradient's memory, which the cache has. That
+# can double the memory of the sums.
+MOST_IN_PLACE = 1 << 22
 
 
 class _Sum:
@@ -54,11 +58,13 @@ class Sums:
         self._small = {name for name, shape in shapes.items() if prod(shape) < LARGE}
         small_values = sum(prod(shapes[name]) for name in self._small)
         self._leaves_at_once = min(MOST_PUT_OFF // max(small_values, 1), AT_ONCE)
+        self._in_place = device.type == "cpu" and sum(map(prod, shapes.values())) <= MOST_IN_PLACE
+        self._borrowed: list[tuple[dict[str, Any], str]] = []  # Where the latest leaf's are kept.
         self._leaves_put_off = 0
         self._put_off: list[tuple[Leaf, Parts, float]] = []
 
     def clear(self) -> None:
-        self._depth, self._leaves_put_off, self._put_off = 0, 0, []
+        self._depth, self._leaves_put_off, self._put_off, self._borrowed = 0, 0, [], []
         for one in self._sums:
             one.uncopied.clear()
 
@@ -77,18 +83,32 @@ class Sums:
         return self._latest
 
     def add(self, parts: Parts, weight: float) -> None:
-        """Each part of the latest leaf comes once. It may be kept."""
-        leaf, small = self._latest, {}
+        """Each part of the latest leaf comes once, and must stay as it is until `end_leaf`."""
+        leaf = self._latest
         assert leaf is not None
+        small: Parts = {}
         for name, value in parts.items():
             if name in self._small:
                 small[name] = value
+                if value is not None:
+                    self._borrowed.append((small, name))
             elif value is None or leaf[0] or not _is_plain(value, weight):
                 self.add_now(leaf, name, value, weight)
             else:
                 leaf[1].uncopied[name] = value
+                self._borrowed.append((leaf[1].uncopied, name))
         if small:
             self._put_off.append((leaf, small, weight))
+
+    def end_leaf(self) -> None:
+        """Copies the parts that are kept, if anything else has their memory. A hook or a backward
+        rule may use it again, and a user may add up the losses in the first one.
+        """
+        for parts, name in self._borrowed:
+            value = parts[name] = parts[name].data  # A new tensor, so that the old one can go.
+            if not _has_its_memory_alone(value):
+                parts[name] = value.clone()
+        self._borrowed.clear()
 
     def add_now(self, leaf: Leaf, name: str, value: Tensor | None, weight: float) -> None:
         """In place of `add`, for any leaf that has been begun. The value is not kept."""
@@ -99,13 +119,12 @@ class Sums:
         if value is None or not _is_plain(value, weight):
             value = weigh(value, weight, self._scratch_for(name))
         for one in chain:
-            left = out = one.parts[name]
-            if name in one.uncopied:
-                left = one.uncopied.pop(name).data  # A new tensor, so that the old one can go.
-                if _may_overwrite(left):  # That is faster than to write to a third array.
-                    out = left
-                elif one is not start:
-                    out = self._scratch_for(name)
+            out = one.parts[name]
+            left = one.uncopied.pop(name, out)
+            if self._in_place:
+                out = left
+            elif left is not out and one is not start:
+                out = self._scratch_for(name)  # That sum's own memory may never be needed.
             value = torch.add(left, value, out=out)
         if value is not start.parts[name]:
             start.uncopied[name] = value
@@ -159,16 +178,14 @@ def _is_plain(value: Tensor, weight: float) -> bool:
     return weight == 1 and value.dtype == torch.float32
 
 
-def _may_overwrite(tensor: Tensor) -> bool:
-    """Whether nothing else has its memory, as a hook that has kept a gradient would. A GPU has no
-    room to spare for such tensors beside the sums.
-    """
-    if type(tensor) is not Tensor or not tensor.is_cpu:
+def _has_its_memory_alone(tensor: Tensor) -> bool:
+    if type(tensor) is not Tensor or not tensor.data_ptr():
         return False
-    storage = tensor.untyped_storage()
-    alone = torch._C._storage_Use_Count(storage._cdata) == 2  # `tensor` and `storage`.
-    # What cannot be resized is another library's.
-    return alone and storage.resizable() and storage.nbytes() == tensor.nbytes
+    address = torch._C._storage_address(tensor)  # type: ignore[attr-defined]
+    if torch._C._storage_Use_Count(address) != 1:
+        return False
+    storage = tensor.untyped_storage()  # One that cannot be resized is another library's.
+    return storage.resizable() and storage.nbytes() == tensor.nbytes
 
 
 def weigh(value: Tensor | None, weight: float, out: Tensor) -> Tensor:
