@@ -26,9 +26,7 @@ def test_pytorchs_own_suite_passes_where_it_does_on_gloo():
 
     control = [name for name, outcome in outcomes("gloo").items() if outcome == "passed"]
     assert len(control) > 150
-    # PyTorch's monitored_barrier refuses every backend whose name is not "gloo".
-    wanted = [name for name in control if not name.startswith("test_monitored_barrier_gloo")]
-    assert outcomes("samesum", *wanted) == dict.fromkeys(wanted, "passed")
+    assert outcomes("samesum", *control) == dict.fromkeys(control, "passed")
 
 
 def test_the_script_that_checks_ranks_on_gpus_passes_on_the_processor():

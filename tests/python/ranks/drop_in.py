@@ -157,6 +157,23 @@ def a_timeout_can_be_set_later():
     dist.barrier()
 
 
+def a_monitored_barrier_names_who_is_missing():
+    group = dist.new_group()
+    hanging = dist.all_reduce(torch.ones(1), group=group, async_op=True) if rank == 0 else None
+    for late in range(size):
+        time.sleep(0.05 * (rank == late))
+        group.get_group_store().add("came", 1)
+        dist.monitored_barrier(group)
+        assert group.get_group_store().add("came", 0) >= size * (late + 1)
+    hanging.wait() if rank == 0 else dist.all_reduce(torch.ones(1), group=group)
+    # Rank 1 comes only after rank 0 has given up, and learns of that.
+    dist.barrier(group) if rank == 1 else None
+    with pytest.raises(TimeoutError, match=r"Rank 1 failed to pass monitoredBarrier within 0\.2 s"):
+        dist.monitored_barrier(group, timedelta(seconds=0.2))
+    dist.barrier(group) if rank != 1 else None
+    dist.monitored_barrier(group, wait_all_ranks=True)
+
+
 def a_trainer_takes_the_group_that_is_there():
     from transformers import TrainingArguments
 
@@ -175,6 +192,7 @@ for check in (
     arguments_that_differ_fail_on_all_ranks,
     a_list_of_backends_saves_in_the_background,
     a_timeout_can_be_set_later,
+    a_monitored_barrier_names_who_is_missing,
     a_trainer_takes_the_group_that_is_there,
 ):
     check()

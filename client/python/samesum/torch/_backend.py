@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ from samesum._errors import Error
 from samesum.torch import _lists, _sparse
 from samesum.torch._lane import Lane
 from samesum.torch._messages import ANY_RANK, Messages
+from samesum.torch._monitored_barrier import MonitoredBarrier
 from samesum.torch._streams import Streams
 from samesum.torch._wire import Reduction, Wire
 
@@ -218,6 +219,14 @@ class ProcessGroup(dist.ProcessGroup):
         self._streams.drain(self.wire.synchronize)
         return self._run("barrier", opts, [], lambda: self.wire.group_for(None).barrier())
 
+    def monitored_barrier(
+        self, timeout: timedelta | float | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        MonitoredBarrier(self._store, self.wire.rank, self.wire.size).wait(
+            self.wire.timeout if seconds is None else seconds, self.wire.timeout, wait_all_ranks
+        )
+
     def send(self, tensors: Tensors, to: int, tag: int = 0) -> Work:
         (tensor,) = tensors
         with record_function("samesum:send"):
@@ -298,4 +307,20 @@ class ProcessGroup(dist.ProcessGroup):
         self._description = description
 
 
+def _also_for_samesum(original: Callable[..., None]) -> Callable[..., None]:
+    """PyTorch's `monitored_barrier` refuses every backend whose name is not "gloo"."""
+
+    @wraps(original)
+    def monitored_barrier(
+        group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
+    ) -> None:
+        chosen = dist.group.WORLD if group is None else group
+        if isinstance(chosen, ProcessGroup):
+            return chosen.monitored_barrier(timeout, wait_all_ranks)
+        return original(group, timeout, wait_all_ranks)
+
+    return monitored_barrier
+
+
+dist.monitored_barrier = _also_for_samesum(dist.monitored_barrier)
 dist.Backend.register_backend("samesum", ProcessGroup, devices=["cpu", "cuda"])
