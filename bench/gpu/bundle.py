@@ -1,5 +1,6 @@
 """Packs what `check` needs into one folder, for a machine with a GPU but no packages."""
 
+import ast
 import gzip
 import json
 import math
@@ -34,8 +35,6 @@ SCRIPTS = [
 STEPS = {"cnn": 20, "conv7": 2, "autoencoder": 2, "logistic": 40, "batch_invariance": 1}
 ROWS_OF_DATA = 2000
 LIMIT = 60_000_000
-# PyTorch's backend alone, which needs none of the package's dependencies but NumPy.
-BACKEND = ["_arrays", "_errors", "torch/_backend", "torch/_lane", "torch/_streams", "torch/_wire"]
 # Its window spans all programs, so the GPU code that each of them holds is stored once.
 XZ = "xz --lzma2=preset=3,dict=192MiB"
 # The C library must match the machine's loader, and CUDA's are too large.
@@ -50,14 +49,27 @@ def pack_binary(binary: Path, folder: Path, libraries: Path) -> None:
             shutil.copyfile(path, libraries / library)
 
 
+def copy_backend(package: Path) -> None:
+    """PyTorch's backend and the modules that it imports. They need only NumPy beside PyTorch."""
+    (package / "torch").mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "torch" / "__init__.py").write_text("from samesum.torch import _backend\n")
+    wanted = ["samesum.torch._backend"]
+    for module in wanted:
+        file = Path(*module.split(".")).with_suffix(".py")
+        source, copy = ROOT / "client" / "python" / file, package.parent / file
+        if copy.exists() or not source.exists():
+            continue
+        shutil.copy(source, copy)
+        for node in ast.parse(source.read_text()).body:
+            if isinstance(node, ast.ImportFrom) and node.module:
+                wanted += [node.module, *(f"{node.module}.{one.name}" for one in node.names)]
+
+
 def pack_backend(build: Path, packed: Path) -> None:
     """With a native part for each version of Python, which finds its own by the name."""
     package = packed / "python" / "samesum"
-    (package / "torch").mkdir(parents=True)
-    for module in BACKEND:
-        shutil.copy(ROOT / "client/python/samesum" / f"{module}.py", package / f"{module}.py")
-    (package / "__init__.py").touch()
-    (package / "torch" / "__init__.py").write_text("from samesum.torch import _backend\n")
+    copy_backend(package)
     natives = sorted(build.glob("native-*/**/_native.*.so"))
     if not natives:
         print("bundle: without micromamba, the part `ranks` will fail", file=sys.stderr)
@@ -141,4 +153,5 @@ def main() -> None:
         sys.exit(f"bundle: that is more than {LIMIT // 10**6} MB")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,12 +1,16 @@
 """The backend of torch.distributed, with real PyTorch."""
 
 import re
+import runpy
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from harness import ROOT, TIMEOUT, eventually, needs_cuda
 from support import HERE, python, torchrun
+
+from samesum import _native
 
 
 def test_the_backend_has_the_trees_bits_under_ddp_and_fsdp():
@@ -29,8 +33,11 @@ def test_pytorchs_own_suite_passes_where_it_does_on_gloo():
     assert outcomes("samesum", *control) == dict.fromkeys(control, "passed")
 
 
-def test_the_script_that_checks_ranks_on_gpus_passes_on_the_processor():
-    output = python(ROOT / "bench/gpu/ranks.py", "--device", "cpu").stdout
+def test_the_script_that_checks_ranks_on_gpus_passes_with_the_bundles_modules(tmp_path):
+    runpy.run_path(ROOT / "bench/gpu/bundle.py")["copy_backend"](tmp_path / "samesum")
+    native = Path(_native.__file__)
+    (tmp_path / "samesum" / native.name).symlink_to(native)
+    output = python(ROOT / "bench/gpu/ranks.py", "--device", "cpu", PYTHONPATH=tmp_path).stdout
     assert output.endswith("asynchronous_work: ok\nddp_steps: ok\ndisagreement: ok\n")
 
 
