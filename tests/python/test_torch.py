@@ -37,7 +37,9 @@ def test_the_script_that_checks_ranks_on_gpus_passes_with_the_bundles_modules(tm
     runpy.run_path(ROOT / "bench/gpu/bundle.py")["copy_backend"](tmp_path / "samesum")
     native = Path(_native.__file__)
     (tmp_path / "samesum" / native.name).symlink_to(native)
-    output = python(ROOT / "bench/gpu/ranks.py", "--device", "cpu", PYTHONPATH=tmp_path).stdout
+    folders = set(re.findall(r"(/\S+)/libsamesum", Path("/proc/self/maps").read_text()))
+    paths = {"PYTHONPATH": tmp_path, "LD_LIBRARY_PATH": ":".join(folders)}
+    output = python(ROOT / "bench/gpu/ranks.py", "--device", "cpu", **paths).stdout
     assert output.endswith("asynchronous_work: ok\nddp_steps: ok\ndisagreement: ok\n")
 
 
