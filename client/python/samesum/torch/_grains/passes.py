@@ -20,11 +20,14 @@ from samesum.torch._grains.generators import Generators, number_for
 from samesum.torch._grains.leaves import Leaves
 from samesum.torch._grains.means import Mean, MeanByDefault
 from samesum.torch._grains.shards import Shards
-from samesum.torch._grains.sums import AT_ONCE, LARGE, Parts
+from samesum.torch._grains.sums import LARGE, Parts
 
 # Gets each parameter's gradient once, or None if the pass has not used it.
 Sink = Callable[[Parts], None]
 
+# A pass leaves nothing of Python in the caches, which makes the code after it several times slower.
+# So what need not be done between two passes is done for this many grains at once.
+_AT_ONCE = 16
 # So many gradients are still in the cache at the end of their backward pass.
 _CACHED_VALUES = 1 << 20
 _ACCUMULATE = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
@@ -94,8 +97,8 @@ class Passes:
         return next(self.forwards([index]))
 
     def forwards(self, indices: Sequence[int]) -> Iterator[Forward]:
-        for first in range(0, len(indices), AT_ONCE):
-            some = indices[first : first + AT_ONCE]
+        for first in range(0, len(indices), _AT_ONCE):
+            some = indices[first : first + _AT_ONCE]
             for part, seed in [(self.batch.part(i), self._seed_of(i)) for i in some]:
                 self.generators.seed_with(seed)
                 yield self.forward_on(part)
@@ -177,7 +180,7 @@ class Passes:
         usual = loss.requires_grad and loss.dtype is torch.float32 and loss.is_cpu and not loss.ndim
         if usual and not has_torch_function_unary(loss):
             if not self._ones:
-                self._ones += torch.ones(AT_ONCE, dtype=torch.float32, device="cpu").unbind()
+                self._ones += torch.ones(_AT_ONCE, dtype=torch.float32, device="cpu").unbind()
             one = self._ones.pop()
             _engine_run_backward(
                 (loss,), (one,), False, False, (), allow_unreachable=True, accumulate_grad=True

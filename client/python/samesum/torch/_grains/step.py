@@ -148,13 +148,12 @@ class Step:
                 outcome.digests |= _digests_of(parts)
             self._add_parts(parts, weight)
 
+        passes.backward(forward, add, self._send)
         loss, device = forward.loss.detach(), passes.leaves.device
         loss = loss if loss.device == device else loss.to(device)
         add({Leaves.LOSS: loss.reshape(()) if loss.ndim else loss})
-        passes.backward(forward, add, self._send)
         if changes := passes.leaves.take_changes():
             add(changes, rows)
-            del changes  # Or they would be copied.
         self._sums.end_leaf()
         outcome.factor = forward.factor
         if forward.metrics is not None:
@@ -216,7 +215,7 @@ class Step:
         again = {index: digests for one in gathered for index, digests in one.items()}
         for index in self._audited:
             first, second = self.outcomes[index].digests, again[index]
-            for name in first | second:
+            for name in second | first:  # The loss comes first.
                 if first.get(name) != second.get(name):
                     return index, name
         return None

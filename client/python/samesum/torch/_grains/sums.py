@@ -1,7 +1,6 @@
 """A rank's partial sums of the tree, to which leaves are added part by part."""
 
 from math import prod
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,13 +11,8 @@ from samesum.torch._grains.peers import Peers
 Shapes = dict[str, tuple[int, ...]]
 Parts = dict[str, Tensor | None]  # Some of a leaf's. None stands for zeros.
 
-# A pass leaves nothing of Python in the caches, which makes the code after it several times slower.
-# So what need not be done between two passes is done for this many grains at once.
-AT_ONCE = 16
-# A part with fewer values gains less from being added while in the cache than a call costs.
+# Parts with fewer values are added together, since a call for each would cost more than its sum.
 LARGE = 1 << 15
-# The small parts of several leaves wait for each other, up to this many values.
-MOST_PUT_OFF = 1 << 20
 # Up to this many values in a leaf, a sum may stay in a gradient's memory, which the cache has. That
 # can double the memory of the sums.
 MOST_IN_PLACE = 1 << 22
@@ -56,15 +50,11 @@ class Sums:
         self._latest: Leaf | None = None
         self._scratch = torch.zeros(0, dtype=torch.float32, device=device)
         self._small = {name for name, shape in shapes.items() if prod(shape) < LARGE}
-        small_values = sum(prod(shapes[name]) for name in self._small)
-        self._leaves_at_once = min(MOST_PUT_OFF // max(small_values, 1), AT_ONCE)
         self._in_place = device.type == "cpu" and sum(map(prod, shapes.values())) <= MOST_IN_PLACE
-        self._borrowed: list[tuple[dict[str, Any], str]] = []  # Where the latest leaf's are kept.
-        self._leaves_put_off = 0
-        self._put_off: list[tuple[Leaf, Parts, float]] = []
+        self._borrowed: list[str] = []  # The latest leaf's parts that are kept.
 
     def clear(self) -> None:
-        self._depth, self._leaves_put_off, self._put_off, self._borrowed = 0, 0, [], []
+        self._depth, self._borrowed = 0, []
         for one in self._sums:
             one.uncopied.clear()
 
@@ -72,9 +62,6 @@ class Sums:
         """`merges` is how often the tree adds its top two sums after this leaf. Several may be
         begun at once, if each part then gets their values in order.
         """
-        if self._leaves_put_off >= self._leaves_at_once:
-            self._add_small_parts()
-        self._leaves_put_off += 1
         chain = self._sums[self._depth - merges : self._depth][::-1]
         self._depth += 1 - merges
         if len(self._sums) < self._depth:
@@ -86,29 +73,35 @@ class Sums:
         """Each part of the latest leaf comes once, and must stay as it is until `end_leaf`."""
         leaf = self._latest
         assert leaf is not None
-        small: Parts = {}
+        chain, start = leaf
+        small: dict[str, Tensor] = {}
         for name, value in parts.items():
-            if name in self._small:
+            if value is None or not _is_plain(value, weight):
+                if name in self._small:
+                    small[name] = weigh(value, weight, torch.empty_like(start.parts[name]))
+                else:
+                    self.add_now(leaf, name, value, weight)
+            elif name in self._small:
                 small[name] = value
-                if value is not None:
-                    self._borrowed.append((small, name))
-            elif value is None or leaf[0] or not _is_plain(value, weight):
+            elif chain:
                 self.add_now(leaf, name, value, weight)
             else:
-                leaf[1].uncopied[name] = value
-                self._borrowed.append((leaf[1].uncopied, name))
+                start.uncopied[name] = value
+                self._borrowed.append(name)
         if small:
-            self._put_off.append((leaf, small, weight))
+            _add_together(leaf, small)
 
     def end_leaf(self) -> None:
         """Copies the parts that are kept, if anything else has their memory. A hook or a backward
-        rule may use it again, and a user may add up the losses in the first one.
+        rule may use it again.
         """
-        for parts, name in self._borrowed:
-            value = parts[name] = parts[name].data  # A new tensor, so that the old one can go.
-            if not _has_its_memory_alone(value):
-                parts[name] = value.clone()
-        self._borrowed.clear()
+        while self._borrowed:
+            name, top = self._borrowed.pop(), self._sums[self._depth - 1]
+            value = top.uncopied.pop(name).data  # A new tensor, so that the old one can go.
+            if _has_its_memory_alone(value):
+                top.uncopied[name] = value
+            else:
+                top.parts[name].copy_(value)
 
     def add_now(self, leaf: Leaf, name: str, value: Tensor | None, weight: float) -> None:
         """In place of `add`, for any leaf that has been begun. The value is not kept."""
@@ -135,27 +128,10 @@ class Sums:
             self._scratch = self._scratch.new_empty(size)
         return self._scratch[:size].view(self.shapes[name])
 
-    def _add_small_parts(self) -> None:
-        put_off, self._put_off, self._leaves_put_off = self._put_off, [], 0
-        for (chain, start), parts, weight in put_off:
-            values = [
-                value
-                if value is not None and _is_plain(value, weight)
-                else weigh(value, weight, torch.empty_like(start.parts[name]))
-                for name, value in parts.items()
-            ]
-            if not chain:
-                torch._foreach_copy_([start.parts[name] for name in parts], values)
-            for one in chain:
-                sums = [one.parts[name] for name in parts]
-                torch._foreach_add_(sums, values)
-                values = sums
-
     def total(self, peers: Peers, cuts: list[int]) -> dict[str, Tensor]:
         """The parts of the sum over all ranks' leaves, to be read before the next leaf."""
         if peers.size == 1:
             return self.lone_total()
-        self._add_small_parts()
         for one in self._sums:
             while one.uncopied:
                 name, value = one.uncopied.popitem()
@@ -168,10 +144,19 @@ class Sums:
 
     def lone_total(self) -> dict[str, Tensor]:
         """The same for one who has had all leaves."""
-        self._add_small_parts()
         total = self._sums[0].parts | self._sums[0].uncopied
         self.clear()
         return total
+
+
+def _add_together(leaf: Leaf, parts: dict[str, Tensor]) -> None:
+    (chain, start), values = leaf, list(parts.values())
+    if not chain:
+        torch._foreach_copy_([start.parts[name] for name in parts], values)
+    for one in chain:
+        sums = [one.parts[name] for name in parts]
+        torch._foreach_add_(sums, values)
+        values = sums
 
 
 def _is_plain(value: Tensor, weight: float) -> bool:
