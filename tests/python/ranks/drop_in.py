@@ -174,6 +174,15 @@ def a_monitored_barrier_names_who_is_missing():
     dist.monitored_barrier(group, wait_all_ranks=True)
 
 
+def ddp_may_be_compiled():
+    ddp = DistributedDataParallel(nn.Linear(4, 2), static_graph=True)
+    compiled = torch.compile(ddp, backend="eager")
+    for _ in range(3):
+        ddp.zero_grad()
+        compiled(torch.full((1, 4), 3.0 * rank)).sum().backward()
+        assert ddp.module.weight.grad.eq(3).all()
+
+
 def a_trainer_takes_the_group_that_is_there():
     from transformers import TrainingArguments
 
@@ -193,6 +202,7 @@ for check in (
     a_list_of_backends_saves_in_the_background,
     a_timeout_can_be_set_later,
     a_monitored_barrier_names_who_is_missing,
+    ddp_may_be_compiled,
     a_trainer_takes_the_group_that_is_there,
 ):
     check()

@@ -22,6 +22,7 @@ from samesum.torch import _lists, _sparse
 from samesum.torch._lane import Lane
 from samesum.torch._messages import ANY_RANK, Messages
 from samesum.torch._monitored_barrier import MonitoredBarrier
+from samesum.torch._never_compiled import never_compiled
 from samesum.torch._streams import Streams
 from samesum.torch._wire import Reduction, Wire
 
@@ -61,6 +62,7 @@ def _profiled(name: str, task: Callable[[], None]) -> Callable[[], None]:
     return run
 
 
+@never_compiled
 class ProcessGroup(dist.ProcessGroup):
     """What `init_process_group("samesum")` and `new_group` make."""
 

@@ -14,10 +14,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from samesum._errors import WaitError
+from samesum.torch._never_compiled import never_compiled
 
 Task = Callable[[], None]
 
 
+@never_compiled
 class Work(dist.Work):
     def __init__(self, outputs: list[Tensor], lane: "Lane") -> None:
         super().__init__()
@@ -69,6 +71,7 @@ class Work(dist.Work):
         return future
 
 
+@never_compiled
 class Done(dist.Work):
     """A call that has ended well. It is made for each, so it does little."""
 

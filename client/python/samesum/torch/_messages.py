@@ -11,11 +11,13 @@ from torch import Tensor
 
 from samesum import _native
 from samesum._errors import Error, WaitError
+from samesum.torch._never_compiled import never_compiled
 from samesum.torch._wire import Wire, dense, moved
 
 ANY_RANK = -1
 
 
+@never_compiled
 class MessageWork(dist.Work):
     def __init__(
         self, wire: Wire, request: _native.Request, buffer: Tensor, output: Tensor | None

@@ -12,8 +12,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from samesum._errors import Error, WaitError
+from samesum.torch._never_compiled import never_compiled
 
 
+@never_compiled
 class StreamWork(dist.Work):
     """What has just been put on `stream`. `check` raises what has broken the group."""
 
