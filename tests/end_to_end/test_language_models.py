@@ -226,8 +226,8 @@ ROWS = random_tokens(2, LENGTH)
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"tokens": np.append(GOOD, VOCABULARY)}, f"token number 60 is {VOCABULARY}"),
-        ({"tokens": np.append(GOOD, -1)}, "token number 60 is -1"),
+        ({"tokens": np.append(GOOD, [VOCABULARY])}, f"token number 60 is {VOCABULARY}"),
+        ({"tokens": np.append(GOOD, [-1])}, "token number 60 is -1"),
         ({"tokens": np.append(GOOD, 0.5)}, "token number 60 is 0.5"),
         ({"tokens": GOOD[:LENGTH]}, f"there are {LENGTH} tokens"),
         ({"tokens": ROWS}, "must be one stream"),

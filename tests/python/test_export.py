@@ -71,7 +71,6 @@ def assert_near(actual, expected, name, scale=0.0):
 
 @pytest.mark.parametrize("make", models.MODELS)
 def test_outputs_gradients_and_statistics_are_pytorchs_in_float64(tmp_path, make):
-    torch.manual_seed(0)
     model, shape = make()
     x = batch_for(shaken(model), shape, 8)
     start = copy.deepcopy(model).double()
@@ -110,7 +109,6 @@ def test_outputs_gradients_and_statistics_are_pytorchs_in_float64(tmp_path, make
 
 @pytest.mark.parametrize("make", [models.ends_flat, models.partly_frozen, models.timm_resnet])
 def test_a_model_that_loads_a_run_predicts_as_the_job_does(tmp_path, make):
-    torch.manual_seed(0)
     model, shape = make()
     x, before = batch_for(model, shape, 8), copy.deepcopy(model).eval()
     y = torch.randn_like(before(x))
@@ -329,6 +327,7 @@ def twice(module):
     return nn.Sequential(module, module)
 
 
+torch.manual_seed(0)  # For the weights of the models below.
 IN = r" in 1\.0 \(Function\): "
 REFUSALS = {
     "export aten.cumsum" + IN + "samesum has no layer": inside(lambda _, x: x.cumsum(1)),
@@ -364,6 +363,9 @@ REFUSALS = {
     "export the model: what it computes depends on the batch": inside(lambda _, x: x / len(x)),
     r"export the model: .* on train\(\) and eval": inside(
         lambda m, x: x if m.training else x.relu()
+    ),
+    r"export the model: .* on train\(\) and eval\(\)": Function(
+        lambda m, x: x if m.training else x.clamp(0, 1)
     ),
     r"trace 1\.0 \(Function\): .*data-dependent": inside(lambda _, x: x if x.sum() > 0 else -x),
     r"trace 1 \(Linear\): ": nn.Sequential(nn.Tanh(), nn.Linear(5, 4)),

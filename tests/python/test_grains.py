@@ -23,8 +23,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
+def _on_one_thread():
     torch.set_num_threads(1)  # As Grains leaves it, and as a reference must be computed.
 
 
@@ -690,7 +689,6 @@ def test_importing_leaves_the_trainers_libraries_alone():
 
 
 def test_a_batch_that_is_nearly_even_does_not_use_up_the_check():
-    torch.manual_seed(0)
     model, x = nn.Linear(4, 6), torch.randn(4, 4000, 4)
     labels = torch.randint(3, (4, 4000))
     grains = samesum.torch.Grains(model, 2)
@@ -707,7 +705,6 @@ def test_a_batch_that_is_nearly_even_does_not_use_up_the_check():
 
 
 def test_noise_does_not_hide_a_wrong_mean():
-    torch.manual_seed(0)
     model, x = nn.Linear(4, 9), torch.randn(4, 9, 4)
     mask = torch.arange(9) < torch.tensor([[1], [2], [9], [8]])
 

@@ -249,7 +249,6 @@ def test_the_gradient_of_attention_with_dropout_is_that_of_its_output():
 )
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 def test_recurrent_layers_are_pytorchs(make):
-    torch.manual_seed(0)
     layer, x = make(), torch.randn(4, 4, 5)
     packed = nn.utils.rnn.pack_padded_sequence(x, [2, 4, 1, 4], enforce_sorted=False)
 

@@ -34,8 +34,13 @@ class _AsJobPredicts(fx.Interpreter):
 
 
 def check_predictions(trace: Trace) -> None:
+    for sample in trace.samples:
+        _check_prediction(trace, sample)
+
+
+def _check_prediction(trace: Trace, sample: torch.Tensor) -> None:
     # The graph counts batches in its norms' buffers, which are the only integers that it changes.
-    tensors = [trace.sample[: ROWS.size] if one is None else one.tensor for one in trace.tensors]
+    tensors = [sample[: ROWS.size] if one is None else one.tensor for one in trace.tensors]
     inputs = [
         tensor if one is not None and tensor.is_floating_point() else tensor.clone()
         for one, tensor in zip(trace.tensors, tensors, strict=True)
@@ -43,11 +48,11 @@ def check_predictions(trace: Trace) -> None:
     with torch.no_grad():
         (ours,) = _AsJobPredicts(trace.graph).run(*inputs)
     try:
-        theirs = trace.predict()[: ROWS.size]
+        theirs = trace.predict(sample)[: ROWS.size]
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise ValueError(
-            f"cannot export the model: in eval() it fails on {len(trace.sample)} rows: {reason}"
+            f"cannot export the model: in eval() it fails on {len(sample)} rows: {reason}"
         ) from error
     tolerance = 4 * torch.finfo(ours.dtype).eps ** 0.5 * float(ours.nan_to_num().abs().max())
     if theirs.shape != ours.shape or not torch.allclose(ours, theirs, 0, tolerance, equal_nan=True):

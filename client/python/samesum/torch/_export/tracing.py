@@ -65,7 +65,7 @@ class Trace:
     graph: fx.GraphModule
     # For each of the graph's placeholders: a tensor of the model, or None for the input.
     tensors: list[Stored | None]
-    sample: torch.Tensor  # One row more than was traced.
+    samples: list[torch.Tensor]  # Batches of one row more than was traced.
 
     @property
     def dtype(self) -> torch.dtype:
@@ -79,10 +79,10 @@ class Trace:
         )
         return Origin(str(operator), _in_model(path), kind.rpartition(".")[2])
 
-    def predict(self) -> torch.Tensor:
-        """What the model itself gives for the sample, outside training."""
+    def predict(self, sample: torch.Tensor) -> torch.Tensor:
+        """What the model itself gives, outside training."""
         with _keeping_modes(self.model), torch.no_grad():
-            output: torch.Tensor = _OneOutput(self.model).eval()(self.sample.clone())
+            output: torch.Tensor = _OneOutput(self.model).eval()(sample.clone())
         return output
 
 
@@ -135,13 +135,16 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _sample(model: nn.Module, input_shape: Shape) -> torch.Tensor:
+def _samples(model: nn.Module, input_shape: Shape) -> list[torch.Tensor]:
     like = _a_parameter(model)
     shape, generator = (ROWS.size + 1, *input_shape), torch.Generator().manual_seed(0)
     table = next((m for m in model.modules() if isinstance(m, nn.Embedding)), None)
     if table is not None and len(input_shape) == 1:
-        return torch.randint(table.num_embeddings, shape, generator=generator).to(like.device)
-    return torch.rand(shape, generator=generator).to(like.device, like.dtype)
+        return [torch.randint(table.num_embeddings, shape, generator=generator).to(like.device)]
+    # A logarithm or a root needs the first. A `relu` or a `clamp` may show only on the second.
+    positive = torch.rand(shape, generator=generator)
+    wide = 4 * torch.randn(shape, generator=generator)
+    return [one.to(like.device, like.dtype) for one in (positive, wide)]
 
 
 def _failure(model: nn.Module, error: Exception) -> str:
@@ -176,7 +179,7 @@ def _refusing_hooks(model: nn.Module) -> Iterator[None]:
 
 
 def trace(model: nn.Module, input_shape: Shape) -> Trace:
-    sample = _sample(model, input_shape)
+    samples = _samples(model, input_shape)
     whole = _OneOutput(model)
     with _keeping_modes(model), _refusing_hooks(model), _quietly(), torch.enable_grad():
         # A norm that is in eval() while its model trains is meant to keep its statistics.
@@ -186,7 +189,7 @@ def trace(model: nn.Module, input_shape: Shape) -> Trace:
         for norm in held:
             norm.eval()
         try:
-            program = torch.export.export(whole, (sample[: ROWS.size].clone(),), strict=False)
+            program = torch.export.export(whole, (samples[0][: ROWS.size].clone(),), strict=False)
         except Exception as error:
             raise ValueError(_failure(model, error)) from error
 
@@ -205,4 +208,4 @@ def trace(model: nn.Module, input_shape: Shape) -> Trace:
             is_attribute = name.startswith("model.") and "lifted_tensor" not in name
             tensor = torch.as_tensor(program.constants[name])
             tensors.append(Stored(tensor, _in_model(name) if is_attribute else ""))
-    return Trace(model, program.graph_module, tensors, sample)
+    return Trace(model, program.graph_module, tensors, samples)
