@@ -58,6 +58,8 @@ def samples_of(info, dtype, most):
     for sample in info.sample_inputs_func(info, "cpu", dtype, requires_grad=trains):
         samples.append(sample)
         seed_all()
+        if most == 1:  # Some operators have thousands.
+            break
     step = max(len(samples) / most, 1)
     return [samples[int(at * step)] for at in range(min(most, len(samples)))]
 
@@ -154,18 +156,18 @@ def check(info, sample, dtype, function):
             )
 
 
+@samesum.torch.portable()
 def digests(most):
     found = {}
     for name, info in INFOS.items():
         summary = hashlib.sha256()
         for dtype in (torch.float32, torch.bfloat16):
             try:
-                with samesum.torch.portable():
-                    results = [
-                        one
-                        for sample in samples_of(info, dtype, most)
-                        for one in results_of(info.op, sample)
-                    ]
+                results = [
+                    one
+                    for sample in samples_of(info, dtype, most)
+                    for one in results_of(info.op, sample)
+                ]
             except (RuntimeError, TypeError, ValueError, IndexError):
                 continue
             for one in results:

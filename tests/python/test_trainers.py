@@ -23,33 +23,33 @@ from samesum.transformers import Trainer
 pytestmark = pytest.mark.filterwarnings(r"error:step \d+")
 
 
-def test_each_gives_one_digest_on_any_ranks_also_when_resumed(tmp_path):
+@pytest.mark.parametrize("ranks", [pytest.param("2", marks=pytest.mark.slow), "3"])
+def test_each_gives_one_digest_on_any_ranks_also_when_resumed(tmp_path, ranks):
     script = HERE / "ranks/trainers.py"
     python(script, tmp_path)
-    for ranks in (2, 3):
-        torchrun(ranks, script, tmp_path, timeout=400)
-    one, two, three = (json.loads((tmp_path / n / "results.json").read_text()) for n in "123")
-    assert one == two == three
+    torchrun(ranks, script, tmp_path, timeout=400)
+    one, more = (json.loads((tmp_path / n / "results.json").read_text()) for n in ("1", ranks))
+    assert one == more
     for name in ("transformers", "lightning", "shares", "portable-lightning"):
-        runs = [tmp_path / ranks / name / "run" for ranks in "13"]
+        runs = [tmp_path / n / name / "run" for n in ("1", ranks)]
         assert command("diff", *runs).stdout == "identical\n"
 
     assert min(one["transformers"]["norms"]) > 0.1  # So every step was clipped.
     assert one["transformers"]["tokens"] == 2 * sum(len(row["input_ids"]) for row in texts())
-    (events,) = (tmp_path / "3/transformers").rglob("events.out.*")
+    (events,) = (tmp_path / ranks / "transformers").rglob("events.out.*")
     norms = EventAccumulator(str(events)).Reload().Scalars("train/grad_norm")
     assert [event.value for event in norms] == one["transformers"]["norms"]
-    assert '"eval_loss"' in (tmp_path / "3/transformers/run/scalars.jsonl").read_text()
+    assert '"eval_loss"' in (tmp_path / ranks / "transformers/run/scalars.jsonl").read_text()
 
-    def logged(ranks):
-        path = tmp_path / ranks / "lightning/lightning_logs/version_0/metrics.csv"
+    def logged(count):
+        path = tmp_path / count / "lightning/lightning_logs/version_0/metrics.csv"
         rows = list(csv.DictReader(path.read_text().splitlines()))
         return {name: [float(row[name]) for row in rows if row[name]] for name in rows[0]}
 
-    first, third = logged("1"), logged("3")
-    assert len(first.pop("validation")) == len(third.pop("validation")) == 2
-    assert first == third
-    assert (third["rows"], third["seen"]) == ([10, 10, 2] * 2, [22, 22])
+    first, other = logged("1"), logged(ranks)
+    assert len(first.pop("validation")) == len(other.pop("validation")) == 2
+    assert first == other
+    assert (other["rows"], other["seen"]) == ([10, 10, 2] * 2, [22, 22])
     assert one["lightning"]["outputs"] == [[10, 3], [10, 3], [2, 3]] * 2
 
     before, after = map(float, re.findall(r"\d\.\d+", one["accelerate"]))
