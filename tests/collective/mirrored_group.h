@@ -47,9 +47,14 @@ class MirroredGroup final : public Communicator {
                            std::span<const int64_t> cuts, Stream /*stream*/) override {
     const Mirror on = For({Kind::kAllReduce, DataType::kFloat32, {}, {}, 0, count},
                           {sums.begin(), sums.end()}, receive);
-    std::vector<const float*> there(sums.begin(), sums.end());
-    for (const float*& sum : there) sum = on(sum);
-    return group_->SumSubtrees(there, on(receive), count, cuts, kStream);
+    return group_->SumSubtrees(Mirrored(on, sums), on(receive), count, cuts, kStream);
+  }
+
+  absl::Status ScatterSubtrees(std::span<const float* const> sums, float* receive, int64_t count,
+                               std::span<const int64_t> cuts, Stream /*stream*/) override {
+    const Mirror on = For({Kind::kReduceScatter, DataType::kFloat32, {}, {}, 0, count},
+                          {sums.begin(), sums.end()}, receive);
+    return group_->ScatterSubtrees(Mirrored(on, sums), on(receive), count, cuts, kStream);
   }
 
   absl::Status AllGather(const void* send, void* receive, int64_t count, DataType type,
@@ -78,6 +83,12 @@ class MirroredGroup final : public Communicator {
  private:
   using Kind = collective::Kind;
   static constexpr CUstream_st* kStream = nullptr;
+
+  static std::vector<const float*> Mirrored(const Mirror& on, std::span<const float* const> sums) {
+    std::vector<const float*> there(sums.begin(), sums.end());
+    for (const float*& sum : there) sum = on(sum);
+    return there;
+  }
 
   Mirror For(const collective::Call& call, const std::vector<const void*>& inputs, void* output,
              Leaves leaves = {}) const {
