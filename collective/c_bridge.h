@@ -12,7 +12,7 @@
 
 namespace samesum::collective {
 
-static_assert(static_cast<int>(DataType::kComplex128) == samesumComplex128);
+static_assert(static_cast<int>(DataType::kFloat4E2M1Pair) == samesumFloat4e2m1Pair);
 static_assert(static_cast<int>(Op::kXor) == samesumXor);
 static_assert(Communicator::kAnyRank == SAMESUM_ANY_RANK);
 

@@ -10,9 +10,12 @@ namespace samesum {
 namespace {
 
 constexpr std::array kTypeNames = {
-    "float32", "float64",       "float16",     "bfloat16",  "int8",      "uint8",
-    "int32",   "int64",         "bool",        "int16",     "uint16",    "uint32",
-    "uint64",  "float8_e4m3fn", "float8_e5m2", "complex64", "complex128"};
+    "float32",        "float64",         "float16",         "bfloat16",
+    "int8",           "uint8",           "int32",           "int64",
+    "bool",           "int16",           "uint16",          "uint32",
+    "uint64",         "float8_e4m3fn",   "float8_e5m2",     "complex64",
+    "complex128",     "complex32",       "float8_e4m3fnuz", "float8_e5m2fnuz",
+    "float8_e8m0fnu", "float4_e2m1fn_x2"};
 constexpr std::array kOpNames = {"sum",       "prod", "avg", "min", "max",
                                  "exact_sum", "and",  "or",  "xor"};
 

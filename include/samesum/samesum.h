@@ -46,7 +46,12 @@ typedef enum {
   samesumFloat8e4m3 = 13,
   samesumFloat8e5m2 = 14,
   samesumComplex64 = 15,
-  samesumComplex128 = 16
+  samesumComplex128 = 16,
+  samesumComplex32 = 17,
+  samesumFloat8e4m3fnuz = 18,
+  samesumFloat8e5m2fnuz = 19,
+  samesumFloat8e8m0 = 20,
+  samesumFloat4e2m1Pair = 21 /* Two in a byte, which count as one. */
 } samesumDataType_t;
 
 typedef enum {

@@ -33,6 +33,11 @@ enum class DataType : uint8_t {
   kFloat8E5M2,
   kComplex64,
   kComplex128,
+  kComplex32,
+  kFloat8E4M3Fnuz,
+  kFloat8E5M2Fnuz,
+  kFloat8E8M0,
+  kFloat4E2M1Pair,  // Two in a byte, which count as one.
 };
 
 enum class Op : uint8_t {
@@ -61,6 +66,7 @@ constexpr int SizeOf(DataType type) {
     case DataType::kFloat32:
     case DataType::kInt32:
     case DataType::kUint32:
+    case DataType::kComplex32:
       return 4;
     case DataType::kFloat16:
     case DataType::kBFloat16:
@@ -72,6 +78,10 @@ constexpr int SizeOf(DataType type) {
     case DataType::kBool:
     case DataType::kFloat8E4M3:
     case DataType::kFloat8E5M2:
+    case DataType::kFloat8E4M3Fnuz:
+    case DataType::kFloat8E5M2Fnuz:
+    case DataType::kFloat8E8M0:
+    case DataType::kFloat4E2M1Pair:
       return 1;
   }
   return 0;

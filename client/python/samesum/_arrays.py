@@ -23,6 +23,11 @@ MOVED_TYPES = (
     "float8_e5m2",
     "complex64",
     "complex128",
+    "complex32",
+    "float8_e4m3fnuz",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "float4_e2m1fn_x2",
 )
 
 
