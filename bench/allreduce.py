@@ -90,7 +90,7 @@ def run(rounds: int) -> str:
 
 def run_other_calls(rounds: int) -> str:
     rows = []
-    for call in ("reduce-scatter", "all-gather", "bfloat16", "exact_sum"):
+    for call in ("reduce-scatter", "all-gather", "bfloat16", "sum", "exact_sum"):
         found = BesideMpi(call, False, rounds)
         rows += [row(call, found.times(HEAP)), speed_row("Speed", found.speeds(HEAP))]
         rows.append(speed_row("Speed, shared buffers", found.speeds(SHARED)))

@@ -6,6 +6,7 @@ Prints a line for each test: its name, and then passed, skipped or failed with t
 believes that it runs on Gloo, so every backend gets the same tests. Its GPUs are the CPU.
 """
 
+import inspect
 import multiprocessing
 import os
 import sys
@@ -29,7 +30,6 @@ from torch.overrides import TorchFunctionMode
 import samesum.torch  # noqa: F401
 
 RANKS, SECONDS = 3, 60
-TOO_LONG = "test_ddp_uneven_inputs"  # Hundreds of steps of a ResNet-50, on a million pixels.
 FORK = multiprocessing.get_context("fork")
 
 
@@ -97,6 +97,14 @@ def load_suite(backend):
     return suite, Tests
 
 
+def shrink_uneven_inputs():
+    """As it is, it takes hundreds of steps on millions of pixels, also of a ResNet-50."""
+    SUITE.HAS_TORCHVISION = False
+    test = inspect.unwrap(SUITE.DistributedTest._DistTestBase.test_ddp_uneven_inputs)
+    constants = tuple(16 if one == 1000 else one for one in test.__code__.co_consts)
+    test.__code__ = test.__code__.replace(co_consts=constants)
+
+
 def rank_main(name, rank, folder, answer):
     log = os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
@@ -117,6 +125,8 @@ def rank_main(name, rank, folder, answer):
         test._barrier()
         if name == "test_get_backend":  # It expects the name that the suite believes in.
             SUITE.BACKEND = dist.get_backend()
+        if name == "test_ddp_uneven_inputs":
+            shrink_uneven_inputs()
         with GpusAreTheCpu():
             getattr(SUITE.DistributedTest._DistTestBase, name)(test)
         test._barrier(timeout=SECONDS)
@@ -161,9 +171,7 @@ def outcome_of(name):
 
 if __name__ == "__main__":
     SUITE, TESTS = load_suite(sys.argv[1])
-    names = sys.argv[2:] or [
-        name for name in dir(TESTS) if name.startswith("test_") and name != TOO_LONG
-    ]
+    names = sys.argv[2:] or [name for name in dir(TESTS) if name.startswith("test_")]
     # Three at once, since they mostly sleep in the suite's own barrier.
     with ProcessPoolExecutor(3, FORK) as pool:
         for name, outcome in zip(names, pool.map(outcome_of, names), strict=True):

@@ -136,6 +136,19 @@ def arguments_that_differ_fail_on_all_ranks():
         assert not isinstance(caught.value, TimeoutError)
 
 
+def each_type_of_numbers_moves_under_its_own_name():
+    kinds = {kind for kind in vars(torch).values() if isinstance(kind, torch.dtype)}
+    sent = torch.arange(48, dtype=torch.uint8)
+    for kind in sorted((one for one in kinds if one.is_floating_point or one.is_complex), key=str):
+        group, held = dist.new_group(), sent * (rank == 0)
+        group.broadcast(held.view(kind), 0).wait()  # `dist` would view complex ones as real.
+        assert torch.equal(held, sent), kind
+        dist.barrier(group)
+        with pytest.raises(samesum.Error, match=str(kind).removeprefix("torch.") + r"\b"):
+            group.broadcast(held if rank == 1 else held.view(kind), 0).wait()
+        dist.destroy_process_group(group)
+
+
 def a_list_of_backends_saves_in_the_background():
     for number, backends in enumerate(
         ["samesum", "cpu:gloo,cuda:samesum", "cpu:samesum,cuda:gloo"]
@@ -171,7 +184,24 @@ def a_monitored_barrier_names_who_is_missing():
     with pytest.raises(TimeoutError, match=r"Rank 1 failed to pass monitoredBarrier within 0\.2 s"):
         dist.monitored_barrier(group, timedelta(seconds=0.2))
     dist.barrier(group) if rank != 1 else None
-    dist.monitored_barrier(group, wait_all_ranks=True)
+    dist.barrier(group) if rank != 0 else None
+    with pytest.raises(TimeoutError, match="Ranks 1, 2 failed to pass"):
+        dist.monitored_barrier(group, timedelta(seconds=0.05), wait_all_ranks=True)
+    dist.barrier(group) if rank == 0 else None
+    dist.distributed_c10d.monitored_barrier(group)
+
+
+def a_monitored_barrier_knows_only_its_own_group_and_sees_a_rank_leave():
+    """The groups form in one store, as they do when torchrun restarts its ranks."""
+    store = dist.PrefixStore("restarts", dist.group.WORLD.get_group_store())
+    for leaving in (0, 2, None):
+        group = samesum.torch.ProcessGroup(store, rank, size, timedelta(seconds=120))
+        if leaving is None:
+            group.monitored_barrier()
+        elif rank != leaving:
+            with pytest.raises(samesum.Error, match=f"monitoredBarrier.*rank {leaving} .*gone"):
+                group.monitored_barrier()
+        group.shutdown()
 
 
 def ddp_may_be_compiled():
@@ -199,9 +229,11 @@ for check in (
     only_some_ranks_give_sizes,
     ranks_run_out_of_batches,
     arguments_that_differ_fail_on_all_ranks,
+    each_type_of_numbers_moves_under_its_own_name,
     a_list_of_backends_saves_in_the_background,
     a_timeout_can_be_set_later,
     a_monitored_barrier_names_who_is_missing,
+    a_monitored_barrier_knows_only_its_own_group_and_sees_a_rank_leave,
     ddp_may_be_compiled,
     a_trainer_takes_the_group_that_is_there,
 ):

@@ -18,10 +18,9 @@ from torch.autograd.profiler import record_function
 
 from samesum._arrays import TYPES, op_number
 from samesum._errors import Error
-from samesum.torch import _lists, _sparse
+from samesum.torch import _lists, _monitored_barrier, _sparse
 from samesum.torch._lane import Lane
 from samesum.torch._messages import ANY_RANK, Messages
-from samesum.torch._monitored_barrier import MonitoredBarrier
 from samesum.torch._never_compiled import never_compiled
 from samesum.torch._streams import Streams
 from samesum.torch._wire import Reduction, Wire
@@ -224,10 +223,14 @@ class ProcessGroup(dist.ProcessGroup):
     def monitored_barrier(
         self, timeout: timedelta | float | None = None, wait_all_ranks: bool = False
     ) -> None:
+        """Rank 0 waits `timeout`. The others wait for it at least as long as in any call."""
+        wire = self.wire
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        MonitoredBarrier(self._store, self.wire.rank, self.wire.size).wait(
-            self.wire.timeout if seconds is None else seconds, self.wire.timeout, wait_all_ranks
-        )
+        seconds = wire.timeout if seconds is None else seconds
+        if wire.rank == 0:
+            _monitored_barrier.monitor(self._messages, wire.size, seconds, wait_all_ranks)
+        else:
+            _monitored_barrier.report(self._messages, wire.rank, max(seconds, wire.timeout))
 
     def send(self, tensors: Tensors, to: int, tag: int = 0) -> Work:
         (tensor,) = tensors
@@ -325,4 +328,5 @@ def _also_for_samesum(original: Callable[..., None]) -> Callable[..., None]:
 
 
 dist.monitored_barrier = _also_for_samesum(dist.monitored_barrier)
+dist.distributed_c10d.monitored_barrier = dist.monitored_barrier
 dist.Backend.register_backend("samesum", ProcessGroup, devices=["cpu", "cuda"])

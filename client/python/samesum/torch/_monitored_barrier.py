@@ -1,80 +1,67 @@
 """A barrier at which rank 0 names the ranks that are missing.
 
-It goes through the store, so it works while a collective hangs. Its errors begin as Gloo's do,
-since programs match them.
+It is made of messages, so it works while a collective hangs. Its errors begin as Gloo's do, since
+programs match them.
 """
 
 import time
-from collections.abc import Callable, Iterable
+from datetime import timedelta
 
-from torch._C._distributed_c10d import Store
+import torch
 
-from samesum._errors import WaitError
+from samesum._errors import Error, WaitError, error_for
+from samesum.torch._messages import Messages, MessageWork
 
-_SECONDS_TO_LEAVE = 5
-
-
-def _wait_for(condition: Callable[[], bool], deadline: float) -> bool:
-    pause = 1e-4
-    while not condition():
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(pause)
-        pause = min(2 * pause, 0.02)
-    return True
+_TAG = -(2**31)  # Gloo refuses negative tags, so programs have none.
+_BYTES = 256
 
 
-class MonitoredBarrier:
-    """Each rank counts in the store when it enters and when it leaves."""
+def _message(text: str = "") -> torch.Tensor:
+    return torch.frombuffer(bytearray(text.ljust(_BYTES)[:_BYTES], "ascii"), dtype=torch.uint8)
 
-    def __init__(self, store: Store, rank: int, size: int) -> None:
-        self._store, self._rank, self._size = store, rank, size
 
-    def _count(self, rank: int, more: int = 0) -> int:
-        return self._store.add(f"monitored barrier/{rank}", more)
+def _ends_by(deadline: float, work: MessageWork) -> bool:
+    """Raises what has broken the group, such as a rank that is gone."""
+    try:
+        return work.wait(timedelta(seconds=max(deadline - time.monotonic(), 1e-6)))
+    except WaitError:
+        return work.is_completed() and work.wait()
 
-    def wait(self, seconds: float, group_seconds: float, name_all: bool) -> None:
-        """Rank 0 waits `seconds`. The others wait for it at least as long as in any call."""
-        entered = self._count(self._rank, 1)
-        failed = f"monitored barrier/failed {entered}"
-        if self._rank == 0:
-            return self._monitor(entered, failed, seconds, name_all)
-        deadline = time.monotonic() + max(seconds, group_seconds)
-        answered = _wait_for(lambda: self._count(0) > entered, deadline)
-        why = "it has not answered in time"
-        if answered:
-            why = self._store.get(failed).decode() if self._store.check([failed]) else ""
-        self._count(self._rank, 1)
-        if why:
-            raise WaitError(
-                f"Rank {self._rank} successfully reached monitoredBarrier, but received errors "
-                f"while waiting for send/recv from rank 0: {why}"
-            )
 
-    def _monitor(self, entered: int, failed: str, seconds: float, name_all: bool) -> None:
-        others = range(1, self._size)
-        missing = self._ranks_below(entered, others, seconds)
-        why = ""
-        if others and seconds <= 0:
-            why = "Rank 0 timed out in monitoredBarrier, which was given no time"
-        elif missing:
-            who = f"Ranks {', '.join(map(str, missing))}" if name_all else f"Rank {missing[0]}"
-            why = f"{who} failed to pass monitoredBarrier within {seconds:g} s"
-        if why:
-            self._store.set(failed, why)
-        self._count(0, 1)
-        # The store may end with this process.
-        self._ranks_below(entered + 1, sorted({*others} - {*missing}), _SECONDS_TO_LEAVE)
-        if why:
-            raise WaitError(why)
+def monitor(messages: Messages, size: int, seconds: float, name_all: bool) -> None:
+    """Rank 0's part. A rank that comes too late still gets its answer, and so stays in step."""
+    deadline = time.monotonic() + seconds
+    try:
+        arrivals = {rank: messages.receive(_message(), rank, _TAG) for rank in range(1, size)}
+        late = [rank for rank, work in arrivals.items() if not _ends_by(deadline, work)]
+    except Error as error:
+        raise error_for(error.code, f"A rank failed to pass monitoredBarrier: {error}") from None
+    why = ""
+    if arrivals and seconds <= 0:
+        why = "Rank 0 timed out in monitoredBarrier, which was given no time"
+    elif late:
+        who = f"Ranks {', '.join(map(str, late))}" if name_all else f"Rank {late[0]}"
+        why = f"{who} failed to pass monitoredBarrier within {seconds:g} s"
+    answers = {rank: messages.send(_message(why), rank, _TAG) for rank in arrivals}
+    for rank in arrivals.keys() - late:
+        answers[rank].wait()
+    if why:
+        raise WaitError(why)
 
-    def _ranks_below(self, count: int, ranks: Iterable[int], seconds: float) -> list[int]:
-        """Those whose count is still less after that time."""
-        late = list(ranks)
 
-        def none_is_late() -> bool:
-            late[:] = [rank for rank in late if self._count(rank) < count]
-            return not late
-
-        _wait_for(none_is_late, time.monotonic() + seconds)
-        return late
+def report(messages: Messages, rank: int, seconds: float) -> None:
+    """The part of every other rank."""
+    failed = (
+        f"Rank {rank} successfully reached monitoredBarrier, but received errors while waiting "
+        "for send/recv from rank 0"
+    )
+    answer = _message()
+    try:
+        answering = messages.receive(answer, 0, _TAG)
+        messages.send(_message(), 0, _TAG)
+        answered = _ends_by(time.monotonic() + seconds, answering)
+    except Error as error:
+        raise error_for(error.code, f"{failed}: {error}") from None
+    why = bytes(answer.tolist()).decode().rstrip() if answered else "it has not answered in time"
+    if why:
+        raise WaitError(f"{failed}: {why}")
