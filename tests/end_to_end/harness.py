@@ -1,5 +1,6 @@
 """Runs the real program."""
 
+import atexit
 import json
 import os
 import re
@@ -43,8 +44,15 @@ def eventually(condition):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    """Nobody listens there, and the kernel gives its port to no test that runs meanwhile.
+
+    A server can still take it, with SO_REUSEADDR, since the socket that holds it never listens.
+    """
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("", 0))
+    return f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def mixed(seed, *shape):

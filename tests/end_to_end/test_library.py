@@ -80,16 +80,18 @@ def test_a_group_with_no_name_may_not_use_the_common_folder(start, tmp_path):
 
 
 def test_killed_ranks_leave_nothing_behind(launch, tmp_path):
-    before = set(os.listdir("/dev/shm"))
-    ranks = launch(3, "forever", transport="shm")
+    # Other programs write to the machine's /dev/shm meanwhile, so the ranks get their own.
+    shm = tmp_path / "shm"
+    shm.mkdir()
+    program = [*isolated(f"mount --bind '{shm}' /dev/shm"), *RANK_PROGRAM]
+    ranks = launch(3, "forever", program=program, transport="shm")
     eventually(lambda: all("running" in rank.output() for rank in ranks))
     assert "memfd:samesum" in Path(f"/proc/{ranks[1].pid}/maps").read_text()
     assert "libucp" not in Path(f"/proc/{ranks[1].pid}/maps").read_text()
     for rank in ranks:
         rank.kill()
         rank.wait(TIMEOUT)
-    assert set(os.listdir("/dev/shm")) <= before
-    assert not any((tmp_path / "store").iterdir())
+    assert [*shm.iterdir(), *(tmp_path / "store").iterdir()] == []
 
 
 def test_a_small_dev_shm_does_no_harm(launch):
