@@ -14,6 +14,11 @@ using Clock = std::chrono::steady_clock;
 // How often a waiting rank looks for trouble.
 inline constexpr std::chrono::milliseconds kLookInterval(20);
 
+// Now for a negative time, and in a century for one that the clock could not hold.
+inline Clock::time_point DeadlineIn(std::chrono::milliseconds time) {
+  return Clock::now() + std::clamp<std::chrono::milliseconds>(time, {}, std::chrono::years(100));
+}
+
 inline std::string SecondsText(std::chrono::milliseconds time) {
   return absl::StrFormat("%g s", static_cast<double>(time.count()) / 1000);
 }

@@ -142,9 +142,15 @@ samesumResult_t samesumRecvStart(void* recvbuff, size_t count, samesumDataType_t
 }
 
 samesumResult_t samesumRequestTest(samesumRequest_t request, int* ended) {
+  return samesumRequestTestWithin(request, 0, ended);
+}
+
+samesumResult_t samesumRequestTestWithin(samesumRequest_t request, int64_t milliseconds,
+                                         int* ended) {
   return ResultOf([&] {
     if (request == nullptr) return Invalid("the request is null");
-    return Put(ended, reinterpret_cast<Request*>(request)->Test() ? 1 : 0);
+    const std::chrono::milliseconds longest(milliseconds);
+    return Put(ended, reinterpret_cast<Request*>(request)->TestWithin(longest) ? 1 : 0);
   });
 }
 

@@ -1,5 +1,7 @@
 #include "collective/call_queue.h"
 
+#include "collective/backoff.h"
+
 namespace samesum::collective {
 namespace {
 
@@ -8,8 +10,9 @@ class QueuedRequest final : public Request {
   explicit QueuedRequest(std::shared_future<absl::Status> result) : result_(std::move(result)) {}
   ~QueuedRequest() override { result_.wait(); }
 
-  bool Test() override {
-    return result_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  bool Test() override { return TestWithin({}); }
+  bool TestWithin(std::chrono::milliseconds longest) override {
+    return result_.wait_until(DeadlineIn(longest)) == std::future_status::ready;
   }
   // Each call of the work has its own deadline.
   absl::Status Wait() override { return result_.get(); }

@@ -16,6 +16,9 @@ class Messenger::TransferRequest final : public Request {
   ~TransferRequest() override { Wait().IgnoreError(); }
 
   bool Test() override { return transfer_->ended; }
+  bool TestWithin(std::chrono::milliseconds longest) override {
+    return Test() || messenger_.WaitUntil(*transfer_, DeadlineIn(longest));
+  }
   absl::Status Wait() override {
     if (!Test()) messenger_.Wait(*transfer_);
     return transfer_->result;
@@ -127,21 +130,39 @@ void Messenger::Serve() {
   }
 }
 
-void Messenger::Wait(const Transfer& transfer) {
+bool Messenger::ProgressBriefly(const Transfer& transfer, Clock::time_point deadline) {
   constexpr std::chrono::microseconds kMoment(500);
-  for (const auto start = Clock::now(); Clock::now() - start < kMoment; sched_yield()) {
+  for (const auto end = std::min(Clock::now() + kMoment, deadline); Clock::now() < end;
+       sched_yield()) {
     const Lock lock(mutex_);
     Progress();
-    if (transfer.ended) return;
+    if (transfer.ended) return true;
   }
+  return false;
+}
+
+bool Messenger::SleepBriefly(const Transfer& transfer, Clock::time_point deadline) {
+  waiter_.AskWhetherToStop();
+  Lock lock(mutex_);
+  return ended_.wait_until(lock, std::min(Clock::now() + kLookInterval, deadline),
+                           [&] { return transfer.ended.load(); });
+}
+
+bool Messenger::WaitUntil(const Transfer& transfer, Clock::time_point deadline) {
+  bool ended = ProgressBriefly(transfer, deadline);
+  while (!ended && Clock::now() < deadline) ended = SleepBriefly(transfer, deadline);
+  return ended;
+}
+
+void Messenger::Wait(const Transfer& transfer) {
+  if (ProgressBriefly(transfer)) return;
   // This rank may have been stopped itself, and then its peer was not late all that time.
   constexpr Clock::duration kLongestNap = std::chrono::seconds(1);
   Clock::duration waited{};
   int64_t activity = -1;
-  for (Clock::time_point before = Clock::now(); !transfer.ended;) {
-    waiter_.AskWhetherToStop();
-    Lock lock(mutex_);
-    if (ended_.wait_for(lock, kLookInterval, [&] { return transfer.ended.load(); })) return;
+  for (Clock::time_point before = Clock::now(); !SleepBriefly(transfer);) {
+    const Lock lock(mutex_);
+    if (transfer.ended) return;
     const Clock::time_point now = Clock::now();
     waited += std::min(now - std::exchange(before, now), kLongestNap);
     const int64_t latest = transfers_.ActivityWith(transfer.peer);

@@ -28,6 +28,13 @@ class Messenger {
   using Lock = std::unique_lock<std::mutex>;
 
   void Wait(const Transfer& transfer);
+  // These say whether it has ended.
+  bool WaitUntil(const Transfer& transfer, Clock::time_point deadline);
+  bool ProgressBriefly(const Transfer& transfer,
+                       Clock::time_point deadline = Clock::time_point::max());
+  bool SleepBriefly(const Transfer& transfer,
+                    Clock::time_point deadline = Clock::time_point::max());
+
   void Serve();
   // These need the lock.
   void Progress();

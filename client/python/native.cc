@@ -235,6 +235,11 @@ void BindQueuedCalls(nb::class_<Communicator>& bound) {
 void BindMessages(nb::module_& module, nb::class_<Communicator>& bound) {
   nb::class_<Request>(module, "Request")
       .def("test", &Request::Test)
+      .def("test_within",
+           [](Request& request, double seconds) {
+             const std::chrono::milliseconds longest = Timeout(std::max(seconds, 0.001));
+             return Released([&] { return absl::StatusOr<bool>(request.TestWithin(longest)); });
+           })
       .def("wait", [](Request& request) { Released([&] { return request.Wait(); }); })
       .def_prop_ro("peer", &Request::peer);
   bound

@@ -74,6 +74,9 @@ class SAMESUM_EXPORT Request {
   virtual absl::Status Wait() = 0;
   // The other rank of a send or a receive that has ended well. Otherwise negative.
   virtual int peer() const { return -1; }
+  // As Test, but waits that long for a yes. The work goes on after a no, and the timeout of a send
+  // or a receive does not count meanwhile.
+  virtual bool TestWithin(std::chrono::milliseconds longest) = 0;
 };
 
 // One rank of a group. All ranks make the same calls in the same order, each from one thread at a

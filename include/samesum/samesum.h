@@ -203,6 +203,10 @@ samesumResult_t samesumRecvStart(void* recvbuff, size_t count, samesumDataType_t
                                  int tag, samesumComm_t comm, samesumRequest_t* request);
 /* Sets `ended` to 1 if samesumRequestWait would return at once, and else to 0. */
 samesumResult_t samesumRequestTest(samesumRequest_t request, int* ended);
+/* The same, but waits that long for a 1. The call goes on after a 0, and the timeout of a send or a
+ * receive does not count meanwhile. */
+samesumResult_t samesumRequestTestWithin(samesumRequest_t request, int64_t milliseconds,
+                                         int* ended);
 /* Returns the call's result, and frees the request. `peer` may be NULL. It gets the other rank of a
  * send or a receive. */
 samesumResult_t samesumRequestWait(samesumRequest_t request, int* peer);

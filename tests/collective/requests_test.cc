@@ -160,6 +160,36 @@ TEST_P(HostCallsTest, AMessageNamesAPeerThatIsLateOrGone) {
   });
 }
 
+TEST_P(HostCallsTest, ARequestGoesOnAfterAWaitThatWasTooShort) {
+  using std::chrono::milliseconds;
+  std::latch gave_up(1);
+  OnRanks(2, [&](Communicator& group) {
+    int x = 7 * group.rank();
+    if (group.rank() == 1) {
+      gave_up.wait();
+      EXPECT_OK(group.Send(&x, 1, kInt, 0));
+      EXPECT_OK(group.Barrier());
+      return;
+    }
+    const auto message = OrDie(group.StartReceive(&x, 1, kInt, 1));
+    group.SetTimeout(milliseconds(1));
+    for (const milliseconds longest : {milliseconds::min(), milliseconds(0), milliseconds(60)}) {
+      const auto began = std::chrono::steady_clock::now();
+      EXPECT_FALSE(message->TestWithin(longest));
+      EXPECT_GE(std::chrono::ceil<milliseconds>(std::chrono::steady_clock::now() - began), longest);
+    }
+    group.SetTimeout(std::chrono::minutes(2));
+    const auto barrier = OrDie(group.Start([](Communicator& c) { return c.Barrier(); }));
+    EXPECT_FALSE(barrier->TestWithin(milliseconds(5)));
+    gave_up.count_down();
+    EXPECT_TRUE(message->TestWithin(std::chrono::minutes(2)));
+    EXPECT_TRUE(barrier->TestWithin(milliseconds::max()));
+    EXPECT_OK(message->Wait());
+    EXPECT_OK(barrier->Wait());
+    EXPECT_EQ(x, 7);
+  });
+}
+
 TEST_P(HostCallsTest, ARequestOutlivesItsGroup) {
   int x = 0;
   std::unique_ptr<Request> request;

@@ -97,7 +97,11 @@ static void* Rank(void* argument) {
   OK(samesumScatterStart(x, z + 14, 1, type, 1, comm, &requests[12]));
   OK(samesumBarrierStart(comm, &requests[13]));
   for (int ended = 0; !ended;) OK(samesumRequestTest(requests[0], &ended));
-  for (int i = 0, peer = 0; i < 14; ++i) {
+  for (int i = 0, peer = 0, ended = 0; i < 14; ++i) {
+    if (i % 2 == 1) {
+      OK(samesumRequestTestWithin(requests[i], 120000, &ended));
+      CHECK(ended == 1);
+    }
     OK(samesumRequestWait(requests[i], &peer));
     CHECK(peer == (i < 2 ? 1 - rank : -1));
   }

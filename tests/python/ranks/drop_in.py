@@ -41,6 +41,20 @@ def messages():
     dist.barrier()
 
 
+def a_message_still_comes_after_a_wait_that_was_too_short():
+    word = torch.tensor(rank + 5)
+    if rank == 0:
+        work = dist.irecv(word, 1)
+        with pytest.raises(samesum.Error, match="has not passed within"):
+            work.wait(timedelta(milliseconds=30))
+    dist.barrier()
+    if rank == 1:
+        dist.send(word, 0)
+    if rank == 0:
+        assert work.wait(timedelta.max)
+        assert word == 6
+
+
 def a_pipeline_has_the_gradients_of_the_whole_model():
     model = nn.Sequential(*(nn.Sequential(nn.Linear(6, 6), nn.Tanh()) for _ in range(size)))
     own, (x, y) = copy.deepcopy(model[rank]), torch.randn(2, 8, 6)
@@ -223,6 +237,7 @@ def a_trainer_takes_the_group_that_is_there():
 
 for check in (
     messages,
+    a_message_still_comes_after_a_wait_that_was_too_short,
     a_pipeline_has_the_gradients_of_the_whole_model,
     a_hook_waits_for_calls_of_its_own,
     callbacks_have_one_order_however_late_they_come,

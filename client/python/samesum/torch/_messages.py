@@ -1,7 +1,6 @@
 """Sends and receives. They have no order with the collectives, and pass through host memory."""
 
 import threading
-import time
 from datetime import timedelta
 from typing import Any
 
@@ -50,14 +49,10 @@ class MessageWork(dist.Work):
         return None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if timeout:
-            deadline = time.monotonic() + timeout.total_seconds()
-            while not self.is_completed():
-                if time.monotonic() >= deadline:
-                    raise WaitError(f"the message has not passed within {timeout}")
-                time.sleep(0.0002)
         # The group must not end under the wait.
         _group = None if self._request.test() else self._wire.group_for(None)
+        if timeout and not self._request.test_within(timeout.total_seconds()):
+            raise WaitError(f"the message has not passed within {timeout}")
         self._request.wait()
         return self.is_completed()
 
