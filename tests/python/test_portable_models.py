@@ -82,6 +82,8 @@ def test_losses_and_gradients_are_pytorchs(name):
         in_block16 = error(loss)
     assert in_float32[0] < 1e-4
     assert in_float32[1] < 5e-6
-    under_autocast = error(torch.autocast("cpu")(loss))[0]
+    # What oneDNN can do in bfloat16 depends on the processor: with AVX2 alone it fails on an LSTM.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        under_autocast = error(torch.autocast("cpu")(loss))[0]
     assert 10 * in_float32[0] < in_block16[0] < 4 * under_autocast
     assert in_block16[1] < under_autocast / 4
