@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/simd/lines_ahead.h"
 #include "kernels/simd/scratch.h"
 
 namespace samesum::simd {
@@ -40,6 +41,17 @@ bool ReadsInPlace(const TileKernels& kernels, int64_t rows, const RightMatrix& b
          (b.columns <= PanelColumns(kernels) || b.columns * b.terms.size() <= kSmall);
 }
 
+// The most neighbouring rows of A that are packed together.
+constexpr int64_t kPackedRun = 32;
+
+// Whether the terms of a transposed A lie so far apart that they would push each other out of the
+// caches, while many columns read them.
+bool PaysToPackA(const Contraction& problem, Range columns) {
+  constexpr int64_t kFarApart = 256;
+  return problem.a_terms.strides[2] >= kFarApart && problem.a_rows.strides[2] == 1 &&
+         problem.a_rows.counts[2] >= kPackedRun && columns.size() == kMaxTileColumns;
+}
+
 // Consecutive chains that the tiles take in one call.
 struct TermBlock {
   std::span<const Chain> chains;
@@ -60,7 +72,7 @@ struct TermBlock {
   }
 };
 
-// Computes some rows of C, panel by panel.
+// Computes some rows of C.
 class RowBlock {
  public:
   RowBlock(const TileKernels& kernels, const Contraction& problem, Range rows, int levels,
@@ -70,24 +82,24 @@ class RowBlock {
     if (problem.transposed_pitch == 0) problem.c_rows.WriteOffsets(rows, c_rows_);
     if (!in_place && problem.packed_b != nullptr) packed_ = problem.packed_b->Get();
     thread_local Scratch<> scratch;
-    panel_ = scratch.Get(kBlockTerms * kMaxTileColumns + kBlockRows * kMaxTileColumns * levels);
-    stacks_ = panel_ + kBlockTerms * kMaxTileColumns;
+    panels_ = scratch.Get(kBlockTerms * kMaxTileColumns + kBlockRows * kMaxTileColumns * levels);
+    stacks_ = panels_ + kBlockTerms * kMaxTileColumns;
   }
 
-  void ComputePanel(Range columns, int vectors) {
+  // In panels of `vectors`, which together have at most kMaxTileColumns. They all take a block of
+  // terms before the next, so that its part of A comes from memory once.
+  void ComputePanels(Range columns, int vectors) {
     const int64_t width = int64_t{vectors} * kernels_.lanes;
-    Tile tile{.a = problem_.a, .a_terms = a_terms_};
     // (sum + 0) + bias equals sum + (0 + bias), so one addition in the tile does for both.
     alignas(64) float bias[kMaxTileColumns];
     if (problem_.bias != nullptr) {
-      tile.bias = bias;
-      if (width == columns.size()) {
-        kernels_.add(width, problem_.bias + columns.begin, kNoBias, bias);
-      } else {
-        std::fill(std::copy_n(problem_.bias + columns.begin, columns.size(), bias), bias + width,
-                  0);
-        kernels_.add(width, bias, kNoBias, bias);
+      const float* given = problem_.bias + columns.begin;
+      const int64_t whole = (columns.size() + kernels_.lanes - 1) & -int64_t{kernels_.lanes};
+      if (whole != columns.size()) {
+        std::fill(std::copy_n(given, columns.size(), bias), bias + whole, 0);
+        given = bias;
       }
+      kernels_.add(whole, given, kNoBias, bias);
     }
 
     TermBlock block;
@@ -99,13 +111,30 @@ class RowBlock {
         if (packed_ == nullptr) problem_.b.terms.WriteOffsets(block.terms, b_terms_);
         offsets_for_ = block.terms;
       }
-      tile.b_terms = in_place_ ? b_terms_ : PackedTerms(width);
-      tile.chains = block.chains;
+      Tile tile{.a = problem_.a,
+                .a_rows = a_rows_,
+                .a_terms = a_terms_,
+                .b_terms = in_place_ ? b_terms_ : PackedTerms(width),
+                .b_step = in_place_ ? problem_.b.terms.step() : width,
+                .chains = block.chains,
+                .depth = block.depth_before};
       int64_t terms = block.terms.size();
       if (problem_.nonzero_terms != nullptr) terms = DropZeros(block, width, tile);
-      tile.b = BlockOfB(block.terms.begin, terms, columns, width);
-      tile.depth = block.depth_before;
-      RunTiles(tile, remaining.empty(), columns, vectors);
+      if (PaysToPackA(problem_, columns)) PackA(terms, tile);
+      if (!in_place_ && packed_ == nullptr) {
+        PackB(terms, columns, width);
+        AimAhead(block.Next(remaining).terms, columns);
+      }
+      for (int64_t at = 0; at < columns.size(); at += width) {
+        const Range panel = Range{at, at + width}.Shifted(columns.begin).Within(columns);
+        tile.b = in_place_ ? problem_.b.values + panel.begin
+                 : packed_ != nullptr
+                     ? packed_ + panel.begin * problem_.b.terms.size() + block.terms.begin * width
+                     : panels_ + at * kBlockTerms;
+        tile.stack = stacks_ + at * rows_.size() * levels_;
+        if (problem_.bias != nullptr) tile.bias = bias + at;
+        RunTiles(tile, remaining.empty(), panel, vectors);
+      }
     }
   }
 
@@ -133,20 +162,58 @@ class RowBlock {
     }
     offsets_for_ = {};
     tile.chains = chains;
-    if (packed_ != nullptr) tile.b_terms = b_terms_;
+    if (in_place_ || packed_ != nullptr) {
+      tile.b_terms = b_terms_;
+      const bool gaps = kept > 0 && b_terms_[kept - 1] - b_terms_[0] != (kept - 1) * tile.b_step;
+      if (gaps) tile.b_step = 0;
+    }
     return kept;
   }
 
-  const float* BlockOfB(int64_t first_term, int64_t terms, Range columns, int64_t width) const {
-    const RightMatrix& b = problem_.b;
-    if (in_place_) return b.values + columns.begin;
-    if (packed_ != nullptr) return packed_ + columns.begin * b.terms.size() + first_term * width;
-    kernels_.pack(b.values + columns.begin * b.column_stride, {b_terms_, b_terms_ + terms},
-                  b.column_stride, columns.size(), width, panel_);
-    return panel_;
+  // Copies each run of neighbouring rows as [terms][kPackedRun], and points the tile there.
+  void PackA(int64_t terms, Tile& tile) {
+    constexpr int64_t kPitch = kBlockTerms * kPackedRun + kLineFloats;
+    thread_local Scratch<> scratch;
+    // Short runs come only between full ones, and at the ends.
+    float* const packed = scratch.Get((2 * kBlockRows / kPackedRun + 2) * kPitch);
+    int64_t at = 0;
+    for (Range run; run.end < rows_.size(); at += kPitch) {
+      run.begin = run.end;
+      do {
+        packed_rows_[run.end] = at + run.size();
+      } while (++run.end < rows_.size() && run.size() < kPackedRun &&
+               a_rows_[run.end] == a_rows_[run.begin] + run.size());
+      kernels_.pack(problem_.a + a_rows_[run.begin], {a_terms_, a_terms_ + terms}, 1, run.size(),
+                    kPackedRun, packed + at);
+    }
+    tile.a = packed;
+    tile.a_rows = packed_rows_;
+    tile.a_terms = PackedTerms(kPackedRun);
   }
 
-  void RunTiles(Tile& tile, bool last, Range columns, int vectors) {
+  void PackB(int64_t terms, Range columns, int64_t width) const {
+    const RightMatrix& b = problem_.b;
+    // B is read in the order in which it lies in memory.
+    const int64_t at_once = b.column_stride == 1 && columns.size() > width ? 8 : kBlockTerms;
+    for (int64_t k = 0; k < terms; k += at_once) {
+      for (int64_t at = 0; at < columns.size(); at += width) {
+        kernels_.pack(b.values + (columns.begin + at) * b.column_stride,
+                      {b_terms_ + k, b_terms_ + std::min(k + at_once, terms)}, b.column_stride,
+                      std::min(width, columns.size() - at), width,
+                      panels_ + at * kBlockTerms + k * width);
+      }
+    }
+  }
+
+  // At the part of B that is packed next.
+  void AimAhead(Range terms, Range columns) {
+    const RightMatrix& b = problem_.b;
+    if (terms.empty() || b.column_stride != 1 || b.terms.step() == 0) return;
+    ahead_.Start(b.values, b.terms.step(), terms, columns);
+  }
+
+  void RunTiles(const Tile& first, bool last, Range columns, int vectors) {
+    Tile tile = first;
     const int64_t width = int64_t{vectors} * kernels_.lanes;
     const int64_t tile_rows = kernels_.max_rows[vectors];
     const bool only_block = last && tile.depth == 0;
@@ -163,9 +230,10 @@ class RowBlock {
       // The last two tiles share their rows evenly, since a very low tile waits on its own sums.
       const int64_t left = rows_.size() - row;
       const int64_t count = left <= tile_rows ? left : std::min(tile_rows, (left + 1) / 2);
-      tile.a_rows = a_rows_ + row;
+      tile.a_rows = first.a_rows + row;
       tile.c_rows = buffered ? edge_rows : c_rows_ + row;
-      tile.stack = only_block ? stacks_ : stacks_ + row * width * levels_;
+      tile.stack = only_block ? stacks_ : first.stack + row * width * levels_;
+      ahead_.FetchNext();
       kernels_.multiply[vectors][count](tile);
       if (buffered && pitch != 0) {
         kernels_.join(count, columns.size(), edge, width, nullptr,
@@ -184,13 +252,15 @@ class RowBlock {
   const int levels_;
   const bool in_place_;
   const float* packed_ = nullptr;
-  float* panel_;
+  float* panels_;
   float* stacks_;
   int64_t a_rows_[kBlockRows];
+  int64_t packed_rows_[kBlockRows];
   int64_t c_rows_[kBlockRows];
   int64_t a_terms_[kBlockTerms];
   int64_t b_terms_[kBlockTerms];
   Range offsets_for_;  // The terms that those two describe.
+  LinesAhead ahead_;
 };
 
 }  // namespace
@@ -213,13 +283,16 @@ void Contract(const TileKernels& kernels, const Contraction& problem) {
     for (int64_t column = 0; column < columns;) {
       const int64_t left = (columns - column + kernels.lanes - 1) >> lane_shift;
       int64_t vectors = std::min<int64_t>(left, kernels.best_vectors);
+      int64_t panels = 1;
       if (in_place) {
         // Nothing past a row of B may be read, so the last tile moves back over the one before.
         vectors = NextTileVectors(std::min(left, columns >> lane_shift), widest);
         column = std::min(column, columns - (vectors << lane_shift));
+      } else if (left > vectors) {
+        panels = std::min<int64_t>(left, kMaxTileColumns >> lane_shift) / vectors;
       }
-      const int64_t end = std::min(column + (vectors << lane_shift), columns);
-      block.ComputePanel({column, end}, static_cast<int>(vectors));
+      const int64_t end = std::min(column + (panels * vectors << lane_shift), columns);
+      block.ComputePanels({column, end}, static_cast<int>(vectors));
       column = end;
     }
   }

@@ -43,6 +43,14 @@ class LinesAhead {
     return run;
   }
 
+  // For tiles that fetch nothing themselves.
+  void FetchNext() {
+    if (done()) return;
+    const auto [first, stride] = Next();
+    for (int64_t i = 0; i < kRun; ++i)
+      __builtin_prefetch(first + i * stride, /*rw=*/0, /*locality=*/2);
+  }
+
  private:
   static constexpr int64_t kRun = kChainLength / 8;
   struct Axis {

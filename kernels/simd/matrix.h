@@ -25,6 +25,8 @@ struct Grid {
   static Grid Line(int64_t count, int64_t stride) { return {{1, 1, count}, {0, 0, stride}}; }
 
   int64_t size() const { return counts[0] * counts[1] * counts[2]; }
+  // How far apart the offsets are if they form a line, and else zero.
+  int64_t step() const { return counts[2] == size() ? strides[2] : 0; }
   void WriteOffsets(Range indices, int64_t* offsets) const;
 };
 

@@ -27,12 +27,8 @@ void MultiplyTile(const Tile& tile) {
       }
     }
 
-    // The order of this loop is the chain's. Lanes and rows are different outputs.
-    a_terms += chain.length;
-    b_terms += chain.length;
-    for (int64_t k = -chain.length; k != 0; ++k) {
-      const int64_t offset = a_terms[k];
-      const float* const b = tile.b + b_terms[k];
+    // Lanes and rows are different outputs.
+    const auto term = [&](int64_t offset, const float* b) HWY_ATTR __attribute__((always_inline)) {
       // The shorter side waits in registers while the longer one passes.
       if constexpr (kVectors <= kRows) {
         hn::Vec<Floats> right[kVectors];
@@ -49,7 +45,15 @@ void MultiplyTile(const Tile& tile) {
           SAMESUM_UNROLLED_FOR(r, kRows) sums[r][v] = hn::MulAdd(left[r], right, sums[r][v]);
         }
       }
+    };
+    // The order of the terms is the chain's.
+    a_terms += chain.length;
+    b_terms += chain.length;
+    int64_t k = -chain.length;
+    if (const int64_t step = tile.b_step; kVectors == kBestVectors && step != 0 && k != 0) {
+      for (const float* b = tile.b + b_terms[k]; k != 0; ++k, b += step) term(a_terms[k], b);
     }
+    for (; k != 0; ++k) term(a_terms[k], tile.b + b_terms[k]);
 
     for (int merge = 0; merge < chain.merges; ++merge) {
       top -= kRows * kWidth;

@@ -34,6 +34,9 @@ struct Tile {
   const int64_t* a_terms;
   const float* b;
   const int64_t* b_terms;
+  // If not zero, each of `b_terms` is this far past the one before. To load them costs a fifth of
+  // the speed on some processors.
+  int64_t b_step = 0;
   std::span<const Chain> chains;
 
   // The tile's partial sums, of which `depth` are waiting. A level holds the rows one after the

@@ -99,6 +99,13 @@ TEST_P(LinearTest, ConvolutionMatchesTheReferenceWherePaddingIsLeftOut) {
   }
 }
 
+// A processor takes each of the weight gradient's blocks of terms through many panels of columns,
+// and packs inputs whose pixels lie so far apart.
+TEST_P(LinearTest, ConvolutionMatchesTheReferenceOverManyPanelsAndDistantPixels) {
+  Rng rng(13);
+  ExpectPlainBits({{{}, {6, 3, 2, 2, 1}, 129, 133}, TestsGpus() ? 1 : 108, rng}, 1);
+}
+
 // On a GPU these are several of the widest tiles, each over three chains, in one block and in many.
 TEST_P(LinearTest, MatchesTheReferenceOnLargeTiles) {
   Rng rng(6);
