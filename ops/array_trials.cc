@@ -79,7 +79,8 @@ void TryFormats(Trial& t) {
 template <typename T>
 void TryReductions(Trial& t) {
   constexpr int64_t kFloats = std::is_same_v<T, double> ? 2 : 1;
-  Formula<T> formula = TrialFormula<T>(Code::kMultiply, t.In(kTrialValues), t.In(kTrialValues));
+  float* const turned = t.In(kTrialValues);
+  Formula<T> formula = TrialFormula<T>(Code::kMultiply, t.In(kTrialValues), turned);
   for (const Op op : {Op::kSum, Op::kProd, Op::kMax, Op::kMin}) {
     for (const int64_t part : {16, 64}) {
       const int64_t sums = kTrialLines * CeilDiv(kTrialLength, part);
