@@ -14,9 +14,11 @@ using Clock = std::chrono::steady_clock;
 // How often a waiting rank looks for trouble.
 inline constexpr std::chrono::milliseconds kLookInterval(20);
 
-// Now for a negative time, and in a century for one that the clock could not hold.
-inline Clock::time_point DeadlineIn(std::chrono::milliseconds time) {
-  return Clock::now() + std::clamp<std::chrono::milliseconds>(time, {}, std::chrono::years(100));
+// So that it can be added to a clock.
+inline std::chrono::milliseconds Bounded(
+    std::chrono::milliseconds time,
+    std::chrono::milliseconds least = std::chrono::milliseconds(1)) {
+  return std::clamp<std::chrono::milliseconds>(time, least, std::chrono::years(100));
 }
 
 inline std::string SecondsText(std::chrono::milliseconds time) {

@@ -12,7 +12,8 @@ class QueuedRequest final : public Request {
 
   bool Test() override { return TestWithin({}); }
   bool TestWithin(std::chrono::milliseconds longest) override {
-    return result_.wait_until(DeadlineIn(longest)) == std::future_status::ready;
+    // With no time this returns at once, where wait_until would sleep.
+    return result_.wait_for(Bounded(longest, /*least=*/{})) == std::future_status::ready;
   }
   // Each call of the work has its own deadline.
   absl::Status Wait() override { return result_.get(); }

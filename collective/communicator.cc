@@ -20,12 +20,6 @@ namespace {
 
 constexpr int kMaxRanks = 1 << 20;
 
-// So that it can be added to a clock.
-std::chrono::milliseconds Bounded(std::chrono::milliseconds timeout) {
-  return std::clamp<std::chrono::milliseconds>(timeout, std::chrono::milliseconds(1),
-                                               std::chrono::years(100));
-}
-
 class Group final : public Communicator {
  public:
   static absl::StatusOr<std::unique_ptr<Group>> Form(Rendezvous& rendezvous, GroupOptions options) {

@@ -17,7 +17,8 @@ class Messenger::TransferRequest final : public Request {
 
   bool Test() override { return transfer_->ended; }
   bool TestWithin(std::chrono::milliseconds longest) override {
-    return Test() || messenger_.WaitUntil(*transfer_, DeadlineIn(longest));
+    return Test() ||
+           messenger_.WaitUntil(*transfer_, Clock::now() + Bounded(longest, /*least=*/{}));
   }
   absl::Status Wait() override {
     if (!Test()) messenger_.Wait(*transfer_);

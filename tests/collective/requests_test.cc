@@ -1,5 +1,7 @@
 // Gather, scatter, started calls, messages between two ranks, and what is lent of shared buffers.
 
+#include <sys/resource.h>
+
 #include <deque>
 #include <fstream>
 #include <latch>
@@ -181,6 +183,15 @@ TEST_P(HostCallsTest, ARequestGoesOnAfterAWaitThatWasTooShort) {
     group.SetTimeout(std::chrono::minutes(2));
     const auto barrier = OrDie(group.Start([](Communicator& c) { return c.Barrier(); }));
     EXPECT_FALSE(barrier->TestWithin(milliseconds(5)));
+    // To test takes no nap, which would count as a switch of threads.
+    const auto naps = [] {
+      rusage usage{};
+      getrusage(RUSAGE_THREAD, &usage);
+      return usage.ru_nvcsw;
+    };
+    const auto before = naps();
+    for (int i = 0; i < 1000; ++i) EXPECT_FALSE(barrier->Test() || message->TestWithin({}));
+    EXPECT_LT(naps() - before, 500);
     gave_up.count_down();
     EXPECT_TRUE(message->TestWithin(std::chrono::minutes(2)));
     EXPECT_TRUE(barrier->TestWithin(milliseconds::max()));
