@@ -94,7 +94,7 @@ class RowBlock {
     alignas(64) float bias[kMaxTileColumns];
     if (problem_.bias != nullptr) {
       const float* given = problem_.bias + columns.begin;
-      const int64_t whole = (columns.size() + kernels_.lanes - 1) & -int64_t{kernels_.lanes};
+      const int64_t whole = RoundUp(columns.size(), kernels_.lanes);
       if (whole != columns.size()) {
         std::fill(std::copy_n(given, columns.size(), bias), bias + whole, 0);
         given = bias;
@@ -122,7 +122,8 @@ class RowBlock {
       if (problem_.nonzero_terms != nullptr) terms = DropZeros(block, width, tile);
       if (PaysToPackA(problem_, columns)) PackA(terms, tile);
       if (!in_place_ && packed_ == nullptr) {
-        PackB(terms, columns, width);
+        PackPanels(kernels_, problem_.b.values, {b_terms_, b_terms_ + terms},
+                   problem_.b.column_stride, columns, width, kBlockTerms, panels_);
         AimAhead(block.Next(remaining).terms, columns);
       }
       for (int64_t at = 0; at < columns.size(); at += width) {
@@ -191,20 +192,6 @@ class RowBlock {
     tile.a_terms = PackedTerms(kPackedRun);
   }
 
-  void PackB(int64_t terms, Range columns, int64_t width) const {
-    const RightMatrix& b = problem_.b;
-    // B is read in the order in which it lies in memory.
-    const int64_t at_once = b.column_stride == 1 && columns.size() > width ? 8 : kBlockTerms;
-    for (int64_t k = 0; k < terms; k += at_once) {
-      for (int64_t at = 0; at < columns.size(); at += width) {
-        kernels_.pack(b.values + (columns.begin + at) * b.column_stride,
-                      {b_terms_ + k, b_terms_ + std::min(k + at_once, terms)}, b.column_stride,
-                      std::min(width, columns.size() - at), width,
-                      panels_ + at * kBlockTerms + k * width);
-      }
-    }
-  }
-
   // At the part of B that is packed next.
   void AimAhead(Range terms, Range columns) {
     const RightMatrix& b = problem_.b;
@@ -269,6 +256,20 @@ int WidestTileFor(const TileKernels& kernels, int64_t rows) {
   int vectors = kMaxTileVectors;
   while (vectors > kernels.best_vectors && kernels.max_rows[vectors] < rows) --vectors;
   return vectors;
+}
+
+void PackPanels(const TileKernels& kernels, const float* b, std::span<const int64_t> terms,
+                int64_t column_stride, Range columns, int64_t width, int64_t room, float* panels) {
+  // B is read in the order in which it lies in memory.
+  const int64_t count = std::ssize(terms);
+  const int64_t at_once = column_stride == 1 && columns.size() > width ? 8 : count;
+  for (int64_t k = 0; k < count; k += at_once) {
+    for (int64_t at = 0; at < columns.size(); at += width) {
+      kernels.pack(b + (columns.begin + at) * column_stride,
+                   terms.subspan(k, std::min(at_once, count - k)), column_stride,
+                   std::min(width, columns.size() - at), width, panels + at * room + k * width);
+    }
+  }
 }
 
 void Contract(const TileKernels& kernels, const Contraction& problem) {

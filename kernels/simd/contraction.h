@@ -52,6 +52,10 @@ inline int NextTileVectors(int64_t left, int widest) {
   return static_cast<int>(left <= most ? left : std::min(most, (left + 1) / 2));
 }
 
+// Copies some columns of B(k, j) = b[terms[k] + j * column_stride] into panels of [room][width].
+void PackPanels(const TileKernels& kernels, const float* b, std::span<const int64_t> terms,
+                int64_t column_stride, Range columns, int64_t width, int64_t room, float* panels);
+
 void Contract(const TileKernels& kernels, const Contraction& problem);
 
 }  // namespace samesum::simd

@@ -77,19 +77,10 @@ class ProductBlock {
 
   void PackB(Range terms) {
     const auto& [data, row_stride, column_stride] = product_.b;
-    // B is read in the order in which it lies in memory.
-    const int64_t at_once = column_stride == 1 ? 8 : kChainLength;
     int64_t offsets[kChainLength];
     for (int64_t k = 0; k < terms.size(); ++k) offsets[k] = (terms.begin + k) * row_stride;
-    for (int64_t k = 0; k < terms.size(); k += at_once) {
-      for (int64_t panel = 0; panel < panels_; ++panel) {
-        const int64_t column = columns_.begin + panel * width_;
-        kernels_.pack(data + column * column_stride,
-                      {offsets + k, offsets + std::min(k + at_once, terms.size())}, column_stride,
-                      std::min(width_, columns_.end - column), width_,
-                      b_ + (panel * kChainLength + k) * width_);
-      }
-    }
+    PackPanels(kernels_, data, {offsets, offsets + terms.size()}, column_stride, columns_, width_,
+               kChainLength, b_);
   }
 
   // Rows past the group's end keep what they held. Their sums are never stored.
